@@ -1,0 +1,48 @@
+use crate::TensorMap;
+use smalti_tensor::DType;
+
+/// How to start a kernel. It describes the buffers, and holds none of their data.
+#[derive(Clone, PartialEq, Debug)]
+pub struct Launch {
+    /// The kernel's name in the PTX.
+    pub entry: String,
+    /// Blocks along x, y and z.
+    pub grid: [u32; 3],
+    /// Threads of a block along x, y and z.
+    pub block: [u32; 3],
+    /// Blocks of a cluster along x, y and z.
+    pub cluster: Option<[u32; 3]>,
+    /// The size of the `.extern .shared` array.
+    pub dynamic_shared_bytes: u32,
+    /// The arrays in global memory.
+    pub buffers: Vec<Buffer>,
+    /// One for each `.param` of the entry.
+    pub params: Vec<Param>,
+}
+
+/// A position in [`Launch::buffers`].
+pub type BufferId = usize;
+
+/// A row-major array in global memory.
+#[derive(Clone, PartialEq, Debug)]
+pub struct Buffer {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+}
+
+/// The value of one `.param`.
+#[derive(Clone, PartialEq, Debug)]
+pub enum Param {
+    /// The address `offset` bytes into a buffer.
+    Buffer {
+        buffer: BufferId,
+        offset: u64,
+    },
+    I32(i32),
+    I64(i64),
+    F32(f32),
+    /// A null pointer.
+    Null,
+    TensorMap(TensorMap),
+}
