@@ -1,10 +1,18 @@
 //! Element types, number formats, host arrays and their files.
 
+mod compare;
 mod dtype;
 mod element;
+pub mod file;
+mod fill;
+pub mod number;
+mod shape;
 mod tensor;
 
+pub use compare::{Comparison, Mismatch, Tolerance, compare};
 pub use dtype::DType;
 pub use element::Element;
+pub use fill::poisoned;
 pub use half::{bf16, f16};
+pub use shape::{byte_size, format_shape, looks_like_spec, parse_dtype, parse_spec};
 pub use tensor::Tensor;

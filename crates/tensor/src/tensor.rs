@@ -1,7 +1,20 @@
-use crate::DType;
+use crate::{DType, Element, byte_size, file, fill, number};
+use smalti_diag::{Diagnostic, Error, Result, codes};
+use std::fmt;
+use std::path::Path;
 
 /// A dense array on the host: row-major and little-endian.
-#[derive(Clone, PartialEq, Debug)]
+///
+/// Two tensors are equal when their types, shapes and bits are.
+///
+/// ```
+/// # use smalti_tensor::{DType, Tensor};
+/// let tensor = Tensor::from_slice(&[2, 2], &[1.0f32, 2.0, 3.0, 4.0])?;
+/// assert_eq!(tensor.dtype(), DType::F32);
+/// assert_eq!(tensor.to_vec::<f32>()?[3], 4.0);
+/// # Ok::<(), smalti_diag::Error>(())
+/// ```
+#[derive(Clone, PartialEq)]
 pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
@@ -9,6 +22,58 @@ pub struct Tensor {
 }
 
 impl Tensor {
+    /// An array of zeros. Like every constructor, it fails if the memory can't be had.
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let size = byte_size(dtype, shape)?;
+        let bytes = bytemuck::try_zeroed_vec(size).map_err(|()| no_memory(dtype, shape, size))?;
+        Ok(Tensor { dtype, shape: shape.to_vec(), bytes })
+    }
+
+    /// An array that takes over `bytes`, which must be exactly its elements.
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Result<Tensor> {
+        check_count(shape, byte_size(dtype, shape)?, bytes.len(), "bytes")?;
+        Ok(Tensor { dtype, shape: shape.to_vec(), bytes })
+    }
+
+    /// An array with a copy of `values`, in row-major order.
+    pub fn from_slice<T: Element>(shape: &[usize], values: &[T]) -> Result<Tensor> {
+        check_count(shape, byte_size(T::DTYPE, shape)? / T::DTYPE.bytes(), values.len(), "values")?;
+        Tensor::from_raw(T::DTYPE, shape, values.iter().map(|value| value.to_raw()))
+    }
+
+    /// An array of `values`, each rounded once to the nearest `dtype`, with ties to even.
+    ///
+    /// Floats overflow to infinity, or to NaN where the type has none. Integers saturate.
+    pub fn from_f64(dtype: DType, shape: &[usize], values: &[f64]) -> Result<Tensor> {
+        check_count(shape, byte_size(dtype, shape)? / dtype.bytes(), values.len(), "values")?;
+        Tensor::from_raw(dtype, shape, values.iter().map(|&value| number::encode(dtype, value)))
+    }
+
+    /// Random test data, which is the same for a seed on every platform and in every release.
+    ///
+    /// Floats are roughly normal, with mean 0 and variance 1. Signed integers are in `-8..8`, and
+    /// unsigned ones in `0..16`.
+    pub fn random(dtype: DType, shape: &[usize], seed: u64) -> Result<Tensor> {
+        Tensor::from_raw(dtype, shape, fill::random_elements(dtype, seed))
+    }
+
+    /// Reads a `.npy` file, or a `.safetensors` file that holds one array. The file's content
+    /// tells which it is.
+    pub fn load(path: impl AsRef<Path>) -> Result<Tensor> {
+        file::load_array(path.as_ref(), None, None)
+    }
+
+    /// As [`load`](Self::load), but from a file with several arrays it takes the one called `name`.
+    pub fn load_named(path: impl AsRef<Path>, name: &str) -> Result<Tensor> {
+        file::load_array(path.as_ref(), Some(name), None)
+    }
+
+    /// Writes a `.safetensors` file if `path` ends so, and a `.npy` file otherwise. In the former,
+    /// the array is named after the file. An existing file is replaced only by a complete new one.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        file::save_array(path.as_ref(), self)
+    }
+
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.dtype
@@ -19,6 +84,16 @@ impl Tensor {
         &self.shape
     }
 
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.bytes.len() / self.dtype.bytes()
+    }
+
+    /// Whether some dimension is 0.
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
     /// The elements as they lie in memory.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
@@ -27,5 +102,76 @@ impl Tensor {
     /// The elements as they lie in memory, for writing.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         &mut self.bytes
+    }
+
+    /// The elements in row-major order. It fails unless `T` is their type.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        if T::DTYPE != self.dtype {
+            let message = format!("the array holds {}, not {}", self.dtype, T::DTYPE);
+            let error = Diagnostic::error(codes::ARRAY_DATA_MISMATCH, message);
+            return Err(error.with_help("ask for the array's own type, or call `to_f64`").into());
+        }
+        Ok(self.raw_elements().map(T::from_raw).collect())
+    }
+
+    /// The elements' values in row-major order. Only 64-bit integers beyond 2^53 are rounded.
+    pub fn to_f64(&self) -> Vec<f64> {
+        self.raw_elements().map(|raw| number::decode(self.dtype, raw)).collect()
+    }
+
+    pub(crate) fn raw_elements(&self) -> impl Iterator<Item = u64> {
+        self.bytes.chunks_exact(self.dtype.bytes()).map(number::read_raw)
+    }
+
+    pub(crate) fn from_raw(
+        dtype: DType,
+        shape: &[usize],
+        elements: impl Iterator<Item = u64>,
+    ) -> Result<Tensor> {
+        fn store<const N: usize>(bytes: &mut [u8], elements: impl Iterator<Item = u64>) {
+            for (slot, raw) in bytes.chunks_exact_mut(N).zip(elements) {
+                slot.copy_from_slice(&raw.to_le_bytes()[..N]);
+            }
+        }
+        let mut tensor = Tensor::zeros(dtype, shape)?;
+        match dtype.bytes() {
+            1 => store::<1>(&mut tensor.bytes, elements),
+            2 => store::<2>(&mut tensor.bytes, elements),
+            4 => store::<4>(&mut tensor.bytes, elements),
+            _ => store::<8>(&mut tensor.bytes, elements),
+        }
+        Ok(tensor)
+    }
+}
+
+fn no_memory(dtype: DType, shape: &[usize], size: usize) -> Error {
+    let message =
+        format!("not enough memory for an array of {dtype}{shape:?}, which takes {size} bytes");
+    Diagnostic::error(codes::ARRAY_TOO_LARGE, message).with_help("use a smaller shape").into()
+}
+
+fn check_count(shape: &[usize], needed: usize, given: usize, unit: &str) -> Result<()> {
+    if needed == given {
+        return Ok(());
+    }
+    let message = format!("an array of shape {shape:?} takes {needed} {unit}, but got {given}");
+    let error = Diagnostic::error(codes::ARRAY_DATA_MISMATCH, message);
+    Err(error.with_help("give the shape that the data has").into())
+}
+
+/// The type, the shape and the first few values.
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 8;
+        write!(f, "Tensor({}{:?}: [", self.dtype, self.shape)?;
+        for (index, raw) in self.raw_elements().take(SHOWN).enumerate() {
+            f.write_str(if index == 0 { "" } else { ", " })?;
+            match self.dtype {
+                DType::F64 => write!(f, "{:?}", f64::from_bits(raw))?,
+                dtype if dtype.is_float() => write!(f, "{:?}", number::decode(dtype, raw) as f32)?,
+                dtype => write!(f, "{}", number::decode_integer(dtype, raw))?,
+            }
+        }
+        f.write_str(if self.len() > SHOWN { ", ...])" } else { "])" })
     }
 }
