@@ -1,5 +1,5 @@
 use crate::TensorMap;
-use smalti_tensor::DType;
+use smalti_tensor::{DType, byte_size};
 
 /// How to start a kernel. It describes the buffers, and holds none of their data.
 #[derive(Clone, PartialEq, Debug)]
@@ -31,6 +31,13 @@ pub struct Buffer {
     pub shape: Vec<usize>,
 }
 
+impl Buffer {
+    /// The size in bytes, or `u64::MAX` for a shape that [`Launch::validate`] refuses.
+    pub fn size(&self) -> u64 {
+        byte_size(self.dtype, &self.shape).map_or(u64::MAX, |size| size as u64)
+    }
+}
+
 /// The value of one `.param`.
 #[derive(Clone, PartialEq, Debug)]
 pub enum Param {
@@ -45,4 +52,18 @@ pub enum Param {
     /// A null pointer.
     Null,
     TensorMap(TensorMap),
+    /// Any other value as it lies in memory, such as a 16-bit number or a structure.
+    Bytes(Vec<u8>),
+}
+
+impl Param {
+    /// The size of the `.param` that takes this value, in bytes.
+    pub fn size(&self) -> usize {
+        match self {
+            Param::I32(_) | Param::F32(_) => 4,
+            Param::Buffer { .. } | Param::I64(_) | Param::Null => 8,
+            Param::TensorMap(_) => TensorMap::ENCODED_BYTES,
+            Param::Bytes(bytes) => bytes.len(),
+        }
+    }
 }

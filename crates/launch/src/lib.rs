@@ -1,9 +1,13 @@
 //! What a PTX kernel needs to start: its grid, its parameters and its tensor maps.
 //!
 //! The simulator and the CUDA runtime take the same [`Launch`], so what is simulated is what ships.
+//! A [`LaunchFile`] holds one as JSON, with its data and its expected results.
 
+mod file;
 mod launch;
 mod tensor_map;
+mod validate;
 
+pub use file::{Expectation, LaunchFile};
 pub use launch::{Buffer, BufferId, Launch, Param};
 pub use tensor_map::{Swizzle, TensorMap};

@@ -1,0 +1,105 @@
+use super::arrays;
+use super::json::{Node, suggest};
+use crate::tensor_map::row_major_strides;
+use crate::{Buffer, BufferId, Param, Swizzle, TensorMap};
+use smalti_diag::Result;
+use smalti_tensor::{DType, number};
+
+/// The keys beside the names of the element types.
+const KEYS: &[&str] = &["buffer", "offset", "tensor_map", "null", "bytes"];
+
+pub(super) fn param(node: Node, buffers: &[Buffer]) -> Result<Param> {
+    let types = DType::ALL.iter().map(|dtype| dtype.name());
+    let object = node.object(&KEYS.iter().copied().chain(types).collect::<Vec<_>>())?;
+    if let Some(name) = object.get("buffer") {
+        object.allow_only(&["buffer", "offset"])?;
+        let offset = object.optional("offset", Node::u64)?.unwrap_or(0);
+        return Ok(Param::Buffer { buffer: buffer_id(name, buffers)?, offset });
+    }
+    let not_one_value = || {
+        node.error(
+            "a parameter must be one value",
+            r#"write it like {"buffer": "a"} or {"i32": 5}"#,
+        )
+    };
+    let [member] = &object.members[..] else { return Err(not_one_value()) };
+    let value = member.value;
+    match member.name.as_str() {
+        "tensor_map" => tensor_map(value, buffers).map(Param::TensorMap),
+        "null" if value.text() == "true" => Ok(Param::Null),
+        "null" => Err(value.expected("`true`")),
+        "bytes" => value.list(|byte| Ok(byte.integer(0, 255)? as u8)).map(Param::Bytes),
+        name => scalar(value, DType::from_name(name).ok_or_else(not_one_value)?),
+    }
+}
+
+pub(super) fn buffer_id(node: Node, buffers: &[Buffer]) -> Result<BufferId> {
+    let name = node.string()?;
+    buffers.iter().position(|buffer| buffer.name == name).ok_or_else(|| {
+        let names: Vec<_> = buffers.iter().map(|buffer| buffer.name.as_str()).collect();
+        node.error(format!("no buffer is called `{name}`"), suggest(&name, "buffers", &names))
+    })
+}
+
+fn scalar(node: Node, dtype: DType) -> Result<Param> {
+    let bits = dtype.bits();
+    let raw = match (dtype, node.text()) {
+        (DType::Bool, "true") => 1,
+        (DType::Bool, "false") => 0,
+        (DType::Bool, _) => return Err(node.expected("`true` or `false`")),
+        _ if dtype.is_float() => float(node, dtype)?,
+        _ if dtype.is_signed_int() => node.integer(-1 << (bits - 1), (1 << (bits - 1)) - 1)? as u64,
+        _ => node.integer(0, (1 << bits) - 1)? as u64,
+    };
+    Ok(match dtype {
+        DType::I32 | DType::U32 => Param::I32(raw as i32),
+        DType::I64 | DType::U64 => Param::I64(raw as i64),
+        DType::F32 => Param::F32(f32::from_bits(raw as u32)),
+        _ => Param::Bytes(raw.to_le_bytes()[..dtype.bytes()].to_vec()),
+    })
+}
+
+fn float(node: Node, dtype: DType) -> Result<u64> {
+    let (text, is_number) = match node.text() {
+        quoted @ (r#""nan""# | r#""inf""# | r#""-inf""#) => (quoted.trim_matches('"'), false),
+        text => (text, true),
+    };
+    // Going through `f64` would round an `f32` twice.
+    let value = if dtype == DType::F32 {
+        text.parse::<f32>().ok().map(f64::from)
+    } else {
+        text.parse().ok()
+    };
+    let raw = value.map(|value| number::encode(dtype, value));
+    raw.filter(|&raw| !is_number || number::decode(dtype, raw).is_finite()).ok_or_else(|| {
+        node.expected(&format!(r#"a number in the range of {dtype}, "nan", "inf" or "-inf""#))
+    })
+}
+
+fn tensor_map(node: Node, buffers: &[Buffer]) -> Result<TensorMap> {
+    let object =
+        node.object(&["buffer", "box", "swizzle", "dtype", "offset", "shape", "strides"])?;
+    let id = buffer_id(object.required("buffer")?, buffers)?;
+    let box_shape = object.required("box")?.list(Node::u32)?;
+    let swizzle = object.optional("swizzle", swizzle)?.unwrap_or(Swizzle::None);
+    let mut map = TensorMap::whole(id, &buffers[id], &box_shape, swizzle);
+    map.dtype = object.optional("dtype", arrays::dtype)?.unwrap_or(map.dtype);
+    map.offset = object.optional("offset", Node::u64)?.unwrap_or(0);
+    match object.optional("shape", |node| node.list(Node::u64))? {
+        Some(shape) => (map.strides, map.shape) = (row_major_strides(&shape), shape),
+        None if map.dtype.bytes() != buffers[id].dtype.bytes() => {
+            let message = "a view with elements of another size needs a `shape`";
+            return Err(
+                node.error(message, format!("add the view's shape, in elements of {}", map.dtype))
+            );
+        }
+        None => {}
+    }
+    map.strides = object.optional("strides", |node| node.list(Node::u64))?.unwrap_or(map.strides);
+    Ok(map)
+}
+
+fn swizzle(node: Node) -> Result<Swizzle> {
+    let swizzle = node.u32().ok().and_then(Swizzle::from_bytes);
+    swizzle.ok_or_else(|| node.expected("a swizzle of 0, 32, 64 or 128 bytes"))
+}

@@ -1,0 +1,71 @@
+use super::VERSION;
+use crate::{Buffer, BufferId, Launch, Param, TensorMap};
+
+impl Launch {
+    /// The launch as a launch file, with a line for each buffer and parameter. Buffers are given by
+    /// type and shape, so they load as zeros until someone adds a `file`.
+    pub fn to_json(&self) -> String {
+        let mut members = vec![
+            format!(r#""version": {VERSION}"#),
+            format!(r#""entry": {}"#, quoted(&self.entry)),
+            format!(r#""grid": {:?}"#, self.grid),
+            format!(r#""block": {:?}"#, self.block),
+        ];
+        members.extend(self.cluster.map(|cluster| format!(r#""cluster": {cluster:?}"#)));
+        members.push(format!(r#""dynamic_shared_bytes": {}"#, self.dynamic_shared_bytes));
+        let buffers = self.buffers.iter().map(|Buffer { name, dtype, shape }| {
+            format!(r#"{}: {{"dtype": "{dtype}", "shape": {shape:?}}}"#, quoted(name))
+        });
+        members.push(format!(r#""buffers": {{{}}}"#, lines(buffers.collect(), "  ")));
+        let params = self.params.iter().map(|param| format!("{{{}}}", self.param_members(param)));
+        members.push(format!(r#""params": [{}]"#, lines(params.collect(), "  ")));
+        format!("{{{}}}\n", lines(members, ""))
+    }
+
+    fn param_members(&self, param: &Param) -> String {
+        match param {
+            Param::Buffer { buffer, offset: 0 } => self.buffer_member(*buffer),
+            Param::Buffer { buffer, offset } => {
+                format!(r#"{}, "offset": {offset}"#, self.buffer_member(*buffer))
+            }
+            Param::I32(value) => format!(r#""i32": {value}"#),
+            Param::I64(value) => format!(r#""i64": {value}"#),
+            Param::F32(value) if value.is_nan() => r#""f32": "nan""#.into(),
+            Param::F32(value) if value.is_infinite() => format!(r#""f32": "{value}""#),
+            Param::F32(value) => format!(r#""f32": {value:?}"#),
+            Param::Null => r#""null": true"#.into(),
+            Param::TensorMap(map) => format!(r#""tensor_map": {{{}}}"#, self.map_members(map)),
+            Param::Bytes(bytes) => format!(r#""bytes": {bytes:?}"#),
+        }
+    }
+
+    fn buffer_member(&self, id: BufferId) -> String {
+        format!(r#""buffer": {}"#, quoted(self.buffers.get(id).map_or("", |buffer| &buffer.name)))
+    }
+
+    fn map_members(&self, map: &TensorMap) -> String {
+        let TensorMap { buffer, dtype, offset, shape, strides, box_shape, swizzle } = map;
+        let whole =
+            self.buffers.get(*buffer).map(|it| TensorMap::whole(*buffer, it, box_shape, *swizzle));
+        let view = match whole.as_ref() == Some(map) {
+            true => String::new(),
+            false => format!(
+                r#", "dtype": "{dtype}", "offset": {offset}, "shape": {shape:?}, "strides": {strides:?}"#
+            ),
+        };
+        let (buffer, swizzle) = (self.buffer_member(*buffer), swizzle.bytes());
+        format!(r#"{buffer}, "box": {box_shape:?}, "swizzle": {swizzle}{view}"#)
+    }
+}
+
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// The inside of an object or list whose brackets are at `indent`.
+fn lines(items: Vec<String>, indent: &str) -> String {
+    if items.is_empty() {
+        return String::new();
+    }
+    format!("\n{indent}  {}\n{indent}", items.join(&format!(",\n{indent}  ")))
+}
