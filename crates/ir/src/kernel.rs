@@ -1,0 +1,316 @@
+use crate::{Array, Literal, Op, Space, Type, typing};
+use cranelift_entity::{PrimaryMap, entity_impl};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use smalti_diag::{Diagnostic, Span};
+use smalti_tensor::DType;
+
+/// An SSA value.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(u32);
+entity_impl!(Value, "%");
+
+/// An operation at its place in a kernel.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Inst(u32);
+entity_impl!(Inst, "inst");
+
+/// A sequence of operations, with parameters. Its values can't be used outside it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Region(u32);
+entity_impl!(Region, "region");
+
+/// Where a value comes from.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Definition {
+    /// A scalar constant, which every region may use.
+    Constant(Literal),
+    /// The kernel's parameter at this position.
+    Param(usize),
+    RegionParam(Region),
+    Result(Inst),
+    /// A stand-in for something that was refused.
+    Invalid,
+}
+
+/// What a kernel may do with a parameter.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Access {
+    /// The caller supplies it, and the kernel only reads it.
+    In,
+    /// The kernel fills it. It holds nothing at the start.
+    Out,
+    /// The caller supplies it, and the kernel updates it.
+    InOut,
+}
+
+/// A row-major array in global memory. No two parameters overlap.
+#[derive(Clone, Debug)]
+pub struct Param {
+    pub name: String,
+    pub access: Access,
+    pub array: Array,
+    pub value: Value,
+    pub span: Span,
+}
+
+/// A kernel, which may be invalid until it is [verified](crate::verify).
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub name: String,
+    /// Blocks along each axis.
+    pub grid: [u32; 3],
+    /// Warpgroups in a block.
+    pub threads: u32,
+    /// Where the kernel, or its grid, is declared.
+    pub span: Span,
+    params: Vec<Param>,
+    body: Region,
+    values: PrimaryMap<Value, ValueData>,
+    insts: PrimaryMap<Inst, InstData>,
+    regions: PrimaryMap<Region, RegionData>,
+    constants: FxHashMap<Literal, Value>,
+}
+
+#[derive(Clone, Debug)]
+struct ValueData {
+    ty: Type,
+    definition: Definition,
+    name: Option<Box<str>>,
+}
+
+#[derive(Clone, Debug)]
+struct InstData {
+    op: Op,
+    results: SmallVec<[Value; 1]>,
+    span: Span,
+}
+
+#[derive(Clone, Debug, Default)]
+struct RegionData {
+    params: Vec<Value>,
+    insts: Vec<Inst>,
+}
+
+/// Building.
+impl Kernel {
+    /// An empty kernel of one block and one thread.
+    pub fn new(name: impl Into<String>, span: Span) -> Kernel {
+        let mut regions = PrimaryMap::new();
+        let body = regions.push(RegionData::default());
+        Kernel {
+            name: name.into(),
+            grid: [1; 3],
+            threads: 1,
+            span,
+            params: Vec::new(),
+            body,
+            values: PrimaryMap::new(),
+            insts: PrimaryMap::new(),
+            regions,
+            constants: FxHashMap::default(),
+        }
+    }
+
+    pub fn add_param(&mut self, name: &str, access: Access, array: Array, span: Span) -> Value {
+        let ty = Type::Ref(Space::Global, array.clone());
+        let value = self.add_value(ty, Definition::Param(self.params.len()));
+        self.set_name(value, name);
+        self.params.push(Param { name: name.to_owned(), access, array, value, span });
+        value
+    }
+
+    pub fn constant(&mut self, literal: impl Into<Literal>) -> Value {
+        let literal = literal.into();
+        if let Some(&value) = self.constants.get(&literal) {
+            return value;
+        }
+        let value = self.add_value(Type::scalar(literal.dtype()), Definition::Constant(literal));
+        self.constants.insert(literal, value);
+        value
+    }
+
+    /// A value to go on with after an error that the front end has reported.
+    pub fn invalid_value(&mut self) -> Value {
+        self.add_value(Type::Invalid, Definition::Invalid)
+    }
+
+    /// An empty region, to be filled and then handed to one operation.
+    pub fn add_region(&mut self) -> Region {
+        self.regions.push(RegionData::default())
+    }
+
+    /// An empty body for an [`Op::For`] that carries `init`.
+    pub fn add_loop_body(&mut self, init: &[Value]) -> Region {
+        let body = self.add_region();
+        let carried: Vec<_> = init.iter().map(|&value| self.ty(value).clone()).collect();
+        for ty in std::iter::once(Type::scalar(DType::I32)).chain(carried) {
+            let param = self.add_value(ty, Definition::RegionParam(body));
+            self.regions[body].params.push(param);
+        }
+        body
+    }
+
+    /// Appends an operation to `region`, and infers its results. It never fails: an ill-typed
+    /// operation gets results of [`Type::Invalid`], and the verifier says why.
+    pub fn push(&mut self, region: Region, op: Op, span: Span) -> Inst {
+        let inst = self.create(op, span);
+        self.regions[region].insts.push(inst);
+        inst
+    }
+
+    /// As [`Kernel::push`], for an operation that has one result.
+    pub fn push_value(&mut self, region: Region, op: Op, span: Span) -> Value {
+        let inst = self.push(region, op, span);
+        self.result(inst)
+    }
+
+    /// As [`Kernel::push`], but the operation is in no region yet.
+    pub fn create(&mut self, op: Op, span: Span) -> Inst {
+        let types = self.result_types(&op).ok().flatten().unwrap_or_else(|| {
+            std::iter::repeat_n(Type::Invalid, typing::result_count(self, &op)).collect()
+        });
+        let inst = self.insts.next_key();
+        let results =
+            types.into_iter().map(|ty| self.add_value(ty, Definition::Result(inst))).collect();
+        self.insts.push(InstData { op, results, span })
+    }
+
+    /// The types that `op` gives, or `None` if an operand is already invalid.
+    pub(crate) fn result_types(&self, op: &Op) -> Result<Option<typing::Types>, Diagnostic> {
+        let yielded = op.regions().into_iter().flat_map(|region| self.yields(region).to_vec());
+        if op.operands().into_iter().chain(yielded).any(|v| *self.ty(v) == Type::Invalid) {
+            return Ok(None);
+        }
+        typing::result_types(self, op).map(Some)
+    }
+
+    /// Names a value for the text form and for messages. Names need not be unique.
+    pub fn set_name(&mut self, value: Value, name: &str) {
+        self.values[value].name = Some(name.into());
+    }
+
+    /// An operation, for rewriting. Its result types must stay the same.
+    pub fn op_mut(&mut self, inst: Inst) -> &mut Op {
+        &mut self.insts[inst].op
+    }
+
+    /// A region's operations, for rewriting.
+    pub fn insts_mut(&mut self, region: Region) -> &mut Vec<Inst> {
+        &mut self.regions[region].insts
+    }
+
+    fn add_value(&mut self, ty: Type, definition: Definition) -> Value {
+        self.values.push(ValueData { ty, definition, name: None })
+    }
+}
+
+/// Reading.
+impl Kernel {
+    pub fn params(&self) -> &[Param] {
+        &self.params
+    }
+
+    pub fn body(&self) -> Region {
+        self.body
+    }
+
+    pub fn insts(&self, region: Region) -> &[Inst] {
+        &self.regions[region].insts
+    }
+
+    pub fn region_params(&self, region: Region) -> &[Value] {
+        &self.regions[region].params
+    }
+
+    /// What the region's final [`Op::Yield`] gives, or nothing.
+    pub fn yields(&self, region: Region) -> &[Value] {
+        match self.insts(region).last().map(|&inst| self.op(inst)) {
+            Some(Op::Yield { values }) => values,
+            _ => &[],
+        }
+    }
+
+    pub fn op(&self, inst: Inst) -> &Op {
+        &self.insts[inst].op
+    }
+
+    pub fn results(&self, inst: Inst) -> &[Value] {
+        &self.insts[inst].results
+    }
+
+    /// The result of an operation that has one.
+    pub fn result(&self, inst: Inst) -> Value {
+        self.results(inst)[0]
+    }
+
+    pub fn span_of(&self, inst: Inst) -> &Span {
+        &self.insts[inst].span
+    }
+
+    /// One more than the highest value's index.
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn ty(&self, value: Value) -> &Type {
+        &self.values[value].ty
+    }
+
+    /// The elements of a value that is known to be a tile or a reference.
+    pub fn array(&self, value: Value) -> &Array {
+        self.ty(value).array().expect("a tile or a reference")
+    }
+
+    pub fn definition(&self, value: Value) -> Definition {
+        self.values[value].definition
+    }
+
+    /// The operation whose result `value` is.
+    pub fn defining_op(&self, value: Value) -> Option<&Op> {
+        match self.definition(value) {
+            Definition::Result(inst) => Some(self.op(inst)),
+            _ => None,
+        }
+    }
+
+    /// Where a parameter or a result is made.
+    pub fn defining_span(&self, value: Value) -> Option<&Span> {
+        match self.definition(value) {
+            Definition::Param(index) => Some(&self.params[index].span),
+            Definition::Result(inst) => Some(self.span_of(inst)),
+            _ => None,
+        }
+    }
+
+    pub fn name_of(&self, value: Value) -> Option<&str> {
+        self.values[value].name.as_deref()
+    }
+
+    pub fn literal(&self, value: Value) -> Option<Literal> {
+        match self.definition(value) {
+            Definition::Constant(literal) => Some(literal),
+            _ => None,
+        }
+    }
+
+    /// The value of an integer or bool constant.
+    pub fn int_constant(&self, value: Value) -> Option<i128> {
+        self.literal(value)?.as_int()
+    }
+
+    /// Every operation of the kernel in program order, each before those in its regions.
+    pub fn walk(&self) -> impl Iterator<Item = Inst> {
+        let mut stack = vec![self.insts(self.body).iter()];
+        std::iter::from_fn(move || {
+            loop {
+                let Some(&inst) = stack.last_mut()?.next() else {
+                    stack.pop();
+                    continue;
+                };
+                stack.extend(self.op(inst).regions().iter().rev().map(|&r| self.insts(r).iter()));
+                return Some(inst);
+            }
+        })
+    }
+}

@@ -1,0 +1,21 @@
+//! The tile IR: SSA with regions, one closed enum of operations, and handles into arenas.
+//!
+//! The doc comments of [`Op`] are the specification. A front end makes a [`Kernel`] with
+//! [`Kernel::push`], which infers result types, and [`verify`] turns it into the [`Verified`]
+//! kernel that back ends and the evaluator demand.
+
+pub mod analysis;
+mod kernel;
+mod op;
+pub mod passes;
+mod scalar_op;
+mod types;
+mod typing;
+mod verify;
+
+pub use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
+pub use kernel::{Access, Definition, Inst, Kernel, Param, Region, Value};
+pub use op::{Completion, Index, Op};
+pub use scalar_op::{BinaryOp, CompareOp, UnaryOp};
+pub use types::{Array, Literal, Shape, Space, Type, show_shape};
+pub use verify::{RegisterPlan, Verified, limits, verify};

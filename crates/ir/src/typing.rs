@@ -1,0 +1,423 @@
+//! The type rule of each operation. Front ends infer with it, and the verifier checks with it.
+
+use crate::scalar_op::Domain;
+use crate::{Array, Index, Kernel, Op, Region, Shape, Space, Type, Value, limits, show_shape};
+use smallvec::{SmallVec, smallvec};
+use smalti_diag::{Diagnostic, codes};
+use smalti_tensor::DType;
+use std::ops::RangeInclusive;
+
+pub(crate) type Types = SmallVec<[Type; 1]>;
+type Checked<T = ()> = Result<T, Diagnostic>;
+
+/// How many results `op` has, even if it is ill-typed.
+pub(crate) fn result_count(kernel: &Kernel, op: &Op) -> usize {
+    match op {
+        Op::For { init, .. } => init.len(),
+        Op::If { then: body, .. } | Op::Scope { body } => kernel.yields(*body).len(),
+        Op::Smem { .. } | Op::Barriers { .. } | Op::Accumulator { .. } | Op::Load { .. } => 1,
+        op => usize::from(op.is_pure()),
+    }
+}
+
+/// The diagnostic has no main place: the caller knows it.
+pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
+    let rule = Rule { kernel, name: op.name() };
+    let one = |ty: Checked<Type>| ty.map(|ty| smallvec![ty]);
+    let none = |checked: Checked| checked.map(|()| smallvec![]);
+    match op {
+        Op::BlockIndex { axis } => {
+            one(rule.in_range("the axis", *axis, 0..=2).map(|()| Type::scalar(DType::I32)))
+        }
+        Op::ThreadIndex => one(Ok(Type::scalar(DType::I32))),
+        Op::Unary { op, x } => one(rule.elementwise(op.domain(), &[*x]).map(Type::Tile)),
+        Op::Binary { op, x, y } => one(rule.elementwise(op.domain(), &[*x, *y]).map(Type::Tile)),
+        Op::Compare { op, x, y } => {
+            let shape = rule.elementwise(op.domain(), &[*x, *y])?.shape;
+            one(Ok(Type::Tile(Array { dtype: DType::Bool, shape })))
+        }
+        Op::Select { condition, x, y } => one(rule.select(*condition, *x, *y)),
+        Op::Cast { x, dtype } => one(rule.new_tile(*dtype, &rule.tile(*x)?.shape)),
+        Op::Splat { x, shape } => one(rule.splat(*x, shape)),
+        Op::Iota { shape, axis } => {
+            rule.in_range("the rank", shape.len() as u32, 1..=limits::RANK)?;
+            rule.in_range("the axis", *axis, 0..=shape.len() as u32 - 1)?;
+            one(rule.new_tile(DType::I32, shape))
+        }
+        Op::Smem { array } => {
+            one(rule.sized(array).map(|()| Type::Ref(Space::Shared, array.clone())))
+        }
+        Op::Barriers { count, arrivals } => {
+            rule.in_range("the count", count.unwrap_or(1), 1..=limits::BARRIERS_IN_A_ROW)?;
+            rule.in_range("the number of arrivals", *arrivals, 1..=limits::BARRIER_COUNT)?;
+            one(Ok(Type::Barrier(count.iter().copied().collect())))
+        }
+        Op::Accumulator { array } => one(rule.accumulator(array)),
+        Op::Slice { source, indices } => one(rule.slice(*source, indices)),
+        Op::Transpose { source, permutation } => one(rule.transpose(*source, permutation)),
+        Op::Load { source } => {
+            let array = rule.reference(*source, "the source", ANY_SPACE)?;
+            one(rule.new_tile(array.dtype, &array.shape))
+        }
+        Op::Store { target, value } => none(rule.store(*target, *value)),
+        Op::CopyIn { source, target, barrier, .. } => {
+            rule.copy((*source, Space::Global), (*target, Space::Shared))?;
+            none(rule.barrier(*barrier))
+        }
+        Op::CopyOut { source, target } => {
+            none(rule.copy((*source, Space::Shared), (*target, Space::Global)))
+        }
+        Op::WaitCopyOut { pending, .. } | Op::WaitMma { pending } => {
+            none(rule.in_range("the number left pending", *pending, 0..=limits::PENDING))
+        }
+        Op::CommitSmem => none(Ok(())),
+        Op::Arrive { barrier } | Op::Wait { barrier } => none(rule.barrier(*barrier)),
+        Op::ArriveExpectTx { barrier, bytes } | Op::CompleteTx { barrier, bytes } => {
+            rule.barrier(*barrier)?;
+            rule.scalar(*bytes, "the byte count", DType::I32)?;
+            let bytes = kernel.int_constant(*bytes).unwrap_or(0);
+            none(rule.in_range("the byte count", bytes, 0..=limits::BARRIER_COUNT))
+        }
+        Op::Mma { accumulator, a, b } => none(rule.mma(*accumulator, *a, *b)),
+        Op::SetRegisters { count } => none(rule.set_registers(*count)),
+        Op::For { start, end, step, init, body } => {
+            rule.scalar(*start, "the start", DType::I32)?;
+            rule.scalar(*end, "the end", DType::I32)?;
+            rule.in_range("the step", *step, 1..=limits::DIMENSION)?;
+            rule.yields(*body, rule.carried(init)?, "the loop carries")
+        }
+        Op::If { condition, then, otherwise } => {
+            rule.scalar(*condition, "the condition", DType::Bool)?;
+            rule.yields(*otherwise, rule.carried(kernel.yields(*then))?, "the first branch yields")
+        }
+        Op::Scope { body } => rule.carried(kernel.yields(*body)),
+        // The operation that owns the region checks what is yielded.
+        Op::Yield { .. } => none(Ok(())),
+    }
+}
+
+pub(crate) fn check_dtype(dtype: DType) -> Checked {
+    if !matches!(dtype, DType::F64 | DType::F8E4M3 | DType::F8E5M2) {
+        return Ok(());
+    }
+    Err(Diagnostic::error(codes::UNSUPPORTED_TYPE, format!("kernels can't use {dtype}"))
+        .with_help("use f32, f16 or bf16"))
+}
+
+const ANY_SPACE: &[Space] = &[Space::Global, Space::Shared, Space::Accumulator];
+const MEMORY: &[Space] = &[Space::Global, Space::Shared];
+
+struct Rule<'a> {
+    kernel: &'a Kernel,
+    name: &'static str,
+}
+
+/// Operands.
+impl<'a> Rule<'a> {
+    fn wrong_operand(&self, value: Value, role: &str, wanted: &str, help: &str) -> Diagnostic {
+        let found = match self.kernel.ty(value) {
+            Type::Tile(array) if array.shape.is_empty() => format!("a scalar {array}"),
+            Type::Tile(array) => format!("a tile {array}"),
+            ty @ Type::Ref(..) => format!("a reference to {ty}"),
+            ty => format!("`{ty}`"),
+        };
+        let message = format!("{role} of `{}` must be {wanted}, but it is {found}", self.name);
+        self.made_at(Diagnostic::error(codes::WRONG_OPERAND, message), value).with_help(help)
+    }
+
+    fn made_at(&self, diagnostic: Diagnostic, value: Value) -> Diagnostic {
+        match self.kernel.defining_span(value) {
+            Some(span) => {
+                diagnostic.with_label(span.clone(), format!("this is {}", self.kernel.ty(value)))
+            }
+            None => diagnostic,
+        }
+    }
+
+    fn mismatch(&self, code: smalti_diag::Code, message: String, pair: [Value; 2]) -> Diagnostic {
+        pair.into_iter().fold(Diagnostic::error(code, message), |d, value| self.made_at(d, value))
+    }
+
+    fn tile(&self, value: Value) -> Checked<&'a Array> {
+        match self.kernel.ty(value) {
+            Type::Tile(array) => Ok(array),
+            _ => Err(self.wrong_operand(
+                value,
+                "an operand",
+                "a tile or a scalar",
+                "`load` reads a reference into a tile",
+            )),
+        }
+    }
+
+    fn scalar(&self, value: Value, role: &str, dtype: DType) -> Checked {
+        let help = match self.kernel.ty(value) {
+            ty if *ty == Type::scalar(dtype) => return Ok(()),
+            ty if ty.is_scalar() && dtype == DType::Bool => {
+                "compare it with `ne`, `lt` or the like"
+            }
+            ty if ty.is_scalar() => "convert it with `cast`",
+            Type::Tile(_) if dtype == DType::Bool => "use `select` to choose element by element",
+            _ => "use a scalar: a constant, an index, or a `load` of one element",
+        };
+        Err(self.wrong_operand(value, role, &format!("a scalar {dtype}"), help))
+    }
+
+    fn reference(&self, value: Value, role: &str, spaces: &[Space]) -> Checked<&'a Array> {
+        let help = match self.kernel.ty(value) {
+            Type::Ref(space, array) if spaces.contains(space) => return Ok(array),
+            Type::Ref(Space::Accumulator, _) => {
+                "`load` the whole accumulator, and `store` the tile"
+            }
+            Type::Tile(_) if spaces == [Space::Shared] => {
+                "`store` the tile into `smem`, then `commit_smem`, and pass that reference"
+            }
+            Type::Ref(..) if self.name.starts_with("copy") => {
+                "the source comes first: `copy_async` goes from global to shared memory, and \
+                 `copy_out` from shared to global"
+            }
+            Type::Ref(..) if spaces == [Space::Shared] => "`copy_async` it into `smem` first",
+            _ if spaces == [Space::Accumulator] => "make one with `accumulator`",
+            _ => "pass a parameter, an `smem` allocation, or a view of one",
+        };
+        let names: Vec<_> = spaces.iter().map(|space| space.name()).collect();
+        let wanted = format!("a reference to {} memory", names.join(" or "));
+        Err(self.wrong_operand(value, role, &wanted, help))
+    }
+
+    fn barrier(&self, value: Value) -> Checked {
+        let help = match self.kernel.ty(value) {
+            Type::Barrier(shape) if shape.is_empty() => return Ok(()),
+            Type::Barrier(_) => "pick one barrier of the row by its index",
+            _ => "make one with `barrier`",
+        };
+        Err(self.wrong_operand(value, "the barrier", "a single barrier", help))
+    }
+
+    fn in_range(&self, what: &str, value: impl Into<i128>, range: RangeInclusive<u32>) -> Checked {
+        let (value, (low, high)) = (value.into(), range.into_inner());
+        if (low.into()..=high.into()).contains(&value) {
+            return Ok(());
+        }
+        Err(Diagnostic::error(codes::OUT_OF_RANGE, format!("{what} of `{}` is {value}", self.name))
+            .with_help(format!("use a value from {low} to {high}")))
+    }
+
+    fn sized(&self, array: &Array) -> Checked {
+        check_dtype(array.dtype)?;
+        self.in_range("the rank", array.shape.len() as u32, 0..=limits::RANK)?;
+        array
+            .shape
+            .iter()
+            .try_for_each(|&size| self.in_range("a size", size, 1..=limits::DIMENSION))
+    }
+
+    fn same_dtype(&self, x: Value, y: Value) -> Checked {
+        let (first, second) = (self.kernel.array(x).dtype, self.kernel.array(y).dtype);
+        if first == second {
+            return Ok(());
+        }
+        let message =
+            format!("`{}` needs one element type, but has {first} and {second}", self.name);
+        let help = match (self.kernel.ty(x), self.kernel.ty(y)) {
+            (_, Type::Tile(_)) => format!("`cast` the {second} value to {first}"),
+            _ => "declare both with the same type, or `load`, `cast` and `store`".to_owned(),
+        };
+        Err(self.mismatch(codes::TYPE_MISMATCH, message, [x, y]).with_help(help))
+    }
+
+    fn same_shape(&self, x: Value, y: Value) -> Checked {
+        let (first, second) = (self.kernel.ty(x).shape(), self.kernel.ty(y).shape());
+        if first == second {
+            return Ok(());
+        }
+        let (first, second) = (show_shape(first), show_shape(second));
+        let message = format!("`{}` needs one shape, but has {first} and {second}", self.name);
+        Err(self.mismatch(codes::SHAPE_MISMATCH, message, [x, y]).with_help(
+            "give both the same shape, by slicing a reference or changing a declared size",
+        ))
+    }
+}
+
+/// Tiles.
+impl Rule<'_> {
+    fn new_tile(&self, dtype: DType, shape: &[u32]) -> Checked<Type> {
+        let array = Array::new(dtype, shape);
+        self.sized(&array)?;
+        if array.elements() > limits::TILE_ELEMENTS.into() {
+            let message = format!("a tile of {array} is too large for one thread's registers");
+            return Err(Diagnostic::error(codes::OUT_OF_RANGE, message).with_help(format!(
+                "work on slices of at most {} elements, in a loop or across the grid",
+                limits::TILE_ELEMENTS
+            )));
+        }
+        Ok(Type::Tile(array))
+    }
+
+    fn common_shape(&self, operands: &[Value]) -> Checked<Shape> {
+        let mut tiles = operands.iter().copied().filter(|&v| !self.kernel.ty(v).is_scalar());
+        let Some(first) = tiles.next() else { return Ok(Shape::new()) };
+        tiles.try_for_each(|other| self.same_shape(first, other))?;
+        Ok(self.kernel.ty(first).shape().into())
+    }
+
+    fn elementwise(&self, domain: Domain, operands: &[Value]) -> Checked<Array> {
+        let dtype = self.tile(operands[0])?.dtype;
+        check_dtype(dtype)?;
+        for &other in &operands[1..] {
+            self.tile(other)?;
+            self.same_dtype(operands[0], other)?;
+        }
+        if !domain.contains(dtype) {
+            let message = format!("`{}` takes {}, not {dtype}", self.name, domain.describe());
+            return Err(self
+                .made_at(Diagnostic::error(codes::TYPE_MISMATCH, message), operands[0])
+                .with_help("convert the operands with `cast`"));
+        }
+        Ok(Array { dtype, shape: self.common_shape(operands)? })
+    }
+
+    fn select(&self, condition: Value, x: Value, y: Value) -> Checked<Type> {
+        if self.tile(condition)?.dtype != DType::Bool {
+            let help = "compare it with `ne`, `lt` or the like";
+            return Err(self.wrong_operand(condition, "the condition", "of type bool", help));
+        }
+        let dtype = self.elementwise(Domain::Any, &[x, y])?.dtype;
+        Ok(Type::Tile(Array { dtype, shape: self.common_shape(&[condition, x, y])? }))
+    }
+
+    fn splat(&self, x: Value, shape: &[u32]) -> Checked<Type> {
+        let dtype = self.tile(x)?.dtype;
+        self.scalar(x, "the value", dtype)?;
+        self.new_tile(dtype, shape)
+    }
+}
+
+/// Memory and tensor cores.
+impl Rule<'_> {
+    fn slice(&self, source: Value, indices: &[Index]) -> Checked<Type> {
+        let ty = self.kernel.ty(source);
+        if !matches!(ty, Type::Barrier(_)) {
+            self.reference(source, "the source", MEMORY)?;
+        }
+        let (given, rank) = (indices.len(), ty.shape().len());
+        if given != rank {
+            let message = format!("a slice of {ty} has {given} indices for {rank} axes");
+            return Err(self
+                .made_at(Diagnostic::error(codes::SHAPE_MISMATCH, message), source)
+                .with_help("give one index or range for each axis"));
+        }
+        let mut shape = Shape::new();
+        for index in indices {
+            self.scalar(index.start(), "an index", DType::I32)?;
+            if let Index::Range { size, .. } = *index {
+                self.in_range("a size", size, 1..=limits::DIMENSION)?;
+                shape.push(size);
+            }
+        }
+        Ok(match ty {
+            Type::Ref(space, array) => Type::Ref(*space, Array { dtype: array.dtype, shape }),
+            _ => Type::Barrier(shape),
+        })
+    }
+
+    fn transpose(&self, source: Value, permutation: &[u32]) -> Checked<Type> {
+        let array = self.reference(source, "the source", MEMORY)?;
+        let rank = array.shape.len();
+        if permutation.len() != rank || !(0..rank as u32).all(|axis| permutation.contains(&axis)) {
+            let message = format!("{permutation:?} is not a permutation of the axes of {array}");
+            return Err(Diagnostic::error(codes::OUT_OF_RANGE, message)
+                .with_help(format!("list each of the {rank} axes once, counting from 0")));
+        }
+        let shape = permutation.iter().map(|&axis| array.shape[axis as usize]).collect();
+        let space = self.kernel.ty(source).space().expect("checked to be a reference");
+        Ok(Type::Ref(space, Array { dtype: array.dtype, shape }))
+    }
+
+    fn store(&self, target: Value, value: Value) -> Checked {
+        let array = self.reference(target, "the target", ANY_SPACE)?;
+        if !self.tile(value)?.shape.is_empty() {
+            self.same_shape(target, value)?;
+        }
+        self.same_dtype(target, value)?;
+        self.new_tile(array.dtype, &array.shape).map(drop)
+    }
+
+    fn copy(&self, source: (Value, Space), target: (Value, Space)) -> Checked {
+        self.reference(source.0, "the source", &[source.1])?;
+        self.reference(target.0, "the target", &[target.1])?;
+        self.same_dtype(source.0, target.0)?;
+        self.same_shape(source.0, target.0)
+    }
+
+    fn accumulator(&self, array: &Array) -> Checked<Type> {
+        self.new_tile(array.dtype, &array.shape)?;
+        self.in_range("the rank", array.shape.len() as u32, 2..=2)?;
+        if array.dtype != DType::F32 {
+            let message = format!("an accumulator holds f32, not {}", array.dtype);
+            return Err(Diagnostic::error(codes::TYPE_MISMATCH, message)
+                .with_help("accumulate in f32, and `cast` the result"));
+        }
+        Ok(Type::Ref(Space::Accumulator, array.clone()))
+    }
+
+    fn mma(&self, accumulator: Value, a: Value, b: Value) -> Checked {
+        let sum = self.reference(accumulator, "the accumulator", &[Space::Accumulator])?;
+        let left = self.reference(a, "the left operand", &[Space::Shared])?;
+        let right = self.reference(b, "the right operand", &[Space::Shared])?;
+        self.same_dtype(a, b)?;
+        if !matches!(left.dtype, DType::F16 | DType::BF16) {
+            let message = format!("`mma` takes f16 or bf16, not {}", left.dtype);
+            return Err(self
+                .made_at(Diagnostic::error(codes::TYPE_MISMATCH, message), a)
+                .with_help("keep the operands in shared memory as f16 or bf16"));
+        }
+        let help = match (&left.shape[..], &right.shape[..]) {
+            (&[m, k], &[rows, n]) if k == rows && sum.shape[..] == [m, n] => return Ok(()),
+            (&[m, k], &[rows, n]) if k == rows => format!("make the accumulator [{m}, {n}]"),
+            (&[_, k], &[_, columns]) if k == columns => "`transpose` the right operand".to_owned(),
+            _ => "multiply [M, K] by [K, N], into an accumulator of [M, N]".to_owned(),
+        };
+        let message = format!("`mma` can't add {left} × {right} to {sum}");
+        Err(self.mismatch(codes::SHAPE_MISMATCH, message, [a, b]).with_help(help))
+    }
+
+    fn set_registers(&self, count: u32) -> Checked {
+        self.in_range("the count", count, 24..=256)?;
+        if count.is_multiple_of(8) {
+            return Ok(());
+        }
+        Err(Diagnostic::error(
+            codes::OUT_OF_RANGE,
+            format!("the count of `set_registers` is {count}"),
+        )
+        .with_help(format!("use a multiple of 8, such as {}", count / 8 * 8)))
+    }
+}
+
+/// Regions.
+impl Rule<'_> {
+    fn carried(&self, values: &[Value]) -> Checked<Types> {
+        let help = "yield the index instead, and slice the reference with it afterwards";
+        let tile = |&value: &Value| match self.kernel.ty(value) {
+            ty @ Type::Tile(array) => check_dtype(array.dtype).map(|()| ty.clone()),
+            _ => Err(self.wrong_operand(value, "a result", "a tile or a scalar", help)),
+        };
+        values.iter().map(tile).collect()
+    }
+
+    fn yields(&self, region: Region, wanted: Types, source: &str) -> Checked<Types> {
+        let found = self.carried(self.kernel.yields(region))?;
+        if found == wanted {
+            return Ok(wanted);
+        }
+        let list = |types: &Types| match &types[..] {
+            [] => "nothing".to_owned(),
+            _ => types.iter().map(Type::to_string).collect::<Vec<_>>().join(", "),
+        };
+        let (wanted, found) = (list(&wanted), list(&found));
+        let message = format!("{source} {wanted}, but a region of `{}` yields {found}", self.name);
+        Err(Diagnostic::error(codes::BAD_YIELD, message)
+            .with_help(format!("make that region yield {wanted}")))
+    }
+}

@@ -1,0 +1,75 @@
+//! The kernel's name, grid, threads and parameters.
+
+use super::limits;
+use crate::typing::check_dtype;
+use crate::{Kernel, Param};
+use rustc_hash::FxHashSet;
+use smalti_diag::{Diagnostic, codes};
+
+pub(super) fn check(kernel: &Kernel) -> Vec<Diagnostic> {
+    let own = [check_name(&kernel.name), check_grid(kernel.grid), check_threads(kernel.threads)];
+    let mut errors: Vec<_> =
+        own.into_iter().filter_map(Result::err).map(|e| e.at(kernel.span.clone())).collect();
+    let mut names = FxHashSet::default();
+    for param in kernel.params() {
+        if !names.insert(&param.name) {
+            let message = format!("two parameters are named `{}`", param.name);
+            let error = Diagnostic::error(codes::BAD_NAME, message).with_help("rename one");
+            errors.push(error.at(param.span.clone()));
+        }
+        errors.extend(check_param(param).err().map(|error| error.at(param.span.clone())));
+    }
+    errors
+}
+
+fn check_name(name: &str) -> Result<(), Diagnostic> {
+    let starts_well = name.starts_with(|c: char| c.is_ascii_alphabetic());
+    if starts_well && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Ok(());
+    }
+    Err(Diagnostic::error(codes::BAD_NAME, format!("{name:?} can't name a kernel or a parameter"))
+        .with_help("start with an ASCII letter, and go on with letters, digits and `_`"))
+}
+
+fn check_grid(grid: [u32; 3]) -> Result<(), Diagnostic> {
+    match grid.iter().find(|size| !(1..=limits::DIMENSION).contains(size)) {
+        None => Ok(()),
+        Some(size) => {
+            let message = format!("the grid has {size} blocks along an axis");
+            Err(Diagnostic::error(codes::OUT_OF_RANGE, message)
+                .with_help(format!("use from 1 to {} blocks", limits::DIMENSION)))
+        }
+    }
+}
+
+fn check_threads(threads: u32) -> Result<(), Diagnostic> {
+    if (1..=limits::THREADS).contains(&threads) {
+        return Ok(());
+    }
+    Err(Diagnostic::error(codes::OUT_OF_RANGE, format!("a block has {threads} threads"))
+        .with_note("a thread is a whole warpgroup of 128 lanes")
+        .with_help(format!("use from 1 to {} threads", limits::THREADS)))
+}
+
+fn check_param(param: &Param) -> Result<(), Diagnostic> {
+    check_name(&param.name)?;
+    check_dtype(param.array.dtype)?;
+    let shape = &param.array.shape;
+    // An empty axis must not hide the others, whose product is a stride.
+    let span = shape.iter().fold(param.array.dtype.bytes() as u64, |bytes, &size| {
+        bytes.saturating_mul(size.max(1).into())
+    });
+    if shape.len() <= limits::RANK as usize
+        && shape.iter().all(|&size| size <= limits::DIMENSION)
+        && span <= limits::PARAM_BYTES
+    {
+        return Ok(());
+    }
+    let message = format!("the parameter `{}` of {} is too large", param.name, param.array);
+    Err(Diagnostic::error(codes::OUT_OF_RANGE, message).with_help(format!(
+        "use at most {} axes, each of at most {} elements, and at most {} GiB in all",
+        limits::RANK,
+        limits::DIMENSION,
+        limits::PARAM_BYTES >> 30
+    )))
+}

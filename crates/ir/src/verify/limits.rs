@@ -1,0 +1,22 @@
+//! What the language allows on any target.
+
+/// Axes of an array.
+pub const RANK: u32 = 8;
+/// The size of one axis, so that an `i32` reaches every index. An array may have more elements.
+pub const DIMENSION: u32 = i32::MAX as u32;
+/// Bytes of a parameter.
+pub const PARAM_BYTES: u64 = 1 << 40;
+/// Elements of a tile, which is 512 for each lane.
+pub const TILE_ELEMENTS: u32 = 1 << 16;
+/// Threads in a block.
+pub const THREADS: u32 = 8;
+/// Barriers in one row, so that a thread keeps their phases in one register.
+pub const BARRIERS_IN_A_ROW: u32 = 32;
+/// Arrivals or bytes in one phase of a barrier.
+pub const BARRIER_COUNT: u32 = (1 << 20) - 1;
+/// Copies or MMAs that a wait may leave unfinished.
+pub const PENDING: u32 = 63;
+/// Regions inside one another.
+pub const NESTING: usize = 64;
+/// Errors reported for one kernel.
+pub const ERRORS: usize = 20;

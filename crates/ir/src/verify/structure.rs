@@ -1,0 +1,130 @@
+//! Scopes, types, terminators and write permissions: one walk over every operation.
+
+use super::limits;
+use crate::analysis::root_of;
+use crate::{Access, Definition, EntitySet, Inst, Kernel, Op, Region, Type, Value};
+use rustc_hash::FxHashMap;
+use smalti_diag::{Diagnostic, codes};
+
+pub(super) fn check(kernel: &Kernel) -> Vec<Diagnostic> {
+    let mut walk = Walk {
+        kernel,
+        visible: EntitySet::new(),
+        ended_with: FxHashMap::default(),
+        errors: Vec::new(),
+    };
+    walk.region(kernel.body(), None, 0);
+    walk.errors
+}
+
+struct Walk<'a> {
+    kernel: &'a Kernel,
+    visible: EntitySet<Value>,
+    /// For each value whose region has ended, the operation that owns the region.
+    ended_with: FxHashMap<Value, Inst>,
+    errors: Vec<Diagnostic>,
+}
+
+impl Walk<'_> {
+    fn region(&mut self, region: Region, owner: Option<Inst>, depth: usize) {
+        let kernel = self.kernel;
+        let (params, insts) = (kernel.region_params(region), kernel.insts(region));
+        self.visible.extend(params.iter().copied());
+        for (position, &inst) in insts.iter().enumerate() {
+            let may_yield = owner.is_some() && position + 1 == insts.len();
+            if let Err(error) = self.inst(inst, may_yield, depth) {
+                self.errors.push(error.at(kernel.span_of(inst).clone()));
+            }
+            self.visible.extend(kernel.results(inst).iter().copied());
+        }
+        let Some(owner) = owner else { return };
+        for &value in params.iter().chain(insts.iter().flat_map(|&inst| kernel.results(inst))) {
+            self.visible.remove(value);
+            self.ended_with.insert(value, owner);
+        }
+    }
+
+    fn inst(&mut self, inst: Inst, may_yield: bool, depth: usize) -> Result<(), Diagnostic> {
+        let op = self.kernel.op(inst);
+        let in_scope = op.operands().into_iter().try_for_each(|value| self.in_scope(value));
+        for region in op.regions() {
+            if depth == limits::NESTING {
+                let message = format!("regions are nested more than {} deep", limits::NESTING);
+                return Err(Diagnostic::error(codes::OUT_OF_RANGE, message)
+                    .with_help("merge conditions with `and`, or loops into one"));
+            }
+            self.region(region, Some(inst), depth + 1);
+        }
+        in_scope?;
+        self.types(inst)?;
+        match op {
+            Op::Yield { .. } if !may_yield => {
+                Err(Diagnostic::error(codes::BAD_YIELD, "`yield` doesn't end a region here")
+                    .with_help("put it last in the body of a `for`, an `if` or a `scope`"))
+            }
+            Op::Store { target, .. } | Op::CopyOut { target, .. } => self.writable(*target),
+            _ => Ok(()),
+        }
+    }
+
+    fn in_scope(&self, value: Value) -> Result<(), Diagnostic> {
+        let kernel = self.kernel;
+        let everywhere = matches!(
+            kernel.definition(value),
+            Definition::Constant(_) | Definition::Param(_) | Definition::Invalid
+        );
+        if everywhere || self.visible.contains(value) {
+            return Ok(());
+        }
+        let subject =
+            kernel.name_of(value).map_or("a value".to_owned(), |name| format!("`%{name}`"));
+        let message = format!("{subject} is used outside the region that made it");
+        let mut error = Diagnostic::error(codes::VALUE_OUT_OF_SCOPE, message);
+        if let Some(span) = kernel.defining_span(value) {
+            error = error.with_label(span.clone(), "it is made here");
+        }
+        if let Some(&owner) = self.ended_with.get(&value) {
+            let label = format!("it lasts only as long as this `{}`", kernel.op(owner).name());
+            error = error.with_label(kernel.span_of(owner).clone(), label);
+        }
+        Err(error.with_help(match kernel.ty(value) {
+            Type::Tile(_) => {
+                "make it before the region, or hand it out as a result: `yield` in text, \
+                 and `fold`, `if_else` or `scope` in Rust"
+            }
+            _ => "make it before the region, so that both places can see it",
+        }))
+    }
+
+    fn types(&self, inst: Inst) -> Result<(), Diagnostic> {
+        let kernel = self.kernel;
+        let recorded = kernel.results(inst).iter().map(|&result| kernel.ty(result));
+        let sound = match kernel.result_types(kernel.op(inst))? {
+            Some(types) => types.iter().eq(recorded),
+            // An invalid operand follows from an earlier error, or from one that the front end has.
+            None => !self.errors.is_empty(),
+        };
+        if sound {
+            return Ok(());
+        }
+        let message = format!("the results of `{}` have the wrong types", kernel.op(inst).name());
+        Err(Diagnostic::error(codes::INTERNAL, message)
+            .with_help("this is a fault in smalti: please report it, with the kernel"))
+    }
+
+    fn writable(&self, target: Value) -> Result<(), Diagnostic> {
+        let Definition::Param(index) = self.kernel.definition(root_of(self.kernel, target)) else {
+            return Ok(());
+        };
+        let param = &self.kernel.params()[index];
+        if param.access != Access::In {
+            return Ok(());
+        }
+        Err(Diagnostic::error(
+            codes::WRITE_TO_INPUT,
+            format!("the input `{}` is written", param.name),
+        )
+        .with_label(param.span.clone(), "it is declared as an input")
+        .with_help("write to an output, or declare it `inout`"))
+    }
+}
