@@ -44,6 +44,13 @@ impl TensorMap {
             })
     }
 
+    /// The bytes from the view's first element to the end of its last, or `u64::MAX` if that is more.
+    pub fn extent(&self) -> u64 {
+        let steps = self.shape.iter().zip(&self.strides);
+        let steps = steps.map(|(size, &stride)| size.saturating_sub(1).saturating_mul(stride));
+        steps.fold(1, u64::saturating_add).saturating_mul(self.dtype.bytes() as u64)
+    }
+
     fn check_rank(&self) -> Rule {
         let rank = self.shape.len();
         if !(1..=5).contains(&rank) {
@@ -107,10 +114,7 @@ impl TensorMap {
     }
 
     fn check_extent(&self, buffer_size: u64) -> Rule {
-        let steps = self.shape.iter().zip(&self.strides);
-        let last: u128 =
-            steps.map(|(&size, &stride)| u128::from(size - 1) * u128::from(stride)).sum();
-        let end = u128::from(self.offset) + (last + 1) * self.dtype.bytes() as u128;
+        let end = u128::from(self.offset) + u128::from(self.extent());
         if end > u128::from(buffer_size) {
             let cause = format!("it ends at byte {end} of a buffer of {buffer_size} bytes");
             return Err((cause, "make the view's offset, shape or strides smaller"));

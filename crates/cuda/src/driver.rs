@@ -1,0 +1,100 @@
+use crate::Gpu;
+use crate::sys::{Api, call};
+use libloading::Library;
+use smalti_diag::{Diagnostic, Error, Result, codes};
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+const PATH_VARIABLE: &str = "SMALTI_CUDA_DRIVER";
+const SYSTEM_LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+
+/// A loaded and initialised CUDA driver.
+#[derive(Clone)]
+pub struct Driver {
+    pub(crate) api: Arc<Api>,
+    /// 1000 × major + 10 × minor.
+    pub(crate) raw_version: i32,
+}
+
+impl Driver {
+    /// Loads the library that `SMALTI_CUDA_DRIVER` names, or else the system's driver.
+    pub fn load() -> Result<Driver> {
+        match std::env::var_os(PATH_VARIABLE).filter(|path| !path.is_empty()) {
+            Some(path) => {
+                Driver::start(path.as_ref(), &format!("correct or unset `{PATH_VARIABLE}`"))
+            }
+            None => Driver::start(
+                SYSTEM_LIBRARY.as_ref(),
+                "install NVIDIA's driver (in a container, pass the GPU in), or run on the simulator",
+            ),
+        }
+    }
+
+    /// Loads a driver library, whose code then runs in this process. It is never unloaded.
+    pub fn load_from(path: impl AsRef<Path>) -> Result<Driver> {
+        Driver::start(path.as_ref(), "give the path of NVIDIA's driver library")
+    }
+
+    fn start(path: &Path, help: &str) -> Result<Driver> {
+        let api = Arc::new(find_functions(path, help)?);
+        let mut driver = Driver { api, raw_version: 0 };
+        // SAFETY: the flags must be 0.
+        let status = unsafe { (driver.api.cuInit)(0) };
+        driver.check_start("cuInit", status)?;
+        let mut version = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(driver, cuDriverGetVersion(&mut version)) }?;
+        driver.raw_version = version;
+        Ok(driver)
+    }
+
+    /// The newest CUDA release that the driver supports, such as `(12, 8)`.
+    pub fn version(&self) -> (u32, u32) {
+        let version = self.raw_version.unsigned_abs();
+        (version / 1000, version % 1000 / 10)
+    }
+
+    /// How many GPUs this process can see.
+    pub fn gpu_count(&self) -> Result<usize> {
+        let mut count = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(self, cuDeviceGetCount(&mut count)) }?;
+        Ok(count.try_into().unwrap_or(0))
+    }
+
+    /// Opens a GPU. They are numbered from 0.
+    pub fn open(&self, ordinal: usize) -> Result<Gpu> {
+        Gpu::new(self, ordinal)
+    }
+
+    /// Whether both are the same library.
+    pub(crate) fn is(&self, other: &Driver) -> bool {
+        std::ptr::fn_addr_eq(self.api.cuInit, other.api.cuInit)
+    }
+}
+
+fn find_functions(path: &Path, help: &str) -> Result<Api> {
+    let no_driver = |cause: String| -> Error {
+        let message = format!("no CUDA driver could be loaded from `{}`", path.display());
+        Diagnostic::error(codes::NO_DRIVER, message).with_note(cause).with_help(help).into()
+    };
+    // SAFETY: the library is the system's driver, or one that the user gave as a driver.
+    let library = unsafe { Library::new(path.as_os_str()) }.map_err(|error| {
+        no_driver(std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string))
+    })?;
+    // The driver starts threads of its own, so unloading it would pull their code from under them.
+    let library = Box::leak(Box::new(library));
+    // SAFETY: as above.
+    unsafe { Api::find(library) }.map_err(|missing| match missing {
+        "cuInit" => no_driver("the library has no function `cuInit`".into()),
+        _ => crate::failure::lacks_function(missing, "11.0"),
+    })
+}
+
+impl fmt::Debug for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (major, minor) = self.version();
+        write!(f, "Driver(CUDA {major}.{minor})")
+    }
+}

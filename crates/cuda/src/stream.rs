@@ -1,0 +1,224 @@
+use crate::context::{Context, Current, lock};
+use crate::failure::mismatch;
+use crate::launch::{Prepared, check_sizes};
+use crate::sys::{self, Handle, call};
+use crate::{DeviceBuffer, Event, Kernel};
+use smalti_diag::Result;
+use smalti_launch::Launch;
+use std::collections::HashMap;
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+/// Kernels and allocations, by their own address.
+type Resources = HashMap<usize, Arc<dyn Send + Sync>>;
+
+/// A queue of work on a GPU, from [`Gpu::stream`](crate::Gpu::stream).
+///
+/// It keeps the kernels and buffers of its launches alive until it next synchronises. If it holds
+/// any when it is dropped, it waits for them.
+pub struct Stream {
+    context: Arc<Context>,
+    handle: Handle,
+    is_owned: bool,
+    timeout: Duration,
+    in_use: Mutex<Resources>,
+}
+
+impl Stream {
+    pub(crate) fn create(context: &Arc<Context>, timeout: Duration) -> Result<Stream> {
+        let _current = context.enter()?;
+        let mut handle = Handle::NULL;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(context.driver, cuStreamCreate(&mut handle, sys::STREAM_NON_BLOCKING)) }?;
+        Ok(Stream::new(context, handle, true, timeout))
+    }
+
+    pub(crate) fn new(
+        context: &Arc<Context>,
+        handle: Handle,
+        is_owned: bool,
+        timeout: Duration,
+    ) -> Stream {
+        Stream { context: context.clone(), handle, is_owned, timeout, in_use: Mutex::default() }
+    }
+
+    /// The `CUstream`.
+    pub fn as_raw(&self) -> *mut c_void {
+        self.handle.0
+    }
+
+    /// Waits for the stream's work, then fills `buffer` with `bytes`, which have its size.
+    pub fn upload(&self, buffer: &DeviceBuffer, bytes: &[u8]) -> Result<()> {
+        let (driver, from, size) = (&self.context.driver, bytes.as_ptr().cast(), bytes.len());
+        // SAFETY: `copy` checks the size, and returns only when the copy is over.
+        self.copy(buffer, size, || unsafe {
+            call!(driver, cuMemcpyHtoDAsync_v2(buffer.address(), from, size, self.handle))
+        })
+    }
+
+    /// Waits for the stream's work, then copies `buffer` into `bytes`, which have its size.
+    pub fn download(&self, buffer: &DeviceBuffer, bytes: &mut [u8]) -> Result<()> {
+        let (driver, to, size) = (&self.context.driver, bytes.as_mut_ptr().cast(), bytes.len());
+        // SAFETY: `copy` checks the size, and returns only when the copy is over.
+        self.copy(buffer, size, || unsafe {
+            call!(driver, cuMemcpyDtoHAsync_v2(to, buffer.address(), size, self.handle))
+        })
+    }
+
+    fn copy(
+        &self,
+        buffer: &DeviceBuffer,
+        size: usize,
+        start: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.check_owner(&buffer.0.context, "buffer")?;
+        if size != buffer.size() {
+            let message =
+                format!("a copy has {size} bytes on the host, and {} on the GPU", buffer.size());
+            return Err(mismatch(message, "make both the same size"));
+        }
+        // A copy can't be given up while it uses the host's memory, so any kernel that might hang
+        // is waited for first, with the deadline.
+        self.synchronize()?;
+        if size == 0 {
+            return Ok(());
+        }
+        let _current = self.context.enter()?;
+        start()?;
+        // SAFETY: the stream is live.
+        unsafe { call!(self.context.driver, cuStreamSynchronize(self.handle)) }
+    }
+
+    /// Queues a kernel, with memory for each of the launch's buffers. It doesn't wait.
+    pub fn launch(&self, kernel: &Kernel, launch: &Launch, buffers: &[DeviceBuffer]) -> Result<()> {
+        let current = self.context.enter()?;
+        let mut prepared = self.prepare(kernel, launch, buffers, &current)?;
+        self.start(&mut prepared, kernel, buffers, &current)
+    }
+
+    /// Runs a kernel, waits for it, and gives the GPU's time between events just before and after.
+    pub fn time(
+        &self,
+        kernel: &Kernel,
+        launch: &Launch,
+        buffers: &[DeviceBuffer],
+    ) -> Result<Duration> {
+        let current = self.context.enter()?;
+        let mut prepared = self.prepare(kernel, launch, buffers, &current)?;
+        let (before, after) = (self.event()?, self.event()?);
+        self.mark(&before, &current)?;
+        self.start(&mut prepared, kernel, buffers, &current)?;
+        self.mark(&after, &current)?;
+        self.synchronize()?;
+        after.since(&before)
+    }
+
+    /// Queues a kernel on memory that the caller owns, with a device pointer for each of the
+    /// launch's buffers. It doesn't wait, and keeps nothing alive.
+    ///
+    /// # Safety
+    /// Each address must be that of memory which this GPU can use, of the buffer's size or more.
+    /// That memory and `kernel` must stay alive until the kernel has run, and the host must not use
+    /// the memory meanwhile.
+    pub unsafe fn launch_raw(
+        &self,
+        kernel: &Kernel,
+        launch: &Launch,
+        addresses: &[u64],
+    ) -> Result<()> {
+        self.check_owner(kernel.0.context(), "kernel")?;
+        let current = self.context.enter()?;
+        let mut prepared = Prepared::new(&kernel.0, launch, addresses, &current)?;
+        // SAFETY: the stream is live and in the kernel's context. The caller vouches for the rest.
+        unsafe { prepared.start(self.handle, &current) }
+    }
+
+    /// Marks the end of the work that is queued so far.
+    pub fn record(&self) -> Result<Event> {
+        let event = self.event()?;
+        self.mark(&event, &self.context.enter()?)?;
+        Ok(event)
+    }
+
+    /// Waits for the work that is queued so far, but no longer than the GPU's
+    /// [timeout](crate::Gpu::with_timeout). A kernel's fault is reported here.
+    pub fn synchronize(&self) -> Result<()> {
+        let finishing = std::mem::take(&mut *lock(&self.in_use));
+        let result = self.record().and_then(|event| event.wait());
+        if result.is_err() {
+            lock(&self.in_use).extend(finishing);
+        }
+        result
+    }
+
+    fn event(&self) -> Result<Event> {
+        Event::create(&self.context, self.timeout)
+    }
+
+    fn mark(&self, event: &Event, _: &Current) -> Result<()> {
+        // SAFETY: both are live, and in the current context.
+        unsafe { call!(self.context.driver, cuEventRecord(event.handle(), self.handle)) }
+    }
+
+    fn prepare<'a>(
+        &self,
+        kernel: &'a Kernel,
+        launch: &'a Launch,
+        buffers: &[DeviceBuffer],
+        current: &Current,
+    ) -> Result<Prepared<'a>> {
+        self.check_owner(kernel.0.context(), "kernel")?;
+        buffers.iter().try_for_each(|buffer| self.check_owner(&buffer.0.context, "buffer"))?;
+        check_sizes(launch, buffers.iter().map(DeviceBuffer::size))?;
+        let addresses: Vec<_> = buffers.iter().map(DeviceBuffer::address).collect();
+        Prepared::new(&kernel.0, launch, &addresses, current)
+    }
+
+    /// Starts what `prepare` made of the same kernel and buffers.
+    fn start(
+        &self,
+        prepared: &mut Prepared,
+        kernel: &Kernel,
+        buffers: &[DeviceBuffer],
+        current: &Current,
+    ) -> Result<()> {
+        // SAFETY: `prepare` checked the contexts, and the stream keeps everything alive from here.
+        unsafe { prepared.start(self.handle, current) }?;
+        let mut in_use = lock(&self.in_use);
+        in_use.insert(Arc::as_ptr(&kernel.0).addr(), kernel.0.clone());
+        for buffer in buffers {
+            in_use.insert(Arc::as_ptr(&buffer.0).addr(), buffer.0.clone());
+        }
+        Ok(())
+    }
+
+    fn check_owner(&self, owner: &Context, what: &str) -> Result<()> {
+        if !self.context.is(owner) {
+            let message = format!("the {what} and the stream are on different GPUs");
+            return Err(mismatch(message, "make both from the same `Gpu`"));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let holds_any = !lock(&self.in_use).is_empty();
+        if holds_any && self.synchronize().is_err() {
+            // The kernel may still be running, so what it uses must never be freed.
+            std::mem::forget(std::mem::take(&mut *lock(&self.in_use)));
+        }
+        if self.is_owned {
+            // SAFETY: this is the stream's only owner.
+            self.context.release(|api| unsafe { (api.cuStreamDestroy_v2)(self.handle) });
+        }
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stream({:?})", self.as_raw())
+    }
+}
