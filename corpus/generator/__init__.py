@@ -1,0 +1,1 @@
+"""Builds the corpus: compiles each kernel, and computes its answer with NumPy."""

@@ -1,0 +1,9 @@
+"""Every case: each module pairs kernels with inputs, NumPy's answers and faulty twins."""
+
+from ..case import Case
+from . import arithmetic, blackwell, copies, cuda_async, cuda_threads, hopper, matmul, rows
+
+
+def all_cases() -> list[Case]:
+    modules = [hopper, blackwell, matmul, copies, rows, cuda_threads, cuda_async, arithmetic]
+    return [case for module in modules for case in module.cases()]
