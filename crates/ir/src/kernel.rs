@@ -190,6 +190,11 @@ impl Kernel {
         self.values[value].name = Some(name.into());
     }
 
+    /// Moves the place that messages about an operation point at.
+    pub fn set_span(&mut self, inst: Inst, span: Span) {
+        self.insts[inst].span = span;
+    }
+
     /// An operation, for rewriting. Its result types must stay the same.
     pub fn op_mut(&mut self, inst: Inst) -> &mut Op {
         &mut self.insts[inst].op

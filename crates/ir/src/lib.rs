@@ -9,6 +9,7 @@ mod kernel;
 mod op;
 pub mod passes;
 mod scalar_op;
+pub mod text;
 mod types;
 mod typing;
 mod verify;

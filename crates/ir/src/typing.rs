@@ -140,7 +140,7 @@ impl<'a> Rule<'a> {
 
     fn tile(&self, value: Value) -> Checked<&'a Array> {
         match self.kernel.ty(value) {
-            Type::Tile(array) => Ok(array),
+            Type::Tile(array) => check_dtype(array.dtype).map(|()| array),
             _ => Err(self.wrong_operand(
                 value,
                 "an operand",
@@ -263,7 +263,6 @@ impl Rule<'_> {
 
     fn elementwise(&self, domain: Domain, operands: &[Value]) -> Checked<Array> {
         let dtype = self.tile(operands[0])?.dtype;
-        check_dtype(dtype)?;
         for &other in &operands[1..] {
             self.tile(other)?;
             self.same_dtype(operands[0], other)?;

@@ -1,0 +1,125 @@
+//! A barrier's phases.
+//!
+//! A copy's arrival or bytes are counted when it starts. They are sure to come, so a surplus is
+//! found at once. The phase is then *due*, and completes when somebody waits for it.
+
+use smalti_diag::{Diagnostic, codes};
+use smalti_ir::limits::BARRIER_COUNT;
+
+/// Diagnostics from here have no main place: the caller knows it.
+#[derive(Debug)]
+pub(crate) struct Barrier {
+    name: String,
+    arrivals: u32,
+    /// How many phases have completed.
+    phase: u64,
+    arrived: u32,
+    /// Bytes expected, less bytes completed.
+    balance: i64,
+    /// Whether a copy has counted towards the current phase.
+    has_copies: bool,
+    /// How many phases each thread has waited for.
+    waited: Vec<u64>,
+}
+
+/// What an operation adds to the current phase.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Signal {
+    pub arrives: bool,
+    /// Positive to expect bytes, and negative to complete them.
+    pub bytes: i64,
+    pub is_copy: bool,
+}
+
+pub(crate) enum Waited {
+    Blocked,
+    Passed,
+    /// The wait completed the phase, so the copies that signal it must land now.
+    PassedOnCopies,
+}
+
+impl Barrier {
+    pub fn new(name: String, arrivals: u32, threads: u32) -> Barrier {
+        let waited = vec![0; threads as usize];
+        Barrier { name, arrivals, phase: 0, arrived: 0, balance: 0, has_copies: false, waited }
+    }
+
+    pub fn signal(&mut self, signal: Signal) -> Result<(), Diagnostic> {
+        if signal.arrives && self.arrived == self.arrivals {
+            return Err(self.misuse(
+                format!("gets more than its {} in one phase", count(self.arrivals, "arrival")),
+                "count each `copy_async` in `arrivals`, or `wait` before starting the next phase",
+            ));
+        }
+        self.arrived += u32::from(signal.arrives);
+        self.balance += signal.bytes;
+        self.has_copies |= signal.is_copy;
+        if self.balance.abs() > BARRIER_COUNT.into() {
+            return Err(self.misuse(
+                format!("has to count {} bytes at once", self.balance.abs()),
+                &format!("keep a phase to {BARRIER_COUNT} bytes, or use more barriers"),
+            ));
+        }
+        if self.arrived == self.arrivals && self.balance < 0 {
+            return Err(self.misuse(
+                format!("gets {} more than it expects", count(-self.balance, "byte")),
+                "announce the full size of each `copy_async_tx` with `arrive_expect_tx`",
+            ));
+        }
+        if self.is_due() && !self.has_copies {
+            self.complete();
+        }
+        Ok(())
+    }
+
+    pub fn wait(&mut self, thread: u32) -> Result<Waited, Diagnostic> {
+        let wanted = self.waited[thread as usize];
+        let reached = self.phase + u64::from(self.is_due());
+        // Hardware tells phases apart by one bit, so this thread would take an old one for its own.
+        if reached > wanted + 1 {
+            return Err(self.misuse(
+                format!("is already in phase {reached} when phase {wanted} is waited for"),
+                "wait for every phase, and use a second barrier to hold back whoever arrives",
+            ));
+        }
+        if reached <= wanted {
+            return Ok(Waited::Blocked);
+        }
+        self.waited[thread as usize] += 1;
+        if self.phase > wanted {
+            return Ok(Waited::Passed);
+        }
+        self.complete();
+        Ok(Waited::PassedOnCopies)
+    }
+
+    /// What a blocked thread is waiting for.
+    pub fn describe_wait(&self, thread: u32) -> String {
+        let Barrier { name, arrived, .. } = self;
+        let (phase, arrivals) = (self.waited[thread as usize], count(self.arrivals, "arrival"));
+        let bytes = match self.balance {
+            0 => String::new(),
+            ..0 => format!(", and {} that it doesn't expect", count(-self.balance, "byte")),
+            1.. => format!(", and lacks {}", count(self.balance, "byte")),
+        };
+        format!("phase {phase} of {name}, which has {arrived} of {arrivals}{bytes}")
+    }
+
+    fn is_due(&self) -> bool {
+        self.arrived == self.arrivals && self.balance == 0
+    }
+
+    fn complete(&mut self) {
+        (self.phase, self.arrived, self.has_copies) = (self.phase + 1, 0, false);
+    }
+
+    fn misuse(&self, what: String, help: &str) -> Diagnostic {
+        Diagnostic::error(codes::EVAL_BARRIER_MISUSE, format!("{} {what}", self.name))
+            .with_help(help)
+    }
+}
+
+fn count(number: impl Into<i64>, noun: &str) -> String {
+    let number = number.into();
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

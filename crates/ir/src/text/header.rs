@@ -1,0 +1,96 @@
+//! Everything before the kernel's body.
+
+use super::VERSION;
+use super::cursor::Parsed;
+use super::lexer::Kind;
+use super::parser::Parser;
+use crate::Access;
+use smalti_diag::{Diagnostic, codes};
+
+pub(super) fn access_keyword(access: Access) -> &'static str {
+    match access {
+        Access::In => "in",
+        Access::Out => "out",
+        Access::InOut => "inout",
+    }
+}
+
+impl Parser<'_> {
+    pub(super) fn header(&mut self) -> Parsed {
+        if self.cursor.eat_across_lines("smalti") {
+            self.version()?;
+        }
+        self.cursor.skip_newlines();
+        if !self.cursor.eat("kernel") {
+            return Err(self.cursor.unexpected("`kernel`", &["kernel", "smalti"]));
+        }
+        let name = self.cursor.take(Kind::Word, "the kernel's name")?;
+        (self.kernel.name, self.kernel.span) = (name.text.to_owned(), self.cursor.span(name));
+        self.cursor.skip_newlines();
+        self.cursor.expect("(")?;
+        while self.cursor.more_items(")", self.kernel.params().is_empty())? {
+            self.param()?;
+        }
+        self.settings()
+    }
+
+    fn version(&mut self) -> Parsed {
+        let token = self.cursor.peek();
+        let version = self.cursor.count("the format's version")?;
+        if (1..=VERSION).contains(&version) {
+            return Ok(());
+        }
+        let message =
+            format!("the text is in version {version} of the format, and smalti reads {VERSION}");
+        let help = if version == 0 { "write `smalti 1`" } else { "use a newer release of smalti" };
+        Err(Diagnostic::error(codes::TEXT_VERSION, message)
+            .at(self.cursor.span(token))
+            .with_help(help))
+    }
+
+    fn param(&mut self) -> Parsed {
+        let (first, all) = (self.cursor.peek(), [Access::In, Access::Out, Access::InOut]);
+        let Some(access) = all.into_iter().find(|&a| self.cursor.eat(access_keyword(a))) else {
+            return Err(self.cursor.unexpected("`in`, `out` or `inout`", &all.map(access_keyword)));
+        };
+        let name = self.cursor.take(Kind::Word, "the parameter's name").map_err(|error| {
+            error.with_help("declare it as `in a: f32[8]`, and use it as `%a` in the body")
+        })?;
+        self.cursor.expect(":")?;
+        let array = self.cursor.array()?;
+        let own_span = self.cursor.span_from(first);
+        let span = self.location()?.unwrap_or(own_span);
+        let value = self.kernel.add_param(name.text, access, array, span);
+        self.names.bind(name.text, value, self.cursor.span(name));
+        Ok(())
+    }
+
+    /// `grid` and `threads`, each at most once, in either order.
+    fn settings(&mut self) -> Parsed {
+        let mut left = vec!["grid", "threads"];
+        loop {
+            self.cursor.skip_newlines();
+            let Some(position) = left.iter().position(|keyword| self.cursor.eat(keyword)) else {
+                break;
+            };
+            match left.remove(position) {
+                "grid" => self.grid()?,
+                _ => self.kernel.threads = self.cursor.count("the number of threads")?,
+            }
+        }
+        if self.cursor.at("{") { Ok(()) } else { Err(self.cursor.unexpected("`{`", &left)) }
+    }
+
+    fn grid(&mut self) -> Parsed {
+        let first = self.cursor.peek();
+        let sizes = self.cursor.counts("a number of blocks")?;
+        if !(1..=3).contains(&sizes.len()) {
+            let message = format!("the grid has {} axes", sizes.len());
+            return Err(Diagnostic::error(codes::OUT_OF_RANGE, message)
+                .at(self.cursor.span_from(first))
+                .with_help("use from 1 to 3 axes"));
+        }
+        self.kernel.grid[..sizes.len()].copy_from_slice(&sizes);
+        Ok(())
+    }
+}
