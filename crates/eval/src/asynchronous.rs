@@ -11,6 +11,9 @@ use smalti_tensor::DType;
 use smalti_tensor::number::decode;
 use std::rc::Rc;
 
+/// Each use of memory is compared with all unfinished work, so only this much of it is put off.
+const MOST_PUT_OFF: u32 = 256;
+
 pub(crate) struct Unfinished {
     inst: Inst,
     thread: u32,
@@ -125,6 +128,11 @@ impl Block<'_, '_, '_> {
         }
         self.unfinished = all;
         Ok(())
+    }
+
+    /// Finishes the oldest MMAs and copies out if there are very many, as hardware is free to.
+    pub(crate) fn finish_surplus(&mut self) -> Outcome {
+        self.finish(MOST_PUT_OFF, |started| !matches!(started.work, Work::CopyIn { .. }))
     }
 
     /// What the end of the block does.

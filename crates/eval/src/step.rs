@@ -17,6 +17,7 @@ impl Block<'_, '_, '_> {
         // A wait may find a fault in an earlier operation, which is reported at that one.
         match *self.kernel.op(inst) {
             Op::WaitMma { pending } => self.wait_mma(thread.index, pending)?,
+            Op::Mma { .. } | Op::CopyOut { .. } => self.finish_surplus()?,
             Op::WaitCopyOut { pending, reads_only } => {
                 self.wait_copy_out(thread.index, pending, reads_only)?;
             }

@@ -54,7 +54,8 @@ pub enum Op {
     },
 
     /// Shared memory that holds nothing yet, and lasts to the end of the enclosing region. All the
-    /// threads of a block that run this operation get the same memory.
+    /// threads of a block that run this operation get the same memory. What a thread writes after
+    /// its `n`th run of it is there for the others after their `n`th.
     Smem {
         array: Array,
     },
@@ -98,7 +99,8 @@ pub enum Op {
         value: Value,
     },
 
-    /// Starts a copy from global to shared memory, which signals `barrier` when it has landed.
+    /// Starts a copy from global to shared memory, which signals `barrier` when it has landed. Some
+    /// thread must wait for it before the block ends.
     CopyIn {
         source: Value,
         target: Value,

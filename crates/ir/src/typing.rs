@@ -199,8 +199,12 @@ impl<'a> Rule<'a> {
         if (low.into()..=high.into()).contains(&value) {
             return Ok(());
         }
+        let help = match low == high {
+            true => format!("make it {low}"),
+            false => format!("use a value from {low} to {high}"),
+        };
         Err(Diagnostic::error(codes::OUT_OF_RANGE, format!("{what} of `{}` is {value}", self.name))
-            .with_help(format!("use a value from {low} to {high}")))
+            .with_help(help))
     }
 
     fn sized(&self, array: &Array) -> Checked {

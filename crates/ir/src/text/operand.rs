@@ -90,7 +90,9 @@ impl<'a> Parser<'a> {
     pub(super) fn typed_like(&mut self, operand: Operand, model: Option<Value>) -> Value {
         match (operand, model) {
             // A guess at the type could add a false error to the real one.
-            (Operand::Bare(_), Some(model)) if self.is_invalid(model) => model,
+            (Operand::Bare(_), Some(model)) if self.is_invalid(model) => {
+                self.kernel.invalid_value()
+            }
             _ => {
                 let array = model.and_then(|model| self.kernel.ty(model).array());
                 self.typed(operand, array.map(|array| array.dtype))

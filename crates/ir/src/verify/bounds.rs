@@ -2,12 +2,15 @@
 
 use super::limits;
 use crate::analysis::{Fact, Facts, Reach};
-use crate::{Definition, Index, Inst, Kernel, Op, Value};
+use crate::{Index, Inst, Kernel, Op, SecondaryMap, Value};
+use smallvec::SmallVec;
 use smalti_diag::{Diagnostic, codes};
 
+type MaskedAxes = SecondaryMap<Value, SmallVec<[bool; 8]>>;
+
 pub(super) fn check(kernel: &Kernel, reach: &Reach) -> Vec<Diagnostic> {
-    let facts = Facts::of(kernel);
-    let check = |inst| check_slice(kernel, &facts, reach, inst).err();
+    let (facts, masked) = (Facts::of(kernel), masked_axes(kernel));
+    let check = |inst| check_slice(kernel, &facts, reach, &masked, inst).err();
     kernel.walk().filter_map(check).take(limits::ERRORS).collect()
 }
 
@@ -15,6 +18,7 @@ fn check_slice(
     kernel: &Kernel,
     facts: &Facts,
     reach: &Reach,
+    masked: &MaskedAxes,
     inst: Inst,
 ) -> Result<(), Diagnostic> {
     let Op::Slice { source, indices } = kernel.op(inst) else { return Ok(()) };
@@ -26,7 +30,7 @@ fn check_slice(
         let start = facts.get(kernel, index.start());
         let unguarded = !reach.is_conditional(inst) && reach.threads(inst).len() == kernel.threads;
         let Some(start) = start_outside(start, index.size(), extent, unguarded) else { continue };
-        if is_masked(kernel, *source, axis) {
+        if masked[*source].get(axis) == Some(&true) {
             continue;
         }
         let part = match index {
@@ -60,25 +64,30 @@ fn start_outside(start: Fact, size: u32, extent: u32, unguarded: bool) -> Option
     }
 }
 
-/// Whether `axis` of `view` is a whole axis of a parameter.
-fn is_masked(kernel: &Kernel, mut view: Value, mut axis: usize) -> bool {
-    loop {
-        match kernel.defining_op(view) {
-            Some(Op::Transpose { source, permutation }) => {
-                (view, axis) = (*source, permutation[axis] as usize);
-            }
-            Some(Op::Slice { source, indices }) => {
-                let mut ranges =
-                    indices.iter().enumerate().filter(|(_, i)| matches!(i, Index::Range { .. }));
-                let (parent_axis, index) = ranges.nth(axis).expect("a range for each axis");
-                let whole = kernel.int_constant(index.start()) == Some(0)
-                    && index.size() == kernel.ty(*source).shape()[parent_axis];
-                if !whole {
-                    return false;
-                }
-                (view, axis) = (*source, parent_axis);
-            }
-            _ => return matches!(kernel.definition(view), Definition::Param(_)),
-        }
+/// For each view of a parameter, the axes that no slice has narrowed.
+fn masked_axes(kernel: &Kernel) -> MaskedAxes {
+    let mut masked = MaskedAxes::new();
+    for param in kernel.params() {
+        masked[param.value] = param.array.shape.iter().map(|_| true).collect();
     }
+    for inst in kernel.walk() {
+        let axes = match kernel.op(inst) {
+            Op::Transpose { source, permutation } if !masked[*source].is_empty() => {
+                permutation.iter().map(|&axis| masked[*source][axis as usize]).collect()
+            }
+            Op::Slice { source, indices } => {
+                let axes = indices.iter().zip(kernel.ty(*source).shape()).zip(&masked[*source]);
+                axes.filter_map(|((index, &extent), &was_masked)| match *index {
+                    Index::At(_) => None,
+                    Index::Range { start, size } => {
+                        Some(was_masked && size == extent && kernel.int_constant(start) == Some(0))
+                    }
+                })
+                .collect()
+            }
+            _ => continue,
+        };
+        masked[kernel.result(inst)] = axes;
+    }
+    masked
 }

@@ -1,8 +1,7 @@
 //! Scopes, types, terminators and write permissions: one walk over every operation.
 
 use super::limits;
-use crate::analysis::root_of;
-use crate::{Access, Definition, EntitySet, Inst, Kernel, Op, Region, Type, Value};
+use crate::{Access, Definition, EntitySet, Inst, Kernel, Op, Region, SecondaryMap, Type, Value};
 use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, codes};
 
@@ -11,6 +10,7 @@ pub(super) fn check(kernel: &Kernel) -> Vec<Diagnostic> {
         kernel,
         visible: EntitySet::new(),
         ended_with: FxHashMap::default(),
+        roots: SecondaryMap::new(),
         errors: Vec::new(),
     };
     walk.region(kernel.body(), None, 0);
@@ -22,6 +22,8 @@ struct Walk<'a> {
     visible: EntitySet<Value>,
     /// For each value whose region has ended, the operation that owns the region.
     ended_with: FxHashMap<Value, Inst>,
+    /// The root of each view. Looking it up at each store would take quadratic time.
+    roots: SecondaryMap<Value, Option<Value>>,
     errors: Vec<Diagnostic>,
 }
 
@@ -63,6 +65,10 @@ impl Walk<'_> {
                     .with_help("put it last in the body of a `for`, an `if` or a `scope`"))
             }
             Op::Store { target, .. } | Op::CopyOut { target, .. } => self.writable(*target),
+            &Op::Slice { source, .. } | &Op::Transpose { source, .. } => {
+                self.roots[self.kernel.result(inst)] = Some(self.root_of(source));
+                Ok(())
+            }
             _ => Ok(()),
         }
     }
@@ -112,8 +118,12 @@ impl Walk<'_> {
             .with_help("this is a fault in smalti: please report it, with the kernel"))
     }
 
+    fn root_of(&self, view: Value) -> Value {
+        self.roots[view].unwrap_or(view)
+    }
+
     fn writable(&self, target: Value) -> Result<(), Diagnostic> {
-        let Definition::Param(index) = self.kernel.definition(root_of(self.kernel, target)) else {
+        let Definition::Param(index) = self.kernel.definition(self.root_of(target)) else {
             return Ok(());
         };
         let param = &self.kernel.params()[index];
