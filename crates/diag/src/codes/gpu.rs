@@ -3,4 +3,14 @@
 codes! {
     /// A block needs more shared memory than the target has.
     TOO_MUCH_SHARED_MEMORY = 401, Refused;
+    /// A thread's accumulators don't fit in its registers.
+    TOO_MANY_REGISTERS = 402, Refused;
+    /// The grid or the parameter list is larger than a launch allows.
+    LAUNCH_TOO_LARGE = 403, Refused;
+    /// The tensor cores can't multiply matrices of this shape.
+    UNSUPPORTED_MMA_SHAPE = 404, Refused;
+    /// The tensor cores can't read an operand from where it lies.
+    UNSUPPORTED_MMA_OPERAND = 405, Refused;
+    /// An operation needs a fallback, and fallbacks are turned off.
+    FALLBACK_FORBIDDEN = 406, Refused;
 }

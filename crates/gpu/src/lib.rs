@@ -1,0 +1,108 @@
+//! The GPU back end: verified IR in, PTX and a [`Launch`] out.
+//!
+//! [`compile`] lists the stages in order. Each has a module of its own.
+
+mod allocate;
+mod copies;
+mod layouts;
+mod limits;
+mod ptx;
+mod select;
+mod sync;
+mod target;
+
+pub use copies::Fallback;
+pub use target::{Features, Target};
+
+use allocate::Allocation;
+use copies::Copies;
+use layouts::{RegisterLayouts, SharedLayouts};
+use smalti_diag::Result;
+use smalti_ir::analysis::{Facts, Reach};
+use smalti_ir::passes::simplify;
+use smalti_ir::{Kernel, Verified};
+use smalti_launch::{Buffer, Launch, Param};
+use smalti_layout::LANES;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub target: Target,
+    /// Whether an operation that the hardware can't do directly may be done another way.
+    pub allow_fallback: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub ptx: String,
+    /// Its buffers are the kernel's parameters, in order.
+    pub launch: Launch,
+    pub fallbacks: Vec<Fallback>,
+}
+
+/// A legal kernel, and everything decided about it before instructions are selected.
+struct Plan {
+    kernel: Kernel,
+    facts: Facts,
+    reach: Reach,
+    registers: RegisterLayouts,
+    shared: SharedLayouts,
+    copies: Copies,
+    allocation: Allocation,
+}
+
+pub fn compile(verified: &Verified, options: Options) -> Result<Output> {
+    let target = options.target;
+    let mut kernel = Kernel::clone(verified);
+    simplify(&mut kernel);
+    let (mut facts, mut reach) = (Facts::of(&kernel), Reach::of(&kernel));
+    limits::check_kernel(&kernel, verified.registers(), &reach, target)?;
+
+    let mut registers = RegisterLayouts::infer(&kernel, &facts);
+    let shared = SharedLayouts::infer(&kernel, &facts, &registers)?;
+    let allocation = Allocation::of(&kernel, &reach, &shared, target)?;
+
+    let copies = Copies::plan(&kernel, &facts, &shared);
+    if !copies.fallbacks.is_empty() {
+        copies.check_fallbacks(options)?;
+        copies.expand_fallbacks(&mut kernel);
+        simplify(&mut kernel);
+        (facts, reach) = (Facts::of(&kernel), Reach::of(&kernel));
+        registers = RegisterLayouts::infer(&kernel, &facts);
+    }
+    limits::check_parameters(&kernel, copies.maps.len(), target)?;
+
+    let plan = Plan { kernel, facts, reach, registers, shared, copies, allocation };
+    let body = select::select(&plan, &sync::Synchronization::of(&plan), verified.registers());
+    let launch = launch(&plan);
+    launch.validate()?;
+    let function = ptx::Function {
+        name: launch.entry.clone(),
+        target,
+        buffers: launch.buffers.iter().map(|buffer| buffer.name.clone()).collect(),
+        tensor_maps: plan.copies.maps.len(),
+        lanes: launch.block[0],
+        max_registers: verified.registers().is_dynamic().then_some(verified.registers().at_entry),
+        body,
+    };
+    Ok(Output { ptx: ptx::print(&function), launch, fallbacks: plan.copies.fallbacks })
+}
+
+fn launch(plan: &Plan) -> Launch {
+    let kernel = &plan.kernel;
+    let buffer = |param: &smalti_ir::Param| Buffer {
+        name: param.name.clone(),
+        dtype: param.array.dtype,
+        shape: param.array.shape.iter().map(|&size| size as usize).collect(),
+    };
+    let pointers = (0..kernel.params().len()).map(|buffer| Param::Buffer { buffer, offset: 0 });
+    Launch {
+        // The suffix keeps it apart from PTX's reserved words and from our own symbols.
+        entry: format!("{}_kernel", kernel.name),
+        grid: kernel.grid,
+        block: [kernel.threads * LANES, 1, 1],
+        cluster: None,
+        dynamic_shared_bytes: plan.allocation.total_bytes(),
+        buffers: kernel.params().iter().map(buffer).collect(),
+        params: pointers.chain(plan.copies.maps.iter().cloned().map(Param::TensorMap)).collect(),
+    }
+}

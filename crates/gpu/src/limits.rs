@@ -1,0 +1,86 @@
+//! What a target can't hold, apart from shared memory, which the allocator counts.
+
+use crate::Target;
+use smalti_diag::{Diagnostic, codes};
+use smalti_ir::analysis::Reach;
+use smalti_ir::{Kernel, Op, Region, RegisterPlan};
+use smalti_layout::LANES;
+
+/// Registers that ptxas needs beside the accumulators, to issue a wgmma at all.
+const WORKING_REGISTERS: u32 = 32;
+
+type Checked = Result<(), Diagnostic>;
+
+pub(crate) fn check_kernel(
+    kernel: &Kernel,
+    registers: &RegisterPlan,
+    reach: &Reach,
+    target: Target,
+) -> Checked {
+    let limits = target.features().max_grid;
+    if let Some(axis) = (0..3).find(|&axis| kernel.grid[axis] > limits[axis]) {
+        let (size, limit) = (kernel.grid[axis], limits[axis]);
+        let message =
+            format!("the grid has {size} blocks along axis {axis}, but {target} allows {limit}");
+        return Err(Diagnostic::error(codes::LAUNCH_TOO_LARGE, message)
+            .at(kernel.span.clone())
+            .with_help("put the longest axis first, or loop over several tiles in each block"));
+    }
+    check_accumulators(kernel, registers, reach, kernel.body(), 0)
+}
+
+fn check_accumulators(
+    kernel: &Kernel,
+    registers: &RegisterPlan,
+    reach: &Reach,
+    region: Region,
+    mut live: u32,
+) -> Checked {
+    for &inst in kernel.insts(region) {
+        for inner in kernel.op(inst).regions() {
+            check_accumulators(kernel, registers, reach, inner, live)?;
+        }
+        let Op::Accumulator { array } = kernel.op(inst) else { continue };
+        let span = || kernel.span_of(inst).clone();
+        let (rows, columns) = (array.shape[0], array.shape[1]);
+        if !rows.is_multiple_of(64) || !columns.is_multiple_of(8) {
+            let (m, n) = (rows.next_multiple_of(64), columns.next_multiple_of(8));
+            let message = format!("the tensor cores can't accumulate into {array}");
+            return Err(Diagnostic::error(codes::UNSUPPORTED_MMA_SHAPE, message)
+                .at(span())
+                .with_note("the rows must be a multiple of 64, and the columns of 8")
+                .with_help(format!(
+                    "use [{m}, {n}]; a tile may run past the edge of a parameter"
+                )));
+        }
+        live += rows * columns / LANES;
+        let owned = reach.threads(inst).iter().map(|thread| registers.of_thread(thread)).min();
+        if let Some(owned) = owned.filter(|&owned| live + WORKING_REGISTERS > owned) {
+            let message = format!(
+                "accumulators take {live} registers a lane, and need {WORKING_REGISTERS} more to \
+                 work with, but the thread has {owned}"
+            );
+            return Err(Diagnostic::error(codes::TOO_MANY_REGISTERS, message).at(span()).with_help(
+                "use a smaller accumulator, split it between threads, or move registers to this \
+                 thread with `set_registers`",
+            ));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn check_parameters(kernel: &Kernel, tensor_maps: usize, target: Target) -> Checked {
+    let pointers = kernel.params().len();
+    let bytes = (8 * pointers).next_multiple_of(64) + 128 * tensor_maps;
+    let limit = target.features().parameter_bytes;
+    if bytes <= limit as usize {
+        return Ok(());
+    }
+    let message = format!("the kernel's arguments take {bytes} bytes, but {target} allows {limit}");
+    Err(Diagnostic::error(codes::LAUNCH_TOO_LARGE, message)
+        .at(kernel.span.clone())
+        .with_note(format!(
+            "{pointers} arrays take 8 bytes each, and {tensor_maps} tensor maps 128"
+        ))
+        .with_help("stack arrays into one parameter, or copy tiles of fewer different shapes"))
+}

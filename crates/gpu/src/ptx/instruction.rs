@@ -1,0 +1,306 @@
+use smallvec::SmallVec;
+
+/// A kind of register.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum Class {
+    Pred,
+    B16,
+    B32,
+    B64,
+}
+
+impl Class {
+    pub const ALL: [Class; 4] = [Class::Pred, Class::B16, Class::B32, Class::B64];
+
+    /// The type that moves a whole register.
+    pub fn bits(self) -> Ty {
+        match self {
+            Class::Pred => Ty::Pred,
+            Class::B16 => Ty::B16,
+            Class::B32 => Ty::B32,
+            Class::B64 => Ty::B64,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) struct Reg {
+    pub class: Class,
+    pub number: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) struct Label(pub u32);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum Operand {
+    Reg(Reg),
+    Int(i64),
+    /// The bits of an `f32`.
+    F32(u32),
+    Special(Special),
+    Symbol(Symbol),
+}
+
+impl From<Reg> for Operand {
+    fn from(reg: Reg) -> Operand {
+        Operand::Reg(reg)
+    }
+}
+
+impl From<u32> for Operand {
+    fn from(value: u32) -> Operand {
+        Operand::Int(value.into())
+    }
+}
+
+impl From<f32> for Operand {
+    fn from(value: f32) -> Operand {
+        Operand::F32(value.to_bits())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum Special {
+    Tid,
+    Ctaid(u32),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum Symbol {
+    SharedMemory,
+    Buffer(usize),
+    TensorMap(usize),
+}
+
+/// An instruction's type suffix.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum Ty {
+    Pred,
+    B16,
+    B32,
+    B64,
+    S8,
+    U8,
+    S16,
+    U16,
+    S32,
+    U32,
+    S64,
+    U64,
+    F16,
+    BF16,
+    F16x2,
+    BF16x2,
+    F32,
+}
+
+impl Ty {
+    /// The registers that hold it. Narrow integers are kept extended to 32 bits.
+    pub fn class(self) -> Class {
+        match self {
+            Ty::Pred => Class::Pred,
+            Ty::B16 | Ty::F16 | Ty::BF16 => Class::B16,
+            Ty::B64 | Ty::S64 | Ty::U64 => Class::B64,
+            _ => Class::B32,
+        }
+    }
+}
+
+/// An operation of the form `op.type result, operands`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum Alu {
+    Mov,
+    Add,
+    Sub,
+    Mul,
+    MulWide,
+    Mad,
+    Div,
+    Rem,
+    Min,
+    Max,
+    Neg,
+    Abs,
+    And,
+    Or,
+    Xor,
+    Not,
+    Shl,
+    Shr,
+    Bfe,
+    Prmt,
+    Selp,
+    Sqrt,
+    Rsqrt,
+    Ex2,
+    Lg2,
+    Tanh,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum Comparison {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+    /// Not equal, or unordered.
+    Neu,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum Rounding {
+    Exact,
+    Nearest,
+    IntNearest,
+    IntZero,
+    IntDown,
+    IntUp,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum Memory {
+    Param,
+    Global,
+    Shared,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum Fence {
+    /// Between ordinary and asynchronous accesses to shared memory.
+    SharedProxy,
+    /// The same, for every state space.
+    AnyProxy,
+    /// Makes the relaxed operation that follows a release, within the block.
+    Release,
+}
+
+/// One `wgmma.mma_async` of 64 rows and a depth of 16, into `f32`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) struct Wgmma {
+    pub columns: u32,
+    pub input: Ty,
+    pub a_is_m_major: bool,
+    pub b_is_n_major: bool,
+}
+
+/// Where an opcode has an `offset`, its first operand is the base of that address.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum Opcode {
+    Alu(Alu, Ty),
+    Setp(Comparison, Ty),
+    Cvt {
+        rounding: Rounding,
+        to: Ty,
+        from: Ty,
+    },
+    /// Joins two halves, the low one first, into a register of this type.
+    Pack(Ty),
+    /// Splits a register of this type into two halves.
+    Unpack(Ty),
+    /// From a generic address to a global one.
+    CvtaToGlobal,
+    /// From a parameter's address to a generic one.
+    CvtaParam,
+    /// The operand's value in the warp's first lane.
+    Broadcast,
+    /// A predicate that holds in one lane of each warp, always the same.
+    Elect,
+
+    Ld {
+        memory: Memory,
+        ty: Ty,
+        offset: i32,
+    },
+    St {
+        memory: Memory,
+        ty: Ty,
+        offset: i32,
+    },
+    LdMatrix {
+        transposed: bool,
+        offset: i32,
+    },
+    StMatrix {
+        transposed: bool,
+        offset: i32,
+    },
+
+    /// Operands: the tensor map, the shared address, the barrier, then the coordinates.
+    TensorLoad,
+    /// Operands: the tensor map, the shared address, then the coordinates.
+    TensorStore,
+    PrefetchTensorMap,
+    BulkCommit,
+    BulkWait {
+        reads_only: bool,
+    },
+
+    MbarrierInit,
+    MbarrierArrive,
+    MbarrierArriveExpectTx,
+    MbarrierCompleteTx,
+    MbarrierTryWait,
+    BarSync,
+    WarpSync,
+    Fence(Fence),
+
+    WgmmaFence,
+    /// It updates its results in place. The operands are the two descriptors.
+    Wgmma(Wgmma),
+    WgmmaCommit,
+    WgmmaWait,
+    SetMaxNReg {
+        increase: bool,
+    },
+
+    Label(Label),
+    /// Keeps the loop whose label comes just before as it is.
+    NoUnroll,
+    /// `uniform` promises that all the lanes of a warp go the same way.
+    Branch {
+        to: Label,
+        uniform: bool,
+    },
+    Return,
+}
+
+impl Opcode {
+    /// Whether it does nothing but compute its results.
+    pub fn is_removable(self) -> bool {
+        use Opcode::*;
+        matches!(
+            self,
+            Alu(..)
+                | Setp(..)
+                | Cvt { .. }
+                | Pack(_)
+                | Unpack(_)
+                | CvtaToGlobal
+                | CvtaParam
+                | Broadcast
+                | Elect
+                | Ld { memory: Memory::Param, .. }
+        )
+    }
+}
+
+/// A place in the user's source. Files count from 0 in [`Body::files`](super::Body::files).
+#[derive(Clone, Copy, PartialEq, Eq, Default, Debug)]
+pub(crate) struct Location {
+    pub file: u32,
+    pub line: u32,
+    pub column: u32,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Instruction {
+    /// It runs only where this predicate has this value.
+    pub guard: Option<(Reg, bool)>,
+    pub opcode: Opcode,
+    pub results: SmallVec<[Reg; 2]>,
+    pub operands: SmallVec<[Operand; 3]>,
+    pub location: Location,
+}

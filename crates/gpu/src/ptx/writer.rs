@@ -1,0 +1,227 @@
+use super::dead_code::remove_dead_code;
+use super::instruction::Location;
+use super::{Alu, Body, Class, Comparison, Instruction, Label, Opcode, Operand, Reg, Rounding, Ty};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use smalti_diag::Span;
+use smalti_layout::Linear;
+
+type Expression = (Opcode, SmallVec<[Operand; 3]>);
+
+/// Appends instructions, and computes each pure expression once.
+///
+/// An expression is reused by its operands' *names*, so a register that changes may be an operand
+/// of [`Writer::pure`] only within a scope that ends before the change.
+#[derive(Default)]
+pub(crate) struct Writer {
+    body: Body,
+    location: Location,
+    labels: u32,
+    computed: FxHashMap<Expression, Reg>,
+    /// The keys of `computed`, oldest first.
+    history: Vec<Expression>,
+}
+
+/// A point to return to when control flow merges.
+#[must_use]
+pub(crate) struct Scope(usize);
+
+/// Statements.
+impl Writer {
+    pub fn finish(mut self) -> Body {
+        remove_dead_code(&mut self.body);
+        self.body
+    }
+
+    /// Attributes what follows to a line of the user's source.
+    pub fn locate(&mut self, span: &Span) {
+        let files = &mut self.body.files;
+        let file = files.iter().position(|name| name == span.file()).unwrap_or_else(|| {
+            files.push(span.file().to_owned());
+            files.len() - 1
+        });
+        self.location = Location { file: file as u32, line: span.line(), column: span.column() };
+    }
+
+    pub fn new_reg(&mut self, class: Class) -> Reg {
+        let count = &mut self.body.registers[class as usize];
+        *count += 1;
+        Reg { class, number: *count - 1 }
+    }
+
+    pub fn new_label(&mut self) -> Label {
+        self.labels += 1;
+        Label(self.labels - 1)
+    }
+
+    /// Appends an instruction that runs only where `guard` holds.
+    pub fn emit_if(
+        &mut self,
+        guard: Option<Reg>,
+        opcode: Opcode,
+        results: &[Reg],
+        operands: &[Operand],
+    ) {
+        self.push(guard.map(|guard| (guard, true)), opcode, results, operands);
+    }
+
+    pub fn emit(&mut self, opcode: Opcode, results: &[Reg], operands: &[Operand]) {
+        self.push(None, opcode, results, operands);
+    }
+
+    pub fn assign(&mut self, target: Reg, value: Operand) {
+        self.emit(Opcode::Alu(Alu::Mov, target.class.bits()), &[target], &[value]);
+    }
+
+    pub fn place(&mut self, label: Label) {
+        self.emit(Opcode::Label(label), &[], &[]);
+    }
+
+    /// A branch that all lanes take or don't, by the value of a predicate if there is one.
+    pub fn branch(&mut self, condition: Option<(Reg, bool)>, to: Label) {
+        self.push(condition, Opcode::Branch { to, uniform: true }, &[], &[]);
+    }
+
+    /// A branch that each lane takes unless `done` holds in it.
+    pub fn branch_unless(&mut self, done: Reg, to: Label) {
+        self.push(Some((done, false)), Opcode::Branch { to, uniform: false }, &[], &[]);
+    }
+
+    pub fn open_scope(&self) -> Scope {
+        Scope(self.history.len())
+    }
+
+    /// Forgets what was computed since the scope opened.
+    pub fn close_scope(&mut self, scope: Scope) {
+        for expression in self.history.drain(scope.0..) {
+            self.computed.remove(&expression);
+        }
+    }
+
+    fn push(
+        &mut self,
+        guard: Option<(Reg, bool)>,
+        opcode: Opcode,
+        results: &[Reg],
+        operands: &[Operand],
+    ) {
+        let (results, operands, location) = (results.into(), operands.into(), self.location);
+        self.body.instructions.push(Instruction { guard, opcode, results, operands, location });
+    }
+
+    fn remember(&mut self, expression: Expression, result: Reg) {
+        self.computed.insert(expression.clone(), result);
+        self.history.push(expression);
+    }
+}
+
+/// Expressions.
+impl Writer {
+    pub fn pure(&mut self, opcode: Opcode, class: Class, operands: &[Operand]) -> Reg {
+        let expression = (opcode, operands.into());
+        if let Some(&result) = self.computed.get(&expression) {
+            return result;
+        }
+        let result = self.new_reg(class);
+        self.emit(opcode, &[result], operands);
+        self.remember(expression, result);
+        result
+    }
+
+    pub fn alu(&mut self, op: Alu, ty: Ty, operands: &[Operand]) -> Operand {
+        let class = if op == Alu::MulWide { Class::B64 } else { ty.class() };
+        self.pure(Opcode::Alu(op, ty), class, operands).into()
+    }
+
+    pub fn compare(&mut self, comparison: Comparison, ty: Ty, x: Operand, y: Operand) -> Reg {
+        self.pure(Opcode::Setp(comparison, ty), Class::Pred, &[x, y])
+    }
+
+    pub fn convert(&mut self, rounding: Rounding, to: Ty, from: Ty, x: Operand) -> Operand {
+        let x = self.in_reg(from.class(), x);
+        self.pure(Opcode::Cvt { rounding, to, from }, to.class(), &[x.into()]).into()
+    }
+
+    /// The operand, for an instruction that takes no constants.
+    pub fn in_reg(&mut self, class: Class, operand: Operand) -> Reg {
+        match operand {
+            Operand::Reg(reg) => reg,
+            _ => self.pure(Opcode::Alu(Alu::Mov, class.bits()), class, &[operand]),
+        }
+    }
+
+    /// Both conditions, where `None` always holds.
+    pub fn both(&mut self, first: Option<Reg>, second: Reg) -> Reg {
+        let Some(first) = first else { return second };
+        self.pure(Opcode::Alu(Alu::And, Ty::Pred), Class::Pred, &[first.into(), second.into()])
+    }
+
+    /// Two 16-bit registers as one word.
+    pub fn pack(&mut self, low: Operand, high: Operand) -> Reg {
+        self.pure(Opcode::Pack(Ty::B32), Class::B32, &[low, high])
+    }
+
+    /// The halves of a word. Packing them again costs nothing.
+    pub fn unpack(&mut self, word: Reg) -> [Operand; 2] {
+        let halves = [self.new_reg(Class::B16), self.new_reg(Class::B16)];
+        self.emit(Opcode::Unpack(Ty::B32), &halves, &[word.into()]);
+        let halves = halves.map(Operand::Reg);
+        self.remember((Opcode::Pack(Ty::B32), halves[..].into()), word);
+        halves
+    }
+}
+
+/// Index arithmetic in 32 bits, which wraps and folds constants.
+impl Writer {
+    pub fn add(&mut self, x: Operand, y: Operand) -> Operand {
+        match (x, y) {
+            (Operand::Int(x), Operand::Int(y)) => Operand::Int(((x + y) as i32).into()),
+            (Operand::Int(0), other) | (other, Operand::Int(0)) => other,
+            (Operand::Int(_), _) => self.alu(Alu::Add, Ty::S32, &[y, x]),
+            _ => self.alu(Alu::Add, Ty::S32, &[x, y]),
+        }
+    }
+
+    /// `x * factor + sum`
+    pub fn scale_add(&mut self, x: Operand, factor: u32, sum: Operand) -> Operand {
+        match (x, factor) {
+            (Operand::Int(x), _) => {
+                self.add(Operand::Int((x as i32).wrapping_mul(factor as i32).into()), sum)
+            }
+            (_, 1) => self.add(x, sum),
+            _ if sum == Operand::Int(0) => self.alu(Alu::Mul, Ty::S32, &[x, factor.into()]),
+            _ => self.alu(Alu::Mad, Ty::S32, &[x, factor.into(), sum]),
+        }
+    }
+
+    pub fn xor(&mut self, x: Operand, y: Operand) -> Operand {
+        match (x, y) {
+            (Operand::Int(x), Operand::Int(y)) => Operand::Int(x ^ y),
+            (Operand::Int(0), other) | (other, Operand::Int(0)) => other,
+            _ => self.alu(Alu::Xor, Ty::B32, &[x, y]),
+        }
+    }
+
+    /// A logical shift to the left, or to the right if `shift` is negative.
+    pub fn shift(&mut self, x: Operand, shift: i32) -> Operand {
+        let amount = shift.unsigned_abs();
+        match (x, shift) {
+            (_, 0) => x,
+            (Operand::Int(x), 1..) => ((x as u32) << amount).into(),
+            (Operand::Int(x), _) => (x as u32 >> amount).into(),
+            (_, 1..) => self.alu(Alu::Shl, Ty::B32, &[x, amount.into()]),
+            _ => self.alu(Alu::Shr, Ty::U32, &[x, amount.into()]),
+        }
+    }
+
+    pub fn apply(&mut self, map: &Linear, x: Operand) -> Operand {
+        if let Operand::Int(x) = x {
+            return map.apply(x as u32).into();
+        }
+        map.shifts().into_iter().fold(Operand::Int(0), |output, (mask, shift)| {
+            let bits = self.alu(Alu::And, Ty::B32, &[x, mask.into()]);
+            let term = self.shift(bits, shift);
+            self.xor(output, term)
+        })
+    }
+}

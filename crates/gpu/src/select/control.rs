@@ -1,0 +1,124 @@
+//! Loops, branches and scopes.
+
+use super::{Selector, class_of};
+use crate::ptx::{Alu, Class, Comparison, Opcode, Operand, Reg, Ty};
+use smalti_ir::{Inst, Region, Value};
+
+impl Selector<'_> {
+    pub(super) fn for_loop(
+        &mut self,
+        inst: Inst,
+        bounds: [Value; 2],
+        step: u32,
+        init: &[Value],
+        body: Region,
+    ) {
+        let kernel = self.kernel;
+        let [first, last] = bounds.map(|bound| self.plan.facts.get(kernel, bound));
+        let [start, end] = bounds.map(|bound| self.scalar(bound));
+        let (top, done) = (self.ptx.new_label(), self.ptx.new_label());
+
+        let carried = self.variables(kernel.results(inst));
+        self.assign_all(&carried, init);
+        let index = self.ptx.new_reg(Class::B32);
+        self.ptx.assign(index, start);
+        let params = kernel.region_params(body);
+        self.values[params[0]] = vec![index.into()];
+        for (&param, &result) in params[1..].iter().zip(kernel.results(inst)) {
+            self.values[param] = self.values[result].clone();
+        }
+        if first.max >= last.min {
+            let is_empty = self.ptx.compare(Comparison::Ge, Ty::S32, start, end);
+            self.ptx.branch(Some((is_empty, true)), done);
+        }
+
+        let scope = self.ptx.open_scope();
+        self.ptx.place(top);
+        self.ptx.emit(Opcode::NoUnroll, &[], &[]);
+        self.region(body);
+        self.assign_all(&carried, kernel.yields(body));
+        self.ptx.close_scope(scope);
+
+        self.ptx.locate(kernel.span_of(inst));
+        let again = self.ptx.new_reg(Class::Pred);
+        let advance = [index.into(), step.into()];
+        if last.max + i64::from(step) <= i32::MAX.into() {
+            self.ptx.emit(Opcode::Alu(Alu::Add, Ty::S32), &[index], &advance);
+            self.ptx.emit(Opcode::Setp(Comparison::Lt, Ty::S32), &[again], &[index.into(), end]);
+        } else {
+            // The next index might wrap, but the distance to the end can't.
+            let left = self.ptx.new_reg(Class::B32);
+            self.ptx.emit(Opcode::Alu(Alu::Sub, Ty::S32), &[left], &[end, index.into()]);
+            self.ptx.emit(
+                Opcode::Setp(Comparison::Gt, Ty::U32),
+                &[again],
+                &[left.into(), step.into()],
+            );
+            self.ptx.emit(Opcode::Alu(Alu::Add, Ty::S32), &[index], &advance);
+        }
+        self.ptx.branch(Some((again, true)), top);
+        self.ptx.place(done);
+    }
+
+    pub(super) fn branch(&mut self, inst: Inst, condition: Value, then: Region, otherwise: Region) {
+        let results = self.variables(self.kernel.results(inst));
+        let condition = self.predicate(condition);
+        let second = self.ptx.new_label();
+        self.ptx.branch(Some((condition, false)), second);
+        self.arm(then, &results);
+        if self.kernel.insts(otherwise).is_empty() {
+            return self.ptx.place(second);
+        }
+        let done = self.ptx.new_label();
+        self.ptx.branch(None, done);
+        self.ptx.place(second);
+        self.arm(otherwise, &results);
+        self.ptx.place(done);
+    }
+
+    pub(super) fn scope(&mut self, inst: Inst, body: Region) {
+        self.region(body);
+        for (&result, &value) in self.kernel.results(inst).iter().zip(self.kernel.yields(body)) {
+            self.values[result] = self.elements(value);
+        }
+    }
+
+    fn arm(&mut self, region: Region, results: &[Reg]) {
+        let scope = self.ptx.open_scope();
+        self.region(region);
+        self.assign_all(results, self.kernel.yields(region));
+        self.ptx.close_scope(scope);
+    }
+
+    /// Gives `values` registers that can be assigned to, and returns them all in order.
+    fn variables(&mut self, values: &[Value]) -> Vec<Reg> {
+        let mut all = Vec::new();
+        for &value in values {
+            let class = class_of(self.kernel.array(value).dtype);
+            let first = all.len();
+            all.extend((0..self.register_count(value)).map(|_| self.ptx.new_reg(class)));
+            self.values[value] = all[first..].iter().map(|&reg| reg.into()).collect();
+        }
+        all
+    }
+
+    /// Assigns all at once, so a loop may swap what it carries.
+    fn assign_all(&mut self, targets: &[Reg], values: &[Value]) {
+        let sources: Vec<_> = values.iter().flat_map(|&value| self.elements(value)).collect();
+        let overwritten: rustc_hash::FxHashSet<Operand> =
+            targets.iter().map(|&reg| reg.into()).collect();
+        let mut moves = Vec::new();
+        for (&target, mut source) in targets.iter().zip(sources) {
+            if source == target.into() {
+                continue;
+            }
+            if overwritten.contains(&source) {
+                let saved = self.ptx.new_reg(target.class);
+                self.ptx.assign(saved, source);
+                source = saved.into();
+            }
+            moves.push((target, source));
+        }
+        moves.into_iter().for_each(|(target, source)| self.ptx.assign(target, source));
+    }
+}

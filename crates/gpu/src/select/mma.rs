@@ -1,0 +1,166 @@
+//! Accumulators and wgmma.
+
+use super::address::{Address, Cursor};
+use super::{Selector, storage_type};
+use crate::layouts::{CHUNK_BYTES, MmaOperand, Side};
+use crate::ptx::{Alu, Class, Opcode, Operand, Reg, Ty, Wgmma};
+use smalti_ir::{Inst, Op, Region, Space, Value};
+use smalti_layout::{Coords, coords};
+
+/// Rows of one instruction.
+const ROWS: u32 = 64;
+/// The most columns of one instruction.
+const COLUMNS: u32 = 256;
+
+/// An operand, ready for descriptors to be made of its parts.
+struct Matrix {
+    operand: MmaOperand,
+    cursor: Cursor,
+    /// The descriptor without its address.
+    fields: u64,
+}
+
+impl Selector<'_> {
+    pub(super) fn new_accumulator(&mut self, inst: Inst) -> Vec<Operand> {
+        let zeros = vec![0f32.into(); self.register_count(self.kernel.result(inst))];
+        self.copied(&zeros)
+    }
+
+    pub(super) fn read_accumulator(&mut self, accumulator: Value) -> Vec<Operand> {
+        self.wait_mma(0);
+        self.copied(&self.values[accumulator].clone())
+    }
+
+    pub(super) fn write_accumulator(&mut self, accumulator: Value, value: Value) {
+        self.wait_mma(0);
+        let elements = self.spread(value, self.register_count(accumulator));
+        for (target, element) in self.values[accumulator].clone().into_iter().zip(elements) {
+            let target = self.ptx.in_reg(Class::B32, target);
+            self.ptx.assign(target, element);
+        }
+    }
+
+    /// An accumulator's registers are free after its region, so no MMA may still be writing them.
+    pub(super) fn release_accumulators(&mut self, region: Region) {
+        let kernel = self.kernel;
+        let mut may_be_running = false;
+        for &inst in kernel.insts(region) {
+            may_be_running = match *kernel.op(inst) {
+                Op::WaitMma { pending: 0 } => false,
+                Op::Load { source } if kernel.ty(source).space() == Some(Space::Accumulator) => {
+                    false
+                }
+                Op::Mma { .. } => true,
+                ref op => {
+                    may_be_running || op.regions().into_iter().any(|inner| self.has_mma(inner))
+                }
+            };
+        }
+        let is_accumulator = |&inst: &Inst| matches!(kernel.op(inst), Op::Accumulator { .. });
+        if may_be_running && kernel.insts(region).iter().any(is_accumulator) {
+            self.wait_mma(0);
+        }
+    }
+
+    fn has_mma(&self, region: Region) -> bool {
+        self.kernel.insts(region).iter().map(|&inst| self.kernel.op(inst)).any(|op| {
+            matches!(op, Op::Mma { .. })
+                || op.regions().into_iter().any(|inner| self.has_mma(inner))
+        })
+    }
+
+    pub(super) fn wait_mma(&mut self, pending: u32) {
+        self.ptx.emit(Opcode::WgmmaWait, &[], &[pending.into()]);
+    }
+
+    pub(super) fn mma(&mut self, accumulator: Value, a: Value, b: Value) {
+        let (left, right) = (self.matrix(a, Side::Left), self.matrix(b, Side::Right));
+        let (sum, input) = (self.kernel.array(accumulator), self.kernel.array(a));
+        let (rows, columns, depth) = (sum.shape[0], sum.shape[1], input.shape[1]);
+
+        // Everything is computed first: ptxas serialises wgmmas that have other work between them.
+        let mut instructions = Vec::new();
+        for k in (0..depth).step_by(MmaOperand::DEPTH as usize) {
+            for row in (0..rows).step_by(ROWS as usize) {
+                for column in (0..columns).step_by(COLUMNS as usize) {
+                    let shape = Wgmma {
+                        columns: COLUMNS.min(columns - column),
+                        input: storage_type(input.dtype),
+                        a_is_m_major: !left.operand.is_k_major(),
+                        b_is_n_major: !right.operand.is_k_major(),
+                    };
+                    let descriptors =
+                        [self.descriptor(&left, row, k), self.descriptor(&right, column, k)];
+                    instructions.push((
+                        shape,
+                        self.fragment(accumulator, row, column, shape.columns),
+                        descriptors,
+                    ));
+                }
+            }
+        }
+        self.ptx.emit(Opcode::WgmmaFence, &[], &[]);
+        for (shape, fragment, descriptors) in instructions {
+            self.ptx.emit(Opcode::Wgmma(shape), &fragment, &descriptors);
+        }
+        self.ptx.emit(Opcode::WgmmaCommit, &[], &[]);
+    }
+
+    /// The registers of the 64 rows and `columns` columns at a position, in the instruction's order.
+    fn fragment(&mut self, accumulator: Value, row: u32, column: u32, columns: u32) -> Vec<Reg> {
+        let layout = self.plan.registers.of(accumulator);
+        let register = |d: u32| {
+            let (_, register) = layout.holder(&[row + d / 2 % 2 * 8, column + d / 4 * 8 + d % 2]);
+            self.ptx.in_reg(Class::B32, self.values[accumulator][register as usize])
+        };
+        (0..columns / 2).map(register).collect()
+    }
+
+    /// The fields follow the PTX manual's "Canonical Layouts" and "Matrix Descriptor Format".
+    fn matrix(&mut self, value: Value, side: Side) -> Matrix {
+        let operand = MmaOperand::of(self.kernel, value, side);
+        let (memory, root) =
+            (self.plan.shared.of(operand.view.root), self.kernel.array(operand.view.root));
+        let span = memory.swizzle_bytes().expect("inference swizzles every MMA operand");
+        let stride_in_chunks =
+            |axis| memory.stride(axis) * root.dtype.bytes() as u64 / u64::from(CHUNK_BYTES);
+        let (next_rows, next_panel) =
+            (stride_in_chunks(root.shape.len() - 2), stride_in_chunks(root.shape.len() - 1));
+        let (leading, stride) = match (operand.is_k_major(), span) {
+            (false, CHUNK_BYTES) => (next_rows, next_panel),
+            (true, CHUNK_BYTES) | (false, _) => (next_panel, next_rows),
+            // Not used: one instruction stays within a panel.
+            (true, _) => (1, next_rows),
+        };
+        let mode: u64 = match span {
+            128 => 1,
+            64 => 2,
+            32 => 3,
+            _ => 0,
+        };
+        let cursor = self.uniform_cursor(operand.view.clone());
+        Matrix { operand, cursor, fields: mode << 62 | stride << 32 | leading << 16 }
+    }
+
+    fn descriptor(&mut self, matrix: &Matrix, outer: u32, depth: u32) -> Operand {
+        let mut step: Coords = coords![0; matrix.cursor.view.extent.len()];
+        (step[matrix.operand.outer_axis], step[matrix.operand.depth_axis]) = (outer, depth);
+        let Address { base, offset } = self.shared_address(&matrix.cursor, &step);
+        let start = self.ptx.alu(Alu::Bfe, Ty::U32, &[base, 4.into(), 14.into()]);
+        let low = self
+            .ptx
+            .add(start, Operand::Int(i64::from(offset >> 4) + i64::from(matrix.fields as u32)));
+        let high = self.ptx.in_reg(Class::B32, ((matrix.fields >> 32) as u32).into());
+        self.ptx.pure(Opcode::Pack(Ty::B64), Class::B64, &[low, high.into()]).into()
+    }
+
+    /// Fresh registers that hold `elements`. ptxas drops the moves that turn out to be needless.
+    fn copied(&mut self, elements: &[Operand]) -> Vec<Operand> {
+        let copy = |&element: &Operand| {
+            let reg = self.ptx.new_reg(Class::B32);
+            self.ptx.assign(reg, element);
+            reg.into()
+        };
+        elements.iter().map(copy).collect()
+    }
+}

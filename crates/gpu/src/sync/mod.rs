@@ -1,0 +1,228 @@
+//! Keeps the promise that a warpgroup behaves as one thread.
+//!
+//! Its four warps drift apart, and one *leader* lane issues its copies and most arrivals. So a
+//! warpgroup barrier is needed
+//!
+//! - between two accesses, one a write, that may touch an element from different lanes;
+//! - before the leader tells anyone that the thread has got this far, while other warps may still
+//!   be accessing memory, or may not have seen a phase that the signal lets someone replace;
+//! - before lanes touch memory that only the leader has seen a copy finish with;
+//! - between a proxy fence and the copy or MMA that relies on every lane's fence.
+//!
+//! A forward analysis tracks what has happened since the last barrier, and adds one only there.
+
+mod access;
+
+use crate::Plan;
+use access::Access;
+use rustc_hash::FxHashMap;
+use smalti_ir::analysis::root_of;
+use smalti_ir::{EntitySet, Inst, Op, Region, Space, Value, limits};
+
+/// Warps in a warpgroup.
+const WARPS: u32 = 4;
+/// Beyond this many, accesses are remembered only by their root, to keep the analysis linear.
+const MOST_ACCESSES: usize = 64;
+
+pub(crate) struct Synchronization {
+    barrier_before: EntitySet<Inst>,
+    led_barriers: EntitySet<Value>,
+    /// Whether some parameter is accessed both by TMA and by ordinary loads or stores.
+    pub global_proxy_fence: bool,
+}
+
+impl Synchronization {
+    pub fn of(plan: &Plan) -> Synchronization {
+        let kernel = &plan.kernel;
+        let root = |value| root_of(kernel, value);
+        let mut led_barriers = EntitySet::new();
+        let mut mma_reads = Pending::default();
+        let (mut ordinary, mut by_tma) = (EntitySet::new(), Vec::new());
+        for inst in kernel.walk() {
+            match *kernel.op(inst) {
+                Op::Barriers { arrivals, .. } if arrivals * WARPS > limits::BARRIER_COUNT => {
+                    led_barriers.insert(kernel.result(inst));
+                }
+                Op::CopyIn { barrier, .. }
+                | Op::ArriveExpectTx { barrier, .. }
+                | Op::CompleteTx { barrier, .. } => {
+                    led_barriers.insert(root(barrier));
+                }
+                Op::Mma { a, b, .. } => {
+                    [a, b].into_iter().for_each(|x| mma_reads.add(Access::anywhere(root(x), false)))
+                }
+                Op::Load { source: memory } | Op::Store { target: memory, .. } => {
+                    _ = ordinary.insert(root(memory))
+                }
+                _ => {}
+            }
+            if let Op::CopyIn { source: global, .. } | Op::CopyOut { target: global, .. } =
+                *kernel.op(inst)
+            {
+                by_tma.extend(plan.copies.by_tma(inst).map(|_| root(global)));
+            }
+        }
+        let global_proxy_fence = by_tma
+            .into_iter()
+            .any(|root| ordinary.contains(root) && !access::is_constant(kernel, root));
+
+        let result =
+            Synchronization { barrier_before: EntitySet::new(), led_barriers, global_proxy_fence };
+        let mut analysis = Analysis { plan, result, mma_reads, loops: FxHashMap::default() };
+        analysis.region(kernel.body(), &mut Pending::default());
+        analysis.result
+    }
+
+    /// Whether the warpgroup meets at a barrier before the operation.
+    pub fn has_barrier_before(&self, inst: Inst) -> bool {
+        self.barrier_before.contains(inst)
+    }
+
+    /// How many hardware arrivals make one of the language's. Where a barrier gets nothing but
+    /// plain arrivals, each warp arrives for itself, and needs no warpgroup barrier to do so.
+    pub fn arrivals_per_thread(&self, root: Value) -> u32 {
+        if self.led_barriers.contains(root) { 1 } else { WARPS }
+    }
+}
+
+/// What may have happened since the warpgroup last met.
+#[derive(Clone, Default, PartialEq)]
+struct Pending {
+    accesses: Vec<Access>,
+    /// Each warp has waited or arrived on its own.
+    warps_apart: bool,
+    /// Each lane has run a proxy fence.
+    fenced: bool,
+    /// Only the leader has waited for copies out.
+    leader_ahead: bool,
+}
+
+impl Pending {
+    fn add(&mut self, access: Access) {
+        let full = self.accesses.len() >= MOST_ACCESSES;
+        let access = if full { access.widened() } else { access };
+        if !self.accesses.contains(&access) {
+            self.accesses.push(access);
+        }
+    }
+
+    fn merge(&mut self, other: &Pending) {
+        other.accesses.iter().for_each(|access| self.add(access.clone()));
+        self.warps_apart |= other.warps_apart;
+        self.fenced |= other.fenced;
+        self.leader_ahead |= other.leader_ahead;
+    }
+
+    fn touches(&self, root: Value) -> bool {
+        self.accesses.iter().any(|access| access.root == root)
+    }
+
+    fn is_anything(&self) -> bool {
+        !self.accesses.is_empty() || self.warps_apart || self.fenced
+    }
+}
+
+struct Analysis<'a> {
+    plan: &'a Plan,
+    result: Synchronization,
+    /// What an MMA that has just been waited for may have read.
+    mma_reads: Pending,
+    /// For each loop, what is pending at its top. Keeping it saves nested loops from starting over.
+    loops: FxHashMap<Inst, Pending>,
+}
+
+impl Analysis<'_> {
+    fn region(&mut self, region: Region, pending: &mut Pending) {
+        for &inst in self.plan.kernel.insts(region) {
+            let access = Access::of(self.plan, inst);
+            if self.result.barrier_before.contains(inst)
+                || self.needs_barrier(inst, access.as_ref(), pending)
+            {
+                self.result.barrier_before.insert(inst);
+                *pending = Pending::default();
+            }
+            access.into_iter().for_each(|access| pending.add(access));
+            self.apply(inst, pending);
+        }
+        let ends_accumulator =
+            |&inst: &Inst| matches!(self.plan.kernel.op(inst), Op::Accumulator { .. });
+        if self.plan.kernel.insts(region).iter().any(ends_accumulator) {
+            pending.merge(&self.mma_reads);
+        }
+    }
+
+    fn needs_barrier(&self, inst: Inst, access: Option<&Access>, pending: &Pending) -> bool {
+        let kernel = &self.plan.kernel;
+        if let Some(access) = access {
+            return pending.leader_ahead
+                || pending.accesses.iter().any(|earlier| earlier.conflicts_with(access));
+        }
+        match *kernel.op(inst) {
+            Op::CopyIn { source, target, .. } | Op::CopyOut { source, target } => {
+                let signals = matches!(kernel.op(inst), Op::CopyIn { .. });
+                pending.fenced
+                    || signals && pending.warps_apart
+                    || [source, target].iter().any(|&view| pending.touches(root_of(kernel, view)))
+            }
+            Op::Arrive { barrier }
+                if self.result.arrivals_per_thread(root_of(kernel, barrier)) > 1 =>
+            {
+                false
+            }
+            Op::Arrive { .. } | Op::ArriveExpectTx { .. } => pending.is_anything(),
+            Op::CompleteTx { .. } => pending.warps_apart,
+            Op::Mma { .. } => pending.fenced,
+            // Its bytes were another allocation's, which the accesses above don't know.
+            Op::Smem { .. } if self.plan.allocation.is_recycled(kernel.result(inst)) => {
+                !pending.accesses.is_empty() || pending.leader_ahead
+            }
+            _ => false,
+        }
+    }
+
+    fn apply(&mut self, inst: Inst, pending: &mut Pending) {
+        let kernel = &self.plan.kernel;
+        match *kernel.op(inst) {
+            Op::Wait { .. } => pending.warps_apart = true,
+            Op::Arrive { barrier } => {
+                pending.warps_apart |=
+                    self.result.arrivals_per_thread(root_of(kernel, barrier)) > 1;
+            }
+            Op::CommitSmem => pending.fenced = true,
+            Op::Smem { .. } => {
+                pending.fenced |= self.plan.allocation.is_recycled(kernel.result(inst))
+            }
+            Op::WaitCopyOut { .. } => pending.leader_ahead = true,
+            Op::WaitMma { .. } => pending.merge(&self.mma_reads),
+            Op::Load { source: memory } | Op::Store { target: memory, .. }
+                if kernel.ty(memory).space() == Some(Space::Accumulator) =>
+            {
+                pending.merge(&self.mma_reads);
+            }
+            Op::If { then, otherwise, .. } => {
+                let mut other = pending.clone();
+                self.region(then, pending);
+                self.region(otherwise, &mut other);
+                pending.merge(&other);
+            }
+            Op::Scope { body } => self.region(body, pending),
+            Op::For { body, .. } => self.repeat(inst, body, pending),
+            _ => {}
+        }
+    }
+
+    /// Runs the body until what is pending at its top stops growing. That also covers its exit.
+    fn repeat(&mut self, inst: Inst, body: Region, pending: &mut Pending) {
+        let mut analysed = self.loops.remove(&inst);
+        let mut top = analysed.clone().unwrap_or_default();
+        top.merge(pending);
+        while analysed.as_ref() != Some(&top) {
+            let mut bottom = analysed.insert(top.clone()).clone();
+            self.region(body, &mut bottom);
+            bottom.accesses.iter_mut().for_each(Access::forget_view);
+            top.merge(&bottom);
+        }
+        *pending = top.clone();
+        self.loops.insert(inst, top);
+    }
+}

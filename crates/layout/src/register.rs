@@ -1,0 +1,122 @@
+use crate::{Coords, Layout, along, coords, power_of_two_factor};
+
+/// Bits in the number of a lane within its warpgroup: five for the lane, then two for the warp.
+pub const LANE_BITS: usize = 7;
+/// Lanes in a warpgroup.
+pub const LANES: u32 = 1 << LANE_BITS;
+
+/// The position that each bit of a lane's number adds.
+pub type LaneBases = [Coords; LANE_BITS];
+
+/// Lanes of a warp that are worth spreading along a row, to fill a 32-byte sector.
+const SECTOR_BYTES: u32 = 32;
+
+/// How a tile is spread over the registers of a warpgroup, one element to a register.
+///
+/// Every basis is zero or sets one bit of its own, so an element's position is the *sum* of a part
+/// from the lane and a part from the register. Positions outside the shape are padding.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub struct RegisterLayout(Layout);
+
+impl RegisterLayout {
+    /// One element, which every lane holds.
+    pub fn scalar() -> RegisterLayout {
+        RegisterLayout(Layout::new(&[], &LaneBases::default()))
+    }
+
+    /// The layout of a wgmma accumulator. Each warp has 16 rows of every 64, and each group of
+    /// four lanes has pairs of neighbours in two rows that are 8 apart.
+    pub fn wgmma(shape: [u32; 2]) -> RegisterLayout {
+        let lanes = [[0, 2], [0, 4], [1, 0], [2, 0], [4, 0], [16, 0], [32, 0]];
+        let bases = lanes.iter().chain(&[[0, 1], [8, 0]]).map(|basis| basis[..].into());
+        RegisterLayout::filled(&shape, bases.collect(), &[1, 0])
+    }
+
+    /// A layout for moving memory: each lane has up to `vector` neighbours along `order[0]`, and
+    /// the next lane has the next ones. `order` lists every axis, fastest first.
+    pub fn strided(
+        shape: &[u32],
+        order: &[usize],
+        vector: u32,
+        element_bytes: u32,
+    ) -> RegisterLayout {
+        let Some(&fastest) = order.first() else { return RegisterLayout::scalar() };
+        let share = (shape.iter().product::<u32>() / LANES).max(1);
+        let vector = vector.min(power_of_two_factor(shape[fastest])).min(1 << share.ilog2());
+
+        let mut covered: Coords = coords![1; shape.len()];
+        covered[fastest] = vector;
+        let mut bases = Vec::new();
+        while bases.len() < LANE_BITS {
+            let left = |axis: usize| shape[axis].div_ceil(covered[axis]);
+            let fills_sector = covered[fastest] * element_bytes >= SECTOR_BYTES;
+            let axis = if !fills_sector && left(fastest) > 1 {
+                fastest
+            } else {
+                // Splitting an even count wastes nothing. Otherwise the largest wastes least.
+                let even = order.iter().copied().find(|&axis| left(axis).is_multiple_of(2));
+                even.or(order.iter().copied().max_by_key(|&axis| left(axis))).unwrap_or(fastest)
+            };
+            bases.push(along(shape.len(), axis, covered[axis]));
+            covered[axis] *= 2;
+        }
+        bases.extend((0..vector.ilog2()).map(|bit| along(shape.len(), fastest, 1 << bit)));
+        RegisterLayout::filled(shape, bases, order)
+    }
+
+    /// Adds register bases until only odd factors are left to the repeats.
+    fn filled(shape: &[u32], mut bases: Vec<Coords>, order: &[usize]) -> RegisterLayout {
+        let seed = Layout::new(shape, &bases);
+        for &axis in order {
+            let doublings = power_of_two_factor(seed.repeats()[axis]).ilog2();
+            bases.extend(
+                (0..doublings).map(|bit| along(shape.len(), axis, seed.atom()[axis] << bit)),
+            );
+        }
+        RegisterLayout(Layout::new(shape, &bases))
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.0
+    }
+
+    /// How many bits of a register's number go through the linear map. The rest count repeats.
+    pub fn register_bits(&self) -> u32 {
+        self.0.index_bits() - LANE_BITS as u32
+    }
+
+    /// How many elements each lane holds, padding included.
+    pub fn registers(&self) -> u32 {
+        self.0.repeats().iter().product::<u32>() << self.register_bits()
+    }
+
+    pub fn lane_bases(&self) -> LaneBases {
+        std::array::from_fn(|bit| self.0.locate(1 << bit))
+    }
+
+    /// The bits of a lane's number that make no difference to which elements it holds.
+    pub fn replicated_lane_bits(&self) -> u32 {
+        let is_zero = |bit: &usize| self.0.locate(1 << bit).iter().all(|&c| c == 0);
+        (0..LANE_BITS).filter(is_zero).map(|bit| 1 << bit).sum()
+    }
+
+    /// The position of the element in `register` of `lane`.
+    pub fn position(&self, lane: u32, register: u32) -> Coords {
+        let within_atom = register & ((1 << self.register_bits()) - 1);
+        let mut position = self.0.locate(within_atom << LANE_BITS | lane);
+        let mut repeat = register >> self.register_bits();
+        for axis in (0..position.len()).rev() {
+            position[axis] += repeat % self.0.repeats()[axis] * self.0.atom()[axis];
+            repeat /= self.0.repeats()[axis];
+        }
+        position
+    }
+
+    /// A lane and a register that hold `position`.
+    pub fn holder(&self, position: &[u32]) -> (u32, u32) {
+        let index = self.0.index_of(position);
+        let grid = position.iter().zip(self.0.atom()).zip(self.0.repeats());
+        let repeat = grid.fold(0, |repeat, ((at, side), count)| repeat * count + at / side);
+        (index % LANES, repeat << self.register_bits() | index >> LANE_BITS)
+    }
+}
