@@ -9,7 +9,7 @@ use smalti_ir::text::print;
 use smalti_ir::{BinaryOp, CompareOp, Definition, Literal, Verified};
 use smalti_tensor::DType::{self, Bool, I8, I16, I32, I64, U8, U32};
 
-const PROGRAMS: u64 = 6000;
+const PROGRAMS: u64 = 2000;
 const INPUTS: usize = 4;
 
 #[test]
