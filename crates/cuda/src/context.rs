@@ -8,7 +8,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// Work that missed its deadline and may still be running. Nothing can stop a kernel, and calls
 /// such as `cuMemFree` would wait for it for ever, so its context takes no calls until it ends. The
 /// list is global because everything in the process that opens a GPU gets the same context.
-static OVERDUE: Mutex<Vec<Event>> = Mutex::new(Vec::new());
+static OVERDUE: Mutex<Vec<Overdue>> = Mutex::new(Vec::new());
+
+struct Overdue {
+    end: Event,
+    /// What was dropped meanwhile, to be freed at the end.
+    postponed: Vec<Free>,
+}
+
+type Free = Box<dyn FnOnce(&sys::Api) -> sys::Status + Send>;
 
 /// One reference to a device's primary context, and the device's properties.
 pub(crate) struct Context {
@@ -67,15 +75,17 @@ impl Context {
         // SAFETY: the context is retained.
         unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.handle)) }?;
         let current = Current(self, PhantomData);
-        let is_ours = |event: &Event| event.context().is(self);
+        let is_ours = |work: &Overdue| work.end.context().is(self);
         let mut overdue = lock(&OVERDUE);
         let has_ended =
-            |event: &mut Event| is_ours(event) && event.query(&current) != sys::ERROR_NOT_READY;
+            |work: &mut Overdue| is_ours(work) && work.end.query(&current) != sys::ERROR_NOT_READY;
         let ended: Vec<_> = overdue.extract_if(.., has_ended).collect();
         let is_stuck = overdue.iter().any(is_ours);
-        // Dropping an event enters the context, so the lock goes first.
+        // Freeing enters the context, so the lock goes first.
         drop(overdue);
-        drop(ended);
+        for work in ended {
+            work.postponed.into_iter().for_each(|free| self.release(free));
+        }
         if is_stuck {
             let message = "the GPU is still running a kernel that timed out";
             let error = Diagnostic::error(codes::GPU_TIMEOUT, message);
@@ -84,16 +94,20 @@ impl Context {
         Ok(current)
     }
 
-    /// Frees something from a destructor. If the context is stuck, it leaks instead.
-    pub fn release(&self, free: impl FnOnce(&sys::Api) -> sys::Status) {
+    /// Frees something from a destructor: now, or if the context is stuck, when that ends.
+    pub fn release(&self, free: impl FnOnce(&sys::Api) -> sys::Status + Send + 'static) {
         if let Ok(_current) = self.enter() {
             free(&self.driver.api);
+        } else if let Some(work) =
+            lock(&OVERDUE).iter_mut().find(|work| work.end.context().is(self))
+        {
+            work.postponed.push(Box::new(free));
         }
     }
 }
 
-pub(crate) fn mark_overdue(event: Event) {
-    lock(&OVERDUE).push(event);
+pub(crate) fn mark_overdue(end: Event) {
+    lock(&OVERDUE).push(Overdue { end, postponed: Vec::new() });
 }
 
 impl Drop for Context {

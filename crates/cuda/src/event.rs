@@ -92,8 +92,9 @@ impl Event {
 
 impl Drop for Inner {
     fn drop(&mut self) {
+        let handle = self.handle;
         // SAFETY: this is the event's only owner.
-        self.context.release(|api| unsafe { (api.cuEventDestroy_v2)(self.handle) });
+        self.context.release(move |api| unsafe { (api.cuEventDestroy_v2)(handle) });
     }
 }
 

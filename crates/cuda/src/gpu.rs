@@ -58,7 +58,7 @@ impl Gpu {
     /// `SMALTI_GPU_TIMEOUT` seconds, or else a minute.
     ///
     /// Nothing can stop a kernel that overruns. Until it ends, every call on this GPU fails, and
-    /// what is dropped is not freed.
+    /// nothing is freed.
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Gpu {
         Gpu { timeout, ..self }

@@ -172,8 +172,9 @@ fn c_string(text: &str) -> Result<CString> {
 
 impl Drop for Module {
     fn drop(&mut self) {
+        let handle = self.handle;
         // SAFETY: this is the only owner, as streams own what their work uses.
-        self.context.release(|api| unsafe { (api.cuModuleUnload)(self.handle) });
+        self.context.release(move |api| unsafe { (api.cuModuleUnload)(handle) });
     }
 }
 

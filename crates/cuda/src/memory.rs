@@ -42,8 +42,9 @@ impl DeviceBuffer {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
+        let address = self.address;
         // SAFETY: this is the only owner, as streams own what their work uses.
-        self.context.release(|api| unsafe { (api.cuMemFree_v2)(self.address) });
+        self.context.release(move |api| unsafe { (api.cuMemFree_v2)(address) });
     }
 }
 

@@ -211,8 +211,9 @@ impl Drop for Stream {
             std::mem::forget(std::mem::take(&mut *lock(&self.in_use)));
         }
         if self.is_owned {
+            let handle = self.handle;
             // SAFETY: this is the stream's only owner.
-            self.context.release(|api| unsafe { (api.cuStreamDestroy_v2)(self.handle) });
+            self.context.release(move |api| unsafe { (api.cuStreamDestroy_v2)(handle) });
         }
     }
 }

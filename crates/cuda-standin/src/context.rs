@@ -1,0 +1,78 @@
+use crate::module::Function;
+use crate::settings::Settings;
+use crate::status::*;
+use crate::stream::{Event, Stream};
+use crate::tensor_map::View;
+use smalti_sim::Module;
+use std::collections::BTreeMap;
+
+/// A device's primary context. Its functions are in the module of the object that they are about.
+#[derive(Default)]
+pub struct Context {
+    pub settings: Settings,
+    pub retains: usize,
+    /// The status of the kernel that faulted, which every later call returns.
+    pub fault: Option<Status>,
+    pub allocations: Objects<Vec<u8>>,
+    pub modules: Objects<Module>,
+    pub functions: Objects<Function>,
+    pub streams: Objects<Stream>,
+    pub default_stream: Stream,
+    pub events: Objects<Event>,
+    pub tensor_maps: Objects<View>,
+    next_address: u64,
+}
+
+/// Live objects of one kind, by handle or address.
+pub struct Objects<T>(pub BTreeMap<u64, T>);
+
+impl Context {
+    pub fn new(device: usize, settings: Settings) -> Context {
+        // No ordinary number that is passed to a kernel looks like such an address.
+        Context {
+            settings,
+            next_address: 0x7e00_0000_0000 + ((device as u64) << 40),
+            ..Context::default()
+        }
+    }
+
+    /// A handle or address that is never given out again, followed by `size` bytes and a gap.
+    pub fn fresh(&mut self, size: usize) -> u64 {
+        let address = self.next_address;
+        self.next_address += (size as u64 + 256).next_multiple_of(256);
+        address
+    }
+
+    /// How many things the caller has yet to free.
+    pub fn objects(&self) -> usize {
+        self.allocations.0.len() + self.modules.0.len() + self.streams.0.len() + self.events.0.len()
+    }
+
+    pub fn reset(&mut self) {
+        *self = Context {
+            settings: self.settings.clone(),
+            next_address: self.next_address,
+            ..Context::default()
+        };
+    }
+}
+
+impl<T> Objects<T> {
+    pub fn get(&mut self, handle: u64) -> Outcome<&mut T> {
+        self.0.get_mut(&handle).ok_or_else(not_live)
+    }
+
+    pub fn remove(&mut self, handle: u64) -> Outcome<T> {
+        self.0.remove(&handle).ok_or_else(not_live)
+    }
+}
+
+impl<T> Default for Objects<T> {
+    fn default() -> Self {
+        Objects(BTreeMap::new())
+    }
+}
+
+fn not_live() -> Failure {
+    broken(INVALID_HANDLE, "the handle must be live, of the right kind, and in the current context")
+}

@@ -1,0 +1,35 @@
+//! A stand-in for the CUDA driver, for tests only. It is no GPU, and its timings mean nothing.
+//!
+//! Built as a shared library, it exports the driver functions that smalti uses, checks each call
+//! against the driver API's documented rules, and runs kernels on the simulator. A call that breaks
+//! a rule fails, and the rule is printed to standard error. Work on a stream happens as late as the
+//! rules allow, so a missing wait shows.
+//!
+//! Give a child process [`library_path`] as `SMALTI_CUDA_DRIVER`, or load an [`Instance`].
+//!
+//! | Variable | Default | Meaning |
+//! |---|---|---|
+//! | `SMALTI_STANDIN_CAPABILITY` | `9.0` | Compute capability |
+//! | `SMALTI_STANDIN_VERSION` | `13.5` | The driver's CUDA version, which limits the PTX version |
+//! | `SMALTI_STANDIN_GPUS` | `1` | How many GPUs there are |
+//! | `SMALTI_STANDIN_MULTIPROCESSORS` | `132` | How many each has |
+//! | `SMALTI_STANDIN_MEMORY` | `4294967296` | Bytes of memory that each has |
+//! | `SMALTI_STANDIN_FAIL` | | `FUNCTION=STATUS`: that function fails, such as `cuInit=803` |
+//! | `SMALTI_STANDIN_HANG` | `0` | While it is `1`, no kernel finishes |
+
+mod context;
+mod exports;
+mod instance;
+mod launch;
+mod machine;
+mod memory;
+mod module;
+mod settings;
+mod simulate;
+mod status;
+mod stream;
+mod tensor_map;
+#[cfg(test)]
+mod tests;
+
+pub use instance::{Instance, library_path};

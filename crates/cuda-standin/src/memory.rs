@@ -1,0 +1,49 @@
+use crate::context::Context;
+use crate::status::*;
+use crate::stream::Work;
+
+impl Context {
+    pub fn allocate(&mut self, size: usize) -> Outcome<u64> {
+        require(size > 0, INVALID_VALUE, "the size must not be 0")?;
+        let used: usize = self.allocations.0.values().map(Vec::len).sum();
+        if size > self.settings.memory.saturating_sub(used) {
+            return fail(OUT_OF_MEMORY);
+        }
+        let address = self.fresh(size);
+        // New memory isn't cleared. These bytes are NaN in every float type.
+        self.allocations.0.insert(address, vec![0xff; size]);
+        Ok(address)
+    }
+
+    pub fn free(&mut self, address: u64) -> Outcome {
+        let is_live = self.allocations.0.contains_key(&address);
+        require(is_live, INVALID_VALUE, "the address must be the start of a live allocation")?;
+        self.require_not_hung()?;
+        let in_use = self.queued().any(|work| work.allocations().contains(&address));
+        require(!in_use, INVALID_VALUE, "work that uses the memory must complete first")?;
+        self.allocations.remove(address).map(drop)
+    }
+
+    /// The allocation that holds `size` bytes at `address`, and their offset in it.
+    pub fn locate(&self, address: u64, size: u64) -> Outcome<(u64, u64)> {
+        let before = self.allocations.0.range(..=address).next_back();
+        before
+            .filter(|(start, bytes)| (address - *start).saturating_add(size) <= bytes.len() as u64)
+            .map(|(&start, _)| (start, address - start))
+            .ok_or_else(|| broken(INVALID_VALUE, "the bytes must lie in one live allocation"))
+    }
+
+    /// Queues an `action` on `size` bytes at `address`.
+    pub fn copy(
+        &mut self,
+        stream: u64,
+        address: u64,
+        size: usize,
+        action: impl FnOnce(&mut [u8]) + Send + 'static,
+    ) -> Outcome {
+        let (allocation, offset) = self.locate(address, size as u64)?;
+        let action =
+            Box::new(move |bytes: &mut [u8]| action(&mut bytes[offset as usize..][..size]));
+        self.enqueue(stream, Work::Copy { allocation, action })
+    }
+}

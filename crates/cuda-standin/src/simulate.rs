@@ -1,0 +1,33 @@
+//! The seam to the simulator.
+
+use crate::status::*;
+use smalti_diag::Kind;
+use smalti_launch::Launch;
+use smalti_sim::{Module, Options};
+
+pub enum Ending {
+    Finished,
+    Hung,
+    Faulted(Status),
+}
+
+/// Runs a kernel with every check on. A GPU would let a race pass, but here it fails the launch.
+pub fn simulate(
+    module: &Module,
+    launch: &Launch,
+    buffers: &mut [&mut [u8]],
+    multiprocessors: u32,
+) -> Ending {
+    let mut options = Options::default();
+    options.multiprocessors = multiprocessors;
+    let Err(error) = smalti_sim::run(module, launch, buffers, &options) else {
+        return Ending::Finished;
+    };
+    eprintln!("stand-in CUDA driver: the simulator stopped the kernel:\n{error}");
+    match error.code().kind() {
+        Kind::Deadlock => Ending::Hung,
+        Kind::OutOfBounds => Ending::Faulted(ILLEGAL_ADDRESS),
+        Kind::Misaligned => Ending::Faulted(MISALIGNED_ADDRESS),
+        _ => Ending::Faulted(LAUNCH_FAILED),
+    }
+}
