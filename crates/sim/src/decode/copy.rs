@@ -1,0 +1,240 @@
+//! Asynchronous copies, tensor maps and cluster launch control.
+
+use super::memory::STORED;
+use super::names::Symbol;
+use super::operands::Rows;
+use super::{Decoded, Decoder};
+use crate::lanes::{Reg, copy_rows, map1};
+use crate::math::combine::Combine;
+use crate::program::{Bulk, Group, MbarrierOp, Op, Route, Space};
+use crate::ptx::Operand;
+use crate::ptx::Ty::*;
+use crate::target::Feature;
+use crate::tensor_map::field;
+
+impl<'a> Decoder<'a> {
+    pub(super) fn copy(&mut self) -> Decoded {
+        let reduces = self.modifiers.take("reduce");
+        self.expect(&["async"])?;
+        let is_bulk = self.modifiers.take("bulk");
+        self.since(if is_bulk { 90 } else { 80 })?;
+        if self.group(if is_bulk { Group::Bulk } else { Group::Copy })? {
+            return Ok(());
+        }
+        match is_bulk {
+            true if self.modifiers.take("prefetch") => self.timing_hint("prefetch"),
+            true => self.bulk_copy(reduces),
+            false if reduces => Err(self.unsupported()),
+            false if self.modifiers.take("mbarrier") => self.arrive_after_copies(),
+            false => self.small_copy(),
+        }
+    }
+
+    /// Decodes `commit_group` and its waits. False for anything else.
+    pub(super) fn group(&mut self, group: Group) -> Decoded<bool> {
+        let pending = match self.modifiers.take_any(&["commit_group", "wait_group", "wait_all"]) {
+            None => return Ok(false),
+            Some("wait_group") => Some(self.immediate()?),
+            Some(name) => {
+                self.emit(Op::Commit(group), &[], &[]);
+                (name == "wait_all").then_some(0)
+            }
+        };
+        if let Some(pending) = pending {
+            let pending =
+                u32::try_from(pending).map_err(|_| self.invalid("needs a count of groups"))?;
+            let reads_only = group == Group::Bulk && self.modifiers.take("read");
+            self.emit(Op::Wait { group, pending, reads_only }, &[], &[]);
+        }
+        Ok(true)
+    }
+
+    fn arrive_after_copies(&mut self) -> Decoded {
+        self.expect(&["arrive", "b64"])?;
+        let (increment, space) = (!self.modifiers.take("noinc"), self.shared_space()?);
+        let ([low, high], one) = (self.address(space)?, self.constant(1));
+        self.emit(
+            Op::Mbarrier(space, MbarrierOp::ArriveAfterCopies { increment }),
+            &[],
+            &[low, high, one],
+        );
+        Ok(())
+    }
+
+    fn small_copy(&mut self) -> Decoded {
+        let only_16 = self.modifiers.has("cg");
+        let has_policy = self.cache_modifiers();
+        if (self.space()?, self.space()?) != (Space::Shared, Space::Global) {
+            return Err(self.unsupported());
+        }
+        let (to, from) = (self.address(Space::Shared)?, self.address(Space::Global)?);
+        let size = match self.immediate()? {
+            16 => 16,
+            size @ (4 | 8) if !only_16 => size as u32,
+            _ => return Err(self.invalid("copies 16 bytes, or with `.ca` 4 or 8")),
+        };
+        let operands = self.operands;
+        let read = match *operands {
+            _ if self.operands.len() <= usize::from(has_policy) => self.constant(size),
+            [Operand::Name(name, _) | Operand::Not(name), ..]
+                if matches!(self.lookup(name)?, Some(Symbol::Register(Pred, _))) =>
+            {
+                let ignore = self.source(Pred)?;
+                self.compute(map1(move |ignore: bool| if ignore { 0 } else { size }), B32, &ignore)
+                    [0]
+            }
+            _ => self.word()?,
+        };
+        self.emit(Op::CopyAsync { size }, &[], &[to[0], to[1], from[0], from[1], read]);
+        self.cache_policy(has_policy)
+    }
+
+    fn bulk_copy(&mut self, reduces: bool) -> Decoded {
+        let has_policy = self.cache_modifiers();
+        let (to, from) = (self.space()?, self.space()?);
+        let route = match (to, from) {
+            (Space::Shared | Space::SharedCluster, Space::Global) if !reduces => {
+                Route::GlobalToShared
+            }
+            (Space::Global, Space::Shared) => Route::SharedToGlobal,
+            (Space::SharedCluster, Space::Shared) => Route::SharedToShared,
+            _ => return Err(self.unsupported()),
+        };
+        let is_store = route == Route::SharedToGlobal;
+        self.expect(&[if is_store { "bulk_group" } else { "mbarrier::complete_tx::bytes" }])?;
+        let mut bulk = Bulk {
+            route,
+            space: if is_store { from } else { to },
+            multicast: to == Space::SharedCluster && self.modifiers.take("multicast::cluster"),
+            pair: false,
+            four_rows: false,
+            reduce: if reduces { Some(self.choose(&Combine::NAMES[..8])?) } else { None },
+            ty: B8,
+        };
+        if route != Route::SharedToShared && self.modifiers.take("tensor") {
+            self.tensor_copy(bulk)?;
+            return self.cache_policy(has_policy);
+        }
+        if let Some(combine) = bulk.reduce {
+            self.modifiers.take("noftz");
+            bulk.ty = Some(self.ty(STORED)?)
+                .filter(|&ty| combine.takes(ty))
+                .ok_or_else(|| self.unsupported())?;
+        }
+        let mut sources: Rows = [self.address(to)?, self.address(from)?].concat().into();
+        sources.push(self.word()?);
+        sources.extend(self.completion(bulk)?);
+        self.emit(Op::CopyBulk(bulk), &[], &sources);
+        self.cache_policy(has_policy)
+    }
+
+    /// The barrier's address and the block mask, which are zero where the copy has none.
+    fn completion(&mut self, bulk: Bulk) -> Decoded<[Reg; 3]> {
+        let zero = self.constant(0);
+        let [low, high] =
+            if bulk.route == Route::SharedToGlobal { [zero; 2] } else { self.address(bulk.space)? };
+        Ok([low, high, if bulk.multicast { self.source(B16)?[0] } else { zero }])
+    }
+
+    fn tensor_copy(&mut self, mut bulk: Bulk) -> Decoded {
+        let is_store = bulk.route == Route::SharedToGlobal;
+        let rank = self.choose(&[("1d", 1), ("2d", 2), ("3d", 3), ("4d", 4), ("5d", 5)])?;
+        self.modifiers.take("tile");
+        bulk.four_rows = rank == 2
+            && self.modifiers.take(if is_store { "tile::scatter4" } else { "tile::gather4" });
+        if bulk.four_rows {
+            self.require(if is_store { Feature::Tcgen05 } else { Feature::Since(100) })?;
+        }
+        if let Some(pair) = self.modifiers.pick(&[("cta_group::1", false), ("cta_group::2", true)])
+        {
+            self.require(Feature::Tcgen05)?;
+            bulk.pair = pair;
+        }
+        if let Some(modifier) = self.modifiers.leftover() {
+            return Err(self.unsupported_because(&format!("`.{modifier:.40}` in ")));
+        }
+        let count = if bulk.four_rows { 5 } else { rank };
+        let (shared, (map, coordinates)) = if is_store {
+            let tensor = self.tensor_address(count)?;
+            (self.address(bulk.space)?, tensor)
+        } else {
+            (self.address(bulk.space)?, self.tensor_address(count)?)
+        };
+        let sources = [&shared[..], &map, &self.completion(bulk)?, &coordinates].concat();
+        self.emit(Op::CopyTensor(bulk), &[], &sources);
+        Ok(())
+    }
+
+    /// `[map, {x, y, ...}]`
+    fn tensor_address(&mut self, count: usize) -> Decoded<([Reg; 2], Rows)> {
+        if let Operand::Address(items) = self.next()?
+            && let [map, Operand::Vector(items)] = &items[..]
+            && items.len() == count
+        {
+            let (map, offset) = self.base(map, &mut Space::Generic)?;
+            let coordinates = items.iter().map(|item| Ok(self.value(item, S32, false)?[0]));
+            let coordinates = coordinates.collect::<Decoded<_>>()?;
+            return Ok((self.add_offset(map, offset), coordinates));
+        }
+        Err(self.invalid(format!("needs a tensor map and {count} coordinates in square brackets")))
+    }
+
+    pub(super) fn tensormap(&mut self) -> Decoded {
+        if self.modifiers.take("cp_fenceproxy") {
+            self.since(90)?;
+            self.expect(&["global", "shared::cta", "tensormap::generic", "sync", "aligned"])?;
+            self.ordering("release")?;
+            let sources = [self.address(Space::Global)?, self.address(Space::Shared)?].concat();
+            if self.immediate()? != 128 {
+                return Err(self.invalid("copies 128 bytes"));
+            }
+            self.emit(Op::PublishMap, &[], &sources);
+            return Ok(());
+        }
+        self.require(Feature::SpecificSince(90))?;
+        self.expect(&["replace", "tile", "b1024"])?;
+        let field = self.choose(&field::NAMES)?;
+        let (space, ty) = (self.space()?, self.ty(if field.size == 8 { &[B64] } else { &[B32] })?);
+        let mut sources: Rows = self.address(space)?[..].into();
+        let index = if field.count > 1 { self.immediate()? } else { 0 };
+        if !(0..field.count.into()).contains(&index) {
+            return Err(self.invalid("names a dimension that no tensor map has"));
+        }
+        sources.extend(self.source(ty)?);
+        let offset = field.offset + index as u32 * field.size;
+        self.emit(Op::ReplaceInMap { space, offset, size: field.size }, &[], &sources);
+        Ok(())
+    }
+
+    /// A response holds the first block's x, y and z, and then whether the request succeeded.
+    pub(super) fn launch_control(&mut self) -> Decoded {
+        self.since(100)?;
+        self.expect(&["b128"])?;
+        if self.modifiers.take("try_cancel") {
+            self.expect(&["async", "mbarrier::complete_tx::bytes"])?;
+            let (space, multicast) =
+                (self.shared_space()?, self.modifiers.take("multicast::cluster::all"));
+            let sources = [self.address(space)?, self.address(space)?].concat();
+            self.emit(Op::TryCancel { space, multicast }, &[], &sources);
+            return Ok(());
+        }
+        self.expect(&["query_cancel"])?;
+        if self.modifiers.take("is_canceled") {
+            self.ty(&[Pred])?;
+            let (result, response) = (self.result(Pred)?, self.source(B128)?);
+            self.emit(Op::Compute(map1(|flag: u32| flag == 1)), &result, &response[3..]);
+            return Ok(());
+        }
+        let first = self.choose(&[
+            ("get_first_ctaid", 0),
+            ("get_first_ctaid::x", 0),
+            ("get_first_ctaid::y", 1),
+            ("get_first_ctaid::z", 2),
+        ])?;
+        let count = if first == 0 && self.modifiers.take("v4") { 4 } else { 1 };
+        self.ty(&[B32])?;
+        let (results, response) = (self.result_vector(count, B32)?, self.source(B128)?);
+        self.emit(Op::Compute(copy_rows()), &results, &response[first..first + count]);
+        Ok(())
+    }
+}

@@ -1,0 +1,358 @@
+//! Reads an instruction's operands, left to right, into rows.
+
+use super::names::Symbol;
+use super::{Decoded, Decoder};
+use crate::address::{self, CONST_WINDOW, LOCAL_WINDOW, PARAM_WINDOW, SHARED_WINDOW};
+use crate::lanes::{self, Kernel, Reg, Row, Scalar, map1, map2};
+use crate::math::format::Format;
+use crate::program::{Op, Space, Special, root};
+use crate::ptx::{Operand, Ty};
+use smallvec::{SmallVec, smallvec};
+
+pub type Rows = SmallVec<[Reg; 4]>;
+
+/// The bits of a number when it is used as a `ty`.
+pub fn literal(operand: &Operand, ty: Ty) -> Option<u64> {
+    let format = Format::of(ty).filter(|_| ty.half().is_none());
+    Some(match (operand, format) {
+        (Operand::Int(value), _) if ty == Ty::Pred => u64::from(*value != 0).wrapping_neg(),
+        (Operand::Int(value), Some(format)) if matches!(ty, Ty::F32 | Ty::F64) => {
+            format.nearest(*value as i64 as f64)
+        }
+        (Operand::Int(value), _) => *value,
+        (Operand::F32(bits), _) if ty.bits() == 32 => u64::from(*bits),
+        (Operand::F32(bits), Some(format)) => format.nearest(f32::from_bits(*bits).into()),
+        (Operand::F64(value), _) if ty.bits() == 64 => value.to_bits(),
+        (Operand::F64(value), Some(format)) => format.nearest(*value),
+        (Operand::F64(value), None) if ty == Ty::B32 => u64::from((*value as f32).to_bits()),
+        _ => return None,
+    })
+}
+
+pub fn window(space: Space) -> u64 {
+    match space {
+        Space::Generic | Space::Global => 0,
+        Space::Shared | Space::SharedCluster => SHARED_WINDOW,
+        Space::Local => LOCAL_WINDOW,
+        Space::Param => PARAM_WINDOW,
+        Space::Const => CONST_WINDOW,
+    }
+}
+
+/// Compilers put braces around single registers too.
+fn unbraced<'a>(operand: &'a Operand<'a>) -> &'a Operand<'a> {
+    match operand {
+        Operand::Vector(items) if items.len() == 1 => &items[0],
+        _ => operand,
+    }
+}
+
+impl<'a> Decoder<'a> {
+    pub(super) fn next(&mut self) -> Decoded<&'a Operand<'a>> {
+        let (first, rest) =
+            self.operands.split_first().ok_or_else(|| self.invalid("needs more operands"))?;
+        self.operands = rest;
+        Ok(first)
+    }
+
+    pub(super) fn constant(&mut self, value: u32) -> Reg {
+        let constants = &mut self.program.constants;
+        *self.constants.entry(value).or_insert_with(|| {
+            constants.push(Row::splat(value));
+            Reg::constant(constants.len() - 1)
+        })
+    }
+
+    pub(super) fn constant64(&mut self, value: u64) -> [Reg; 2] {
+        [self.constant(value as u32), self.constant((value >> 32) as u32)]
+    }
+
+    pub(super) fn immediate(&mut self) -> Decoded<i64> {
+        match self.next()? {
+            Operand::Int(value) => Ok(*value as i64),
+            _ => Err(self.invalid("needs a constant here")),
+        }
+    }
+
+    pub(super) fn predicate_named(&mut self, name: &'a str) -> Decoded<Reg> {
+        match self.symbol(name)? {
+            Symbol::Register(Ty::Pred, rows) => Ok(rows[0]),
+            _ => Err(self.invalid(format!("needs a predicate, and `{name:.80}` isn't one"))),
+        }
+    }
+
+    /// Loads, stores and conversions take `wider` registers than their type.
+    fn fit(&self, name: &str, declared: Ty, ty: Ty, wider: bool) -> Decoded {
+        let is_wider = wider && declared.bits() > ty.bits() && ty != Ty::Pred;
+        if declared.bits() == ty.bits() || is_wider {
+            return Ok(());
+        }
+        Err(self.invalid(format!(
+            "needs a .{}, and `{name:.80}` is a .{}",
+            ty.name(),
+            declared.name()
+        )))
+    }
+
+    /// Computes a value that the instruction needs into rows of its own.
+    pub(super) fn compute(&mut self, kernel: Kernel, ty: Ty, sources: &[Reg]) -> Rows {
+        let result = self.temporary(ty);
+        let guard = self.guard.take();
+        self.emit(Op::Compute(kernel), &result, sources);
+        self.guard = guard;
+        result
+    }
+
+    pub(super) fn add_offset(&mut self, base: [Reg; 2], offset: i64) -> [Reg; 2] {
+        if offset == 0 {
+            return base;
+        }
+        let sum = self.compute(map1(move |base: i64| base.wrapping_add(offset)), Ty::B64, &base);
+        [sum[0], sum[1]]
+    }
+
+    /// A row that holds `value`, and that the pointer analysis knows to come from a root.
+    fn rooted(&mut self, value: u32, index: usize) -> Reg {
+        let value = self.constant(value);
+        let reg = self.compute(lanes::copy_rows(), Ty::B32, &[value])[0];
+        self.rows[reg.index()].1 = root(index);
+        reg
+    }
+
+    /// A variable's state space, and its address there.
+    fn variable_address(&mut self, symbol: &Symbol) -> Option<(Space, [Reg; 2])> {
+        let (space, low) = match *symbol {
+            Symbol::Param(index) => {
+                (Space::Param, self.rooted(self.program.params[index].start, index))
+            }
+            Symbol::Shared(offset) => (Space::Shared, self.special(Special::Shared(offset))),
+            Symbol::DynamicShared => (Space::Shared, self.special(Special::DynamicShared)),
+            Symbol::Local(address) => (Space::Local, self.constant(address)),
+            Symbol::Const(address) => (Space::Const, self.constant(address)),
+            Symbol::Global(index) => {
+                let high = (address::array_start(index) >> 32) as u32;
+                let high = self.rooted(high, self.program.params.len() + index);
+                return Some((Space::Global, [self.constant(0), high]));
+            }
+            _ => return None,
+        };
+        Some((space, [low, self.constant(0)]))
+    }
+
+    pub(super) fn value(&mut self, operand: &'a Operand<'a>, ty: Ty, wider: bool) -> Decoded<Rows> {
+        let (name, offset) = match *unbraced(operand) {
+            Operand::Name(name, offset) => (name, offset),
+            Operand::Not(name) if ty == Ty::Pred => {
+                let predicate = self.predicate_named(name)?;
+                return Ok(self.compute(lanes::map_masks(|a, _| !a), ty, &[predicate]));
+            }
+            ref other => {
+                let problem = || self.invalid(format!("needs a .{} here", ty.name()));
+                let bits = u128::from(literal(other, ty).ok_or_else(problem)?);
+                return Ok((0..ty.rows())
+                    .map(|row| self.constant((bits >> (32 * row)) as u32))
+                    .collect());
+            }
+        };
+        let rows = match self.lookup(name)? {
+            Some(Symbol::Register(declared, rows)) => {
+                self.fit(name, declared, ty, wider)?;
+                if offset == 0 {
+                    return Ok(rows[..ty.rows()].into());
+                }
+                Some([rows[0], rows[rows.len().min(2) - 1]])
+            }
+            Some(symbol) => self.variable_address(&symbol).map(|(_, address)| address),
+            None => self.special_register(name)?,
+        };
+        let is_predicate = name == "%is_explicit_cluster";
+        match rows {
+            Some(rows) if ty.rows() <= 2 && (ty == Ty::Pred) == is_predicate => {
+                Ok(self.add_offset(rows, offset)[..ty.rows()].into())
+            }
+            _ => Err(self.invalid(format!(
+                "needs a .{}, and `{name:.80}` isn't declared as one",
+                ty.name()
+            ))),
+        }
+    }
+
+    /// The rows of a result, all of them if the register is wider than `ty`.
+    pub(super) fn place_of(
+        &mut self,
+        operand: &'a Operand<'a>,
+        ty: Ty,
+        wider: bool,
+    ) -> Decoded<Rows> {
+        match *unbraced(operand) {
+            Operand::Sink => return Ok(self.temporary(ty)),
+            Operand::Name(name, 0) => {
+                if let Symbol::Register(declared, rows) = self.symbol(name)? {
+                    return self.fit(name, declared, ty, wider).map(|()| rows);
+                }
+            }
+            _ => {}
+        }
+        Err(self.invalid("needs a register for its result"))
+    }
+
+    pub(super) fn source(&mut self, ty: Ty) -> Decoded<Rows> {
+        let operand = self.next()?;
+        self.value(operand, ty, false)
+    }
+
+    pub(super) fn word(&mut self) -> Decoded<Reg> {
+        Ok(self.source(Ty::B32)?[0])
+    }
+
+    pub(super) fn sources(&mut self, types: &[Ty]) -> Decoded<Rows> {
+        let mut rows = Rows::new();
+        for &ty in types {
+            rows.extend(self.source(ty)?);
+        }
+        Ok(rows)
+    }
+
+    pub(super) fn result(&mut self, ty: Ty) -> Decoded<Rows> {
+        let operand = self.next()?;
+        self.place_of(operand, ty, false)
+    }
+
+    /// `d` or `d|p`.
+    pub(super) fn result_and_predicate(&mut self, ty: Ty) -> Decoded<(Rows, Option<Reg>)> {
+        match self.next()? {
+            Operand::Pair(pair) => {
+                let first = self.place_of(&pair[0], ty, false)?;
+                Ok((first, Some(self.place_of(&pair[1], Ty::Pred, false)?[0])))
+            }
+            single => Ok((self.place_of(single, ty, false)?, None)),
+        }
+    }
+
+    /// The items of `{a, b, ...}`, which must be `count`.
+    pub(super) fn items(&mut self, count: usize) -> Decoded<&'a [Operand<'a>]> {
+        let items = match self.next()? {
+            Operand::Vector(items) => items,
+            single => std::slice::from_ref(single),
+        };
+        if items.len() != count {
+            return Err(
+                self.invalid(format!("needs {count} values in braces, and has {}", items.len()))
+            );
+        }
+        Ok(items)
+    }
+
+    pub(super) fn source_vector(&mut self, count: usize, ty: Ty, wider: bool) -> Decoded<Rows> {
+        let mut rows = Rows::new();
+        for item in self.items(count)? {
+            rows.extend(self.value(item, ty, wider)?);
+        }
+        Ok(rows)
+    }
+
+    pub(super) fn result_vector(&mut self, count: usize, ty: Ty) -> Decoded<Rows> {
+        let mut rows = Rows::new();
+        for item in self.items(count)? {
+            rows.extend(self.place_of(item, ty, false)?);
+        }
+        Ok(rows)
+    }
+
+    /// Fills the rows of a 64-bit or wider register above a `ty` that was just written to it.
+    pub(super) fn extend(&mut self, rows: &[Reg], ty: Ty) {
+        let top = rows[ty.rows() - 1];
+        for &row in &rows[ty.rows()..] {
+            let signed = ty.is_signed();
+            let kernel = map1(move |top: i32| if signed { top >> 31 } else { 0 });
+            self.emit(Op::Compute(kernel), &[row], &[top]);
+        }
+    }
+
+    /// A base and an offset. `space` becomes local if the base is a function's parameter.
+    pub(super) fn base(
+        &mut self,
+        base: &'a Operand<'a>,
+        space: &mut Space,
+    ) -> Decoded<([Reg; 2], i64)> {
+        let (name, offset) = match *base {
+            Operand::Int(address) => return Ok((self.constant64(address), 0)),
+            Operand::Name(name, offset) => (name, offset),
+            _ => return Err(self.invalid("needs an address")),
+        };
+        let symbol = self.symbol(name)?;
+        let is_short = !matches!(space, Space::Generic | Space::Global);
+        let rows = match (&symbol, self.variable_address(&symbol)) {
+            (Symbol::Register(ty, rows), _) if ty.bits() == 64 => [rows[0], rows[1]],
+            (Symbol::Register(ty, rows), _) if ty.bits() == 32 && is_short => {
+                [rows[0], self.constant(0)]
+            }
+            (_, Some((own, rows))) if window(own) == window(*space) => rows,
+            (_, Some((own, [low, _]))) if *space == Space::Generic => {
+                [low, self.constant64(window(own))[1]]
+            }
+            (_, Some((Space::Local, rows))) if *space == Space::Param => {
+                *space = Space::Local;
+                rows
+            }
+            _ => {
+                return Err(self
+                    .invalid(format!("can't use `{name:.80}` as an address in its state space")));
+            }
+        };
+        Ok((rows, offset))
+    }
+
+    pub(super) fn bracketed(&mut self) -> Decoded<&'a Operand<'a>> {
+        match self.next()? {
+            Operand::Address(items) if items.len() == 1 => Ok(&items[0]),
+            _ => Err(self.invalid("needs an address in square brackets")),
+        }
+    }
+
+    /// `[base + offset]`, with the offset added.
+    pub(super) fn address(&mut self, mut space: Space) -> Decoded<[Reg; 2]> {
+        let base = self.bracketed()?;
+        let (base, offset) = self.base(base, &mut space)?;
+        Ok(self.add_offset(base, offset))
+    }
+
+    /// `d, a, b, ...` computed by a vector loop.
+    pub(super) fn vectorized(&mut self, kernel: Kernel, result: Ty, sources: &[Ty]) -> Decoded {
+        let (result, sources) = (self.result(result)?, self.sources(sources)?);
+        self.emit(Op::Compute(kernel), &result, &sources);
+        Ok(())
+    }
+
+    /// `d, a, b, ...` computed a lane at a time.
+    pub(super) fn scalar(
+        &mut self,
+        result: Ty,
+        sources: &[Ty],
+        lane: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static,
+    ) -> Decoded {
+        self.vectorized(lanes::map_scalar(result, sources, Box::new(lane)), result, sources)
+    }
+
+    /// Like `scalar`, with every operand a `ty`. `lane` gets each half of a packed type in turn.
+    pub(super) fn elementwise(&mut self, ty: Ty, arity: usize, lane: Scalar) -> Decoded {
+        let types: SmallVec<[Ty; 4]> = smallvec![ty; arity];
+        self.vectorized(lanes::map_scalar(ty, &types, halves(ty, ty, lane)), ty, &types)
+    }
+
+    /// Joins two halves of `bits` bits each.
+    pub(super) fn pack(bits: u32) -> Kernel {
+        map2(move |low: u32, high: u32| (low & ((1 << bits) - 1)) | high << bits)
+    }
+}
+
+/// Applies `lane` to both halves if `source` is packed.
+pub fn halves(result: Ty, source: Ty, lane: Scalar) -> Scalar {
+    let Some(half) = source.half() else { return lane };
+    let bits = result.bits() / 2;
+    Box::new(move |values| {
+        let low = lane(values.map(|value| half.extend(value)));
+        let high = lane(values.map(|value| half.extend(value >> half.bits())));
+        (low & ((1 << bits) - 1)) | high << bits
+    })
+}

@@ -1,0 +1,139 @@
+//! The `tcgen05` family.
+
+use super::operands::Rows;
+use super::{Decoded, Decoder};
+use crate::lanes::Reg;
+use crate::program::{CopySpread, Fragment, FragmentShape, MmaKind, Op, Space, TensorOp};
+use crate::ptx::Operand;
+use crate::ptx::Ty::*;
+use crate::target::Feature;
+
+impl Decoder<'_> {
+    pub(super) fn tcgen05(&mut self) -> Decoded {
+        self.require(Feature::Tcgen05)?;
+        let name = self.modifiers.take_with(Some).unwrap_or_default();
+        let is_single_thread = matches!(name, "mma" | "cp" | "commit") || name.starts_with("fence");
+        if !is_single_thread {
+            self.expect(&["sync", "aligned"])?;
+        }
+        let pair = matches!(
+            name,
+            "alloc" | "dealloc" | "relinquish_alloc_permit" | "mma" | "cp" | "commit"
+        ) && self.choose(&[("cta_group::1", false), ("cta_group::2", true)])?;
+        let (op, sources): (TensorOp, Rows) = match name {
+            "alloc" => {
+                self.ty(&[B32])?;
+                let space = self.shared_space()?;
+                let ([low, high], columns) = (self.address(space)?, self.word()?);
+                (TensorOp::Allocate { space, pair }, [low, high, columns][..].into())
+            }
+            "dealloc" => (self.ty(&[B32]).map(|_| TensorOp::Free)?, self.sources(&[B32; 2])?),
+            "relinquish_alloc_permit" => (TensorOp::Relinquish, Rows::new()),
+            "wait::ld" => (TensorOp::WaitLoads, Rows::new()),
+            "wait::st" => (TensorOp::WaitStores, Rows::new()),
+            "fence::before_thread_sync" => (TensorOp::FenceBefore, Rows::new()),
+            "fence::after_thread_sync" => (TensorOp::FenceAfter, Rows::new()),
+            "ld" | "st" => return self.tensor_transfer(name == "ld"),
+            "mma" => self.tensor_mma(pair)?,
+            "cp" => self.copy_to_tensor_memory(pair)?,
+            "commit" => {
+                self.expect(&["mbarrier::arrive::one", "b64"])?;
+                let (space, multicast) =
+                    (self.shared_space()?, self.modifiers.take("multicast::cluster"));
+                let [low, high] = self.address(space)?;
+                let blocks = if multicast { self.source(B16)?[0] } else { self.constant(0) };
+                (TensorOp::Commit { space, multicast }, [low, high, blocks][..].into())
+            }
+            _ => return Err(self.unsupported()),
+        };
+        self.emit(Op::Tensor(op), &[], &sources);
+        Ok(())
+    }
+
+    fn tensor_memory_address(&mut self) -> Decoded<Reg> {
+        Ok(self.address(Space::Shared)?[0])
+    }
+
+    fn tensor_transfer(&mut self, loads: bool) -> Decoded {
+        use FragmentShape::*;
+        self.ty(&[B32])?;
+        let (mut shape, registers) = self.choose(&[
+            ("32x32b", (Lanes32, 1)),
+            ("16x64b", (Bits64, 1)),
+            ("16x128b", (Bits128, 2)),
+            ("16x256b", (Bits256, 4)),
+            ("16x32bx2", (Halves(0), 1)),
+        ])?;
+        let repeats = self.modifiers.take_with(|part| part.strip_prefix('x')?.parse::<u8>().ok());
+        let count = repeats.map(|repeats| usize::from(repeats) * registers);
+        let count = count.filter(|&count| count.is_power_of_two() && count <= 128);
+        let packed = self.modifiers.take(if loads { "pack::16b" } else { "unpack::16b" });
+        let (Some(count), None) = (count, self.modifiers.leftover()) else {
+            return Err(self.unsupported());
+        };
+        let results = if loads { self.result_vector(count, B32)? } else { Rows::new() };
+        let mut sources: Rows = [self.tensor_memory_address()?][..].into();
+        if let Halves(split) = &mut shape {
+            *split = u16::try_from(self.immediate()?)
+                .map_err(|_| self.invalid("needs a column offset"))?;
+        }
+        if !loads {
+            sources.extend(self.source_vector(count, B32, false)?);
+        }
+        let op = if loads { TensorOp::Load } else { TensorOp::Store };
+        self.emit(Op::Tensor(op(Fragment { shape, packed })), &results, &sources);
+        Ok(())
+    }
+
+    fn tensor_mma(&mut self, pair: bool) -> Decoded<(TensorOp, Rows)> {
+        use MmaKind::*;
+        let kinds =
+            [("kind::f16", F16), ("kind::tf32", Tf32), ("kind::f8f6f4", F8), ("kind::i8", I8)];
+        let kind = self.choose(&kinds)?;
+        // The collector is only a cache for A.
+        self.modifiers.take_with(|part| part.strip_prefix("collector::a::"));
+        if let Some(modifier) = self.modifiers.leftover() {
+            return Err(self.unsupported_because(&format!("`.{modifier:.40}` in ")));
+        }
+        let mut sources: Rows = [self.tensor_memory_address()?][..].into();
+        let a_in_tensor = matches!(self.operands, [Operand::Address(_), ..]);
+        if a_in_tensor {
+            sources.extend([self.tensor_memory_address()?, self.constant(0)]);
+        } else {
+            sources.extend(self.source(B64)?);
+        }
+        sources.extend(self.sources(&[B64, B32])?);
+        let disabled = match self.operands {
+            [Operand::Vector(_), ..] => self.source_vector(if pair { 8 } else { 4 }, B32, false)?,
+            _ => Rows::new(),
+        };
+        sources.extend(self.source(Pred)?);
+        sources.extend(disabled);
+        let scale = if self.operands.is_empty() { 0 } else { self.immediate()? };
+        if !(0..16).contains(&scale) || (scale != 0 && !matches!(kind, F16 | Tf32)) {
+            return Err(self.invalid("can't scale its input by that"));
+        }
+        Ok((TensorOp::Mma { kind, pair, a_in_tensor, scale: scale as u8 }, sources))
+    }
+
+    fn copy_to_tensor_memory(&mut self, pair: bool) -> Decoded<(TensorOp, Rows)> {
+        let shapes = [
+            ("128x256b", (128, 32)),
+            ("128x128b", (128, 16)),
+            ("64x128b", (64, 16)),
+            ("32x128b", (32, 16)),
+        ];
+        let (rows, bytes) = self.choose(&shapes)?;
+        let spread = match rows {
+            128 => CopySpread::Repeat,
+            64 => self.choose(&[
+                ("warpx2::02_13", CopySpread::Repeat),
+                ("warpx2::01_23", CopySpread::Neighbours),
+            ])?,
+            _ => self.choose(&[("warpx4", CopySpread::Repeat)])?,
+        };
+        let mut sources: Rows = [self.tensor_memory_address()?][..].into();
+        sources.extend(self.source(B64)?);
+        Ok((TensorOp::Copy { rows, bytes, spread, pair }, sources))
+    }
+}

@@ -1,0 +1,134 @@
+//! Checks a cluster's log against global memory's history, and applies it.
+
+use crate::address;
+use crate::machine::{Action, Cluster, Entry, Log, Payload};
+use crate::order::Locations;
+use crate::report::{Place, Warnings};
+use crate::setup::Setup;
+use crate::shadow::{Access, Memory, Run, Shadow};
+use smalti_diag::Diagnostic;
+
+pub struct Global<'s> {
+    setup: &'s Setup<'s>,
+    /// One for each array.
+    shadows: Vec<Shadow>,
+    locations: Locations,
+    /// Rises whenever memory changes, so that spinning threads know when to look again.
+    pub version: u64,
+    /// The clusters that have started or been cancelled.
+    started: u32,
+    pub warnings: Warnings,
+}
+
+impl<'s> Global<'s> {
+    pub fn new(setup: &'s Setup<'s>) -> Global<'s> {
+        let shadows = setup.arrays.iter().map(|_| Shadow::new(Memory::Global)).collect();
+        Global {
+            setup,
+            shadows,
+            locations: Locations::default(),
+            version: 0,
+            started: 0,
+            warnings: Warnings::default(),
+        }
+    }
+
+    pub fn unstarted(&self) -> u32 {
+        self.setup.clusters - self.started
+    }
+
+    pub fn start_next(&mut self) -> Option<u32> {
+        let index = (self.unstarted() > 0).then_some(self.started)?;
+        self.started += 1;
+        Some(index)
+    }
+
+    /// `cluster` gets the replies, if it is still running.
+    pub fn apply(
+        &mut self,
+        log: Log,
+        arrays: &mut [&mut [u8]],
+        mut cluster: Option<&mut Cluster>,
+    ) -> Result<(), Diagnostic> {
+        for entry in &log.entries {
+            let (event, data) = (&entry.event, &log.data[entry.data.clone()]);
+            let runs = event.spread.as_ref().map_or(&log.runs[entry.runs.clone()], |it| &it.runs);
+            let memory = &mut *arrays[entry.array];
+            let payload =
+                event.spread.as_deref().map(|spread| Payload { spread, base: event.base, data });
+            self.check(entry, runs, memory, payload)?;
+            let changed = match (&entry.action, payload) {
+                (Action::Read, _) => false,
+                (Action::Write, Some(payload)) => {
+                    let changed = payload.store(memory);
+                    if let Some((address, lanes)) =
+                        payload.collision(memory).filter(|_| entry.view.is_some())
+                    {
+                        return Err(self.setup.lanes_collide(
+                            event,
+                            Place::Array(entry.array),
+                            address,
+                            lanes,
+                        ));
+                    }
+                    changed
+                }
+                (Action::Strong(strong), Some(payload)) => {
+                    let start = address::array_start(entry.array);
+                    let outcome = strong.apply(event, payload, memory, start, &mut self.locations);
+                    let changed = outcome.changed;
+                    if let Some(cluster) = cluster.as_deref_mut().filter(|_| strong.waits) {
+                        cluster.reply(event, &outcome, self.version + u64::from(changed));
+                    }
+                    changed
+                }
+                (Action::Bulk { pieces, reduce }, _) => {
+                    let mut rest = data;
+                    for piece in pieces {
+                        let to = &mut memory[piece.start as usize..piece.end() as usize];
+                        let from = rest.split_off(..to.len()).unwrap_or_default();
+                        match reduce {
+                            Some((combine, ty)) => combine.apply(*ty, to, from, true),
+                            None => to.copy_from_slice(from),
+                        }
+                    }
+                    true
+                }
+                (Action::Write | Action::Strong(_), None) => false,
+            };
+            self.version += u64::from(changed);
+        }
+        for request in log.cancellations {
+            if let Some(cluster) = cluster.as_deref_mut() {
+                cluster.reply_to_cancellation(request, self.start_next());
+            }
+        }
+        Ok(())
+    }
+
+    fn check(
+        &mut self,
+        entry: &Entry,
+        runs: &[Run],
+        memory: &[u8],
+        payload: Option<Payload>,
+    ) -> Result<(), Diagnostic> {
+        let Some(view) = &entry.view else { return Ok(()) };
+        let (setup, place) = (self.setup, Place::Array(entry.array));
+        let unchanged = |bytes| payload.is_some_and(|it| it.is_unchanged(memory, bytes));
+        let access = Access {
+            view,
+            now: entry.now,
+            pedantic: setup.pedantic,
+            unchanged: matches!(entry.action, Action::Write).then_some(&unchanged),
+            at_tensor_fence: None,
+        };
+        let remarks = self.shadows[entry.array]
+            .record(&entry.event, runs, access)
+            .map_err(|it| setup.race(&it, place))?;
+        if let Some(conflict) = remarks.pedantic {
+            setup.warn_of(&conflict, place, &mut self.warnings);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,232 @@
+//! Runs a grid's clusters on all cores, with the same outcome on any number of them.
+//!
+//! Work goes in rounds. In a round, clusters run side by side and only *read* global memory. Their
+//! writes and atomics go to logs, which are then checked and applied one cluster after another. A
+//! cluster that needs the outcome of its log waits for the next round.
+
+mod commit;
+mod meter;
+
+pub use meter::Meter;
+
+use crate::machine::{Arrays, Cluster, Pause, Turn};
+use crate::random::Random;
+use crate::report::{Warnings, plural};
+use crate::setup::Setup;
+use crate::{Module, Options, Report};
+use commit::Global;
+use rayon::prelude::*;
+use smalti_diag::{Diagnostic, Result, codes};
+use smalti_launch::Launch;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// How many clusters start in a round. More start only if those can't finish without them.
+const WINDOW: usize = 128;
+
+/// Runs a kernel on `buffers`, which hold the data of `launch.buffers`.
+///
+/// A fault is an error. The buffers then hold some of what the kernel wrote before it.
+pub fn run(
+    module: &Module,
+    launch: &Launch,
+    buffers: &mut [&mut [u8]],
+    options: &Options,
+) -> Result<Report> {
+    let setup = Setup::new(module, launch, options)?;
+    check_buffers(launch, buffers)?;
+    let mut variables: Vec<Vec<u8>> =
+        module.globals.variables.iter().map(|it| it.1.clone()).collect();
+    let variables = variables.iter_mut().map(Vec::as_mut_slice);
+    let mut arrays: Vec<&mut [u8]> =
+        variables.chain(buffers.iter_mut().map(|it| &mut **it)).collect();
+
+    let schedules = options.schedules.max(1);
+    let is_restored = |index: &usize| schedules > 1 && setup.arrays[*index].is_written;
+    let originals: Vec<_> = (0..arrays.len())
+        .filter(is_restored)
+        .map(|index| (index, arrays[index].to_vec()))
+        .collect();
+    let blocks = u64::from(setup.clusters) * setup.blocks_per_cluster as u64;
+    let meter = Meter::new(options, blocks * u64::from(schedules));
+    let (mut warnings, mut instructions) = (Warnings::default(), 0);
+    for seed in (0..schedules).map(|index| options.seed.wrapping_add(index.into())) {
+        for (index, original) in &originals {
+            arrays[*index].copy_from_slice(original);
+        }
+        let mut grid = Grid::new(&setup, seed, &meter);
+        grid.run(&mut arrays).map_err(|fault| match schedules {
+            1 => fault,
+            _ => fault.with_note(format!("this is the schedule of seed {seed}")),
+        })?;
+        instructions = grid.instructions;
+        warnings.merge(grid.global.warnings);
+    }
+    let resident_blocks = (setup.resident_clusters * setup.blocks_per_cluster) as u64;
+    Ok(Report {
+        warnings: warnings.into_diagnostics(),
+        blocks,
+        resident_blocks,
+        instructions,
+        schedules,
+    })
+}
+
+fn check_buffers(launch: &Launch, buffers: &[&mut [u8]]) -> Result<()> {
+    let mut pairs = launch.buffers.iter().zip(buffers);
+    let message = match pairs.find(|(buffer, data)| buffer.size() != data.len() as u64) {
+        Some((buffer, data)) => format!(
+            "`{}` has {} bytes, and its data has {}",
+            buffer.name,
+            buffer.size(),
+            data.len()
+        ),
+        None if launch.buffers.len() == buffers.len() => return Ok(()),
+        None => format!(
+            "the launch has {}, and there is data for {}",
+            plural(launch.buffers.len(), "buffer"),
+            buffers.len()
+        ),
+    };
+    let help = "pass the data of each of the launch's buffers, in order";
+    Err(Diagnostic::error(codes::PARAMETER_MISMATCH, message).with_help(help).into())
+}
+
+/// A resident cluster.
+struct Slot<'s> {
+    index: u32,
+    /// None before it starts and after it ends.
+    cluster: Option<Box<Cluster<'s>>>,
+    /// The version of global memory at which it could do nothing more.
+    stuck_at: Option<u64>,
+    turn: Option<Turn>,
+}
+
+struct Grid<'s> {
+    setup: &'s Setup<'s>,
+    seed: u64,
+    meter: &'s Meter<'s>,
+    slots: Vec<Slot<'s>>,
+    global: Global<'s>,
+    /// Finished clusters, whose allocations the next ones reuse.
+    #[allow(clippy::vec_box)]
+    spare: Mutex<Vec<Box<Cluster<'s>>>>,
+    instructions: u64,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl<'s> Grid<'s> {
+    fn new(setup: &'s Setup<'s>, seed: u64, meter: &'s Meter<'s>) -> Grid<'s> {
+        let (global, spare) = (Global::new(setup), Mutex::default());
+        Grid { setup, seed, meter, slots: Vec::new(), global, spare, instructions: 0 }
+    }
+
+    fn run(&mut self, arrays: &mut [&mut [u8]]) -> Result<(), Diagnostic> {
+        let (mut window, mut random) = (WINDOW, Random::new(self.seed));
+        loop {
+            while self.slots.len() < window.min(self.setup.resident_clusters)
+                && let Some(index) = self.global.start_next()
+            {
+                self.slots.push(Slot { index, cluster: None, stuck_at: None, turn: None });
+            }
+            if self.slots.is_empty() {
+                return Ok(());
+            }
+            if self.seed != 0 {
+                for last in 1..self.slots.len() {
+                    self.slots.swap(last, random.below(last + 1));
+                }
+            }
+            let ran = self.take_turns(arrays);
+            let is_advancing = self.commit(arrays)?;
+            let can_grow = window < self.setup.resident_clusters && self.global.unstarted() > 0;
+            if !is_advancing && can_grow {
+                window += WINDOW;
+            } else if ran == 0 {
+                return Err(self.deadlock());
+            }
+        }
+    }
+
+    /// Runs every cluster that can run until it pauses, and counts them.
+    fn take_turns(&mut self, arrays: &Arrays) -> usize {
+        let Grid { setup, seed, meter, ref spare, .. } = *self;
+        let version = self.global.version;
+        let ready: Vec<&mut Slot> =
+            self.slots.iter_mut().filter(|slot| slot.stuck_at != Some(version)).collect();
+        let count = ready.len();
+        // Only the first fault in commit order is reported, so the clusters after one can stop.
+        let first_fault = AtomicUsize::new(usize::MAX);
+        let queue = Mutex::new(ready.into_iter().enumerate());
+        let next = || lock(&queue).next();
+        let work = || {
+            while let Some((position, slot)) = next() {
+                let is_moot = || first_fault.load(Relaxed) < position;
+                if is_moot() {
+                    return;
+                }
+                let mut cluster = slot.cluster.take().unwrap_or_else(|| {
+                    let spare = lock(spare).pop();
+                    let mut cluster = spare.unwrap_or_else(|| Box::new(Cluster::new(setup)));
+                    cluster.start(slot.index, seed);
+                    cluster
+                });
+                let turn = cluster.run(arrays, version, meter, &is_moot);
+                match turn.pause {
+                    Pause::Finished => {
+                        meter.add_blocks(setup.blocks_per_cluster as u64);
+                        lock(spare).push(cluster);
+                    }
+                    Pause::Fault(_) => drop(first_fault.fetch_min(position, Relaxed)),
+                    _ => slot.cluster = Some(cluster),
+                }
+                slot.turn = Some(turn);
+            }
+        };
+        match count.min(rayon::current_num_threads()) {
+            ..=1 => work(),
+            workers => (0..workers).into_par_iter().with_max_len(1).for_each(|_| work()),
+        }
+        count
+    }
+
+    /// Applies the round's logs. False if the clusters only wait for each other.
+    fn commit(&mut self, arrays: &mut [&mut [u8]]) -> Result<bool, Diagnostic> {
+        let (version, mut is_advancing) = (self.global.version, false);
+        for slot in &mut self.slots {
+            let Some(turn) = slot.turn.take() else { continue };
+            self.instructions += turn.instructions;
+            self.global.warnings.merge(turn.warnings);
+            self.global.apply(turn.log, arrays, slot.cluster.as_deref_mut())?;
+            slot.stuck_at = matches!(turn.pause, Pause::Stuck).then_some(version);
+            is_advancing |= matches!(turn.pause, Pause::Finished | Pause::LogIsFull);
+            if let Pause::Fault(fault) = turn.pause {
+                return Err(fault);
+            }
+        }
+        self.slots.retain(|slot| slot.cluster.is_some());
+        Ok(is_advancing)
+    }
+
+    fn deadlock(&mut self) -> Diagnostic {
+        self.slots.sort_by_key(|slot| slot.index);
+        let stuck = self.slots.iter().filter_map(|slot| slot.cluster.as_deref());
+        let mut report = Cluster::deadlock(stuck);
+        let blocks = |clusters: usize| plural(clusters * self.setup.blocks_per_cluster, "block");
+        if self.slots.len() > 1 {
+            report = report.with_note(format!("in all, {} are stuck", blocks(self.slots.len())));
+        }
+        if self.global.unstarted() > 0 {
+            report = report.with_note(format!(
+                "{} can't start, since only {} can be resident at one time on {}",
+                blocks(self.global.unstarted() as usize),
+                blocks(self.setup.resident_clusters),
+                plural(self.setup.options.multiprocessors, "multiprocessor"),
+            ));
+        }
+        report
+    }
+}

@@ -1,0 +1,67 @@
+//! Runs PTX on a CPU, and explains its races and hangs.
+//!
+//! ```
+//! use smalti_diag::Source;
+//! use smalti_launch::{Buffer, Launch, Param};
+//! use smalti_sim::{Module, Options};
+//! use smalti_tensor::DType;
+//!
+//! let ptx = ".version 8.0 .target sm_80 .address_size 64
+//!     .entry count(.param .u64 total) {
+//!         .reg .b64 %address;
+//!         ld.param.u64 %address, [total];
+//!         red.global.add.u32 [%address], 1;
+//!     }";
+//! let module = Module::parse(&Source::new("count.ptx", ptx))?;
+//! let launch = Launch {
+//!     entry: "count".into(),
+//!     grid: [3, 1, 1],
+//!     block: [64, 1, 1],
+//!     cluster: None,
+//!     dynamic_shared_bytes: 0,
+//!     buffers: vec![Buffer { name: "total".into(), dtype: DType::U32, shape: vec![1] }],
+//!     params: vec![Param::Buffer { buffer: 0, offset: 0 }],
+//! };
+//! let mut total = [0; 4];
+//! smalti_sim::run(&module, &launch, &mut [&mut total], &Options::default())?;
+//! assert_eq!(u32::from_le_bytes(total), 192);
+//! # Ok::<(), smalti_diag::Error>(())
+//! ```
+//!
+//! It is written from the PTX manual alone, and shares no code with smalti's compiler.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `ptx` | Text to a syntax tree |
+//! | `decode` | A syntax tree to a `program`, with arithmetic as vector loops over `lanes` |
+//! | `setup` | Fits a launch to a program |
+//! | `machine` | Runs one cluster: warps, barriers, copies and matrix products |
+//! | `grid` | Runs clusters on all cores, and applies their writes to global memory in a fixed order |
+//! | `order`, `shadow` | What happens before what, and who last touched each byte |
+//! | `report` | Puts faults into words |
+
+// A loop over lane numbers indexes several rows at once, and is the form that vectorises best.
+#![allow(clippy::needless_range_loop)]
+
+mod address;
+mod decode;
+mod grid;
+mod lanes;
+pub mod limits;
+mod machine;
+mod math;
+mod module;
+mod options;
+mod order;
+mod program;
+mod ptx;
+mod random;
+mod report;
+mod setup;
+mod shadow;
+mod target;
+mod tensor_map;
+
+pub use grid::run;
+pub use module::{Entry, Module, Parameter};
+pub use options::{Options, Progress, Report};

@@ -1,0 +1,288 @@
+//! Named barriers and the cluster barrier.
+
+use super::collective::Party;
+use super::warp::Wait;
+use super::{At, Cluster, Flow, Ran};
+use crate::lanes::{self, ALL, Row};
+use crate::order::Clock;
+use crate::program::{BarrierKind, Op, Pc};
+use smalti_diag::codes;
+
+// A clock's phase slots: for each block, whether it has started and its 16 named barriers, and
+// then the mbarriers.
+const SLOTS_PER_BLOCK: usize = 17;
+
+pub fn started_slot(block: usize) -> usize {
+    block * SLOTS_PER_BLOCK
+}
+
+fn named_slot(block: usize, id: usize) -> usize {
+    started_slot(block) + 1 + id
+}
+
+pub struct Named {
+    /// One bit for each warp of the block.
+    pub arrived: u32,
+    /// The threads that it waits for, or None for all that haven't exited.
+    pub threads: Option<u32>,
+    pub first_pc: Pc,
+    generation: u32,
+    ayes: u32,
+    voters: u32,
+    clock: Clock,
+}
+
+impl Named {
+    pub fn new(warps: usize) -> Named {
+        Named {
+            arrived: 0,
+            threads: None,
+            first_pc: 0,
+            generation: 0,
+            ayes: 0,
+            voters: 0,
+            clock: Clock::new(warps),
+        }
+    }
+
+    pub fn reset(&mut self) {
+        (self.arrived, self.generation, self.ayes, self.voters) = (0, 0, 0, 0);
+        self.clock.clear();
+    }
+}
+
+pub struct ClusterBarrier {
+    pub generation: u32,
+    gathering: Clock,
+    released: Clock,
+}
+
+impl ClusterBarrier {
+    pub fn new(warps: usize) -> ClusterBarrier {
+        ClusterBarrier { generation: 0, gathering: Clock::new(warps), released: Clock::new(warps) }
+    }
+}
+
+impl<'s> Cluster<'s> {
+    /// Waits for all the warp's live lanes. None if the path is parked.
+    fn gather_warp(
+        &mut self,
+        at: At<'s>,
+        aligned: bool,
+        alike: impl Fn(&Op) -> bool,
+    ) -> Ran<Option<Party<'s>>> {
+        if !aligned {
+            return Ok(self.gather(at, ALL, alike));
+        }
+        if self.aligned(at)?.is_some() {
+            return Ok(None);
+        }
+        let warp = &mut self.warps[at.warp];
+        // Lanes that simply return early are let off, as the hardware does.
+        match std::mem::take(&mut warp.strayed) & !warp.alive {
+            0 => Ok(Some(Party::from_buf([at]))),
+            strayed => Err(self.diverged(at, strayed, "go on without it")),
+        }
+    }
+
+    fn barrier_operands(&self, at: At, counted: bool) -> Ran<(usize, Option<u32>)> {
+        let (id, count) = (self.uniform(at, 0)?, self.uniform(at, 1)?);
+        let message = if id > 15 {
+            format!("there is no barrier {id}; they are numbered 0 to 15")
+        } else if counted && (count == 0 || count % 32 != 0) {
+            format!(
+                "barrier {id} is told to wait for {count} threads, which isn't a positive multiple of 32"
+            )
+        } else {
+            return Ok((id as usize, counted.then_some(count)));
+        };
+        Err(self.fault(codes::BARRIER_COUNT, at, message, "correct the operand"))
+    }
+
+    pub(super) fn barrier(
+        &mut self,
+        at: At<'s>,
+        kind: BarrierKind,
+        aligned: bool,
+        counted: bool,
+    ) -> Ran<Flow> {
+        let alike = |op: &Op| matches!(*op, Op::Barrier { kind: other, aligned: false, .. } if other == kind);
+        let Some(party) = self.gather_warp(at, aligned, alike)? else {
+            return Ok(Flow::Reschedule);
+        };
+        let (id, threads) = self.barrier_operands(at, counted)?;
+        for &other in &party[1..] {
+            if self.uniform(other, 0)? as usize != id {
+                return Err(self.diverged(at, other.lanes, "wait at another barrier"));
+            }
+        }
+        self.check_arrival(at, id, threads)?;
+        let (ayes, voters) = (self.pooled_predicate(&party, 2), self.warps[at.warp].alive);
+        let (barrier, warp) = (&mut self.blocks[at.block].barriers[id], &mut self.warps[at.warp]);
+        if barrier.arrived == 0 {
+            (barrier.threads, barrier.first_pc) = (threads, at.pc);
+        }
+        barrier.arrived |= 1 << (at.warp % self.setup.warps_per_block);
+        barrier.ayes += ayes.count_ones();
+        barrier.voters += voters.count_ones();
+        if self.checks {
+            let now = warp.tick();
+            warp.view.release(ALL, now, &mut barrier.clock);
+        }
+        let flow = match kind {
+            BarrierKind::Arrive => self.disperse(&party),
+            _ => {
+                party.iter().fold(Flow::Reschedule, |_, &at| self.park(at, Wait::Barrier(id as u8)))
+            }
+        };
+        self.open_if_complete(at.block, id);
+        Ok(flow)
+    }
+
+    fn check_arrival(&mut self, at: At, id: usize, threads: Option<u32>) -> Ran {
+        let (barrier, warps) = (&self.blocks[at.block].barriers[id], self.setup.warps_per_block);
+        let [own, others] =
+            [threads, barrier.threads].map(|threads| threads.unwrap_or(32 * warps as u32));
+        if barrier.arrived != 0 && own != others {
+            let message = format!(
+                "warps disagree on how many threads barrier {id} waits for: {own} or {others}"
+            );
+            let fault = self.fault(
+                codes::BARRIER_COUNT,
+                at,
+                message,
+                "give both the same count, or use different barriers",
+            );
+            return Err(self.setup.label(fault, barrier.first_pc, format!("waits for {others}")));
+        }
+        if lanes::has(barrier.arrived, at.warp % warps) {
+            let message = format!("a warp arrives at barrier {id} twice before it completes");
+            return Err(self.fault(
+                codes::BARRIER_PHASE_OVERRUN,
+                at,
+                message,
+                "wait for the other warps between the two arrivals",
+            ));
+        }
+        let view = &self.warps[at.warp].view;
+        if self.checks
+            && view
+                .clocks(ALL)
+                .all(|clock| clock.phase(named_slot(at.block, id)) < barrier.generation)
+        {
+            let message = format!(
+                "a warp arrives at barrier {id} without knowing that its last use is over, so it could be counted in that one"
+            );
+            let help =
+                "give each group of warps a barrier of its own, or synchronise between the uses";
+            self.note_fault(self.fault(codes::BARRIER_PHASE_OVERRUN, at, message, help));
+        }
+        Ok(())
+    }
+
+    pub(super) fn open_if_complete(&mut self, block: usize, id: usize) {
+        let warps = self.warps_of(block);
+        let live = self.warps[warps.clone()]
+            .iter()
+            .rev()
+            .fold(0u32, |live, warp| live << 1 | u32::from(warp.alive != 0));
+        let state = &mut self.blocks[block];
+        let barrier = &mut state.barriers[id];
+        let is_complete = barrier.threads.map_or(live & !barrier.arrived == 0, |threads| {
+            barrier.arrived.count_ones() * 32 == threads
+        });
+        if barrier.arrived == 0 || !is_complete {
+            return;
+        }
+        barrier.generation += 1;
+        barrier.clock.learn_phase(named_slot(block, id), barrier.generation);
+        if barrier.threads.is_none() && state.live_warps < warps.len() {
+            barrier.clock.join(&state.departed);
+        }
+        let program = self.setup.program;
+        for warp in &mut self.warps[warps] {
+            let mut has_waited = false;
+            for path in warp.paths.iter_mut().filter(|path| path.wait == Wait::Barrier(id as u8)) {
+                let instr = &program.code[path.pc as usize];
+                let (result, registers) = (program.operands_of(instr)[0], &mut warp.registers);
+                let truth = |holds: bool| if holds { ALL } else { 0 };
+                match instr.op {
+                    Op::Barrier { kind: BarrierKind::Count, .. } => {
+                        registers.set(result, path.lanes, &Row::splat(barrier.ayes))
+                    }
+                    Op::Barrier { kind: BarrierKind::And, .. } => registers.set_predicate(
+                        result,
+                        path.lanes,
+                        truth(barrier.ayes == barrier.voters),
+                    ),
+                    Op::Barrier { kind: BarrierKind::Or, .. } => {
+                        registers.set_predicate(result, path.lanes, truth(barrier.ayes > 0))
+                    }
+                    _ => {}
+                }
+                (path.pc, path.wait, has_waited) = (path.pc + 1, Wait::Ready, true);
+            }
+            if has_waited && self.checks {
+                warp.view_mut().replace(ALL, &barrier.clock);
+            }
+        }
+        (barrier.arrived, barrier.ayes, barrier.voters) = (0, 0, 0);
+        barrier.clock.clear();
+    }
+
+    pub(super) fn cluster_arrive(&mut self, at: At<'s>, release: bool, aligned: bool) -> Ran<Flow> {
+        let alike = |op: &Op| matches!(op, Op::ClusterArrive { aligned: false, .. });
+        let Some(party) = self.gather_warp(at, aligned, alike)? else {
+            return Ok(Flow::Reschedule);
+        };
+        if self.warps[at.warp].cluster_arrival.replace(self.cluster_barrier.generation).is_some() {
+            let message = "a warp arrives at the cluster barrier twice with no wait between";
+            return Err(self.fault(
+                codes::BARRIER_PHASE_OVERRUN,
+                at,
+                message,
+                "follow each `barrier.cluster.arrive` with a `barrier.cluster.wait`",
+            ));
+        }
+        let mut clock = std::mem::take(&mut self.cluster_barrier.gathering);
+        self.signal(At { lanes: ALL, ..at }, release, &mut clock);
+        self.cluster_barrier.gathering = clock;
+        let flow = self.disperse(&party);
+        self.open_cluster_barrier_if_complete();
+        Ok(flow)
+    }
+
+    pub(super) fn open_cluster_barrier_if_complete(&mut self) {
+        let barrier = &mut self.cluster_barrier;
+        let has_arrived = |warp: &super::Warp| warp.cluster_arrival == Some(barrier.generation);
+        if !self.warps.iter().any(has_arrived)
+            || !self.warps.iter().all(|warp| warp.alive == 0 || has_arrived(warp))
+        {
+            return;
+        }
+        barrier.generation += 1;
+        barrier.released.clone_from(&barrier.gathering);
+        self.blocks.iter().for_each(|block| barrier.released.join(&block.departed));
+        self.warps.iter_mut().for_each(|warp| warp.wake(|wait| wait == Wait::ClusterBarrier));
+    }
+
+    pub(super) fn cluster_wait(&mut self, at: At<'s>, aligned: bool) -> Ran<Flow> {
+        if self.warps[at.warp]
+            .cluster_arrival
+            .is_none_or(|arrival| arrival == self.cluster_barrier.generation)
+        {
+            self.shed_idle_lanes(at);
+            return Ok(self.park(at, Wait::ClusterBarrier));
+        }
+        let alike = |op: &Op| matches!(op, Op::ClusterWait { aligned: false });
+        let Some(party) = self.gather_warp(at, aligned, alike)? else {
+            return Ok(Flow::Reschedule);
+        };
+        let warp = &mut self.warps[at.warp];
+        warp.cluster_arrival = None;
+        if self.checks {
+            warp.view_mut().update(ALL, |clock| clock.join(&self.cluster_barrier.released));
+        }
+        Ok(self.disperse(&party))
+    }
+}

@@ -1,0 +1,230 @@
+//! Says who is stuck, and on what.
+
+use super::Cluster;
+use super::mbarrier::Mbarrier;
+use super::warp::{Path, Wait};
+use crate::lanes::{self, Mask};
+use crate::program::{Op, Pc};
+use crate::report::{Who, plural, ranges};
+use smalti_diag::{Diagnostic, codes};
+
+/// How many groups of waiting threads a report lists.
+const SHOWN: usize = 8;
+
+/// Threads of one block that wait at the same instruction for the same thing.
+struct Waiters {
+    block: usize,
+    pc: Pc,
+    wait: Wait,
+    warps: Vec<(usize, Mask)>,
+}
+
+impl Cluster<'_> {
+    /// The likeliest causes come first.
+    fn waiters(&self) -> Vec<Waiters> {
+        let mut groups: Vec<Waiters> = Vec::new();
+        for (warp, path) in
+            self.warps.iter().flat_map(|warp| warp.paths.iter().map(move |path| (warp.index, path)))
+        {
+            let &Path { wait, lanes, poll, .. } = path;
+            let pc = poll.filter(|_| wait == Wait::Spinning).map_or(path.pc, |poll| poll.pc);
+            let block = warp / self.setup.warps_per_block;
+            match groups.iter_mut().find(|it| (it.block, it.pc, it.wait) == (block, pc, wait)) {
+                Some(group) => group.warps.push((warp, lanes)),
+                None => groups.push(Waiters { block, pc, wait, warps: vec![(warp, lanes)] }),
+            }
+        }
+        groups.sort_by_key(|group| match group.wait {
+            Wait::Ready | Wait::Reply | Wait::Commit | Wait::Resources => 0,
+            Wait::Mbarrier(Some(slot)) if self.mbarriers[slot].pending == 0 => 1,
+            Wait::Mbarrier(Some(slot))
+                if self.mbarriers[slot].pending < self.mbarriers[slot].expected =>
+            {
+                2
+            }
+            Wait::Mbarrier(_) | Wait::Spinning => 3,
+            Wait::Barrier(_) | Wait::ClusterBarrier => 4,
+            Wait::Lanes(_) | Wait::Faulted => 5,
+        });
+        groups
+    }
+
+    fn name(&self, group: &Waiters) -> String {
+        let block = self.setup.block_name(self.index, group.block);
+        let warps: Vec<usize> =
+            group.warps.iter().map(|it| it.0 % self.setup.warps_per_block).collect();
+        let is_whole_groups = warps
+            .chunks(4)
+            .all(|four| four.len() == 4 && four[0] % 4 == 0 && four[3] == four[0] + 3);
+        let list = |noun: &str, numbers: Vec<usize>| {
+            format!(
+                "{noun}{} {} of {block}",
+                if numbers.len() == 1 { "" } else { "s" },
+                ranges(numbers.into_iter())
+            )
+        };
+        match group.warps[..] {
+            [(warp, lanes)] => {
+                self.setup.threads(Who { cluster: self.index, warp, lanes, pc: group.pc })
+            }
+            _ if group.warps.iter().any(|it| it.1 != lanes::ALL) => {
+                format!("some threads in {}", list("warp", warps))
+            }
+            _ if is_whole_groups => {
+                list("warpgroup", warps.iter().step_by(4).map(|warp| warp / 4).collect())
+            }
+            _ => list("warp", warps),
+        }
+    }
+
+    fn mbarrier_state(&self, barrier: &Mbarrier) -> String {
+        let arrivals = match barrier.pending {
+            0 => "all arrivals in".into(),
+            pending => format!("{pending} of {} missing", plural(barrier.expected, "arrival")),
+        };
+        let bytes = match (barrier.bytes, barrier.announced) {
+            (0, 0) => String::new(),
+            (0, announced) => format!(", all {announced} expected bytes completed"),
+            (missing @ 1.., announced) => {
+                format!(", {missing} of {announced} expected bytes never completed")
+            }
+            (extra, announced) => {
+                format!(", {} more bytes completed than the {announced} expected", -extra)
+            }
+        };
+        let place = barrier
+            .announced_at
+            .map_or(String::new(), |pc| format!("; expected at {}", self.setup.line(pc)));
+        format!(
+            "{}, in phase {}: {arrivals}{bytes}{place}",
+            self.mbarrier_name(barrier.block, barrier.offset),
+            barrier.phase()
+        )
+    }
+
+    /// Continues a sentence that starts "waiting for".
+    fn awaited(&self, group: &Waiters) -> String {
+        let block = &self.blocks[group.block];
+        match (group.wait, &self.setup.program.code[group.pc as usize].op) {
+            (Wait::Mbarrier(Some(slot)), _) => self.mbarrier_state(&self.mbarriers[slot]),
+            (Wait::Mbarrier(None), _) => "several mbarriers".into(),
+            (Wait::Barrier(id), _) => {
+                let barrier = &block.barriers[usize::from(id)];
+                let threads = barrier.threads.unwrap_or(32 * block.live_warps as u32);
+                format!(
+                    "barrier {id}, which has {} of its {threads} threads",
+                    32 * barrier.arrived.count_ones()
+                )
+            }
+            (Wait::ClusterBarrier, _) => {
+                let live = self.warps.iter().filter(|warp| warp.alive != 0);
+                let arrived = live
+                    .clone()
+                    .filter(|warp| warp.cluster_arrival == Some(self.cluster_barrier.generation));
+                format!(
+                    "the cluster barrier, which has {} of its {}",
+                    arrived.count(),
+                    plural(live.count(), "warp")
+                )
+            }
+            (Wait::Resources, &Op::SetMaxRegisters { count, .. }) => {
+                let (own, spare) =
+                    (self.warps[group.warps[0].0].max_registers, block.spare_registers);
+                format!(
+                    "registers: going from {own} to {count} takes {} a warp, and the block's pool has {} left",
+                    32 * (count - own),
+                    32 * spare
+                )
+            }
+            (Wait::Resources, _) => {
+                let used: usize = block.tensor.allocations.iter().map(|it| it.0.len()).sum();
+                format!("tensor memory, of which {used} of 512 columns are allocated")
+            }
+            (Wait::Lanes(missing), _) => {
+                format!("lanes {} of the same warp", ranges(lanes::each(missing)))
+            }
+            _ => "a change to the memory that this loop polls".into(),
+        }
+    }
+
+    fn with_waiters(&self, mut report: Diagnostic, groups: &[Waiters]) -> Diagnostic {
+        for group in groups.iter().take(SHOWN) {
+            let state = match group.wait {
+                Wait::Ready | Wait::Reply | Wait::Commit => "still running here".into(),
+                _ => format!("waiting for {}", self.awaited(group)),
+            };
+            report = self.setup.label(report, group.pc, format!("{}: {state}", self.name(group)));
+        }
+        let exited = self.warps.iter().filter(|warp| warp.alive == 0).map(|warp| warp.index);
+        match ranges(exited) {
+            warps if warps.is_empty() => report,
+            warps => report.with_note(format!("these warps have exited: {warps}")),
+        }
+    }
+
+    /// Lanes of one warp that wait for each other at different instructions.
+    fn divergence(&self) -> Option<Diagnostic> {
+        self.warps.iter().find_map(|warp| {
+            let is_gathering =
+                |path: &&Path| matches!(path.wait, Wait::Lanes(_) | Wait::ClusterBarrier);
+            let (first, missing) = warp.paths.iter().find_map(|path| {
+                if let Wait::Lanes(missing) = path.wait { Some((path, missing)) } else { None }
+            })?;
+            let other =
+                warp.paths.iter().filter(is_gathering).find(|path| path.lanes & missing != 0)?;
+            let who = |path: &Path| Who {
+                cluster: self.index,
+                warp: warp.index,
+                lanes: path.lanes,
+                pc: path.pc,
+            };
+            let message = format!(
+                "only part of a warp runs `{}`: the rest waits at another instruction",
+                self.setup.mnemonic(first.pc)
+            );
+            let help =
+                "move it out of the condition, or make the condition the same for the whole warp";
+            let fault = self.setup.fault(codes::DIVERGENT_COLLECTIVE, who(first), message, help);
+            Some(self.setup.label(
+                fault,
+                other.pc,
+                format!("{} waiting here", self.setup.threads(who(other))),
+            ))
+        })
+    }
+
+    /// Explains why none of the clusters can go on, by the first that doesn't just poll.
+    pub fn deadlock<'a>(stuck: impl Iterator<Item = &'a Cluster<'a>>) -> Diagnostic {
+        let only_polls = |cluster: &&Cluster| {
+            cluster.waiters().first().is_some_and(|group| group.wait == Wait::Spinning)
+        };
+        let Some(cluster) = stuck.min_by_key(only_polls) else {
+            return Diagnostic::error(codes::DEADLOCK, "deadlock");
+        };
+        let skipped = (0..cluster.blocks.len()).find_map(|block| cluster.skipped_by_exit(block));
+        if let Some(fault) = cluster.divergence().or(skipped) {
+            return fault;
+        }
+        let groups = cluster.waiters();
+        let (message, help) = groups.first().map_or(("deadlock".into(), ""), |first| {
+            let help = match first.wait {
+                Wait::Mbarrier(_) => "make each phase's arrivals match `mbarrier.init` and its copies match `expect_tx`, and check the parity waited for",
+                Wait::Resources => "ask for less, or have other warps free theirs first",
+                Wait::Spinning => "make sure that some resident thread writes the value that the loop waits for",
+                _ => "make every thread that the barrier counts reach it",
+            };
+            (format!("deadlock: {} can't go on, waiting for {}", cluster.name(first), cluster.awaited(first)), help)
+        });
+        cluster.with_waiters(Diagnostic::error(codes::DEADLOCK, message), &groups).with_help(help)
+    }
+
+    pub(super) fn step_limit_reached(&self) -> Diagnostic {
+        let (block, limit) = (self.setup.block_name(self.index, 0), self.setup.options.step_limit);
+        let report = Diagnostic::error(
+            codes::STEP_LIMIT,
+            format!("{block} is still running at the step limit of {limit} instructions"),
+        );
+        self.with_waiters(report, &self.waiters())
+            .with_help("look for a loop that never ends, or raise the step limit")
+    }
+}

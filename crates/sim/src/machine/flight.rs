@@ -1,0 +1,441 @@
+//! Asynchronous operations between their issue and their effect.
+//!
+//! Those that a thread waits for by group sit in their warp's queues, and are checked when they
+//! are issued. Those that complete on an mbarrier are checked when they land, since only then is
+//! their phase known, but against what their issuer knew at the issue.
+
+use super::log::{Action, Standpoint};
+use super::mbarrier::Change;
+use super::tensor_mma::TensorJob;
+use super::wgmma::WgmmaJob;
+use super::{Arrays, At, Cluster, Flow, Ran};
+use crate::address::swizzle;
+use crate::lanes::{self, ALL, Mask};
+use crate::math::combine::Combine;
+use crate::order::{Epoch, Stream};
+use crate::program::{Group, Scope};
+use crate::ptx::Ty;
+use crate::report::Who;
+use crate::shadow::{Effect, Event, Proxy, Run, merge_runs};
+use smallvec::SmallVec;
+use std::collections::VecDeque;
+
+/// A warp's oldest operation lands when it has this many in one queue.
+const DEEPEST: usize = 256;
+
+#[derive(Clone)]
+pub struct Issuer {
+    pub who: Who,
+    pub from: Standpoint,
+}
+
+/// Bytes that are adjacent in global memory, and in shared memory but for the swizzle.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub shared: u32,
+    pub length: u32,
+    pub global: u64,
+}
+
+/// The part of an array that a bulk copy moves.
+pub struct Region {
+    pub array: usize,
+    pub pieces: Vec<Piece>,
+    /// Of the swizzle, which is 16 for none.
+    pub span: u32,
+}
+
+impl Region {
+    pub fn global_runs(&self) -> Vec<Run> {
+        merge_runs(self.pieces.iter().map(|piece| Run::new(piece.global, piece.length)))
+    }
+
+    /// Each stretch of a piece that the swizzle keeps together: where it is, and where in the piece.
+    fn stretches(&self, piece: Piece) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
+        let (span, step) = (self.span, if self.span == 16 { piece.length.max(1) } else { 16 });
+        (0..piece.length).step_by(step as usize).map(move |at| {
+            (
+                swizzle(piece.shared + at, span) as usize,
+                at as usize..(at + step).min(piece.length) as usize,
+            )
+        })
+    }
+
+    pub fn shared_runs(&self) -> Vec<Run> {
+        if self.pieces.iter().all(|piece| self.span == 16 || piece.length == self.span) {
+            return merge_runs(
+                self.pieces.iter().map(|piece| Run::new(piece.shared, piece.length)),
+            );
+        }
+        let stretches = self.pieces.iter().flat_map(|&piece| self.stretches(piece));
+        merge_runs(stretches.map(|(start, part)| Run::new(start as u64, part.len() as u64)))
+    }
+
+    fn load(&self, global: &[u8], shared: &mut [u8]) {
+        for &piece in &self.pieces {
+            let from = &global[piece.global as usize..][..piece.length as usize];
+            if self.span > 16 && piece.length.is_multiple_of(16) {
+                let chunks = shared.as_chunks_mut::<16>().0;
+                for (index, chunk) in (0..).zip(from.as_chunks().0) {
+                    chunks[swizzle(piece.shared + 16 * index, self.span) as usize / 16] = *chunk;
+                }
+                continue;
+            }
+            for (start, part) in self.stretches(piece) {
+                shared[start..start + part.len()].copy_from_slice(&from[part]);
+            }
+        }
+    }
+}
+
+pub enum Source {
+    /// What the pieces don't cover is zero.
+    Global(Region),
+    /// In the issuer's block.
+    Shared(u32),
+    Bytes(Vec<u8>),
+}
+
+/// A write to shared memory that completes on an mbarrier.
+pub struct Delivery {
+    pub issuer: Issuer,
+    pub source: Source,
+    pub start: u32,
+    pub size: u32,
+    pub reduce: Option<(Combine, Ty)>,
+    pub proxy: Proxy,
+    /// Each destination's rank, and the slot of the barrier that it signals.
+    pub targets: SmallVec<[(usize, usize); 2]>,
+}
+
+pub enum Queued {
+    /// A `cp.async`, with the payload that it has read.
+    Copy(Event, Vec<u8>),
+    /// An arrival, once the operations before it in `stream` are over.
+    Signal {
+        slot: usize,
+        issuer: Issuer,
+        stream: Stream,
+    },
+    Store {
+        region: Region,
+        reduce: Option<(Combine, Ty)>,
+        issuer: Issuer,
+    },
+    Wgmma(WgmmaJob),
+    Tensor(TensorJob),
+}
+
+/// One family of a warp's operations, which land in order.
+#[derive(Default)]
+pub struct Queue {
+    /// Each with the time of its issue.
+    operations: VecDeque<(u32, Queued)>,
+    /// The groups that lanes have committed and not yet waited for, by their time.
+    groups: VecDeque<(Mask, u32)>,
+    signals: usize,
+}
+
+impl Queue {
+    /// The time through which each of `lanes` waits, if it leaves `pending` groups.
+    fn awaited(
+        &mut self,
+        mut lanes: Mask,
+        pending: u32,
+        reads_only: bool,
+    ) -> SmallVec<[(Mask, u32); 2]> {
+        let mut awaited = SmallVec::new();
+        while lanes != 0 {
+            // The lanes that have committed the same groups as the first.
+            let lane = lanes::first(lanes);
+            let alike = self.groups.iter().fold(lanes, |alike, group| {
+                alike & if lanes::has(group.0, lane) { group.0 } else { !group.0 }
+            });
+            let mut own = self
+                .groups
+                .iter_mut()
+                .rev()
+                .filter(|group| group.0 & alike != 0)
+                .skip(pending as usize)
+                .peekable();
+            awaited.extend(own.peek().map(|group| (alike, group.1)));
+            // A wait for reads alone leaves its groups for a later, full wait.
+            own.skip(if reads_only { DEEPEST / 4 } else { 0 }).for_each(|group| group.0 &= !alike);
+            lanes &= !alike;
+        }
+        self.groups.retain(|group| group.0 != 0);
+        awaited
+    }
+}
+
+fn queue_index(group: Option<Group>) -> usize {
+    group.map_or(3, |group| group as usize)
+}
+
+impl<'s> Cluster<'s> {
+    /// Starts an asynchronous operation, which comes after all that its thread has done so far.
+    pub(super) fn issuer(&mut self, at: At) -> Issuer {
+        let issuer = Issuer { who: self.who(at), from: self.standpoint(at.warp) };
+        self.warps[at.warp].tick();
+        issuer
+    }
+
+    pub(super) fn async_event(&self, issuer: &Issuer, epoch: Epoch, effect: Effect) -> Event {
+        let Who { cluster, warp, lanes, pc } = issuer.who;
+        Event {
+            cluster,
+            warp: warp as u16,
+            lanes,
+            pc,
+            epoch,
+            effect,
+            scope: Scope::Weak,
+            proxy: Proxy::Async,
+            base: 0,
+            spread: None,
+        }
+    }
+
+    /// The tensor core's queue has no group.
+    pub(super) fn enqueue(
+        &mut self,
+        warp: usize,
+        group: Option<Group>,
+        time: u32,
+        operation: Queued,
+    ) {
+        let queue = &mut self.warps[warp].queues[queue_index(group)];
+        queue.signals += usize::from(matches!(operation, Queued::Signal { .. }));
+        queue.operations.push_back((time, operation));
+        if queue.operations.len() > DEEPEST
+            && let Err(fault) = self.land_next(warp, queue_index(group))
+        {
+            self.note_fault(fault);
+        }
+    }
+
+    pub(super) fn commit_group(&mut self, at: At, group: Group) -> Flow {
+        let warp = &mut self.warps[at.warp];
+        let now = warp.tick();
+        let groups = &mut warp.queues[group as usize].groups;
+        groups.push_back((at.lanes, now));
+        // Any wait that would reach so old a group also covers it through a later one of its lanes.
+        if groups.len() > 4 * DEEPEST
+            && groups.iter().skip(1).filter(|it| it.0 == groups[0].0).count() > DEEPEST
+        {
+            groups.pop_front();
+        }
+        Flow::Next
+    }
+
+    pub(super) fn wait_group(
+        &mut self,
+        at: At,
+        group: Group,
+        pending: u32,
+        reads_only: bool,
+    ) -> Ran {
+        let warp = &mut self.warps[at.warp];
+        let awaited = warp.queues[group as usize].awaited(at.lanes, pending, reads_only);
+        for &(lanes, time) in awaited.iter().filter(|_| self.checks) {
+            let view = warp.view_mut();
+            match group {
+                Group::Copy => view.learn_own(Stream::Copy, lanes, time),
+                Group::Wgmma => view.update(ALL, |clock| {
+                    clock.learn(Epoch::new(Stream::Wgmma, at.warp, time), ALL)
+                }),
+                Group::Bulk => view.learn_own(Stream::BulkReads, lanes, time),
+            }
+            if group == Group::Bulk && !reads_only {
+                view.learn_own(Stream::BulkWrites, lanes, time);
+            }
+        }
+        let time = awaited.iter().map(|it| it.1).max().unwrap_or(0);
+        if group == Group::Wgmma {
+            warp.hazards.finish_products(time);
+        }
+        self.land_through(at.warp, group as usize, time)
+    }
+
+    fn land_through(&mut self, warp: usize, queue: usize, time: u32) -> Ran {
+        while self.warps[warp].queues[queue].operations.front().is_some_and(|front| front.0 <= time)
+        {
+            self.land_next(warp, queue)?;
+        }
+        Ok(())
+    }
+
+    /// Lands all that a warp has queued.
+    pub(super) fn drain(&mut self, warp: usize) -> Ran {
+        (0..4).try_for_each(|queue| self.land_through(warp, queue, u32::MAX))
+    }
+
+    fn land_next(&mut self, warp: usize, queue: usize) -> Ran {
+        let queue = &mut self.warps[warp].queues[queue];
+        let Some((time, operation)) = queue.operations.pop_front() else { return Ok(()) };
+        let block = warp / self.setup.warps_per_block;
+        match operation {
+            Queued::Copy(event, data) => self.land_copy(block, &event, &data),
+            Queued::Signal { slot, issuer, stream } => {
+                queue.signals -= 1;
+                let lanes = issuer.who.lanes;
+                let change = Change { arrivals: lanes.count_ones().into(), ..Change::default() };
+                self.signal_later(
+                    &issuer,
+                    slot,
+                    change,
+                    Some((Epoch::new(stream, warp, time), lanes)),
+                )?;
+            }
+            Queued::Store { region, reduce, issuer } => {
+                self.land_store(block, &region, reduce, issuer)
+            }
+            Queued::Wgmma(job) => self.land_wgmma(warp, &job),
+            Queued::Tensor(job) => self.land_tensor_job(&job),
+        }
+        Ok(())
+    }
+
+    /// Lands one operation that signals a barrier. False if there is none.
+    pub(super) fn land_awaited(&mut self, arrays: &Arrays) -> bool {
+        let count = self.flights.len();
+        let index =
+            self.random.as_mut().filter(|_| count > 0).map_or(0, |random| random.below(count));
+        let landed = if let Some(delivery) = self.flights.remove(index) {
+            self.deliver(&delivery, arrays)
+        } else {
+            let mut queues = (0..self.warps.len())
+                .flat_map(|warp| [(warp, Group::Copy as usize), (warp, queue_index(None))]);
+            let Some((warp, queue)) =
+                queues.find(|&(warp, queue)| self.warps[warp].queues[queue].signals > 0)
+            else {
+                return false;
+            };
+            self.land_next(warp, queue)
+        };
+        landed.unwrap_or_else(|fault| self.note_fault(fault));
+        true
+    }
+
+    /// Lands an operation that nothing may be waiting for yet.
+    pub(super) fn land_any(&mut self, arrays: &Arrays) -> bool {
+        let pick = self.random.as_mut().map_or(0, |random| random.below(self.warps.len() * 4));
+        if self.warps[pick / 4].queues[pick % 4].operations.is_empty() {
+            return pick % 2 == 0 && self.land_awaited(arrays);
+        }
+        self.land_next(pick / 4, pick % 4).unwrap_or_else(|fault| self.note_fault(fault));
+        true
+    }
+
+    /// Lands the copies that a block has issued or is the target of.
+    pub(super) fn land_deliveries_of(&mut self, block: usize, arrays: &Arrays) -> Ran {
+        let is_involved = |it: &Delivery| {
+            it.issuer.who.warp / self.setup.warps_per_block == block
+                || it.targets.iter().any(|target| target.0 == block)
+        };
+        let (involved, others): (VecDeque<_>, _) =
+            std::mem::take(&mut self.flights).into_iter().partition(is_involved);
+        self.flights = others;
+        involved.iter().try_for_each(|delivery| self.deliver(delivery, arrays))
+    }
+
+    fn deliver(&mut self, delivery: &Delivery, arrays: &Arrays) -> Ran {
+        let Delivery { issuer, source, start, size, reduce, proxy, .. } = delivery;
+        let own_block = issuer.who.warp / self.setup.warps_per_block;
+        let bytes = *start as usize..(start + size) as usize;
+        for &(rank, slot) in &delivery.targets {
+            let epoch = self.mbarriers[slot].epoch(slot);
+            let read = self.async_event(issuer, epoch, Effect::Read);
+            let (effect, scope) = if reduce.is_some() {
+                (Effect::Update, Scope::Grid)
+            } else {
+                (Effect::Write, Scope::Weak)
+            };
+            let write = Event { effect, scope, proxy: *proxy, ..read.clone() };
+            self.touch_shared(rank, &write, &[Run::new(*start, *size)], Some(&issuer.from))?;
+            match source {
+                Source::Global(region) => {
+                    let shared = &mut self.blocks[rank].shared;
+                    if region.pieces.iter().map(|piece| piece.length).sum::<u32>() != *size {
+                        shared[bytes.clone()].fill(0);
+                    }
+                    region.load(arrays[region.array], shared);
+                    // One target's wait is enough to know that the source has been read.
+                    if self.setup.arrays[region.array].is_tracked
+                        && (delivery.targets.len() == 1 || rank == own_block)
+                    {
+                        self.log(
+                            region.array,
+                            Action::Read,
+                            read,
+                            &region.global_runs(),
+                            issuer.from.clone(),
+                        );
+                    }
+                }
+                Source::Shared(from) => {
+                    self.touch_shared(
+                        own_block,
+                        &read,
+                        &[Run::new(*from, *size)],
+                        Some(&issuer.from),
+                    )?;
+                    let data =
+                        self.blocks[own_block].shared[*from as usize..][..*size as usize].to_vec();
+                    put(&mut self.blocks[rank].shared[bytes.clone()], &data, *reduce);
+                }
+                Source::Bytes(data) => {
+                    put(&mut self.blocks[rank].shared[bytes.clone()], data, *reduce)
+                }
+            }
+            self.signal_later(
+                issuer,
+                slot,
+                Change { completed: (*size).into(), ..Change::default() },
+                None,
+            )?;
+        }
+        Ok(())
+    }
+
+    fn land_store(
+        &mut self,
+        block: usize,
+        region: &Region,
+        reduce: Option<(Combine, Ty)>,
+        issuer: Issuer,
+    ) {
+        let shared = &self.blocks[block].shared;
+        self.bytes.clear();
+        for (start, part) in region.pieces.iter().flat_map(|&piece| region.stretches(piece)) {
+            match shared[start..start + part.len()].as_array::<16>() {
+                Some(chunk) => self.bytes.extend_from_slice(chunk),
+                None => self.bytes.extend_from_slice(&shared[start..start + part.len()]),
+            }
+        }
+        let mut event = self.async_event(
+            &issuer,
+            Epoch::new(Stream::BulkWrites, issuer.who.warp, issuer.from.now),
+            Effect::Write,
+        );
+        if reduce.is_some() {
+            (event.effect, event.scope) = (Effect::Update, Scope::Grid);
+        }
+        let pieces =
+            region.pieces.iter().map(|piece| Run::new(piece.global, piece.length)).collect();
+        self.log(
+            region.array,
+            Action::Bulk { pieces, reduce },
+            event,
+            &region.global_runs(),
+            issuer.from,
+        );
+    }
+}
+
+fn put(memory: &mut [u8], data: &[u8], reduce: Option<(Combine, Ty)>) {
+    match reduce {
+        Some((combine, ty)) => combine.apply(ty, memory, data, false),
+        None => memory.copy_from_slice(data),
+    }
+}

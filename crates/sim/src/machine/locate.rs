@@ -1,0 +1,306 @@
+//! Finds the memory that addresses point at, and checks their bounds and alignment.
+
+use super::{At, Cluster, Ran};
+use crate::address::{
+    self, CONST_WINDOW, LOCAL_START, LOCAL_WINDOW, PARAM_WINDOW, RANK_SHIFT, SHARED_WINDOW,
+};
+use crate::lanes::{self, Mask, Row};
+use crate::math::simd;
+use crate::program::Space;
+use crate::report::{Place, plural, readable};
+use crate::shadow::{Shape, Spread};
+use smalti_diag::{Diagnostic, codes};
+use std::sync::Arc;
+
+/// Some lanes' addresses in one memory.
+pub struct Located {
+    pub place: Place,
+    pub lanes: Mask,
+    /// The lowest offset in the memory.
+    pub base: u64,
+    /// From `base`. Zero for the other lanes, so that reading for all 32 is safe.
+    pub offsets: Row,
+    /// The highest of `offsets`.
+    pub last: u32,
+}
+
+/// Puts a state space's address in the generic space.
+fn generic(space: Space, address: u64) -> u64 {
+    let window = match space {
+        Space::Generic | Space::Global => return address,
+        Space::Shared | Space::SharedCluster => SHARED_WINDOW,
+        Space::Local => LOCAL_WINDOW,
+        Space::Param => PARAM_WINDOW,
+        Space::Const => CONST_WINDOW,
+    };
+    window | address & 0xFFFF_FFFF
+}
+
+/// Takes the lanes whose addresses agree with the first one's in the `key` bits.
+#[inline(always)]
+fn group(addresses: &[u64; 32], lanes: Mask, key: u64) -> (Located, u32) {
+    let first = addresses[lanes::first(lanes)];
+    let lanes = lanes & lanes::mask_where(|lane| (addresses[lane] ^ first) & key == 0);
+    let low = Row::from_fn(|lane| {
+        (if lanes & (1 << lane) != 0 { addresses[lane] } else { first }) as u32
+    });
+    let (mut least, mut most, mut any) = (u32::MAX, 0, 0);
+    for lane in 0..32 {
+        (least, most, any) = (least.min(low[lane]), most.max(low[lane]), any | low[lane]);
+    }
+    let offsets =
+        Row::from_fn(
+            |lane| if lanes & (1 << lane) != 0 { low[lane].wrapping_sub(least) } else { 0 },
+        );
+    let base = first & !0xFFFF_FFFF | u64::from(least);
+    (Located { place: Place::Local, lanes, base, offsets, last: most - least }, any)
+}
+
+impl Cluster<'_> {
+    /// The first of the groups that `at.lanes` fall into. Each accesses `width` aligned bytes at
+    /// source `index` plus `offset`.
+    pub(super) fn locate(
+        &self,
+        at: At,
+        space: Space,
+        index: usize,
+        offset: i32,
+        width: u32,
+    ) -> Ran<Located> {
+        let (low, high) = (self.source(at, index), self.source(at, index + 1));
+        let (mut located, any) = simd::widest(
+            #[inline(always)]
+            || {
+                let mut addresses = [0; 32];
+                let (window, kept) = (generic(space, 0), generic(space, !0) ^ generic(space, 0));
+                for lane in 0..32 {
+                    let address = u64::from(low[lane]) | u64::from(high[lane]) << 32;
+                    addresses[lane] = window | address.wrapping_add(offset as u64) & kept;
+                }
+                let is_shared = addresses[lanes::first(at.lanes)] >> 32 == SHARED_WINDOW >> 32;
+                group(&addresses, at.lanes, if is_shared { !0 << RANK_SHIFT } else { !0 << 32 })
+            },
+        );
+        let start = located.base;
+        let whole = self.place_of(at, space, start).filter(|&(place, offset)| {
+            self.holds(place, offset, u64::from(located.last) + u64::from(width))
+        });
+        let (place, base) = match whole.filter(|_| any & (width - 1) == 0) {
+            Some(found) => found,
+            // Lanes may be in different variables. Otherwise this finds the one at fault.
+            None => {
+                for lane in lanes::each(located.lanes) {
+                    self.resolve(
+                        at.lane(lane),
+                        space,
+                        start + u64::from(located.offsets[lane]),
+                        width.into(),
+                        width,
+                    )?;
+                }
+                self.resolve(at, space, start, width.into(), width)?
+            }
+        };
+        (located.place, located.base) = (place, base);
+        Ok(located)
+    }
+
+    /// Like `locate`, for an instruction whose lanes must all address one block's shared memory.
+    pub(super) fn locate_own_shared(&self, at: At, space: Space, width: u32) -> Ran<Located> {
+        let located = self.locate(at, space, 0, 0, width)?;
+        let stray = if located.place == Place::Shared(at.block) {
+            at.lanes & !located.lanes
+        } else {
+            at.lanes
+        };
+        if stray == 0 {
+            return Ok(located);
+        }
+        let at = at.lane(lanes::first(stray));
+        self.locate(at, space, 0, 0, width)?;
+        Err(self.not_shared(at))
+    }
+
+    pub(super) fn not_shared(&self, at: At) -> Diagnostic {
+        let message = format!(
+            "`{}` is given an address outside the shared memory that it can use",
+            self.setup.mnemonic(at.pc)
+        );
+        self.fault(
+            codes::ACCESS_OUT_OF_BOUNDS,
+            at,
+            message,
+            "pass the address of one of the block's shared variables",
+        )
+    }
+
+    /// The rank and offset of `length` bytes of shared memory, at source `index` of the first lane.
+    pub(super) fn shared_address(
+        &self,
+        at: At,
+        space: Space,
+        index: usize,
+        length: u64,
+        align: u32,
+    ) -> Ran<(usize, u32)> {
+        match self.resolve(
+            at,
+            space,
+            self.wide(at, index, lanes::first(at.lanes)),
+            length,
+            align,
+        )? {
+            (Place::Shared(rank), offset) => Ok((rank, offset as u32)),
+            _ => Err(self.not_shared(at)),
+        }
+    }
+
+    pub(super) fn global_address(
+        &self,
+        at: At,
+        address: u64,
+        length: u64,
+        align: u32,
+    ) -> Ran<(usize, u64)> {
+        match self.resolve(at, Space::Global, address, length, align)? {
+            (Place::Array(array), offset) => Ok((array, offset)),
+            _ => Err(self.wild(at, Space::Global, address)),
+        }
+    }
+
+    /// The memory and offset of `length` bytes at one address.
+    pub(super) fn resolve(
+        &self,
+        at: At,
+        space: Space,
+        address: u64,
+        length: u64,
+        align: u32,
+    ) -> Ran<(Place, u64)> {
+        let (place, offset) =
+            self.place_of(at, space, address).ok_or_else(|| self.wild(at, space, address))?;
+        if !self.holds(place, offset, length) {
+            return Err(self.out_of_bounds(at, place, offset, length));
+        }
+        if !offset.is_multiple_of(align.into()) {
+            let (name, byte) = (self.setup.mnemonic(at.pc), self.setup.byte(place, offset));
+            let over = plural(offset % u64::from(align), "byte");
+            let message = format!(
+                "`{name}` needs an address that is a multiple of {align}, and {byte} is {over} past one"
+            );
+            return Err(self.fault(
+                codes::MISALIGNED_ACCESS,
+                at,
+                message,
+                "align the data, or use a narrower access",
+            ));
+        }
+        Ok((place, offset))
+    }
+
+    /// The offset wraps if the address is below its array.
+    fn place_of(&self, at: At, space: Space, address: u64) -> Option<(Place, u64)> {
+        let address = generic(space, address);
+        if let Some((array, offset)) = address::array_at(address, self.setup.arrays.len()) {
+            return Some((Place::Array(array), offset as u64));
+        }
+        let low = address & 0xFFFF_FFFF;
+        let (rank, offset) = address::split_shared(low as u32);
+        match address - low {
+            _ if space == Space::Global => None,
+            SHARED_WINDOW
+                if rank == at.block || (space != Space::Shared && rank < self.blocks.len()) =>
+            {
+                Some((Place::Shared(rank), offset.into()))
+            }
+            LOCAL_WINDOW => Some((Place::Local, low)),
+            PARAM_WINDOW => Some((Place::Param, low)),
+            CONST_WINDOW => Some((Place::Const, low)),
+            _ => None,
+        }
+    }
+
+    /// Whether one buffer or variable has all the bytes.
+    pub(super) fn holds(&self, place: Place, offset: u64, length: u64) -> bool {
+        let within = |start: u32, size: u64| {
+            offset >= start.into() && offset.saturating_add(length) <= u64::from(start) + size
+        };
+        match place {
+            Place::Array(array) => within(0, self.setup.arrays[array].size),
+            Place::Local => within(LOCAL_START, self.setup.program.local_bytes.into()),
+            _ => self
+                .setup
+                .regions(place)
+                .iter()
+                .any(|region| within(region.start, region.size.into())),
+        }
+    }
+
+    #[cold]
+    fn wild(&self, at: At, space: Space, address: u64) -> Diagnostic {
+        let (memory, address) = match space {
+            Space::Generic | Space::Global => ("any buffer", address),
+            Space::Shared => ("the block's shared memory", address & 0xFFFF_FFFF),
+            _ => ("its state space", address & 0xFFFF_FFFF),
+        };
+        let help = match address {
+            ..0x1_0000 => "this is a null pointer, or an offset with no base",
+            _ if address as u32 >> 16 == lanes::POISON >> 16 => {
+                "the address comes from a register that nothing wrote"
+            }
+            _ => "check how the address is computed, and its state space",
+        };
+        let message = format!(
+            "`{}` is given address {address:#x}, which isn't in {memory}",
+            self.setup.mnemonic(at.pc)
+        );
+        self.fault(codes::ACCESS_OUT_OF_BOUNDS, at, message, help)
+    }
+
+    #[cold]
+    pub(super) fn out_of_bounds(
+        &self,
+        at: At,
+        place: Place,
+        offset: u64,
+        length: u64,
+    ) -> Diagnostic {
+        let (name, start, size) = match (place, self.setup.region_near(place, offset)) {
+            (Place::Array(array), _) => {
+                (format!("`{}`", self.setup.arrays[array].name), 0, self.setup.arrays[array].size)
+            }
+            (Place::Local, _) => {
+                ("local memory".into(), LOCAL_START, self.setup.program.local_bytes.into())
+            }
+            (Place::Shared(_), Some(it)) => {
+                (format!("shared `{}`", readable(&it.name)), it.start, it.size.into())
+            }
+            (_, Some(it)) => (format!("`{}`", readable(&it.name)), it.start, it.size.into()),
+            (_, None) => ("its state space".into(), 0, 0),
+        };
+        let first = (offset as i64).wrapping_sub(start.into());
+        let bytes = if length == 1 {
+            format!("byte {first}")
+        } else {
+            format!("bytes {first} to {}", first.wrapping_add(length as i64 - 1))
+        };
+        let message = format!(
+            "`{}` reaches {bytes} of {name}, which has {}",
+            self.setup.mnemonic(at.pc),
+            plural(size, "byte")
+        );
+        self.fault(
+            codes::ACCESS_OUT_OF_BOUNDS,
+            at,
+            message,
+            "mask the access, correct its index, or make the memory larger",
+        )
+    }
+
+    pub(super) fn spread(&mut self, located: &Located, width: u32, shape: Shape) -> Arc<Spread> {
+        simd::widest(
+            #[inline(always)]
+            || self.spreads.get(located.offsets, located.lanes, width, shape),
+        )
+    }
+}

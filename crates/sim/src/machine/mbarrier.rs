@@ -1,0 +1,543 @@
+//! mbarriers.
+//!
+//! Which phase an arrival counts for must not be left to timing. So a thread that arrives must
+//! *know* that the phase before is over, and one that waits must know that the phase before the one
+//! it sees is over. Either way it would otherwise hit the wrong phase under some other schedule.
+
+use super::flight::{Issuer, Queued};
+use super::warp::Wait;
+use super::{At, Cluster, Flow, Ran, barrier};
+use crate::lanes::{self, Mask, Row};
+use crate::order::{Clock, Epoch, Stream, View};
+use crate::program::{Group, MbarrierOp, Pc, Space};
+use crate::report::{Place, Who, plural};
+use crate::shadow::{Effect, Event, Proxy, Run};
+use smalti_diag::{Code, Diagnostic, codes};
+
+const MOST: i64 = (1 << 20) - 1;
+
+pub struct Mbarrier {
+    pub block: usize,
+    pub offset: u32,
+    init: Event,
+    /// Whether `fence.mbarrier_init` has followed `init`.
+    is_fenced: bool,
+    /// The instruction that invalidated or overwrote it.
+    pub destroyed_by: Option<Pc>,
+    /// Its time at `init`. Time rises with each phase, and goes on rising if it is initialised again.
+    start: u32,
+    time: u32,
+    pub expected: i64,
+    pub pending: i64,
+    /// Bytes announced in this phase, and the count that has to come back to zero.
+    pub announced: i64,
+    pub bytes: i64,
+    pub announced_at: Option<Pc>,
+    /// The last arrival of a finished phase that nothing has waited for.
+    pub unwaited: Option<Who>,
+    gathering: Clock,
+    released: Clock,
+}
+
+impl Mbarrier {
+    pub fn phase(&self) -> u32 {
+        self.time - self.start
+    }
+
+    /// What a thread knows once it has waited for the present phase.
+    pub fn epoch(&self, slot: usize) -> Epoch {
+        Epoch::new(Stream::Barrier, slot, self.time + 1)
+    }
+}
+
+/// What an operation does to a barrier's counts.
+#[derive(Clone, Copy, Default)]
+pub struct Change {
+    pub arrivals: i64,
+    pub announced: i64,
+    pub completed: i64,
+}
+
+impl<'s> Cluster<'s> {
+    fn phase_slot(&self, slot: usize) -> usize {
+        barrier::started_slot(self.blocks.len()) + slot
+    }
+
+    pub(super) fn mbarrier_name(&self, block: usize, offset: u32) -> String {
+        format!(
+            "the mbarrier at {}",
+            self.setup.byte_in(self.index, Place::Shared(block), offset.into())
+        )
+    }
+
+    #[cold]
+    fn misuse(&self, code: Code, who: Who, slot: usize, problem: &str, help: &str) -> Diagnostic {
+        let barrier = &self.mbarriers[slot];
+        let message = format!(
+            "`{}` on {} {problem}",
+            self.setup.mnemonic(who.pc),
+            self.mbarrier_name(barrier.block, barrier.offset)
+        );
+        self.setup.fault(code, who, message, help)
+    }
+
+    fn slot_at(&self, block: usize, offset: u32) -> Result<usize, usize> {
+        let slots = &self.blocks[block].mbarriers;
+        slots.binary_search_by_key(&offset, |entry| entry.0).map(|index| slots[index].1)
+    }
+
+    /// The slot of a barrier that the instruction's lanes know to be initialised.
+    pub(super) fn mbarrier_at(&self, at: At, block: usize, offset: u32) -> Ran<usize> {
+        let help =
+            "run `mbarrier.init` first, and synchronise the threads that use the barrier after it";
+        let Ok(slot) = self.slot_at(block, offset) else {
+            let message = format!(
+                "`{}` on {} comes before any `mbarrier.init`",
+                self.setup.mnemonic(at.pc),
+                self.mbarrier_name(block, offset)
+            );
+            return Err(self.fault(codes::BARRIER_NOT_INITIALIZED, at, message, help));
+        };
+        self.check_alive(self.who(at), slot)?;
+        let barrier = &self.mbarriers[slot];
+        if self.checks
+            && self.warps[at.warp].view.phase(at.lanes, self.phase_slot(slot)) < barrier.start
+        {
+            let fault = self.misuse(
+                codes::BARRIER_NOT_INITIALIZED,
+                self.who(at),
+                slot,
+                "isn't ordered after its `mbarrier.init`",
+                help,
+            );
+            let text = format!("initialised by {}", self.setup.threads(self.author(&barrier.init)));
+            return Err(self.setup.label(fault, barrier.init.pc, text));
+        }
+        Ok(slot)
+    }
+
+    fn check_alive(&self, who: Who, slot: usize) -> Ran {
+        let Some(pc) = self.mbarriers[slot].destroyed_by else { return Ok(()) };
+        let help = "keep the barrier's eight bytes for it until its last use";
+        let fault = self.misuse(
+            codes::BARRIER_NOT_INITIALIZED,
+            who,
+            slot,
+            "comes after it was destroyed",
+            help,
+        );
+        Err(self.setup.label(fault, pc, "destroyed here"))
+    }
+
+    /// Like `mbarrier_at`, for a barrier that an asynchronous operation will signal.
+    pub(super) fn mbarrier_for_async(&mut self, at: At, block: usize, offset: u32) -> Ran<usize> {
+        let slot = self.mbarrier_at(at, block, offset)?;
+        let Mbarrier { init, is_fenced, .. } = &self.mbarriers[slot];
+        if self.setup.pedantic && !is_fenced {
+            let (warp, fenced) = (&self.warps[at.warp], init.epoch.in_stream(Stream::FencedShared));
+            let own = warp.view.knowing_own(fenced, warp.time) & at.lanes;
+            if warp.view.clocks(at.lanes).any(|clock| (clock.known(fenced) | own) & init.lanes == 0)
+            {
+                let message = format!(
+                    "no fence lies between `mbarrier.init` and this asynchronous use of {}",
+                    self.mbarrier_name(block, offset)
+                );
+                let help =
+                    "run `fence.mbarrier_init` or `fence.proxy.async` after initialising barriers";
+                self.warn(codes::PEDANTIC_MISSING_FENCE, self.who(at), message, help);
+            }
+        }
+        Ok(slot)
+    }
+
+    pub(super) fn mbarrier(&mut self, at: At<'s>, space: Space, op: MbarrierOp) -> Ran<Flow> {
+        let [low, high, values] = [0, 1, 2].map(|index| *self.source(at, index));
+        let (mut left, mut passed, mut states) = (at.lanes, 0, [Row::splat(0); 2]);
+        let mut awaited = None;
+        // Lanes with the same operands act as one.
+        while left != 0 {
+            let first = lanes::first(left);
+            let is_same = |lane: usize| {
+                (low[lane] ^ low[first])
+                    | (high[lane] ^ high[first])
+                    | (values[lane] ^ values[first])
+                    == 0
+            };
+            let same = if left == 1 << first {
+                left
+            } else {
+                crate::math::simd::widest(
+                    #[inline(always)]
+                    || lanes::mask_where(is_same),
+                )
+            };
+            let (group, value) = (At { lanes: left & same, ..at }, values[first]);
+            left &= !same;
+            let (block, offset) = self.shared_address(group, space, 0, 8, 8)?;
+            let may_be_remote =
+                matches!(op, MbarrierOp::Arrive { .. } | MbarrierOp::Expect | MbarrierOp::Complete);
+            if block != at.block && !may_be_remote {
+                return Err(self.not_shared(group));
+            }
+            if let MbarrierOp::Init = op {
+                self.initialise(group, offset, value)?;
+                continue;
+            }
+            let slot = self.mbarrier_at(group, block, offset)?;
+            if let MbarrierOp::Test { parity, acquire } = op {
+                passed |=
+                    if self.test(group, slot, value, parity, acquire) { group.lanes } else { 0 };
+                awaited = Some((offset, Some(slot).filter(|_| awaited.is_none())));
+                continue;
+            }
+            let state = [self.mbarriers[slot].time, self.mbarriers[slot].pending as u32];
+            lanes::each(group.lanes)
+                .for_each(|lane| (states[0][lane], states[1][lane]) = (state[0], state[1]));
+            self.operate(group, slot, op, value.into())?;
+        }
+        if let Some((offset, slot)) = awaited {
+            return Ok(self.finish_test(at, passed, offset, slot));
+        }
+        (0..at.results.len()).for_each(|index| self.set(at, index, &states[index]));
+        Ok(Flow::Next)
+    }
+
+    fn initialise(&mut self, at: At, offset: u32, count: u32) -> Ran {
+        if !(1..=MOST).contains(&count.into()) {
+            let message =
+                format!("`mbarrier.init` is given {count} arrivals, and takes 1 to {MOST}");
+            return Err(self.fault(
+                codes::BARRIER_COUNT,
+                at,
+                message,
+                "give the number of arrivals in each phase",
+            ));
+        }
+        let init = Event { proxy: Proxy::Neither, ..self.event(at, Effect::Write) };
+        let old = self.slot_at(at.block, offset);
+        // Several threads may all initialise a barrier alike, as they may all store one value.
+        if let Ok(slot) = old
+            && let barrier @ Mbarrier { destroyed_by: None, .. } = &self.mbarriers[slot]
+        {
+            let is_unused = barrier.phase() == 0
+                && barrier.pending == i64::from(count)
+                && barrier.announced == 0
+                && barrier.bytes == 0;
+            if is_unused && barrier.expected == i64::from(count) && barrier.init.pc == at.pc {
+                let (slot, start) = (self.phase_slot(slot), barrier.start);
+                self.warps[at.warp]
+                    .view_mut()
+                    .update(at.lanes, |clock| clock.learn_phase(slot, start));
+                return Ok(());
+            }
+            self.warn_not_invalidated(self.who(at), slot);
+        }
+        self.touch_shared(at.block, &init, &[Run::new(offset, 8u32)], None)?;
+        let start = old.map_or(1, |slot| self.mbarriers[slot].time + 2);
+        let barrier = Mbarrier {
+            block: at.block,
+            offset,
+            init,
+            is_fenced: false,
+            destroyed_by: None,
+            start,
+            time: start,
+            expected: count.into(),
+            pending: count.into(),
+            announced: 0,
+            bytes: 0,
+            announced_at: None,
+            unwaited: None,
+            gathering: self.new_clock(),
+            released: self.new_clock(),
+        };
+        let slot = old.unwrap_or(self.mbarriers.len());
+        match old {
+            Ok(_) => self.mbarriers[slot] = barrier,
+            Err(index) => {
+                self.blocks[at.block].mbarriers.insert(index, (offset, slot));
+                self.mbarriers.push(barrier);
+            }
+        }
+        let slot = self.phase_slot(slot);
+        self.warps[at.warp].view_mut().update(at.lanes, |clock| clock.learn_phase(slot, start));
+        self.tally.changes += 1;
+        Ok(())
+    }
+
+    fn warn_not_invalidated(&mut self, who: Who, slot: usize) {
+        let name = self.mbarrier_name(self.mbarriers[slot].block, self.mbarriers[slot].offset);
+        let message = format!("{name} is overwritten while it is still valid");
+        self.warn(
+            codes::PEDANTIC_BARRIER_NOT_INVALIDATED,
+            who,
+            message,
+            "run `mbarrier.inval` on it first",
+        );
+    }
+
+    /// Destroys the barriers that a write covers.
+    pub(super) fn overwrite_mbarriers(&mut self, block: usize, event: &Event, runs: &[Run]) {
+        let (Some(first), Some(last)) = (runs.first(), runs.last()) else { return };
+        let mut index = self.blocks[block]
+            .mbarriers
+            .partition_point(|it| u64::from(it.0) + 8 <= event.base + first.start);
+        while let Some(&(offset, slot)) = self.blocks[block]
+            .mbarriers
+            .get(index)
+            .filter(|it| u64::from(it.0) < event.base + last.end())
+        {
+            let covers = |run: &Run| {
+                event.base + run.start < u64::from(offset) + 8
+                    && u64::from(offset) < event.base + run.end()
+            };
+            if self.mbarriers[slot].destroyed_by.is_none() && runs.iter().any(covers) {
+                self.warn_not_invalidated(self.author(event), slot);
+                self.mbarriers[slot].destroyed_by = Some(event.pc);
+                self.wake_block(block, |wait| matches!(wait, Wait::Mbarrier(_)));
+            }
+            index += 1;
+        }
+    }
+
+    pub(super) fn barrier_init_fence(&mut self, at: At) -> Flow {
+        for barrier in &mut self.mbarriers {
+            barrier.is_fenced |=
+                usize::from(barrier.init.warp) == at.warp && barrier.init.lanes & at.lanes != 0;
+        }
+        Flow::Next
+    }
+
+    fn operate(&mut self, at: At, slot: usize, op: MbarrierOp, value: i64) -> Ran {
+        let (lanes, none) = (i64::from(at.lanes.count_ones()), Change::default());
+        let (change, release) = match op {
+            MbarrierOp::Expect => (Change { announced: value * lanes, ..none }, false),
+            MbarrierOp::Complete => (Change { completed: value * lanes, ..none }, false),
+            MbarrierOp::Arrive { expect: true, release, .. } => {
+                (Change { arrivals: lanes, announced: value * lanes, ..none }, release)
+            }
+            MbarrierOp::Arrive { release, .. } => {
+                (Change { arrivals: value * lanes, ..none }, release)
+            }
+            MbarrierOp::ArriveAfterCopies { increment } => {
+                return self.arrive_after_copies(at, slot, increment);
+            }
+            _ => {
+                let barrier = &mut self.mbarriers[slot];
+                barrier.destroyed_by = Some(at.pc);
+                let run = Run::new(barrier.offset, 8u32);
+                self.wake_block(at.block, |wait| matches!(wait, Wait::Mbarrier(_)));
+                return self.touch_shared(
+                    at.block,
+                    &Event { proxy: Proxy::Neither, ..self.event(at, Effect::Write) },
+                    &[run],
+                    None,
+                );
+            }
+        };
+        if value > MOST || (value == 0 && matches!(op, MbarrierOp::Arrive { expect: false, .. })) {
+            let problem = format!("is given a count of {value}, which is out of range");
+            return Err(self.misuse(
+                codes::BARRIER_COUNT,
+                self.who(at),
+                slot,
+                &problem,
+                &format!("counts go up to {MOST}"),
+            ));
+        }
+        let mut clock = std::mem::take(&mut self.mbarriers[slot].gathering);
+        self.signal(at, release, &mut clock);
+        let barrier = &mut self.mbarriers[slot];
+        barrier.gathering = clock;
+        if matches!(op, MbarrierOp::Arrive { drop: true, .. }) {
+            barrier.expected -= change.arrivals;
+        }
+        let (time, view) = (barrier.time, self.warps[at.warp].view.clone());
+        self.change(self.who(at), &view, slot, change)?;
+        if matches!(op, MbarrierOp::Arrive { may_complete: false, .. })
+            && self.mbarriers[slot].time != time
+        {
+            return Err(self.misuse(
+                codes::BARRIER_COUNT,
+                self.who(at),
+                slot,
+                "completes the phase, though it is `.noComplete`",
+                "leave an arrival for another instruction",
+            ));
+        }
+        Ok(())
+    }
+
+    fn arrive_after_copies(&mut self, at: At, slot: usize, increment: bool) -> Ran {
+        if increment {
+            let change =
+                Change { arrivals: -i64::from(at.lanes.count_ones()), ..Change::default() };
+            self.change(self.who(at), &self.warps[at.warp].view.clone(), slot, change)?;
+        }
+        let issuer = self.issuer(at);
+        self.enqueue(
+            at.warp,
+            Some(Group::Copy),
+            issuer.from.now,
+            Queued::Signal { slot, issuer, stream: Stream::Copy },
+        );
+        Ok(())
+    }
+
+    /// An asynchronous operation signals a barrier. It passes on none of its issuer's accesses,
+    /// only the completion of those `done`.
+    pub(super) fn signal_later(
+        &mut self,
+        issuer: &Issuer,
+        slot: usize,
+        change: Change,
+        done: Option<(Epoch, Mask)>,
+    ) -> Ran {
+        self.check_alive(issuer.who, slot)?;
+        let gathering = &mut self.mbarriers[slot].gathering;
+        for clock in issuer.from.view.clocks(issuer.who.lanes) {
+            match done {
+                // The tensor core runs one thread's operations after all that the thread knew.
+                Some((epoch, _)) if epoch.actor.stream == Stream::TensorMma => {
+                    gathering.join(clock)
+                }
+                _ => gathering.join_phases(clock),
+            }
+        }
+        if let Some((epoch, lanes)) = done {
+            gathering.learn(epoch, lanes);
+        }
+        self.change(issuer.who, &issuer.from.view, slot, change)
+    }
+
+    fn change(&mut self, who: Who, view: &View, slot: usize, change: Change) -> Ran {
+        let (phase_slot, barrier) = (self.phase_slot(slot), &self.mbarriers[slot]);
+        let (block, phase) = (barrier.block, barrier.phase());
+        if self.blocks[block].live_warps == 0 && block != who.warp / self.setup.warps_per_block {
+            let message = format!(
+                "{} is signalled after its block has ended",
+                self.mbarrier_name(block, barrier.offset)
+            );
+            self.warn(
+                codes::PEDANTIC_UNFINISHED_AT_EXIT,
+                who,
+                message,
+                "keep the block alive until its barriers' last phases end",
+            );
+            return Ok(());
+        }
+        if self.checks
+            && view.phase(who.lanes, phase_slot) < barrier.time
+            && self.findings.fault.is_none()
+        {
+            let problem = format!(
+                "falls in phase {phase}, but nothing orders it after the end of phase {}",
+                phase.saturating_sub(1)
+            );
+            let help = "wait for each phase, directly or through another barrier, before signalling the next; check the arrival and byte counts";
+            self.note_fault(self.misuse(codes::BARRIER_PHASE_OVERRUN, who, slot, &problem, help));
+        }
+        let barrier = &self.mbarriers[slot];
+        let (pending, bytes) = (
+            barrier.pending - change.arrivals,
+            barrier.bytes + change.announced - change.completed,
+        );
+        if !(0..=MOST).contains(&pending) {
+            let (arrivals, awaited) = (plural(change.arrivals, "arrival"), barrier.pending);
+            let problem = format!("makes {arrivals} when phase {phase} awaits {awaited} more");
+            return Err(self.misuse(
+                codes::BARRIER_COUNT,
+                who,
+                slot,
+                &problem,
+                "initialise the barrier with the number of arrivals in each phase",
+            ));
+        }
+        if bytes.abs() > MOST {
+            let problem = format!("takes its byte count to {bytes}, which is out of range");
+            return Err(self.misuse(
+                codes::BARRIER_COUNT,
+                who,
+                slot,
+                &problem,
+                &format!("keep at most {MOST} bytes in flight on one barrier"),
+            ));
+        }
+        self.tally.changes += 1;
+        let barrier = &mut self.mbarriers[slot];
+        (barrier.pending, barrier.bytes, barrier.announced) =
+            (pending, bytes, barrier.announced + change.announced);
+        barrier.announced_at =
+            if change.announced > 0 { Some(who.pc) } else { barrier.announced_at };
+        if pending == 0 && bytes == 0 {
+            barrier.gathering.learn(barrier.epoch(slot), lanes::ALL);
+            barrier.time += 1;
+            barrier.gathering.learn_phase(phase_slot, barrier.time);
+            barrier.released.clone_from(&barrier.gathering);
+            (barrier.pending, barrier.announced, barrier.announced_at, barrier.unwaited) =
+                (barrier.expected, 0, None, Some(who));
+            self.wake_block(block, |wait| {
+                wait == Wait::Mbarrier(Some(slot)) || wait == Wait::Mbarrier(None)
+            });
+        }
+        Ok(())
+    }
+
+    /// Whether the phase that `value` names is over, as a parity or as a state.
+    fn test(&mut self, at: At, slot: usize, value: u32, parity: bool, acquire: bool) -> bool {
+        let barrier = &mut self.mbarriers[slot];
+        let (phase, time) = (barrier.phase(), barrier.time);
+        if if parity { (phase ^ value) & 1 == 0 } else { time <= value } {
+            return false;
+        }
+        barrier.unwaited = None;
+        if !self.checks || phase == 0 {
+            return true;
+        }
+        if parity && self.warps[at.warp].view.phase(at.lanes, self.phase_slot(slot)) + 1 < time {
+            let problem = format!(
+                "sees phase {} end without knowing that phase {} had, so it could have passed two phases early",
+                phase - 1,
+                phase.saturating_sub(2)
+            );
+            let help = "wait for every phase in turn, and flip the parity each time";
+            self.note_fault(self.misuse(
+                codes::BARRIER_PHASE_OVERRUN,
+                self.who(at),
+                slot,
+                &problem,
+                help,
+            ));
+        }
+        let released = std::mem::take(&mut self.mbarriers[slot].released);
+        if acquire {
+            self.acquire(at, &released)
+        } else {
+            self.observe_phase(at, &released)
+        }
+        self.mbarriers[slot].released = released;
+        true
+    }
+
+    /// A test that fails waits instead, until nothing else can happen. Then it times out.
+    fn finish_test(&mut self, at: At, passed: Mask, offset: u32, slot: Option<usize>) -> Flow {
+        let is_hasty =
+            passed == 0 && self.random.as_mut().is_some_and(|random| random.below(4) == 0);
+        let path = &mut self.warps[at.warp].paths[at.path];
+        if passed == at.lanes {
+            path.is_impatient = false;
+        } else if passed == 0
+            && (!(path.is_impatient || is_hasty) || self.polls_in_vain(at, offset.into()))
+        {
+            self.shed_idle_lanes(at);
+            return self.park(at, Wait::Mbarrier(slot));
+        }
+        let warp = &mut self.warps[at.warp];
+        warp.registers.set_predicate(at.results[0], at.lanes, passed);
+        if passed != 0 {
+            return Flow::Next;
+        }
+        warp.paths[at.path].pc += 1;
+        Flow::Yield
+    }
+}

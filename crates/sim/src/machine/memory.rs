@@ -1,0 +1,428 @@
+//! Ordinary loads and stores.
+
+use super::locate::Located;
+use super::log::{Action, Payload, Standpoint};
+use super::warp::Wait;
+use super::{Arrays, At, Cluster, Flow, Ran, barrier};
+use crate::lanes::{self, Mask, Reg, Registers, Row};
+use crate::math::combine::Combine;
+use crate::math::simd;
+use crate::order::{Epoch, Stream};
+use crate::program::{Scope, Space, Transfer};
+use crate::ptx::Ty;
+use crate::report::{Place, Who};
+use crate::shadow::{Access, Effect, Event, Proxy, Remarks, Run, Shape, Unchanged};
+use smallvec::SmallVec;
+use smalti_diag::{Diagnostic, codes};
+
+/// Reads each lane's values of type `ty` from its offset in `memory`.
+pub fn unpack(
+    registers: &mut Registers,
+    results: &[Reg],
+    lanes: Mask,
+    ty: Ty,
+    memory: &[u8],
+    offsets: &Row,
+) {
+    simd::widest(
+        #[inline(always)]
+        || {
+            let unused = 32 - ty.bits().min(32);
+            let kept = if ty.is_signed() { !0 } else { u32::MAX >> unused };
+            let extend = |value: u32| ((value << unused) as i32 >> unused) as u32 & kept;
+            for (index, &reg) in results.iter().enumerate() {
+                let row = match ty.bytes() {
+                    1 => Row::from_fn(|lane| extend(memory[offsets[lane] as usize + index].into())),
+                    2 => {
+                        let halves = &memory.as_chunks().0[index..];
+                        Row::from_fn(|lane| {
+                            extend(u16::from_le_bytes(halves[offsets[lane] as usize / 2]).into())
+                        })
+                    }
+                    _ => {
+                        let words = &memory.as_chunks().0[index..];
+                        Row::from_fn(|lane| u32::from_le_bytes(words[offsets[lane] as usize / 4]))
+                    }
+                };
+                registers.set(reg, lanes, &row);
+            }
+        },
+    );
+}
+
+/// Lays values of type `ty` out as a [`Payload`]'s data.
+pub fn pack(registers: &Registers, sources: &[Reg], ty: Ty, data: &mut Vec<u8>) {
+    fn interleave<const SIZE: usize>(registers: &Registers, sources: &[Reg], data: &mut [u8]) {
+        let data = data.as_chunks_mut::<SIZE>().0;
+        for (index, &reg) in sources.iter().enumerate() {
+            for (values, word) in data.chunks_exact_mut(sources.len()).zip(registers.get(reg).0) {
+                values[index].copy_from_slice(&word.to_le_bytes()[..SIZE]);
+            }
+        }
+    }
+    data.resize(32 * sources.len() * ty.bytes().min(4) as usize, 0);
+    match ty.bytes() {
+        1 => interleave::<1>(registers, sources, data),
+        2 => interleave::<2>(registers, sources, data),
+        _ => interleave::<4>(registers, sources, data),
+    }
+}
+
+impl<'s> Cluster<'s> {
+    /// An ordinary access by the instruction's lanes, from address zero.
+    pub(super) fn event(&self, at: At, effect: Effect) -> Event {
+        Event {
+            cluster: self.index,
+            warp: at.warp as u16,
+            lanes: at.lanes,
+            pc: at.pc,
+            epoch: Epoch::new(Stream::Thread, at.warp, self.warps[at.warp].time),
+            effect,
+            scope: Scope::Weak,
+            proxy: Proxy::Generic,
+            base: 0,
+            spread: None,
+        }
+    }
+
+    pub(super) fn located_event(
+        &mut self,
+        at: At,
+        effect: Effect,
+        located: &Located,
+        width: u32,
+    ) -> Event {
+        let spread = Some(self.spread(located, width, Shape::Lanes));
+        Event { lanes: located.lanes, base: located.base, spread, ..self.event(at, effect) }
+    }
+
+    pub(super) fn locate_all(&self, at: At, transfer: Transfer) -> Ran<SmallVec<[Located; 1]>> {
+        let (mut groups, mut lanes) = (SmallVec::new(), at.lanes);
+        while lanes != 0 {
+            let located = self.locate(
+                At { lanes, ..at },
+                transfer.space,
+                0,
+                transfer.offset,
+                transfer.width(),
+            )?;
+            lanes &= !located.lanes;
+            groups.push(located);
+        }
+        Ok(groups)
+    }
+
+    pub(super) fn load(&mut self, at: At<'s>, transfer: Transfer, arrays: &Arrays) -> Ran<Flow> {
+        if transfer.ordering.scope != Scope::Weak {
+            return self.strong(at, transfer, None, arrays);
+        }
+        let first = self.locate(at, transfer.space, 0, transfer.offset, transfer.width())?;
+        if first.lanes == at.lanes {
+            return self.load_groups(at, transfer, &[first], arrays);
+        }
+        self.load_groups(at, transfer, &self.locate_all(at, transfer)?, arrays)
+    }
+
+    pub(super) fn is_stale(&mut self, located: &Located, width: u32) -> bool {
+        let Place::Array(array) = located.place else { return false };
+        self.log.may_be_stale() && self.setup.arrays[array].is_written && {
+            let spread = self.spread(located, width, Shape::Lanes);
+            self.log.is_stale(array, located.base, &spread.runs)
+        }
+    }
+
+    pub(super) fn load_groups(
+        &mut self,
+        at: At,
+        transfer: Transfer,
+        groups: &[Located],
+        arrays: &Arrays,
+    ) -> Ran<Flow> {
+        let width = transfer.width();
+        if groups.iter().any(|located| self.is_stale(located, width)) {
+            return Ok(self.park(at, Wait::Commit));
+        }
+        for located in groups {
+            match located.place {
+                Place::Array(array) => {
+                    self.check_foreseen(at, array, Effect::Read)?;
+                    if self.setup.arrays[array].is_tracked {
+                        let event = self.located_event(at, Effect::Read, located, width);
+                        self.log(array, Action::Read, event, &[], self.standpoint(at.warp));
+                    }
+                }
+                Place::Shared(rank) if self.checks || rank != at.block => {
+                    let event = self.located_event(at, Effect::Read, located, width);
+                    self.touch_shared(rank, &event, &[], None)?;
+                }
+                _ => {}
+            }
+            let warp = &mut self.warps[at.warp];
+            let mut offsets = located.offsets;
+            let memory: &[u8] = match located.place {
+                Place::Array(array) => arrays[array],
+                Place::Shared(rank) => &self.blocks[rank].shared,
+                Place::Param => &self.setup.params,
+                Place::Const => &self.setup.module.globals.constant_bytes,
+                Place::Local | Place::Tensor(_) => {
+                    offsets =
+                        Row::from_fn(|lane| offsets[lane] + (lane * warp.local.len() / 32) as u32);
+                    &warp.local
+                }
+            };
+            unpack(
+                &mut warp.registers,
+                at.results,
+                located.lanes,
+                transfer.ty,
+                &memory[located.base as usize..],
+                &offsets,
+            );
+        }
+        Ok(Flow::Next)
+    }
+
+    pub(super) fn store(&mut self, at: At<'s>, transfer: Transfer) -> Ran<Flow> {
+        if transfer.ordering.scope != Scope::Weak {
+            return self.strong(at, transfer, Some(Combine::Exchange), &[]);
+        }
+        pack(&self.warps[at.warp].registers, &at.sources[2..], transfer.ty, &mut self.bytes);
+        let mut lanes = at.lanes;
+        while lanes != 0 {
+            let located = self.locate(
+                At { lanes, ..at },
+                transfer.space,
+                0,
+                transfer.offset,
+                transfer.width(),
+            )?;
+            self.store_located(at, &located, transfer.width())?;
+            lanes &= !located.lanes;
+        }
+        Ok(Flow::Next)
+    }
+
+    /// Stores the payload in `self.bytes`.
+    pub(super) fn store_located(&mut self, at: At, located: &Located, width: u32) -> Ran {
+        let warp = &mut self.warps[at.warp];
+        if warp.paths.len() > 1
+            && located.place != Place::Local
+            && warp.is_awaited_at_barrier(self.setup.program)
+        {
+            warp.strayed |= at.lanes;
+        }
+        match located.place {
+            Place::Array(array) => {
+                self.check_foreseen(at, array, Effect::Write)?;
+                let event = self.located_event(at, Effect::Write, located, width);
+                self.log(array, Action::Write, event, &[], self.standpoint(at.warp));
+            }
+            Place::Shared(rank) => {
+                let event = self.located_event(at, Effect::Write, located, width);
+                self.store_shared(rank, &event)?;
+            }
+            Place::Local => {
+                let (stride, width) = (warp.local.len() / 32, width as usize);
+                for lane in lanes::each(located.lanes) {
+                    let start =
+                        lane * stride + located.base as usize + located.offsets[lane] as usize;
+                    warp.local[start..start + width]
+                        .copy_from_slice(&self.bytes[lane * width..][..width]);
+                }
+            }
+            place => {
+                let message = format!(
+                    "`{}` writes {}, which is read-only",
+                    self.setup.mnemonic(at.pc),
+                    self.setup.byte(place, located.base)
+                );
+                return Err(self.fault(
+                    codes::ACCESS_OUT_OF_BOUNDS,
+                    at,
+                    message,
+                    "copy the value to local memory first",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks an event with a spread, and stores the payload in `self.bytes`.
+    pub(super) fn store_shared(&mut self, rank: usize, event: &Event) -> Ran {
+        let Some(spread) = &event.spread else { return Ok(()) };
+        self.enter_shared(rank, event, &spread.runs, None)?;
+        let (block, warp) = (&mut self.blocks[rank], &self.warps[usize::from(event.warp)]);
+        let payload = Payload { spread, base: event.base, data: &self.bytes };
+        let mut remarks = Remarks::default();
+        if self.checks {
+            let unchanged: Unchanged = &|bytes| payload.is_unchanged(&block.shared, bytes);
+            let access = Access {
+                view: &warp.view,
+                now: warp.time,
+                pedantic: self.setup.pedantic,
+                unchanged: Some(unchanged),
+                at_tensor_fence: None,
+            };
+            remarks = block
+                .shadow
+                .record(event, &spread.runs, access)
+                .map_err(|it| self.setup.race(&it, Place::Shared(rank)))?;
+        }
+        self.tally.changes += u64::from(payload.store(&mut block.shared));
+        if self.checks
+            && let Some((address, lanes)) = payload.collision(&block.shared)
+        {
+            return Err(self.setup.lanes_collide(event, Place::Shared(rank), address, lanes));
+        }
+        self.take_remarks(remarks, Place::Shared(rank), event);
+        Ok(())
+    }
+
+    /// Checks and records an access to shared memory. It covers `runs`, unless it has a spread.
+    /// `from` is for an operation that was issued earlier.
+    pub(super) fn touch_shared(
+        &mut self,
+        rank: usize,
+        event: &Event,
+        runs: &[Run],
+        from: Option<&Standpoint>,
+    ) -> Ran {
+        let runs = event.spread.as_ref().map_or(runs, |spread| &spread.runs);
+        self.enter_shared(rank, event, runs, from)?;
+        if !self.checks {
+            return Ok(());
+        }
+        let warp = &self.warps[usize::from(event.warp)];
+        let (view, now) = from.map_or((&warp.view, warp.time), |from| (&from.view, from.now));
+        let access = Access {
+            view,
+            now,
+            pedantic: self.setup.pedantic,
+            unchanged: None,
+            at_tensor_fence: None,
+        };
+        let place = Place::Shared(rank);
+        let remarks = self.blocks[rank]
+            .shadow
+            .record(event, runs, access)
+            .map_err(|it| self.setup.race(&it, place))?;
+        self.take_remarks(remarks, place, event);
+        Ok(())
+    }
+
+    /// The checks that don't concern the bytes' history.
+    fn enter_shared(
+        &mut self,
+        rank: usize,
+        event: &Event,
+        runs: &[Run],
+        from: Option<&Standpoint>,
+    ) -> Ran {
+        if event.writes()
+            && event.proxy != Proxy::Neither
+            && !self.blocks[rank].mbarriers.is_empty()
+        {
+            self.overwrite_mbarriers(rank, event, runs);
+        }
+        let warp = usize::from(event.warp);
+        if rank == warp / self.setup.warps_per_block {
+            return Ok(());
+        }
+        let view = from.map_or(&self.warps[warp].view, |from| &from.view);
+        let when = if self.blocks[rank].live_warps == 0 {
+            "after that block has ended"
+        } else if self.checks && view.phase(event.lanes, barrier::started_slot(rank)) == 0 {
+            "before that block is known to have started"
+        } else {
+            let visitors = &mut self.blocks[rank].visitors;
+            visitors.retain(|old| (old.epoch.actor, old.lanes) != (event.epoch.actor, event.lanes));
+            visitors.push(event.clone());
+            return Ok(());
+        };
+        Err(self.peer_not_running(rank, event, when))
+    }
+
+    pub(super) fn author(&self, event: &Event) -> Who {
+        Who { cluster: self.index, warp: event.warp.into(), lanes: event.lanes, pc: event.pc }
+    }
+
+    pub(super) fn peer_not_running(&self, rank: usize, event: &Event, when: &str) -> Diagnostic {
+        let (name, peer) = (self.setup.mnemonic(event.pc), self.setup.block_name(self.index, rank));
+        let message = format!("`{name}` uses the shared memory of {peer} {when}");
+        let help = "synchronise the cluster before the first such access and after the last";
+        self.setup.fault(codes::PEER_BLOCK_NOT_RUNNING, self.author(event), message, help)
+    }
+
+    pub(super) fn take_remarks(&mut self, remarks: Remarks, place: Place, event: &Event) {
+        if let Some(conflict) = remarks.pedantic {
+            self.setup.warn_of(&conflict, place, &mut self.findings.warnings);
+        }
+        if let Some(address) = remarks.unwritten.filter(|_| self.findings.fault.is_none()) {
+            let (name, byte) =
+                (self.setup.mnemonic(event.pc), self.setup.byte_in(self.index, place, address));
+            let who = Who { lanes: event.lanes_at(address), ..self.author(event) };
+            let message = format!("`{name}` reads {byte}, which nothing has written");
+            self.note_fault(self.setup.fault(
+                codes::UNINITIALIZED_READ,
+                who,
+                message,
+                "write it first, or mask the read",
+            ));
+        }
+    }
+
+    pub(super) fn zero_shared(&mut self, at: At, space: Space) -> Ran {
+        for at in lanes::each(at.lanes).map(|lane| at.lane(lane)) {
+            let size = self.size_operand(at, 2, 8)?;
+            let (rank, start) = self.shared_address(at, space, 0, size.into(), 8)?;
+            self.touch_shared(
+                rank,
+                &self.event(at, Effect::Write),
+                &[Run::new(start, size)],
+                None,
+            )?;
+            self.blocks[rank].shared[start as usize..][..size as usize].fill(0);
+            self.tally.changes += 1;
+        }
+        Ok(())
+    }
+
+    /// The first lane's source `index`, which must be a multiple of `unit`.
+    pub(super) fn size_operand(&self, at: At, index: usize, unit: u32) -> Ran<u32> {
+        let size = self.source(at, index)[lanes::first(at.lanes)];
+        if size.is_multiple_of(unit) {
+            return Ok(size);
+        }
+        let message = format!(
+            "`{}` needs a size that is a multiple of {unit}, and is given {size}",
+            self.setup.mnemonic(at.pc)
+        );
+        Err(self.fault(
+            codes::MISALIGNED_ACCESS,
+            at,
+            message,
+            "pad the data, or move the rest with ordinary loads and stores",
+        ))
+    }
+
+    pub(super) fn assertion_failed(&self, at: At, arrays: &Arrays) -> Diagnostic {
+        let lane = lanes::first(at.lanes);
+        let text = |index| match self.global_address(at, self.wide(at, index, lane), 1, 1) {
+            Ok((array, offset)) => {
+                let bytes = arrays[array][offset as usize..]
+                    .iter()
+                    .take(400)
+                    .take_while(|&&byte| byte != 0);
+                String::from_utf8_lossy(&bytes.copied().collect::<Vec<_>>()).into_owned()
+            }
+            Err(_) => "?".into(),
+        };
+        let message = format!(
+            "the assertion at {}:{} failed: {}",
+            text(2),
+            self.source(at, 4)[lane],
+            text(0)
+        );
+        self.fault(codes::KERNEL_TRAPPED, at, message, "see why the condition doesn't hold")
+    }
+}

@@ -1,0 +1,280 @@
+//! The arithmetic of matrix products, done in the layout that accumulators have in registers.
+//!
+//! Both factors are first widened to f32. Products are then added in order of `k`, each by one
+//! fused multiply-add. Small integers go the same way, since one instruction's sum is exact in f32.
+
+use super::format::{Format, from_bf16, from_f16, to_f16};
+use super::simd;
+use crate::lanes::{Reg, Row};
+use crate::program::Product;
+use crate::ptx::Ty;
+use std::array::from_fn;
+use std::sync::LazyLock;
+
+/// The unit that matrices are laid out in.
+pub type Chunk = [u8; 16];
+
+/// Eight rows of A or columns of B at one `k`: the even ones, then the odd ones.
+pub type Octet = [f32; 8];
+
+pub fn place_in_octet(index: usize) -> usize {
+    (index & 1) * 4 + index % 8 / 2
+}
+
+/// A factor in f32, with octet `tile * depth + k` holding rows or columns from `8 * tile`.
+#[derive(Default)]
+pub struct Factor {
+    pub octets: Vec<Octet>,
+    pub depth: usize,
+}
+
+static FP8: LazyLock<[[f32; 256]; 2]> = LazyLock::new(|| {
+    [Ty::E4M3, Ty::E5M2]
+        .map(|ty| from_fn(|bits| Format::of(ty).map_or(0.0, |it| it.decode(bits as u64) as f32)))
+});
+
+#[inline(always)]
+fn element(ty: Ty, chunk: &Chunk, index: usize) -> f32 {
+    let half = || u32::from(u16::from_le_bytes(chunk.as_chunks().0[index]));
+    match ty {
+        Ty::F16 => from_f16(half()),
+        Ty::BF16 => from_bf16(half()),
+        Ty::TF32 => f32::from_bits(u32::from_le_bytes(chunk.as_chunks().0[index]) & !0x1FFF),
+        Ty::E4M3 => FP8[0][usize::from(chunk[index])],
+        Ty::E5M2 => FP8[1][usize::from(chunk[index])],
+        Ty::S4 | Ty::U4 => ty.extend(u64::from(chunk[index / 2] >> (index % 2 * 4))) as i8 as f32,
+        Ty::S8 => f32::from(chunk[index] as i8),
+        _ => f32::from(chunk[index]),
+    }
+}
+
+pub fn per_chunk(ty: Ty) -> usize {
+    128 / ty.bits() as usize
+}
+
+impl Factor {
+    fn resize(&mut self, extent: usize, depth: usize) {
+        self.octets.resize(extent / 8 * depth, [0.0; 8]);
+        self.depth = depth;
+    }
+
+    /// Reads a K-major factor. `rows(tile, part)` gives a chunk from each of eight rows.
+    #[inline(always)]
+    pub fn read_k_major(
+        &mut self,
+        ty: Ty,
+        extent: usize,
+        depth: usize,
+        rows: impl Fn(usize, usize) -> [Chunk; 8],
+    ) {
+        self.resize(extent, depth);
+        let length = per_chunk(ty);
+        #[cfg(target_arch = "x86_64")]
+        if let (Some(avx2), 8) = (simd::Avx2::detect(), length) {
+            return avx2.run(
+                #[inline(always)]
+                || {
+                    for (tile, octets) in self.octets.chunks_exact_mut(depth).enumerate() {
+                        for (part, out) in octets.chunks_exact_mut(8).enumerate() {
+                            avx2.widen_along(rows(tile, part), ty == Ty::BF16, out);
+                        }
+                    }
+                },
+            );
+        }
+        for (tile, octets) in self.octets.chunks_exact_mut(depth).enumerate() {
+            for (part, out) in octets.chunks_exact_mut(length).enumerate() {
+                for (row, chunk) in rows(tile, part).iter().enumerate() {
+                    for (k, octet) in out.iter_mut().enumerate() {
+                        octet[place_in_octet(row)] = element(ty, chunk, k);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Reads an M- or N-major factor. `chunk(part * depth + k)` runs along M or N.
+    #[inline(always)]
+    pub fn read_mn_major(
+        &mut self,
+        ty: Ty,
+        extent: usize,
+        depth: usize,
+        chunk: impl Fn(usize) -> Chunk,
+    ) {
+        self.resize(extent, depth);
+        let length = per_chunk(ty);
+        #[cfg(target_arch = "x86_64")]
+        if let (Some(avx2), 8) = (simd::Avx2::detect(), length) {
+            return avx2.run(
+                #[inline(always)]
+                || {
+                    for (index, octet) in self.octets.iter_mut().enumerate() {
+                        *octet = avx2.widen_across(chunk(index), ty == Ty::BF16);
+                    }
+                },
+            );
+        }
+        for index in 0..extent {
+            for k in 0..depth {
+                let value = element(ty, &chunk(index / length * depth + k), index % length);
+                self.octets[index / 8 * depth + k][place_in_octet(index)] = value;
+            }
+        }
+    }
+
+    /// Reads a warp's fragment. Each register is a chunk from each of eight rows.
+    pub fn read_fragment(&mut self, ty: Ty, extent: usize, registers: &[Row]) {
+        let tiles = extent / 8;
+        let depth = registers.len() / tiles * per_chunk(ty);
+        self.read_k_major(ty, extent, depth, |tile, part| {
+            chunks_of(&registers[part * tiles + tile])
+        });
+    }
+
+    pub fn negate(&mut self) {
+        self.octets.as_flattened_mut().iter_mut().for_each(|value| *value = -*value);
+    }
+
+    pub fn at(&self, index: usize, k: usize) -> f32 {
+        self.octets[index / 8 * self.depth + k][place_in_octet(index)]
+    }
+}
+
+#[inline(always)]
+fn chunks_of(row: &Row) -> [Chunk; 8] {
+    let mut chunks = [[0; 16]; 8];
+    for (bytes, word) in chunks.as_flattened_mut().as_chunks_mut().0.iter_mut().zip(row.0) {
+        *bytes = word.to_le_bytes();
+    }
+    chunks
+}
+
+/// Adds `a[k] * b[k]` for each `k` to an even and an odd column's lanes. Lane `l` takes its columns
+/// from pair `l % 4` of `b`, as in a fragment, or every lane takes them from pair `column`.
+#[inline(always)]
+pub fn accumulate(mut d: [Row; 2], a: &[Row], b: &[Octet], column: Option<usize>) -> [Row; 2] {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = simd::Avx2::detect() {
+        return avx2.accumulate(d, a, b, column);
+    }
+    accumulate_portably(&mut d, a, b, column);
+    d
+}
+
+#[cfg_attr(target_arch = "x86_64", inline(never))]
+#[cfg_attr(not(target_arch = "x86_64"), inline(always))]
+fn accumulate_portably(d: &mut [Row; 2], a: &[Row], b: &[Octet], column: Option<usize>) {
+    for (a, b) in a.iter().zip(b) {
+        for (parity, d) in d.iter_mut().enumerate() {
+            for lane in 0..32 {
+                let b = b[4 * parity + (column.unwrap_or(lane) & 3)];
+                d[lane] = f32::from_bits(a[lane]).mul_add(b, f32::from_bits(d[lane])).to_bits();
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn spread_over_groups(octet: Octet) -> Row {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = simd::Avx2::detect() {
+        return avx2.spread_over_groups(octet);
+    }
+    Row::from_fn(|lane| octet[place_in_octet(lane / 4)].to_bits())
+}
+
+/// Adds the f32 sums of small integers to an s32 accumulator.
+#[inline(always)]
+pub fn add_integers(old: &Row, sums: &Row, saturate: bool) -> Row {
+    Row::from_fn(|lane| {
+        let (old, sum) = (old[lane] as i32, f32::from_bits(sums[lane]) as i32);
+        (if saturate { old.saturating_add(sum) } else { old.wrapping_add(sum) }) as u32
+    })
+}
+
+/// Reusable space for one product at a time.
+#[derive(Default)]
+pub struct Multiplier {
+    pub a: Factor,
+    pub b: Factor,
+    pub a_rows: Vec<Row>,
+}
+
+impl Multiplier {
+    /// Multiplies the factors into the fragment that `d` names in `rows`.
+    pub fn run(&mut self, product: &Product, rows: &mut [Row], d: &[Reg], adds: bool) {
+        const ZERO: Row = Row::splat(0);
+        let Multiplier { a, b, a_rows } = self;
+        if !adds {
+            d.iter().for_each(|reg| rows[reg.index()] = ZERO);
+        }
+        let (depth, halves) = (a.depth, a.octets.len() / a.depth);
+        a_rows.resize(a.octets.len(), ZERO);
+        simd::widest(
+            #[inline(always)]
+            || {
+                for (row, &octet) in a_rows.iter_mut().zip(&a.octets) {
+                    *row = spread_over_groups(octet);
+                }
+                for (tile, b) in b.octets.chunks_exact(depth).enumerate() {
+                    for (half, a) in a_rows.chunks_exact(depth).enumerate() {
+                        let pair = tile * halves + half;
+                        if product.d == Ty::F16 {
+                            let row = &mut rows[d[pair].index()];
+                            let old = [0, 16]
+                                .map(|shift| Row::from_fn(|l| from_f16(row[l] >> shift).to_bits()));
+                            let [low, high] = accumulate(old, a, b, None);
+                            let narrow = |bits| to_f16(f32::from_bits(bits));
+                            *row = Row::from_fn(|l| narrow(low[l]) | narrow(high[l]) << 16);
+                            continue;
+                        }
+                        let (even, odd) = (d[2 * pair].index(), d[2 * pair + 1].index());
+                        if product.d == Ty::F32 {
+                            [rows[even], rows[odd]] =
+                                accumulate([rows[even], rows[odd]], a, b, None);
+                        } else {
+                            let sums = accumulate([ZERO; 2], a, b, None);
+                            rows[even] = add_integers(&rows[even], &sums[0], product.saturate);
+                            rows[odd] = add_integers(&rows[odd], &sums[1], product.saturate);
+                        }
+                    }
+                }
+            },
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The vector kernels and the portable ones must agree to the bit.
+    #[test]
+    fn every_host_gives_the_same_sums() {
+        let mut random = crate::random::Random::new(7);
+        let chunks: Vec<Chunk> = (0..32).map(|_| from_fn(|_| random.next() as u8 & 0xBB)).collect();
+        for ty in [Ty::F16, Ty::BF16] {
+            let (mut along, mut across) = (Factor::default(), Factor::default());
+            along.read_k_major(ty, 16, 16, |tile, part| {
+                from_fn(|row| chunks[tile * 16 + part * 8 + row])
+            });
+            across.read_mn_major(ty, 16, 16, |index| chunks[index]);
+            for (index, k) in (0..16).flat_map(|index| (0..16).map(move |k| (index, k))) {
+                let chunk = &chunks[index / 8 * 16 + k / 8 * 8 + index % 8];
+                assert_eq!(along.at(index, k), element(ty, chunk, k % 8));
+                assert_eq!(
+                    across.at(index, k),
+                    element(ty, &chunks[index / 8 * 16 + k], index % 8)
+                );
+            }
+            let a: Vec<Row> = along.octets.iter().map(|&octet| spread_over_groups(octet)).collect();
+            assert_eq!(a[3][21], along.at(5, 3).to_bits());
+            for column in [None, Some(2)] {
+                let mut want = [Row::splat(0); 2];
+                accumulate_portably(&mut want, &a, &across.octets, column);
+                assert!(accumulate([Row::splat(0); 2], &a, &across.octets, column) == want);
+            }
+        }
+    }
+}

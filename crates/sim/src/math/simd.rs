@@ -1,0 +1,151 @@
+//! The edge where the host's vector instructions are chosen. Results are the same without them.
+#![allow(unsafe_code)]
+
+/// Runs `work` compiled for the widest vectors that the host has. It must be `#[inline(always)]`.
+#[inline(always)]
+pub fn widest<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = Avx2::detect() {
+        return avx2.run(work);
+    }
+    portable(work)
+}
+
+#[cfg_attr(target_arch = "x86_64", cold, inline(never))]
+fn portable<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}
+
+#[cfg(target_arch = "x86_64")]
+pub use x86::Avx2;
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use crate::lanes::Row;
+    use crate::math::product::{Chunk, Octet};
+    use std::arch::x86_64::*;
+    use std::mem::transmute;
+    use std::sync::LazyLock;
+
+    /// Proof that the host has AVX2, FMA and F16C.
+    #[derive(Clone, Copy)]
+    pub struct Avx2(());
+
+    static AVX2: LazyLock<Option<Avx2>> = LazyLock::new(|| {
+        let found = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c");
+        found.then_some(Avx2(()))
+    });
+
+    #[target_feature(enable = "avx2,fma,f16c")]
+    fn run<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
+
+    impl Avx2 {
+        #[inline(always)]
+        pub fn detect() -> Option<Avx2> {
+            *AVX2
+        }
+
+        #[inline(always)]
+        pub fn run<T>(self, work: impl FnOnce() -> T) -> T {
+            // SAFETY: `self` proves that the host has the features.
+            unsafe { run(work) }
+        }
+
+        /// See [`crate::math::product::accumulate`]. Call it inside [`Avx2::run`].
+        #[inline(always)]
+        pub fn accumulate(
+            self,
+            d: [Row; 2],
+            a: &[Row],
+            b: &[Octet],
+            column: Option<usize>,
+        ) -> [Row; 2] {
+            // SAFETY: `self` proves the features. The transmutes are between plain data of one size.
+            unsafe {
+                let [mut even, mut odd] = transmute::<[Row; 2], [[__m256; 4]; 2]>(d);
+                for (a, b) in a.iter().zip(b) {
+                    let a = transmute::<Row, [__m256; 4]>(*a);
+                    let [low, high] = transmute::<Octet, [__m128; 2]>(*b);
+                    let (first, second) = match column {
+                        None => (_mm256_set_m128(low, low), _mm256_set_m128(high, high)),
+                        Some(at) => (_mm256_set1_ps(b[at & 3]), _mm256_set1_ps(b[4 + (at & 3)])),
+                    };
+                    for part in 0..4 {
+                        even[part] = _mm256_fmadd_ps(a[part], first, even[part]);
+                        odd[part] = _mm256_fmadd_ps(a[part], second, odd[part]);
+                    }
+                }
+                transmute::<[[__m256; 4]; 2], [Row; 2]>([even, odd])
+            }
+        }
+
+        #[inline(always)]
+        fn widen(self, halves: __m128i, is_bf16: bool) -> Octet {
+            // SAFETY: as in `accumulate`.
+            unsafe {
+                match is_bf16 {
+                    true => transmute::<__m256i, Octet>(_mm256_slli_epi32(
+                        _mm256_cvtepu16_epi32(halves),
+                        16,
+                    )),
+                    false => transmute::<__m256, Octet>(_mm256_cvtph_ps(halves)),
+                }
+            }
+        }
+
+        /// Widens eight 16-bit values of one `k`.
+        #[inline(always)]
+        pub fn widen_across(self, chunk: Chunk, is_bf16: bool) -> Octet {
+            // SAFETY: as in `accumulate`.
+            unsafe {
+                let evens_first =
+                    _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
+                self.widen(
+                    _mm_shuffle_epi8(transmute::<Chunk, __m128i>(chunk), evens_first),
+                    is_bf16,
+                )
+            }
+        }
+
+        /// Widens and transposes eight rows of eight 16-bit values.
+        #[inline(always)]
+        pub fn widen_along(self, rows: [Chunk; 8], is_bf16: bool, out: &mut [Octet]) {
+            // SAFETY: as in `accumulate`.
+            unsafe {
+                let mut v = transmute::<[Chunk; 8], [__m128i; 8]>(rows);
+                v = [v[0], v[2], v[4], v[6], v[1], v[3], v[5], v[7]];
+                // Three perfect shuffles transpose an 8 by 8 matrix.
+                for _ in 0..3 {
+                    let old = v;
+                    for i in 0..4 {
+                        v[2 * i] = _mm_unpacklo_epi16(old[i], old[i + 4]);
+                        v[2 * i + 1] = _mm_unpackhi_epi16(old[i], old[i + 4]);
+                    }
+                }
+                for (out, halves) in out[..8].iter_mut().zip(v) {
+                    *out = self.widen(halves, is_bf16);
+                }
+            }
+        }
+
+        /// Gives each lane the value of its group of four lanes.
+        #[inline(always)]
+        pub fn spread_over_groups(self, octet: Octet) -> Row {
+            // SAFETY: as in `accumulate`.
+            unsafe {
+                let values = transmute::<Octet, __m256>(octet);
+                let parts = [
+                    _mm256_permute_ps(values, 0x00),
+                    _mm256_permute_ps(values, 0x55),
+                    _mm256_permute_ps(values, 0xAA),
+                    _mm256_permute_ps(values, 0xFF),
+                ];
+                transmute::<[__m256; 4], Row>(parts)
+            }
+        }
+    }
+}

@@ -1,0 +1,69 @@
+use smalti_diag::{Diagnostic, Source};
+use std::sync::Arc;
+
+/// How to [`run`](crate::run) a kernel.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// Picks the schedule. With 0, each warp runs until it blocks and copies land as late as they
+    /// can. Any other seed shuffles warps, blocks and completions.
+    pub seed: u64,
+    /// How many schedules to try, from `seed` up. The buffers keep the last one's results.
+    pub schedules: u32,
+    /// Whether to check ordering: races, fences, unwritten memory and barrier phases. What can't be
+    /// run at all, such as a deadlock or an access out of bounds, is reported either way.
+    pub checks: bool,
+    /// Whether to warn of what the manual forbids but working compilers do.
+    pub pedantic: bool,
+    /// The most instructions that the warps of one block may run in all.
+    pub step_limit: u64,
+    /// With the kernel's occupancy, this decides how many blocks can run at one time.
+    pub multiprocessors: u32,
+    /// Called now and then during a run, from any thread.
+    pub progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
+    /// Texts for the names in `.file` directives. The others are looked for on disk.
+    pub sources: Vec<Source>,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options {
+            seed: 0,
+            schedules: 1,
+            checks: true,
+            pedantic: false,
+            step_limit: 250_000_000,
+            multiprocessors: 132,
+            progress: None,
+            sources: Vec::new(),
+        }
+    }
+}
+
+/// How far a run has got. The counts cover all its schedules.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The blocks that have finished.
+    pub blocks_done: u64,
+    /// The blocks in all.
+    pub blocks: u64,
+    /// The instructions that warps have run so far.
+    pub instructions: u64,
+}
+
+/// What a run without faults leaves behind.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// What [`Options::pedantic`] found, once for each cause.
+    pub warnings: Vec<Diagnostic>,
+    /// The blocks in the grid.
+    pub blocks: u64,
+    /// The blocks that can be resident at one time.
+    pub resident_blocks: u64,
+    /// The instructions that warps ran, in the last schedule.
+    pub instructions: u64,
+    /// The schedules that ran.
+    pub schedules: u32,
+}

@@ -1,0 +1,459 @@
+//! A decoded kernel: what the machine runs.
+
+use crate::lanes::{Kernel, Reg, Row};
+use crate::math::combine::Combine;
+use crate::ptx::{Bounds, Loc, Position, Ty};
+
+/// A position in [`Program::code`].
+pub type Pc = u32;
+
+#[derive(Default)]
+pub struct Program {
+    pub code: Vec<Instr>,
+    /// Where each instruction came from.
+    pub sites: Vec<Site>,
+    pub origins: Vec<Origin>,
+    pub operands: Vec<Reg>,
+    pub constants: Vec<Row>,
+    pub specials: Vec<(Reg, Special)>,
+    /// How many rows a warp has, and how many at their start may be read before they are written.
+    pub rows: usize,
+    pub lasting_rows: usize,
+    pub position: Position,
+    pub bounds: Bounds,
+    pub params: Vec<Region>,
+    pub shared: Vec<Region>,
+    pub static_shared_bytes: u32,
+    /// The name and address of the `.extern .shared` array.
+    pub dynamic_shared: Region,
+    pub local_bytes: u32,
+    pub uses: Uses,
+}
+
+/// A variable's place in its state space.
+#[derive(Clone, Default, Debug)]
+pub struct Region {
+    pub name: String,
+    pub start: u32,
+    pub size: u32,
+    pub align: u32,
+}
+
+impl Region {
+    pub fn end(&self) -> u32 {
+        self.start + self.size
+    }
+}
+
+/// A set of the roots that a pointer can come from: parameters, then the module's variables.
+/// Roots from 127 on share the last bit.
+pub type Roots = u128;
+
+pub fn root(index: usize) -> Roots {
+    1 << index.min(127)
+}
+
+/// How the kernel can use what each root points at.
+#[derive(Clone, Copy, Default)]
+pub struct Uses {
+    pub read: Roots,
+    pub written: Roots,
+    /// Accessed by anything but an atomic of GPU scope.
+    pub weakly: Roots,
+}
+
+pub struct Site {
+    pub position: Position,
+    pub opcode: Box<str>,
+    pub origin: Option<u32>,
+}
+
+/// A `.loc`, and the one of the call that it was inlined into.
+pub struct Origin {
+    pub loc: Loc,
+    pub caller: Option<u32>,
+}
+
+pub struct Instr {
+    pub op: Op,
+    /// A predicate, and what to XOR it with.
+    pub guard: Option<(Reg, u32)>,
+    /// A range of [`Program::operands`]: the results' rows, then the sources'.
+    pub start: u32,
+    pub results: u16,
+    pub operands: u16,
+    /// Whether it uses a row that an asynchronous instruction also uses.
+    pub watched: bool,
+}
+
+impl Program {
+    pub fn operands_of(&self, instr: &Instr) -> &[Reg] {
+        &self.operands[instr.start as usize..][..instr.operands as usize]
+    }
+}
+
+/// An address takes two rows. Each variant lists its operands as results, then sources.
+pub enum Op {
+    Compute(Kernel),
+    Nop,
+    Branch(Pc),
+    /// `; index`
+    BranchTable(Box<[Pc]>),
+    Exit,
+    Trap,
+    /// `; message address, file address, line`
+    AssertionFailed,
+    /// `low, high;`
+    Clock,
+    /// `values; address`
+    Load(Transfer),
+    /// `; address, values`
+    Store(Transfer),
+    /// `old values, unless it is a reduction; address, values`
+    Atomic(Transfer, Combine),
+    Fence(Ordering),
+    ProxyFence {
+        shared: bool,
+        global: bool,
+    },
+    BarrierInitFence,
+    /// `results; sources, member mask`
+    Warp(Collective),
+    /// `mask;`
+    ActiveMask,
+    /// `reduction's result; barrier, count, reduction's predicate`
+    Barrier {
+        kind: BarrierKind,
+        aligned: bool,
+        counted: bool,
+    },
+    ClusterArrive {
+        release: bool,
+        aligned: bool,
+    },
+    ClusterWait {
+        aligned: bool,
+    },
+    SetMaxRegisters {
+        increase: bool,
+        count: u32,
+    },
+    Mbarrier(Space, MbarrierOp),
+    /// `; shared address, global address, bytes to read`
+    CopyAsync {
+        size: u32,
+    },
+    /// `; destination, source, size, barrier address, block mask`
+    CopyBulk(Bulk),
+    /// `; shared address, map address, barrier address, block mask, coordinates`
+    CopyTensor(Bulk),
+    /// `; address, barrier address, values`
+    StoreAsync(Transfer, Option<Combine>),
+    /// `; address, size`
+    ZeroShared(Space),
+    /// `; map address, value`
+    ReplaceInMap {
+        space: Space,
+        offset: u32,
+        size: u32,
+    },
+    /// `; global address, shared address`
+    PublishMap,
+    /// `; response address, barrier address`
+    TryCancel {
+        space: Space,
+        multicast: bool,
+    },
+    Commit(Group),
+    /// Waits until at most `pending` groups are left.
+    Wait {
+        group: Group,
+        pending: u32,
+        reads_only: bool,
+    },
+    /// `values; address`
+    LoadMatrix {
+        space: Space,
+        transpose: bool,
+    },
+    /// `; address, values`
+    StoreMatrix {
+        space: Space,
+        transpose: bool,
+    },
+    /// `d; a`
+    TransposeMatrix,
+    /// `d; a, b, c`
+    Mma(Product),
+    WgmmaFence,
+    /// `d; d, a's rows or descriptor, b's descriptor, whether to add`
+    Wgmma(Product),
+    Tensor(TensorOp),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Space {
+    Generic,
+    Global,
+    Shared,
+    SharedCluster,
+    Local,
+    Param,
+    Const,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
+pub enum Scope {
+    /// Not a strong operation at all.
+    Weak,
+    /// A block or its cluster, which the checks don't tell apart.
+    Cluster,
+    Grid,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct Ordering {
+    pub scope: Scope,
+    pub acquire: bool,
+    pub release: bool,
+}
+
+impl Ordering {
+    pub const WEAK: Ordering = Ordering { scope: Scope::Weak, acquire: false, release: false };
+}
+
+/// What each lane moves to or from memory.
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    pub space: Space,
+    pub ty: Ty,
+    pub count: u8,
+    pub offset: i32,
+    pub ordering: Ordering,
+}
+
+impl Transfer {
+    pub fn width(self) -> u32 {
+        self.ty.bytes() * u32::from(self.count)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Collective {
+    Sync,
+    /// `d, p; a, b, c`
+    Shuffle(Shuffle),
+    /// `d; p`
+    Vote(Vote),
+    /// `d, p; a`
+    Match {
+        all: bool,
+    },
+    /// `d; a`
+    Reduce(Combine, Ty),
+    ReduceF32 {
+        greater: bool,
+        nan_wins: bool,
+    },
+    /// `lane, p;`
+    Elect,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shuffle {
+    Up,
+    Down,
+    Butterfly,
+    Index,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Vote {
+    All,
+    Any,
+    Uniform,
+    Ballot,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum BarrierKind {
+    Sync,
+    Arrive,
+    Count,
+    And,
+    Or,
+}
+
+/// The sources are the barrier's address and one value.
+#[derive(Clone, Copy)]
+pub enum MbarrierOp {
+    Init,
+    Invalidate,
+    Expect,
+    Complete,
+    /// Its result is the state. With `expect`, the value counts bytes and not arrivals.
+    Arrive {
+        expect: bool,
+        drop: bool,
+        release: bool,
+        may_complete: bool,
+    },
+    ArriveAfterCopies {
+        increment: bool,
+    },
+    /// Its result is a predicate, and the value is a parity or a state's low half.
+    Test {
+        parity: bool,
+        acquire: bool,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    GlobalToShared,
+    SharedToGlobal,
+    SharedToShared,
+}
+
+#[derive(Clone, Copy)]
+pub struct Bulk {
+    pub route: Route,
+    /// Of the shared destination and the barrier.
+    pub space: Space,
+    pub multicast: bool,
+    /// Whether the barrier may be in the destination's peer block.
+    pub pair: bool,
+    /// Whether the coordinates are a column and four rows.
+    pub four_rows: bool,
+    pub reduce: Option<Combine>,
+    /// Of a reduction's elements, unless a tensor map gives it.
+    pub ty: Ty,
+}
+
+/// The families of asynchronous operations that are committed and waited for in groups.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Group {
+    Copy,
+    Bulk,
+    Wgmma,
+}
+
+/// One warp's part of a matrix product.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Product {
+    pub m: u16,
+    pub n: u16,
+    pub k: u16,
+    pub a: Ty,
+    pub b: Ty,
+    pub d: Ty,
+    pub a_in_registers: bool,
+    pub transpose_a: bool,
+    pub transpose_b: bool,
+    pub negate: bool,
+    pub saturate: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum TensorOp {
+    /// `; address, columns`
+    Allocate {
+        space: Space,
+        pair: bool,
+    },
+    /// `; tensor address, columns`
+    Free,
+    Relinquish,
+    /// `values; tensor address`
+    Load(Fragment),
+    /// `; tensor address, values`
+    Store(Fragment),
+    WaitLoads,
+    WaitStores,
+    FenceBefore,
+    FenceAfter,
+    /// `; d, a's descriptor or address, b's descriptor, instruction descriptor, whether to add,
+    /// lanes to leave`
+    Mma {
+        kind: MmaKind,
+        pair: bool,
+        a_in_tensor: bool,
+        scale: u8,
+    },
+    /// `; tensor address, descriptor`
+    Copy {
+        rows: u8,
+        bytes: u8,
+        spread: CopySpread,
+        pair: bool,
+    },
+    /// `; barrier address, block mask`
+    Commit {
+        space: Space,
+        multicast: bool,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MmaKind {
+    F16,
+    Tf32,
+    F8,
+    I8,
+}
+
+/// Which quarters of tensor memory get the same rows of a `tcgen05.cp`.
+#[derive(Clone, Copy)]
+pub enum CopySpread {
+    /// The rows repeat every so many lanes as there are rows.
+    Repeat,
+    Neighbours,
+}
+
+/// How a warp's registers lie in tensor memory.
+#[derive(Clone, Copy)]
+pub struct Fragment {
+    pub shape: FragmentShape,
+    /// Whether each register spans two columns of 16 bits.
+    pub packed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FragmentShape {
+    Lanes32,
+    Bits64,
+    Bits128,
+    Bits256,
+    /// The second 16 threads are this many columns further on.
+    Halves(u16),
+}
+
+/// A value that is fixed when a warp starts. An axis is 0, 1 or 2.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Special {
+    Thread(usize),
+    BlockSize(usize),
+    Block(usize),
+    GridSize(usize),
+    Cluster(usize),
+    Clusters(usize),
+    BlockInCluster(usize),
+    ClusterSize(usize),
+    Rank,
+    Ranks,
+    Lane,
+    Warp,
+    LanesBelow,
+    LanesUpTo,
+    LanesAbove,
+    LanesFrom,
+    OwnLane,
+    Multiprocessor,
+    Multiprocessors,
+    DynamicSharedBytes,
+    TotalSharedBytes,
+    IsExplicitCluster,
+    /// The block's own shared memory, at this offset.
+    Shared(u32),
+    DynamicShared,
+}

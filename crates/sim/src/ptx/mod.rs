@@ -1,0 +1,11 @@
+//! PTX text to a syntax tree. Nothing here knows what an instruction means.
+
+mod ast;
+mod body;
+mod lexer;
+mod parser;
+mod types;
+
+pub use ast::*;
+pub use parser::parse;
+pub use types::Ty;

@@ -1,0 +1,242 @@
+//! Puts faults into words: where, who, and which bytes.
+
+mod race;
+
+use crate::lanes::{self, Mask};
+use crate::program::{Pc, Region};
+use crate::setup::Setup;
+use smalti_diag::{Code, Diagnostic, Span};
+
+/// A memory that addresses count bytes in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Array(usize),
+    /// Of the block with this rank.
+    Shared(usize),
+    Tensor(usize),
+    Local,
+    Param,
+    Const,
+}
+
+/// Some lanes of a warp at an instruction.
+#[derive(Clone, Copy)]
+pub struct Who {
+    pub cluster: u32,
+    pub warp: usize,
+    pub lanes: Mask,
+    pub pc: Pc,
+}
+
+/// Warnings, one for each cause.
+#[derive(Default)]
+pub struct Warnings(Vec<((Code, Pc), Diagnostic)>);
+
+impl Warnings {
+    pub fn add(&mut self, code: Code, pc: Pc, describe: impl FnOnce() -> Diagnostic) {
+        if self.0.iter().all(|known| known.0 != (code, pc)) {
+            self.0.push(((code, pc), describe()));
+        }
+    }
+
+    pub fn merge(&mut self, other: Warnings) {
+        for ((code, pc), warning) in other.0 {
+            self.add(code, pc, || warning);
+        }
+    }
+
+    /// An unrolled loop repeats a cause at many instructions of one source line.
+    pub fn into_diagnostics(self) -> Vec<Diagnostic> {
+        let mut seen = rustc_hash::FxHashSet::default();
+        let warnings = self.0.into_iter().map(|entry| entry.1);
+        warnings.filter(|it| seen.insert((it.code(), it.span().map(Span::to_string)))).collect()
+    }
+}
+
+/// `3`, `0 to 3`, or `0 to 3, 8 and 9`, from numbers in rising order.
+pub fn ranges(numbers: impl Iterator<Item = usize>) -> String {
+    let mut spans: Vec<(usize, usize)> = Vec::new();
+    for number in numbers {
+        match spans.last_mut() {
+            Some(span) if span.1 + 1 == number => span.1 = number,
+            _ => spans.push((number, number)),
+        }
+    }
+    let words = spans.iter().map(|&(first, last)| {
+        if first == last { first.to_string() } else { format!("{first} to {last}") }
+    });
+    words.collect::<Vec<_>>().join(", ")
+}
+
+pub fn plural(count: impl TryInto<u64>, noun: &str) -> String {
+    match count.try_into().unwrap_or(0) {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
+}
+
+impl Setup<'_> {
+    pub fn opcode(&self, pc: Pc) -> &str {
+        &self.program.sites[pc as usize].opcode
+    }
+
+    /// The instruction's name without the modifiers that don't tell it from its relatives.
+    pub fn mnemonic(&self, pc: Pc) -> String {
+        let is_noise = |part: &&str| {
+            part.contains("::") && !part.starts_with("wait")
+                || matches!(*part, "aligned" | "b64" | "b32" | "b16" | "shared" | "global" | "cta")
+        };
+        let limit = if self.opcode(pc).starts_with("cp.") { 5 } else { 2 };
+        self.opcode(pc)
+            .split('.')
+            .filter(|part| !is_noise(part))
+            .take(limit)
+            .collect::<Vec<_>>()
+            .join(".")
+    }
+
+    /// The source lines of an instruction, from the innermost inlined function outwards.
+    fn source_spans(&self, pc: Pc) -> Vec<Span> {
+        let origins = &self.program.origins;
+        let chain = std::iter::successors(self.program.sites[pc as usize].origin, |&at| {
+            origins[at as usize].caller
+        });
+        let span = |at: u32| {
+            let loc = origins[at as usize].loc;
+            let (_, source) = self.sources.iter().find(|file| file.0 == loc.file)?;
+            Some(source.span(loc.line, loc.column, 0))
+        };
+        chain.filter_map(span).collect()
+    }
+
+    fn ptx_span(&self, pc: Pc) -> Span {
+        self.program.sites[pc as usize].position.span(&self.module.source)
+    }
+
+    /// The kernel's own line if the PTX names it, else the PTX's.
+    pub fn line(&self, pc: Pc) -> Span {
+        self.source_spans(pc).pop().unwrap_or_else(|| self.ptx_span(pc))
+    }
+
+    /// Adds a label at an instruction's source line, and a note that names its PTX line.
+    pub fn label(&self, diagnostic: Diagnostic, pc: Pc, text: impl Into<String>) -> Diagnostic {
+        let mut spans = self.source_spans(pc);
+        let Some(outermost) = spans.pop() else {
+            return diagnostic.with_label(self.ptx_span(pc), text);
+        };
+        let inlined: String =
+            spans.iter().rev().take(8).map(|span| format!(", by way of {span}")).collect();
+        let note =
+            format!("{outermost}{inlined} is `{}` at {}", self.opcode(pc), self.ptx_span(pc));
+        let is_new = !diagnostic.notes().contains(&note);
+        let diagnostic = diagnostic.with_label(outermost, text);
+        if is_new { diagnostic.with_note(note) } else { diagnostic }
+    }
+
+    pub fn block_name(&self, cluster: u32, rank: usize) -> String {
+        match self.block_id(cluster, rank) {
+            [x, _, _] if self.launch.grid[1..] == [1, 1] => format!("block {x}"),
+            [x, y, z] => format!("block ({x}, {y}, {z})"),
+        }
+    }
+
+    /// `thread 37 (warp 1) of block 2`, or `warp 1 of block 2`.
+    pub fn threads(&self, who: Who) -> String {
+        let (rank, warp) = (who.warp / self.warps_per_block, who.warp % self.warps_per_block);
+        let numbers = ranges(lanes::each(who.lanes).map(|lane| warp * 32 + lane));
+        let block = self.block_name(who.cluster, rank);
+        match who.lanes.count_ones() {
+            32 => format!("warp {warp} of {block}"),
+            1 => format!("thread {numbers} (warp {warp}) of {block}"),
+            _ => format!("threads {numbers} (warp {warp}) of {block}"),
+        }
+    }
+
+    /// A diagnostic at an instruction, which says who ran it.
+    pub fn blame(&self, diagnostic: Diagnostic, who: Who, help: impl Into<String>) -> Diagnostic {
+        self.label(diagnostic, who.pc, format!("run by {}", self.threads(who))).with_help(help)
+    }
+
+    pub fn fault(
+        &self,
+        code: Code,
+        who: Who,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Diagnostic {
+        self.blame(Diagnostic::error(code, message), who, help)
+    }
+
+    /// The variables of a state space.
+    pub fn regions(&self, place: Place) -> &[Region] {
+        match place {
+            Place::Shared(_) => &self.shared,
+            Place::Param => &self.program.params,
+            Place::Const => &self.module.globals.constants,
+            _ => &[],
+        }
+    }
+
+    /// The variable that starts closest below `offset`, else the first.
+    pub fn region_near(&self, place: Place, offset: u64) -> Option<&Region> {
+        let regions = self.regions(place);
+        let distance = |it: &&Region| {
+            u64::from(it.start)
+                .saturating_sub(offset)
+                .max((offset + 1).saturating_sub(it.end().into()))
+        };
+        regions.iter().filter(|it| !it.name.is_empty()).min_by_key(distance)
+    }
+
+    /// Names a byte, as in ``element [2, 5] of `c` ``.
+    pub fn byte(&self, place: Place, offset: u64) -> String {
+        match (place, self.region_near(place, offset)) {
+            (Place::Array(index), _) => {
+                let array = &self.arrays[index];
+                let mut rest = offset / array.element_bytes;
+                let mut indices = vec![0; array.shape.len()];
+                for (index, &size) in indices.iter_mut().zip(&array.shape).rev() {
+                    (*index, rest) = (rest % size.max(1) as u64, rest / size.max(1) as u64);
+                }
+                format!("element {indices:?} of `{}`", array.name)
+            }
+            (Place::Tensor(_), _) => {
+                format!("lane {}, column {} of tensor memory", offset / 4 % 128, offset / 512)
+            }
+            (Place::Local, _) => format!(
+                "byte {} of local memory",
+                offset as i64 - i64::from(crate::address::LOCAL_START)
+            ),
+            (_, Some(region)) => {
+                let space = if matches!(place, Place::Shared(_)) { "shared " } else { "" };
+                format!(
+                    "byte {} of {space}`{}`",
+                    offset as i64 - i64::from(region.start),
+                    readable(&region.name)
+                )
+            }
+            (_, None) => format!("address {offset:#x}"),
+        }
+    }
+
+    /// Like `byte`, and says whose memory it is if there can be doubt.
+    pub fn byte_in(&self, cluster: u32, place: Place, offset: u64) -> String {
+        match place {
+            Place::Shared(rank) | Place::Tensor(rank) if self.blocks_per_cluster > 1 => {
+                format!("{} in {}", self.byte(place, offset), self.block_name(cluster, rank))
+            }
+            _ => self.byte(place, offset),
+        }
+    }
+}
+
+/// nvcc calls a kernel's variable `tile` something like `_ZZ6kernelPfE4tile`.
+pub fn readable(name: &str) -> &str {
+    let tails =
+        name.match_indices('E').filter(|_| name.starts_with("_ZZ")).map(|(at, _)| &name[at + 1..]);
+    let mut names = tails.filter_map(|tail| {
+        let rest = tail.trim_start_matches(|c: char| c.is_ascii_digit());
+        (tail[..tail.len() - rest.len()].parse() == Ok(rest.len())).then_some(rest)
+    });
+    names.next().unwrap_or(name)
+}

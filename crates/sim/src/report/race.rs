@@ -1,0 +1,174 @@
+//! Explains a conflict, and names the synchronisation that would end it.
+
+use super::{Place, Warnings, Who};
+use crate::lanes::ALL;
+use crate::order::Stream;
+use crate::program::Scope;
+use crate::setup::Setup;
+use crate::shadow::{Conflict, Effect, Event, Problem};
+use smalti_diag::{Code, Diagnostic, codes};
+
+fn noun(event: &Event) -> &'static str {
+    match (event.effect, event.epoch.actor.stream == Stream::Thread) {
+        (Effect::Read, true) => "a read",
+        (Effect::Write, true) => "a write",
+        (Effect::Update, true) => "an atomic",
+        (Effect::Read, false) => "an asynchronous read",
+        (Effect::Write, false) => "an asynchronous write",
+        (Effect::Update, false) => "an asynchronous update",
+    }
+}
+
+/// How a thread learns that an asynchronous access is over.
+fn completion(event: &Event) -> Option<&'static str> {
+    Some(match event.epoch.actor.stream {
+        Stream::Copy => "`cp.async.wait_group` on the copy's group",
+        Stream::Wgmma => "`wgmma.wait_group` in every warp that runs the product",
+        Stream::BulkReads => "`cp.async.bulk.wait_group.read` in the thread that issued the store",
+        Stream::BulkWrites => {
+            "`cp.async.bulk.wait_group`, without `.read`, in the thread that issued the store"
+        }
+        Stream::TensorMma => "`tcgen05.commit` and a wait on its mbarrier",
+        Stream::TensorLoad => "`tcgen05.wait::ld`",
+        Stream::TensorStore => "`tcgen05.wait::st`",
+        Stream::Barrier => "a wait on the phase of the mbarrier that the copy completes",
+        _ => return None,
+    })
+}
+
+impl Setup<'_> {
+    fn barrier_between(&self, a: &Event, b: &Event) -> &'static str {
+        let block = |event: &Event| usize::from(event.warp) / self.warps_per_block;
+        if a.cluster != b.cluster {
+            "a release and an acquire of GPU scope, since blocks run in any order"
+        } else if block(a) != block(b) {
+            "`barrier.cluster` or an mbarrier"
+        } else if a.warp != b.warp {
+            "`bar.sync`, or an mbarrier that every thread involved arrives on or is synchronised with"
+        } else {
+            "`bar.warp.sync`, since the lanes of a warp don't run in step"
+        }
+    }
+
+    fn missing_order(&self, earlier: &Event, later: &Event) -> String {
+        let barrier = self.barrier_between(earlier, later);
+        if earlier.scope != Scope::Weak && later.scope != Scope::Weak {
+            return "give both atomics `.gpu` scope".into();
+        }
+        // A copy that completes on an mbarrier is checked when it lands, so it may have come first.
+        let landing = completion(later).filter(|_| later.epoch.actor.stream == Stream::Barrier);
+        match (completion(earlier), landing) {
+            (Some(wait), _) => format!(
+                "the earlier access is over only after {wait}; another thread then needs {barrier}"
+            ),
+            (None, Some(wait)) => {
+                format!(
+                    "to use the copy's data, first do {wait}; to overwrite data that is in use, issue the copy only after {barrier}"
+                )
+            }
+            (None, None) => format!("order the two with {barrier}"),
+        }
+    }
+
+    fn with_both_accesses(&self, diagnostic: Diagnostic, conflict: &Conflict) -> Diagnostic {
+        [&conflict.later, &conflict.earlier].into_iter().fold(
+            diagnostic,
+            |diagnostic, (event, lane)| {
+                let lanes =
+                    if event.spread.is_none() && event.lanes == ALL { ALL } else { 1 << lane };
+                let who = self.threads(Who {
+                    cluster: event.cluster,
+                    warp: event.warp.into(),
+                    lanes,
+                    pc: event.pc,
+                });
+                let verb = match event.effect {
+                    Effect::Read => "read",
+                    Effect::Write => "written",
+                    Effect::Update => "updated",
+                };
+                self.label(
+                    diagnostic,
+                    event.pc,
+                    format!("{verb} by `{}` in {who}", self.mnemonic(event.pc)),
+                )
+            },
+        )
+    }
+
+    /// A message and a help text. `cluster` is the one whose memory `place` is.
+    fn explain(&self, conflict: &Conflict, place: Place) -> (String, String) {
+        let (earlier, later) = (&conflict.earlier.0, &conflict.later.0);
+        let byte = self.byte_in(later.cluster, place, conflict.address);
+        let (first, second) = (noun(earlier), noun(later));
+        let unfenced =
+            |fence: &str| format!("no {fence} lies between {first} and {second} of {byte}");
+        match conflict.problem {
+            Problem::Unordered => (
+                format!("race on {byte}: nothing orders {first} and {second}"),
+                self.missing_order(earlier, later),
+            ),
+            Problem::NoProxyFence => {
+                let space = if matches!(place, Place::Array(_)) { "global" } else { "shared::cta" };
+                let help = format!(
+                    "run `fence.proxy.async.{space}` after the first access, and before the barrier that leads to the second"
+                );
+                (unfenced("proxy fence"), help)
+            }
+            Problem::NoFenceBeforeSync => (
+                unfenced("`tcgen05.fence::before_thread_sync`"),
+                "run it between the first access and the barrier".into(),
+            ),
+            Problem::NoFenceAfterSync => (
+                unfenced("`tcgen05.fence::after_thread_sync`"),
+                "run it between the barrier and the second access".into(),
+            ),
+        }
+    }
+
+    pub fn race(&self, conflict: &Conflict, place: Place) -> Diagnostic {
+        let code: Code = if conflict.problem == Problem::Unordered {
+            codes::DATA_RACE
+        } else {
+            codes::MISSING_PROXY_FENCE
+        };
+        let (message, help) = self.explain(conflict, place);
+        self.with_both_accesses(Diagnostic::error(code, message), conflict).with_help(help)
+    }
+
+    pub fn warn_of(&self, conflict: &Conflict, place: Place, warnings: &mut Warnings) {
+        warnings.add(codes::PEDANTIC_MISSING_FENCE, conflict.later.0.pc, || {
+            let (message, help) = self.explain(conflict, place);
+            self.with_both_accesses(
+                Diagnostic::warning(codes::PEDANTIC_MISSING_FENCE, message),
+                conflict,
+            )
+            .with_help(help)
+        });
+    }
+
+    /// Two lanes of one store put different values at `address`.
+    pub fn lanes_collide(
+        &self,
+        event: &Event,
+        place: Place,
+        address: u64,
+        lanes: [usize; 2],
+    ) -> Diagnostic {
+        let byte = self.byte_in(event.cluster, place, address);
+        let who = Who {
+            cluster: event.cluster,
+            warp: event.warp.into(),
+            lanes: 1 << lanes[0] | 1 << lanes[1],
+            pc: event.pc,
+        };
+        let message =
+            format!("race on {byte}: two lanes of one instruction write different values to it");
+        self.fault(
+            codes::DATA_RACE,
+            who,
+            message,
+            "give each thread its own address, or use an atomic",
+        )
+    }
+}

@@ -1,0 +1,372 @@
+//! Fits a launch to its kernel, and refuses what the driver or the hardware would.
+
+use crate::address::{self, PARAM_START};
+use crate::program::{Program, Region, Roots, Special, root};
+use crate::target::REGISTERS_PER_MULTIPROCESSOR;
+use crate::{Module, Options, limits, tensor_map};
+use smalti_diag::{Code, Diagnostic, Result, Source, closest, codes};
+use smalti_launch::{Launch, Param};
+
+/// An array in global memory: a module's variable or a launch's buffer.
+pub struct Array {
+    pub name: String,
+    pub size: u64,
+    pub element_bytes: u64,
+    pub shape: Vec<usize>,
+    pub is_read: bool,
+    pub is_written: bool,
+    /// Whether accesses to it can race, and so are recorded.
+    pub is_tracked: bool,
+}
+
+/// Everything about a run that doesn't change during it.
+pub struct Setup<'a> {
+    pub module: &'a Module,
+    pub program: &'a Program,
+    pub launch: &'a Launch,
+    pub options: &'a Options,
+    pub pedantic: bool,
+    pub arrays: Vec<Array>,
+    /// The parameter space, from address zero.
+    pub params: Vec<u8>,
+    /// The shared variables and the dynamic array, in rising order.
+    pub shared: Vec<Region>,
+    pub sources: Vec<(u32, Source)>,
+    pub cluster: [u32; 3],
+    pub threads: usize,
+    pub warps_per_block: usize,
+    pub blocks_per_cluster: usize,
+    pub clusters: u32,
+    pub resident_clusters: usize,
+    /// What each thread starts with, or zero if the kernel doesn't say.
+    pub registers: u32,
+}
+
+fn volume(sizes: [u32; 3]) -> u64 {
+    sizes.iter().fold(1, |volume: u64, &size| volume.saturating_mul(size.into()))
+}
+
+fn coordinates(index: u32, [x, y, _]: [u32; 3]) -> [u32; 3] {
+    [index % x, index / x % y, index / x / y]
+}
+
+impl<'a> Setup<'a> {
+    pub fn new(module: &'a Module, launch: &'a Launch, options: &'a Options) -> Result<Setup<'a>> {
+        launch.validate()?;
+        let program = find_program(module, &launch.entry)?;
+        let source = |name: &str| options.sources.iter().find(|it| it.name() == name).cloned();
+        let files = module.files.iter();
+        let cluster = launch.cluster.or(program.bounds.reqnctapercluster).unwrap_or([1; 3]);
+        let threads = volume(launch.block) as usize;
+        let mut setup = Setup {
+            module,
+            program,
+            launch,
+            options,
+            pedantic: options.pedantic && options.checks,
+            arrays: Vec::new(),
+            params: vec![0; PARAM_START as usize],
+            shared: program.shared.clone(),
+            sources: files
+                .map(|(index, name)| {
+                    (*index, source(name).unwrap_or_else(|| Source::on_disk(name)))
+                })
+                .collect(),
+            cluster,
+            threads,
+            warps_per_block: threads.div_ceil(32),
+            blocks_per_cluster: volume(cluster) as usize,
+            clusters: 0,
+            resident_clusters: 0,
+            registers: 0,
+        };
+        setup
+            .shared
+            .push(Region { size: launch.dynamic_shared_bytes, ..program.dynamic_shared.clone() });
+        setup.check_shapes()?;
+        setup.clusters = (volume(launch.grid) / volume(cluster)) as u32;
+        setup.count_resident()?;
+        setup.fill_params()?;
+        setup.list_arrays()?;
+        Ok(setup)
+    }
+
+    fn refuse(&self, code: Code, message: String, help: impl Into<String>) -> Result<()> {
+        let at = self.program.position.span(&self.module.source);
+        Err(Diagnostic::error(code, message).at(at).with_help(help).into())
+    }
+
+    fn check_shapes(&self) -> Result<()> {
+        let (Launch { block, grid, .. }, bounds, cluster) =
+            (self.launch, &self.program.bounds, self.cluster);
+        let mismatch =
+            |message, help: &str| self.refuse(codes::LAUNCH_SHAPE_MISMATCH, message, help);
+        if let Some(required) = bounds.reqntid.filter(|required| required != block) {
+            return mismatch(
+                format!("the block is {block:?}, and the kernel needs {required:?}"),
+                "launch with the shape in `.reqntid`",
+            );
+        }
+        if let Some(most) = bounds.maxntid.map(volume).filter(|&most| most < volume(*block)) {
+            return mismatch(
+                format!(
+                    "the block has {} threads, and the kernel takes at most {most}",
+                    self.threads
+                ),
+                "stay within `.maxntid`",
+            );
+        }
+        if let Some(required) = bounds.reqnctapercluster.filter(|&required| required != cluster) {
+            return mismatch(
+                format!("the cluster is {cluster:?}, and the kernel needs {required:?}"),
+                "launch with the shape in `.reqnctapercluster`",
+            );
+        }
+        let most = if self.module.target.number < 90 {
+            1
+        } else {
+            bounds.maxclusterrank.unwrap_or(16).min(16)
+        };
+        if !(1..=u64::from(most)).contains(&volume(cluster)) {
+            let message = format!(
+                "the cluster is {cluster:?}, and this kernel on {} takes at most {most} blocks",
+                self.module.target()
+            );
+            return mismatch(message, "use a smaller cluster; clusters need sm_90 or later");
+        }
+        if grid.iter().zip(cluster).any(|(blocks, size)| !blocks.is_multiple_of(size)) {
+            return mismatch(
+                format!("the grid {grid:?} isn't a whole number of {cluster:?} clusters"),
+                "round the grid up",
+            );
+        }
+        if bounds.explicitcluster && self.launch.cluster.or(bounds.reqnctapercluster).is_none() {
+            return mismatch(
+                "the kernel is `.explicitcluster`, and the launch has no cluster".into(),
+                "give the launch a cluster shape",
+            );
+        }
+        if volume(*grid) > limits::BLOCKS {
+            let message = format!("the grid has more than {} blocks", limits::BLOCKS);
+            return self.refuse(codes::SIMULATOR_LIMIT, message, "simulate a smaller problem");
+        }
+        Ok(())
+    }
+
+    fn count_resident(&mut self) -> Result<()> {
+        let (target, bounds) = (&self.module.target, &self.program.bounds);
+        let (capacity, threads) = (target.capacity(), self.warps_per_block as u32 * 32);
+        let shared = self.program.static_shared_bytes + self.launch.dynamic_shared_bytes;
+        if shared > capacity.shared_bytes {
+            let message = format!(
+                "a block needs {shared} bytes of shared memory, and {} has {}",
+                target.name, capacity.shared_bytes
+            );
+            return self.refuse(
+                codes::BLOCK_DOES_NOT_FIT,
+                message,
+                "use smaller tiles or fewer stages",
+            );
+        }
+        let fitting = |threads: u64| {
+            (u64::from(REGISTERS_PER_MULTIPROCESSOR) / threads.max(1)).min(256) as u32 & !7
+        };
+        let bounded = bounds.maxntid.or(bounds.reqntid).zip(bounds.minnctapersm);
+        let bounded =
+            bounded.map(|(shape, blocks)| fitting(volume(shape).saturating_mul(blocks.into())));
+        self.registers =
+            bounds.maxnreg.map(|count| count.min(256).next_multiple_of(8)).or(bounded).unwrap_or(0);
+        if self.registers * threads > REGISTERS_PER_MULTIPROCESSOR {
+            let message = format!(
+                "{threads} threads of {} registers need {}, and a multiprocessor has {REGISTERS_PER_MULTIPROCESSOR}",
+                self.registers,
+                self.registers * threads
+            );
+            return self.refuse(
+                codes::BLOCK_DOES_NOT_FIT,
+                message,
+                format!("lower `.maxnreg` to {}", fitting(threads.into())),
+            );
+        }
+        let blocks = (capacity.blocks)
+            .min(capacity.threads / threads)
+            .min((capacity.shared_bytes + 1024) / (shared + 1024))
+            .min(REGISTERS_PER_MULTIPROCESSOR / (self.registers * threads).max(1));
+        let resident = u64::from(blocks) * u64::from(self.options.multiprocessors);
+        self.resident_clusters = (resident / volume(self.cluster)).max(1) as usize;
+        Ok(())
+    }
+
+    fn fill_params(&mut self) -> Result<()> {
+        let (wanted, given) = (&self.program.params, &self.launch.params);
+        let first_buffer = self.module.globals.variables.len();
+        for (index, (region, param)) in wanted.iter().zip(given).enumerate() {
+            let (bytes, what): (Vec<u8>, _) = match param {
+                Param::Buffer { buffer, offset } => (
+                    (address::array_start(first_buffer + buffer) + offset).to_le_bytes().into(),
+                    "a buffer's address",
+                ),
+                Param::I32(value) => (value.to_le_bytes().into(), "an i32"),
+                Param::I64(value) => (value.to_le_bytes().into(), "an i64"),
+                Param::F32(value) => (value.to_le_bytes().into(), "an f32"),
+                Param::Null => (vec![0; 8], "a null pointer"),
+                Param::TensorMap(map) => {
+                    (tensor_map::encode(map, first_buffer + map.buffer).into(), "a tensor map")
+                }
+                Param::Bytes(bytes) => (bytes.clone(), "a value"),
+            };
+            let (name, size) = (&region.name, region.size);
+            if bytes.len() != size as usize {
+                let message = format!(
+                    "parameter {index}, `{name}`, takes {size} bytes, and the launch gives {what} of {}",
+                    bytes.len()
+                );
+                return self.refuse(
+                    codes::PARAMETER_MISMATCH,
+                    message,
+                    "give one value of the right size for each `.param`, in order",
+                );
+            }
+            if matches!(param, Param::TensorMap(_)) && region.align < 64 {
+                let message = format!(
+                    "parameter {index}, `{name}`, takes a tensor map and isn't aligned to 64 bytes"
+                );
+                return self.refuse(codes::PARAMETER_MISMATCH, message, "declare it `.align 64`");
+            }
+            self.params.resize(region.start as usize, 0);
+            self.params.extend(bytes);
+        }
+        if wanted.len() == given.len() {
+            return Ok(());
+        }
+        let counts = format!(
+            "the kernel has {} parameters, and the launch gives {}",
+            wanted.len(),
+            given.len()
+        );
+        let message = match wanted.get(given.len()) {
+            Some(missing) => {
+                format!("{counts}: nothing for parameter {}, `{}`", given.len(), missing.name)
+            }
+            None => format!("{counts}: parameter {} is the first too many", wanted.len()),
+        };
+        self.refuse(
+            codes::PARAMETER_MISMATCH,
+            message,
+            "give one value for each `.param`; Triton's kernels end with two null pointers",
+        )
+    }
+
+    fn list_arrays(&mut self) -> Result<()> {
+        let (params, variables) = (&self.launch.params, &self.module.globals.variables);
+        let mut roots: Vec<Roots> =
+            (0..variables.len()).map(|index| root(params.len() + index)).collect();
+        roots.resize(variables.len() + self.launch.buffers.len(), 0);
+        for (index, param) in params.iter().enumerate() {
+            match param {
+                Param::Buffer { buffer, .. } => roots[variables.len() + buffer] |= root(index),
+                Param::TensorMap(map) => roots[variables.len() + map.buffer] |= root(index),
+                _ => {}
+            }
+        }
+        let variables =
+            variables.iter().map(|(name, bytes)| (name, bytes.len() as u64, 1, vec![bytes.len()]));
+        let buffers = self
+            .launch
+            .buffers
+            .iter()
+            .map(|it| (&it.name, it.size(), it.dtype.bytes() as u64, it.shape.clone()));
+        let uses = self.program.uses;
+        for ((name, size, element_bytes, shape), roots) in variables.chain(buffers).zip(roots) {
+            if size > limits::BUFFER_BYTES {
+                let message = format!("`{name}` has more than {} GiB", limits::BUFFER_BYTES >> 30);
+                return self.refuse(codes::SIMULATOR_LIMIT, message, "simulate a smaller problem");
+            }
+            let (is_read, is_written) = (uses.read & roots != 0, uses.written & roots != 0);
+            let is_tracked = self.options.checks && is_written && uses.weakly & roots != 0;
+            self.arrays.push(Array {
+                name: name.clone(),
+                size,
+                element_bytes,
+                shape,
+                is_read,
+                is_written,
+                is_tracked,
+            });
+        }
+        Ok(())
+    }
+
+    pub fn warps_per_cluster(&self) -> usize {
+        self.warps_per_block * self.blocks_per_cluster
+    }
+
+    fn clusters_along(&self) -> [u32; 3] {
+        [0, 1, 2].map(|axis| self.launch.grid[axis] / self.cluster[axis])
+    }
+
+    /// A block's `%ctaid`.
+    pub fn block_id(&self, cluster: u32, rank: usize) -> [u32; 3] {
+        let (outer, inner) =
+            (coordinates(cluster, self.clusters_along()), coordinates(rank as u32, self.cluster));
+        [0, 1, 2].map(|axis| outer[axis] * self.cluster[axis] + inner[axis])
+    }
+
+    pub fn shared_end(&self) -> u32 {
+        self.shared.last().map_or(0, Region::end)
+    }
+
+    /// A special register's value for a lane of the cluster's `warp`.
+    pub fn special(&self, special: Special, cluster: u32, warp: usize, lane: u32) -> u32 {
+        let (rank, warp) = (warp / self.warps_per_block, (warp % self.warps_per_block) as u32);
+        let (launch, multiprocessors) = (self.launch, self.options.multiprocessors.max(1));
+        let shared = |offset: u32| (rank as u32) << address::RANK_SHIFT | offset;
+        match special {
+            Special::Thread(axis) => coordinates(warp * 32 + lane, launch.block)[axis],
+            Special::BlockSize(axis) => launch.block[axis],
+            Special::Block(axis) => self.block_id(cluster, rank)[axis],
+            Special::GridSize(axis) => launch.grid[axis],
+            Special::Cluster(axis) => coordinates(cluster, self.clusters_along())[axis],
+            Special::Clusters(axis) => self.clusters_along()[axis],
+            Special::BlockInCluster(axis) => coordinates(rank as u32, self.cluster)[axis],
+            Special::ClusterSize(axis) => self.cluster[axis],
+            Special::Rank => rank as u32,
+            Special::Ranks => self.blocks_per_cluster as u32,
+            Special::Lane => lane,
+            Special::Warp => warp,
+            Special::LanesBelow => !(!0 << lane),
+            Special::LanesUpTo => !(!1 << lane),
+            Special::LanesAbove => !1 << lane,
+            Special::LanesFrom => !0 << lane,
+            Special::OwnLane => 1 << lane,
+            Special::Multiprocessor => {
+                (cluster * self.blocks_per_cluster as u32 + rank as u32) % multiprocessors
+            }
+            Special::Multiprocessors => multiprocessors,
+            Special::DynamicSharedBytes => launch.dynamic_shared_bytes,
+            Special::TotalSharedBytes => {
+                self.program.static_shared_bytes + launch.dynamic_shared_bytes
+            }
+            Special::IsExplicitCluster => {
+                u32::from(launch.cluster.or(self.program.bounds.reqnctapercluster).is_some())
+                    .wrapping_neg()
+            }
+            Special::Shared(offset) => shared(offset),
+            Special::DynamicShared => shared(self.program.dynamic_shared.start),
+        }
+    }
+}
+
+fn find_program<'m>(module: &'m Module, name: &str) -> Result<&'m Program> {
+    let names: Vec<&str> = module.entries().iter().map(|entry| entry.name.as_str()).collect();
+    if let Some(index) = names.iter().position(|&it| it == name) {
+        return Ok(&module.programs[index]);
+    }
+    let help = match closest(name, names.iter().copied()) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None if names.is_empty() => "the PTX has no `.entry` at all".into(),
+        None => format!("its kernels are `{}`", names[..names.len().min(8)].join("`, `")),
+    };
+    let message = format!("`{}` has no kernel called `{name}`", module.source.name());
+    Err(Diagnostic::error(codes::NO_SUCH_ENTRY, message).with_help(help).into())
+}

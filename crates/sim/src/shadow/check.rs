@@ -1,0 +1,284 @@
+//! Decides whether an access may follow a history.
+
+use super::history::{EMPTY, EventId, Histories, History, NO_EVENT, holds};
+use super::{Access, Effect, Event, Memory, Proxy, Remarks};
+use crate::lanes::{self, Mask};
+use crate::order::{Epoch, Search, Stream, View};
+use crate::program::Scope;
+use std::ops::Range;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Problem {
+    Unordered,
+    NoProxyFence,
+    NoFenceBeforeSync,
+    NoFenceAfterSync,
+}
+
+/// Two accesses to one byte, and a lane of each.
+pub struct Conflict {
+    pub problem: Problem,
+    pub address: u64,
+    pub earlier: (Event, usize),
+    pub later: (Event, usize),
+}
+
+/// A byte, and the lanes of the earlier and the later access that lack an order there.
+type Gap = (u64, usize, usize);
+
+/// What the later access must know of an earlier one.
+#[derive(Clone, Copy)]
+struct Need<'a> {
+    earlier: &'a Event,
+    epoch: Epoch,
+    view: &'a View,
+}
+
+pub struct Checker<'a> {
+    histories: &'a mut Histories,
+    id: EventId,
+    /// The history of this event alone.
+    alone: History,
+    judge: Judge<'a>,
+    pub remarks: Remarks,
+}
+
+struct Judge<'a> {
+    memory: Memory,
+    search: &'a mut Search,
+    event: &'a Event,
+    access: Access<'a>,
+    cell: Range<u64>,
+    /// False once a verdict has depended on which cell it is.
+    is_general: bool,
+    /// Whether the event is a store of what an unordered store has already put there.
+    is_twin: bool,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(
+        memory: Memory,
+        histories: &'a mut Histories,
+        search: &'a mut Search,
+        event: &'a Event,
+        access: Access<'a>,
+    ) -> Checker<'a> {
+        let id = histories.events.len() as EventId;
+        histories.events.push(event.clone());
+        let judge =
+            Judge { memory, search, event, access, cell: 0..0, is_general: true, is_twin: false };
+        Checker { histories, id, alone: EMPTY, judge, remarks: Remarks::default() }
+    }
+
+    /// A cell's next history, and whether every cell with the `old` one gets the same.
+    pub fn advance(
+        &mut self,
+        old: History,
+        cell: Range<u64>,
+    ) -> Result<(History, bool), Box<Conflict>> {
+        let node = self.histories.nodes[old as usize];
+        let is_renamed = node.renamed_by == self.id;
+        if is_renamed && node.is_general {
+            return Ok((node.renamed_to, true));
+        }
+        let event = self.judge.event;
+        if event.effect != Effect::Write
+            && node.write == NO_EVENT
+            && node.holds & holds::STRONG_WRITE == 0
+        {
+            self.remarks.unwritten.get_or_insert(cell.start);
+        }
+        (self.judge.cell, self.judge.is_general, self.judge.is_twin) = (cell, true, false);
+        self.check(old)?;
+
+        let is_general = self.judge.is_general;
+        let next = if event.is_plain_write() && !self.judge.is_twin {
+            if self.alone == EMPTY {
+                self.alone = self.histories.push(EMPTY, self.id);
+            }
+            if !is_general {
+                return Ok((self.alone, false));
+            }
+            self.alone
+        } else if is_renamed {
+            node.renamed_to
+        } else {
+            self.histories.push(old, self.id)
+        };
+        let node = &mut self.histories.nodes[old as usize];
+        (node.renamed_by, node.renamed_to, node.is_general) = (self.id, next, is_general);
+        Ok((next, is_general))
+    }
+
+    fn check(&mut self, history: History) -> Result<(), Box<Conflict>> {
+        let Checker { histories, judge, remarks, .. } = self;
+        let (node, event) = (&histories.nodes[history as usize], judge.event);
+        let is_narrow = judge.memory == Memory::Global
+            && (event.scope == Scope::Cluster || node.holds & holds::NARROW != 0);
+        let rivals = match (event.writes(), event.scope == Scope::Weak || is_narrow) {
+            (true, true) => !0,
+            (true, false) => holds::WEAK_READ,
+            (false, true) => holds::STRONG_WRITE,
+            (false, false) => 0,
+        };
+        if node.holds & (rivals | holds::TWINS) == 0 {
+            let write = histories.events.get(node.write as usize);
+            return write.map_or(Ok(()), |write| judge.against(write, remarks));
+        }
+        let earlier = || histories.events_of(history).map(|id| &histories.events[id as usize]);
+        let mut writes = earlier().filter(|it| it.is_plain_write());
+        if event.writes() {
+            writes.try_for_each(|write| judge.against(write, remarks))?;
+        } else if let Some(newest) = writes.next()
+            && let Err(conflict) = judge.against(newest, remarks)
+            // They all stored the same value, so one of them is enough.
+            && writes.all(|twin| judge.against(twin, remarks).is_err())
+        {
+            return Err(conflict);
+        }
+        if node.holds & rivals == 0 {
+            return Ok(());
+        }
+        earlier()
+            .filter(|it| !it.is_plain_write())
+            .try_for_each(|other| judge.against(other, remarks))
+    }
+}
+
+impl Judge<'_> {
+    fn against(&mut self, earlier: &Event, remarks: &mut Remarks) -> Result<(), Box<Conflict>> {
+        let (event, view) = (self.event, self.access.view);
+        let shared_scope =
+            if earlier.cluster == event.cluster { Scope::Cluster } else { Scope::Grid };
+        let both_atomic = earlier.scope.min(event.scope) >= shared_scope;
+        let stream = earlier.epoch.actor.stream;
+        let pipelined = stream == Stream::TensorMma && earlier.epoch.actor == event.epoch.actor;
+        if both_atomic || pipelined || !(earlier.writes() || event.writes()) {
+            return Ok(());
+        }
+        let need = Need { earlier, epoch: earlier.epoch, view };
+        if let Some(gap) = self.gap(need) {
+            return Err(self.conflict(Problem::Unordered, earlier, gap));
+        }
+        let wants_remark = self.access.pedantic && remarks.pedantic.is_none();
+        if self.memory == Memory::Tensor && wants_remark {
+            remarks.pedantic = self.missing_tensor_fence(need);
+        }
+        if (earlier.proxy, event.proxy) != (Proxy::Generic, Proxy::Async) {
+            return Ok(());
+        }
+        let is_error =
+            stream == Stream::Thread && earlier.writes() && event.effect != Effect::Write;
+        let fenced = match (stream, self.memory) {
+            (Stream::Thread, Memory::Global) => Stream::FencedGlobal,
+            (Stream::Thread, _) => Stream::FencedShared,
+            (Stream::Copy, Memory::Shared) => Stream::FencedCopy,
+            _ => return Ok(()),
+        };
+        if (is_error || wants_remark)
+            && let Some(gap) = self.gap(Need { epoch: earlier.epoch.in_stream(fenced), ..need })
+        {
+            let conflict = self.conflict(Problem::NoProxyFence, earlier, gap);
+            if is_error {
+                return Err(conflict);
+            }
+            remarks.pedantic = Some(conflict);
+        }
+        Ok(())
+    }
+
+    fn missing_tensor_fence(&mut self, need: Need) -> Option<Box<Conflict>> {
+        let Need { earlier, epoch, .. } = need;
+        let is_mma = epoch.actor.stream == Stream::TensorMma;
+        if epoch.actor.stream == Stream::Thread || (!is_mma && earlier.warp == self.event.warp) {
+            return None;
+        }
+        if !is_mma
+            && let Some(gap) =
+                self.gap(Need { epoch: epoch.in_stream(Stream::FencedTensor), ..need })
+        {
+            return Some(self.conflict(Problem::NoFenceBeforeSync, earlier, gap));
+        }
+        let gap = self.gap(Need { view: self.access.at_tensor_fence?, ..need })?;
+        Some(self.conflict(Problem::NoFenceAfterSync, earlier, gap))
+    }
+
+    #[cold]
+    fn conflict(
+        &self,
+        problem: Problem,
+        earlier: &Event,
+        (address, first, second): Gap,
+    ) -> Box<Conflict> {
+        Box::new(Conflict {
+            problem,
+            address,
+            earlier: (earlier.clone(), first),
+            later: (self.event.clone(), second),
+        })
+    }
+
+    /// The lanes of the earlier access that every one of `lanes` knows.
+    fn known(&mut self, Need { earlier, epoch, view }: Need, lanes: Mask) -> Mask {
+        let mut common = earlier.lanes;
+        for clock in view.clocks(lanes) {
+            let mut known =
+                if earlier.cluster == self.event.cluster { clock.known(epoch) } else { 0 };
+            if common & !known != 0 {
+                known |= self.search.known(clock, false, earlier.cluster, epoch, common);
+                if epoch.actor.stream == Stream::FencedGlobal {
+                    known |= self.search.known(clock, true, earlier.cluster, earlier.epoch, common);
+                }
+            }
+            common &= known;
+        }
+        common
+    }
+
+    /// Looks at whole warps first, and at single lanes and bytes only if it must.
+    fn gap(&mut self, need: Need) -> Option<Gap> {
+        let (Need { earlier, epoch, view }, event) = (need, self.event);
+        if self.known(need, event.lanes) == earlier.lanes {
+            return None;
+        }
+        let own = if earlier.cluster == event.cluster {
+            view.knowing_own(epoch, self.access.now)
+        } else {
+            0
+        };
+        if earlier.lanes & !own == 0 && earlier.has_same_lanes(event) {
+            return None;
+        }
+        self.is_general = false;
+        let step = earlier.granule().min(event.granule()).min(self.cell.end - self.cell.start);
+        for address in self.cell.clone().step_by(step as usize) {
+            let before = earlier.lanes_at(address);
+            for lane in lanes::each(event.lanes_at(address)) {
+                let known = self.known(need, 1 << lane) | (own & 1 << lane);
+                // A reader needs only one of the lanes that stored the same value together.
+                let is_enough = earlier.is_plain_write() && !event.writes() && before & known != 0;
+                if before & !known != 0
+                    && !is_enough
+                    && !self.is_harmless(earlier, address..address + step)
+                {
+                    return Some((address, lanes::first(before & !known), lane));
+                }
+            }
+        }
+        None
+    }
+
+    /// Stores of one value don't race with each other, nor with the reads of that value.
+    fn is_harmless(&mut self, earlier: &Event, bytes: Range<u64>) -> bool {
+        let is_ordinary_write = earlier.is_plain_write() && earlier.proxy == Proxy::Generic;
+        let may_be_twin = if earlier.writes() {
+            is_ordinary_write && earlier.epoch.actor.stream == Stream::Thread
+        } else {
+            self.is_twin
+        };
+        let is_harmless =
+            may_be_twin && self.access.unchanged.is_some_and(|unchanged| unchanged(bytes));
+        self.is_twin |= is_harmless;
+        is_harmless
+    }
+}

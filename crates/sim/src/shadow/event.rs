@@ -1,0 +1,115 @@
+use super::Spread;
+use crate::lanes::Mask;
+use crate::order::{Epoch, View};
+use crate::program::{Pc, Scope};
+use std::ops::Range;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Effect {
+    Read,
+    Write,
+    /// An atomic or a reduction.
+    Update,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Proxy {
+    Generic,
+    Async,
+    /// It needs no proxy fence on either side, as with an mbarrier's own bytes.
+    Neither,
+}
+
+/// One instruction's access to one memory.
+#[derive(Clone)]
+pub struct Event {
+    pub cluster: u32,
+    /// The warp that ran the instruction, and its lanes.
+    pub warp: u16,
+    pub lanes: Mask,
+    pub pc: Pc,
+    /// What one must know to be ordered after it.
+    pub epoch: Epoch,
+    pub effect: Effect,
+    pub scope: Scope,
+    pub proxy: Proxy,
+    pub base: u64,
+    /// Which lane has which bytes from `base`. Without it, all of `lanes` have every byte.
+    pub spread: Option<Arc<Spread>>,
+}
+
+impl Event {
+    pub fn writes(&self) -> bool {
+        self.effect != Effect::Read
+    }
+
+    pub fn is_plain_write(&self) -> bool {
+        self.writes() && self.scope == Scope::Weak
+    }
+
+    pub fn lanes_at(&self, address: u64) -> Mask {
+        self.spread.as_ref().map_or(self.lanes, |it| it.lanes_at(address.wrapping_sub(self.base)))
+    }
+
+    /// How many aligned bytes are sure to have the same lanes.
+    pub fn granule(&self) -> u64 {
+        self.spread.as_ref().map_or(u64::MAX, |spread| spread.granule())
+    }
+
+    /// Whether each byte of both belongs to the same one lane.
+    pub fn has_same_lanes(&self, other: &Event) -> bool {
+        match (&self.spread, &other.spread) {
+            (Some(a), Some(b)) => {
+                self.base == other.base && a.is_exclusive && (Arc::ptr_eq(a, b) || a == b)
+            }
+            (None, None) => self.lanes == other.lanes && self.lanes.is_power_of_two(),
+            _ => false,
+        }
+    }
+}
+
+/// Whether a store would leave some bytes as they are.
+pub type Unchanged<'a> = &'a dyn Fn(Range<u64>) -> bool;
+
+/// What the checks need to know of the thread behind an event.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    pub view: &'a View,
+    /// The warp's time when it ran the instruction.
+    pub now: u32,
+    pub pedantic: bool,
+    pub unchanged: Option<Unchanged<'a>>,
+    /// The view at the last `tcgen05.fence::after_thread_sync`.
+    pub at_tensor_fence: Option<&'a View>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
+pub struct Run {
+    pub start: u64,
+    pub length: u64,
+}
+
+impl Run {
+    pub fn new(start: impl Into<u64>, length: impl Into<u64>) -> Run {
+        Run { start: start.into(), length: length.into() }
+    }
+
+    pub fn end(self) -> u64 {
+        self.start + self.length
+    }
+}
+
+/// The same bytes as `runs`, in rising order and as few runs as can be.
+pub fn merge_runs(runs: impl IntoIterator<Item = Run>) -> Vec<Run> {
+    let mut runs: Vec<Run> = runs.into_iter().filter(|run| run.length > 0).collect();
+    runs.sort_unstable();
+    runs.dedup_by(|later, earlier| {
+        let touches = later.start <= earlier.end();
+        if touches {
+            earlier.length = earlier.length.max(later.end() - earlier.start);
+        }
+        touches
+    });
+    runs
+}

@@ -1,0 +1,142 @@
+//! Remembers who last touched each byte, and finds the accesses that nothing orders.
+//!
+//! Memory is cut into cells, as coarse as the accesses to each page allow. A cell holds only the
+//! name of a *history*: its last write and the accesses since. Cells that were used alike share
+//! one, so an access is checked once for each history that it meets, and then just renames cells.
+
+mod check;
+mod event;
+mod history;
+mod spread;
+
+pub use check::{Conflict, Problem};
+pub use event::{Access, Effect, Event, Proxy, Run, Unchanged, merge_runs};
+pub use spread::{Shape, Spread, Spreads};
+
+use crate::order::Search;
+use check::Checker;
+use history::{EMPTY, Histories, History};
+use smallvec::{SmallVec, smallvec};
+
+const PAGE_SHIFT: u32 = 10;
+const PAGE: u64 = 1 << PAGE_SHIFT;
+
+#[derive(Clone)]
+struct Page {
+    /// Each cell covers `1 << shift` bytes.
+    shift: u32,
+    cells: SmallVec<[History; 8]>,
+}
+
+impl Page {
+    #[cold]
+    fn refine(&mut self, shift: u32) {
+        let (count, by) = (self.cells.len(), self.shift - shift);
+        self.cells.resize(count << by, EMPTY);
+        for index in (0..count).rev() {
+            let history = self.cells[index];
+            self.cells[index << by..(index + 1) << by].fill(history);
+        }
+        self.shift = shift;
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
+pub enum Memory {
+    #[default]
+    Shared,
+    Global,
+    Tensor,
+}
+
+/// What an access turned up, short of an error.
+#[derive(Default)]
+pub struct Remarks {
+    /// The first byte that was read before anything wrote it.
+    pub unwritten: Option<u64>,
+    pub pedantic: Option<Box<Conflict>>,
+}
+
+#[derive(Default)]
+pub struct Shadow {
+    memory: Memory,
+    pages: Vec<Page>,
+    histories: Histories,
+    search: Search,
+}
+
+impl Shadow {
+    pub fn new(memory: Memory) -> Shadow {
+        Shadow { memory, ..Shadow::default() }
+    }
+
+    pub fn clear(&mut self) {
+        for page in &mut self.pages {
+            page.shift = PAGE_SHIFT;
+            page.cells.truncate(1);
+            page.cells[0] = EMPTY;
+        }
+        self.histories.clear();
+        self.search = Search::default();
+    }
+
+    /// Checks and records `event`, which covers `runs` from its base. They must not overlap.
+    pub fn record(
+        &mut self,
+        event: &Event,
+        runs: &[Run],
+        access: Access,
+    ) -> Result<Remarks, Box<Conflict>> {
+        if self.histories.is_crowded(self.pages.len()) {
+            self.histories.collect(&mut self.pages);
+        }
+        let pages = runs.last().map_or(0, |run| (event.base + run.end()).div_ceil(PAGE)) as usize;
+        if self.pages.len() < pages {
+            self.pages.resize(pages, Page { shift: PAGE_SHIFT, cells: smallvec![EMPTY] });
+        }
+        let Shadow { memory, histories, search, .. } = self;
+        let mut checker = Checker::new(*memory, histories, search, event, access);
+        // The last renaming that holds for any cell.
+        let (mut old, mut new) = (History::MAX, EMPTY);
+        for run in runs {
+            let (mut start, end) = (event.base + run.start, event.base + run.end());
+            while start < end {
+                let page_start = start & !(PAGE - 1);
+                let (from, to) = (start - page_start, (end - page_start).min(PAGE));
+                let page = &mut self.pages[(start >> PAGE_SHIFT) as usize];
+                if (from | to).trailing_zeros() < page.shift {
+                    page.refine((from | to).trailing_zeros());
+                }
+                let shift = page.shift;
+                let cells = &mut page.cells[(from >> shift) as usize..(to >> shift) as usize];
+                if cells.len() >= 8
+                    && cells.iter().fold(0, |differ, cell| differ | (cell ^ old)) == 0
+                {
+                    cells.fill(new);
+                } else {
+                    for (index, cell) in cells.iter_mut().enumerate() {
+                        if *cell == old {
+                            *cell = new;
+                            continue;
+                        }
+                        let first = start + ((index as u64) << shift);
+                        let (next, is_general) =
+                            checker.advance(*cell, first..first + (1 << shift))?;
+                        if is_general {
+                            (old, new) = (*cell, next);
+                        }
+                        *cell = next;
+                    }
+                }
+                start = page_start + PAGE;
+            }
+        }
+        Ok(checker.remarks)
+    }
+
+    /// Makes whole pages unwritten again.
+    pub fn forget(&mut self, bytes: std::ops::Range<u64>) {
+        let pages = self.pages.iter_mut().take((bytes.end / PAGE) as usize);
+        pages.skip((bytes.start / PAGE) as usize).for_each(|page| page.cells.fill(EMPTY));
+    }
+}
