@@ -6,7 +6,7 @@
 
 use crate::math::simd;
 use crate::ptx::Ty;
-use smallvec::SmallVec;
+
 use std::array::from_fn;
 use std::ops::{Deref, DerefMut};
 
@@ -280,23 +280,30 @@ pub fn map1<D: Value, A: Value>(lane: impl Fn(A) -> D + Send + Sync + 'static) -
     )
 }
 
-/// Copies the second half of the operands to the first.
-pub fn copy_rows() -> Kernel {
-    Box::new(|registers, regs, mask| {
+impl Registers<'_> {
+    /// Copies the second half of `regs` to the first.
+    pub fn copy(&mut self, regs: &[Reg], mask: Mask) {
         simd::widest(
             #[inline(always)]
-            || {
-                let (to, from) = regs.split_at(regs.len() / 2);
-                if let ([to], [from]) = (to, from) {
-                    let value = *registers.get(*from);
-                    return registers.set(*to, mask, &value);
+            || match *regs {
+                [to, from] => self.set(to, mask, &{ *self.get(from) }),
+                [low, high, from_low, from_high] => {
+                    let values = [*self.get(from_low), *self.get(from_high)];
+                    self.set(low, mask, &values[0]);
+                    self.set(high, mask, &values[1]);
                 }
-                let values: SmallVec<[Row; 4]> =
-                    from.iter().map(|it| *registers.get(*it)).collect();
-                to.iter().zip(&values).for_each(|(to, value)| registers.set(*to, mask, value));
+                _ => {
+                    let (to, from) = regs.split_at(regs.len() / 2);
+                    let values: Vec<Row> = from.iter().map(|&reg| *self.get(reg)).collect();
+                    to.iter().zip(&values).for_each(|(&to, value)| self.set(to, mask, value));
+                }
             },
         )
-    })
+    }
+}
+
+pub fn copy_rows() -> Kernel {
+    Box::new(|registers, regs, mask| registers.copy(regs, mask))
 }
 
 /// Logic on predicates, of which the last two operands are the sources.

@@ -95,6 +95,8 @@ impl Program {
 /// An address takes two rows. Each variant lists its operands as results, then sources.
 pub enum Op {
     Compute(Kernel),
+    /// Copies each source row to its result.
+    Move,
     Nop,
     Branch(Pc),
     /// `; index`

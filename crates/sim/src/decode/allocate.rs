@@ -5,6 +5,7 @@
 
 use crate::lanes::Reg;
 use crate::program::{Op, Program, TensorOp};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
 /// A register whose life crosses more labels than this isn't worth the search.
@@ -46,7 +47,29 @@ fn lives(program: &Program, count: usize) -> Vec<Life> {
             (lives[reg.index()].watched, lives[reg.index()].lasting) = (true, true);
         }
     }
+    watch_copies(program, &mut lives);
     lives
+}
+
+/// A copy of an accumulator can be in flight too.
+fn watch_copies(program: &Program, lives: &mut [Life]) {
+    let mut copies: FxHashMap<Reg, Vec<Reg>> = FxHashMap::default();
+    let mut pending = Vec::new();
+    for instr in &program.code {
+        let (results, sources) = program.operands_of(instr).split_at(instr.results.into());
+        match instr.op {
+            Op::Move => sources
+                .iter()
+                .zip(results)
+                .for_each(|(from, to)| copies.entry(*from).or_default().push(*to)),
+            Op::Wgmma(_) => pending.extend_from_slice(results),
+            _ => {}
+        }
+    }
+    while let Some(reg) = pending.pop() {
+        (lives[reg.index()].watched, lives[reg.index()].lasting) = (true, true);
+        pending.extend(copies.remove(&reg).unwrap_or_default());
+    }
 }
 
 /// For each label: the first and last instructions that jump to it.

@@ -115,7 +115,11 @@ impl<'a> Decoder<'a> {
             [Operand::Vector(parts), _] if parts.len() > 1 => self.unpack(ty, parts.len()),
             [_, Operand::Vector(parts)] if parts.len() > 1 => self.pack_parts(ty, parts.len()),
             _ if ty == Pred => self.vectorized(map_masks(|a, _| a), ty, &[ty]),
-            _ => self.vectorized(copy_rows(), ty, &[ty]),
+            _ => {
+                let (result, source) = (self.result(ty)?, self.source(ty)?);
+                self.emit(Op::Move, &result, &source);
+                Ok(())
+            }
         }
     }
 
@@ -131,7 +135,7 @@ impl<'a> Decoder<'a> {
         let part = self.part_type(ty, count)?;
         let (results, whole) = (self.result_vector(count, part)?, self.source(ty)?);
         if part.bits() >= 32 {
-            self.emit(Op::Compute(copy_rows()), &results, &whole);
+            self.emit(Op::Move, &results, &whole);
             return Ok(());
         }
         for (index, &result) in results.iter().enumerate() {
@@ -155,7 +159,7 @@ impl<'a> Decoder<'a> {
             bits *= 2;
         }
         if parts.len() == result.len() {
-            self.emit(Op::Compute(copy_rows()), &result, &parts);
+            self.emit(Op::Move, &result, &parts);
         } else {
             for (&row, pair) in result.iter().zip(parts.chunks(2)) {
                 self.emit(Op::Compute(Self::pack(bits)), &[row], pair);

@@ -4,7 +4,7 @@ use super::memory::STORED;
 use super::names::Symbol;
 use super::operands::Rows;
 use super::{Decoded, Decoder};
-use crate::lanes::{Reg, copy_rows, map1};
+use crate::lanes::{Reg, map1};
 use crate::math::combine::Combine;
 use crate::program::{Bulk, Group, MbarrierOp, Op, Route, Space};
 use crate::ptx::Operand;
@@ -234,7 +234,7 @@ impl<'a> Decoder<'a> {
         let count = if first == 0 && self.modifiers.take("v4") { 4 } else { 1 };
         self.ty(&[B32])?;
         let (results, response) = (self.result_vector(count, B32)?, self.source(B128)?);
-        self.emit(Op::Compute(copy_rows()), &results, &response[first..first + count]);
+        self.emit(Op::Move, &results, &response[first..first + count]);
         Ok(())
     }
 }

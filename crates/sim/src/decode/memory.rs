@@ -3,7 +3,7 @@
 use super::operands::{Rows, window};
 use super::{Decoded, Decoder};
 use crate::address::{self, RANK_SHIFT};
-use crate::lanes::{Reg, copy_rows, map1, map2};
+use crate::lanes::{Reg, map1, map2};
 use crate::math::combine::Combine;
 use crate::program::{Op, Ordering, Scope, Space, Special, Transfer};
 use crate::ptx::Ty::{self, *};
@@ -148,7 +148,7 @@ impl Decoder<'_> {
         }
         if name == "createpolicy" {
             let (policy, zero) = (self.result(B64)?, self.constant64(0));
-            self.emit(Op::Compute(copy_rows()), &policy, &zero);
+            self.emit(Op::Move, &policy, &zero);
         }
         self.timing_hint(name)
     }

@@ -61,7 +61,9 @@ impl Analysis {
         let (results, sources) = operands.split_at(instr.results.into());
         let mut produced = self.in_memory;
         match instr.op {
-            Op::Compute(_) | Op::Warp(_) | Op::TransposeMatrix => produced = self.roots(sources),
+            Op::Compute(_) | Op::Move | Op::Warp(_) | Op::TransposeMatrix => {
+                produced = self.roots(sources)
+            }
             Op::Mma(_) | Op::Wgmma(_) | Op::Mbarrier(..) | Op::Barrier { .. } => produced = 0,
             Op::Load(transfer) => {
                 self.transfer(transfer, sources, true, false);

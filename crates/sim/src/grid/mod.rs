@@ -180,7 +180,7 @@ impl<'s> Grid<'s> {
                         meter.add_blocks(setup.blocks_per_cluster as u64);
                         lock(spare).push(cluster);
                     }
-                    Pause::Fault(_) => drop(first_fault.fetch_min(position, Relaxed)),
+                    Pause::Fault(_) => _ = first_fault.fetch_min(position, Relaxed),
                     _ => slot.cluster = Some(cluster),
                 }
                 slot.turn = Some(turn);

@@ -119,7 +119,7 @@ impl<'s> Cluster<'s> {
                 }
                 (Place::Shared(rank), _) => self.strong_in_shared(at, rank, &strong, &event)?,
                 (_, Effect::Read) => {
-                    drop(self.load_groups(at, transfer, std::slice::from_ref(located), arrays)?)
+                    _ = self.load_groups(at, transfer, std::slice::from_ref(located), arrays)?
                 }
                 (_, Effect::Write) => self.store_located(at, located, width)?,
                 (_, Effect::Update) => {

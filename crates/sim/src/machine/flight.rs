@@ -257,7 +257,7 @@ impl<'s> Cluster<'s> {
         self.land_through(at.warp, group as usize, time)
     }
 
-    fn land_through(&mut self, warp: usize, queue: usize, time: u32) -> Ran {
+    pub(super) fn land_through(&mut self, warp: usize, queue: usize, time: u32) -> Ran {
         while self.warps[warp].queues[queue].operations.front().is_some_and(|front| front.0 <= time)
         {
             self.land_next(warp, queue)?;

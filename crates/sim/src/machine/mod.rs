@@ -187,6 +187,7 @@ impl<'s> Cluster<'s> {
         let done = |()| Flow::Next;
         match instr.op {
             Op::Compute(_) | Op::Branch(_) | Op::Nop => Ok(Flow::Next),
+            Op::Move => self.move_watched(at, instr).map(done),
             Op::BranchTable(ref targets) => self.branch_table(at, targets),
             Op::Exit => self.exit(at, arrays),
             Op::Trap => Err(self.fault(

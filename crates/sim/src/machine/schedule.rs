@@ -264,6 +264,7 @@ impl<'s> Cluster<'s> {
                 Op::Compute(kernel) if !instr.watched => {
                     kernel(&mut state.registers, operands, lanes)
                 }
+                Op::Move if !instr.watched => state.registers.copy(operands, lanes),
                 &Op::Branch(target) => {
                     if lanes != all || state.paths.len() > 1 || self.tally.steps >= deadline {
                         state.paths[path].pc = next;
@@ -276,7 +277,7 @@ impl<'s> Cluster<'s> {
                     state.paths[path].pc = pc;
                     let (results, sources) = operands.split_at(instr.results.into());
                     let at = At { warp, block, path, pc, lanes, results, sources };
-                    if instr.watched && self.checks {
+                    if instr.watched && self.checks && !matches!(op, Op::Move) {
                         self.touch_watched(at)?;
                     }
                     if let Op::Compute(kernel) = op {

@@ -5,7 +5,9 @@ use super::flight::Queued;
 use super::{At, Cluster, Ran};
 use crate::lanes::{ALL, Mask, Reg, Row};
 use crate::order::{Epoch, Stream};
-use crate::program::{Group, Op, Pc, Product};
+use crate::program::{Group, Instr, Op, Pc, Product};
+use crate::ptx::Ty;
+use crate::report::Who;
 use crate::shadow::{Effect, Event, Proxy};
 use smalti_diag::{Diagnostic, codes};
 use std::sync::Arc;
@@ -114,7 +116,7 @@ impl<'s> Cluster<'s> {
                 let message = "a result of `tcgen05.ld` is used before `tcgen05.wait::ld`";
                 self.warn(
                     codes::PEDANTIC_MISSING_FENCE,
-                    crate::report::Who { pc: owner.pc, ..self.who(at) },
+                    Who { pc: owner.pc, ..self.who(at) },
                     message,
                     "wait for the load first",
                 );
@@ -125,6 +127,38 @@ impl<'s> Cluster<'s> {
                 return Err(self.register_in_flight(at, owner, writes));
             }
         }
+        Ok(())
+    }
+
+    /// LLVM copies accumulators that are in flight, and ptxas takes such a copy for a new name of
+    /// the same register. So the copy gets the product's result, and is in flight just as long.
+    pub(super) fn move_watched(&mut self, at: At, instr: &Instr) -> Ran {
+        for index in 0..at.results.len() {
+            let (result, source) = (at.results[index], at.sources[index]);
+            let hazards = &mut self.warps[at.warp].hazards;
+            let owner =
+                if source.is_constant() { Owner::default() } else { *hazards.owner(source) };
+            if !self.checks
+                || (owner.writes && !owner.is_tensor_load && owner.time > hazards.products_done)
+            {
+                *hazards.owner(result) = owner;
+                self.land_through(at.warp, Group::Wgmma as usize, u32::MAX)?;
+                let message = "an accumulator is copied while its `wgmma` is in flight";
+                self.warn(
+                    codes::PEDANTIC_MISSING_FENCE,
+                    Who { pc: owner.pc, ..self.who(at) },
+                    message,
+                    "wait for the product first",
+                );
+            } else {
+                self.touch_watched(At {
+                    results: &at.results[index..=index],
+                    sources: &at.sources[index..=index],
+                    ..at
+                })?;
+            }
+        }
+        self.warps[at.warp].registers.copy(self.setup.program.operands_of(instr), at.lanes);
         Ok(())
     }
 
@@ -195,7 +229,7 @@ impl<'s> Cluster<'s> {
         at: At,
         descriptor: u64,
         rows: std::ops::Range<u32>,
-        transposed: Option<crate::ptx::Ty>,
+        transposed: Option<Ty>,
     ) -> Ran<Arc<Footprint>> {
         let span = [16, 128, 64, 32][(descriptor >> 62) as usize];
         let footprint = self.footprint(at, Layout::new(descriptor, span, rows, transposed))?;
