@@ -7,7 +7,7 @@ use smalti_ir::{Kernel, Op, Region, RegisterPlan};
 use smalti_layout::LANES;
 
 /// Registers that ptxas needs beside the accumulators, to issue a wgmma at all.
-const WORKING_REGISTERS: u32 = 32;
+pub(crate) const WORKING_REGISTERS: u32 = 32;
 
 type Checked = Result<(), Diagnostic>;
 

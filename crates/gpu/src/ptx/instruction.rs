@@ -114,6 +114,7 @@ pub(crate) enum Alu {
     Add,
     Sub,
     Mul,
+    MulHi,
     MulWide,
     Mad,
     Div,

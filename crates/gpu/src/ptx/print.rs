@@ -177,6 +177,7 @@ fn mnemonic(op: Alu, ty: Ty) -> &'static str {
         Alu::Add => by_type("add.rn", "add"),
         Alu::Sub => by_type("sub.rn", "sub"),
         Alu::Mul => by_type("mul.rn", "mul.lo"),
+        Alu::MulHi => "mul.hi",
         Alu::MulWide => "mul.wide",
         Alu::Mad => by_type("fma.rn", "mad.lo"),
         Alu::Div => by_type("div.rn", "div"),

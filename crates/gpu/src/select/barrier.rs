@@ -32,7 +32,8 @@ impl Selector<'_> {
         let (address, (root, index)) = (self.barrier_address(barrier), self.barrier_index(barrier));
         let phases = self.ptx.in_reg(Class::B32, self.values[root][0]);
         let (parity, complete) = (self.ptx.new_reg(Class::B32), self.ptx.new_reg(Class::Pred));
-        self.ptx.emit(Opcode::Alu(Alu::Bfe, Ty::U32), &[parity], &[phases.into(), index, 1.into()]);
+        self.ptx.emit(Opcode::Alu(Alu::Shr, Ty::U32), &[parity], &[phases.into(), index]);
+        self.ptx.emit(Opcode::Alu(Alu::And, Ty::B32), &[parity], &[parity.into(), 1.into()]);
         let retry = self.ptx.new_label();
         self.ptx.place(retry);
         self.ptx.emit(Opcode::MbarrierTryWait, &[complete], &[address, parity.into()]);

@@ -51,8 +51,18 @@ impl Selector<'_> {
             (BinaryOp::Div | BinaryOp::Rem, Ty::S32) if is_natural(x) && is_natural(y) => Ty::U32,
             (_, ty) => ty,
         };
+        let largest = self.plan.facts.get(self.kernel, x).max.min(u32::MAX.into()) as u32;
         let pairs = self.widened(inst, x).into_iter().zip(self.widened(inst, y));
-        let results = pairs.map(|(x, y)| self.binary_element(op, ty, x, y)).collect();
+        let element = |(x, y)| match (op, ty, y) {
+            (BinaryOp::Div, Ty::U32, Operand::Int(by @ 1..)) => {
+                self.quotient(x, largest, by as u32)
+            }
+            (BinaryOp::Rem, Ty::U32, Operand::Int(by @ 1..)) => {
+                self.remainder(x, largest, by as u32)
+            }
+            _ => self.binary_element(op, ty, x, y),
+        };
+        let results = pairs.map(element).collect();
         self.narrowed(dtype, results)
     }
 

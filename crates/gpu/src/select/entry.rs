@@ -12,6 +12,8 @@ use smalti_layout::{LANE_BITS, LANES};
 pub(super) struct Lanes {
     /// The lane's number in its block. The low bits are its number in its warpgroup.
     pub id: Operand,
+    /// The warp's number in its block.
+    pub warp: Operand,
     /// The warpgroup's number.
     pub thread: Operand,
     /// Holds in one lane of each warp.
@@ -31,7 +33,7 @@ impl Lanes {
         let warp_in_group = ptx.alu(Alu::And, Ty::B32, &[warp, 3.into()]);
         let first_warp = ptx.compare(Comparison::Eq, Ty::U32, warp_in_group, 0.into());
         let elected = ptx.pure(Opcode::Elect, Class::Pred, &[]);
-        Lanes { id, thread, elected, leader: ptx.both(Some(first_warp), elected) }
+        Lanes { id, warp, thread, elected, leader: ptx.both(Some(first_warp), elected) }
     }
 }
 
@@ -44,46 +46,49 @@ impl Selector<'_> {
             let global = self.ptx.pure(Opcode::CvtaToGlobal, Class::B64, &[generic.into()]);
             self.values[param.value] = vec![global.into()];
         }
-        let first_lane = self.ptx.compare(Comparison::Eq, Ty::U32, self.lanes.id, 0.into());
-        for map in 0..self.plan.copies.maps.len() {
-            let address = self.tensor_map(map);
-            self.ptx.emit_if(Some(first_lane), Opcode::PrefetchTensorMap, &[], &[address]);
-        }
-        self.initialize_barriers(first_lane);
-    }
-
-    fn initialize_barriers(&mut self, first_lane: Reg) {
-        let mut any = false;
-        for inst in self.kernel.walk() {
-            let Op::Barriers { count, arrivals } = *self.kernel.op(inst) else { continue };
-            any = true;
-            self.ptx.locate(self.kernel.span_of(inst));
-            let root = self.kernel.result(inst);
-            let (base, arrivals) =
-                (self.shared_base(), arrivals * self.sync.arrivals_per_thread(root));
-            for index in 0..count.unwrap_or(1) {
-                let offset = self.plan.allocation.offset(root) + index * BARRIER_BYTES;
-                let address = self.ptx.add(base, offset.into());
-                self.ptx.emit_if(
-                    Some(first_lane),
-                    Opcode::MbarrierInit,
-                    &[],
-                    &[address, arrivals.into()],
-                );
-            }
+        let is_barriers = |&inst: &Inst| matches!(self.kernel.op(inst), Op::Barriers { .. });
+        let barriers: Vec<_> = self.kernel.walk().filter(is_barriers).collect();
+        for &inst in &barriers {
             let phases = self.ptx.new_reg(Class::B32);
             self.ptx.assign(phases, 0.into());
-            self.values[root] = vec![phases.into()];
+            self.values[self.kernel.result(inst)] = vec![phases.into()];
         }
-        if !any {
+        if barriers.is_empty() && self.plan.copies.maps.is_empty() {
             return;
         }
-        self.ptx.locate(&self.kernel.span);
-        if !self.plan.copies.maps.is_empty() {
-            // TMA updates barriers through the asynchronous proxy.
-            self.ptx.emit_if(Some(first_lane), Opcode::Fence(Fence::SharedProxy), &[], &[]);
+
+        // The first warp's leader sets the block up. Its scope keeps the addresses made here out of
+        // later code, where ptxas would then hold them in ordinary registers, not uniform ones.
+        let is_first_warp = self.ptx.compare(Comparison::Eq, Ty::U32, self.lanes.warp, 0.into());
+        let (ready, scope) = (self.ptx.new_label(), self.ptx.open_scope());
+        self.ptx.branch(Some((is_first_warp, false)), ready);
+        for map in 0..self.plan.copies.maps.len() {
+            let address = self.tensor_map(map);
+            self.by_leader(Opcode::PrefetchTensorMap, &[address]);
         }
-        self.ptx.emit(Opcode::BarSync, &[], &[0.into()]);
+        barriers.iter().for_each(|&inst| self.initialize_barriers(inst));
+        self.ptx.locate(&self.kernel.span);
+        if !barriers.is_empty() && !self.plan.copies.maps.is_empty() {
+            // TMA updates barriers through the asynchronous proxy.
+            self.by_leader(Opcode::Fence(Fence::SharedProxy), &[]);
+        }
+        self.ptx.close_scope(scope);
+        self.ptx.place(ready);
+        if !barriers.is_empty() {
+            self.ptx.emit(Opcode::BarSync, &[], &[0.into()]);
+        }
+    }
+
+    fn initialize_barriers(&mut self, inst: Inst) {
+        let Op::Barriers { count, arrivals } = *self.kernel.op(inst) else { return };
+        self.ptx.locate(self.kernel.span_of(inst));
+        let (root, base) = (self.kernel.result(inst), self.shared_base());
+        let arrivals = arrivals * self.sync.arrivals_per_thread(root);
+        for index in 0..count.unwrap_or(1) {
+            let offset = self.plan.allocation.offset(root) + index * BARRIER_BYTES;
+            let address = self.ptx.add(base, offset.into());
+            self.by_leader(Opcode::MbarrierInit, &[address, arrivals.into()]);
+        }
     }
 
     pub(super) fn epilogue(&mut self) {

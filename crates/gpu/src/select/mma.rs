@@ -3,6 +3,7 @@
 use super::address::{Address, Cursor};
 use super::{Selector, storage_type};
 use crate::layouts::{CHUNK_BYTES, MmaOperand, Side};
+use crate::limits::WORKING_REGISTERS;
 use crate::ptx::{Alu, Class, Opcode, Operand, Reg, Ty, Wgmma};
 use smalti_ir::{Inst, Op, Region, Space, Value};
 use smalti_layout::{Coords, coords};
@@ -78,13 +79,17 @@ impl Selector<'_> {
         let (sum, input) = (self.kernel.array(accumulator), self.kernel.array(a));
         let (rows, columns, depth) = (sum.shape[0], sum.shape[1], input.shape[1]);
 
+        // ptxas fits each instruction into the registers at entry, whatever the thread has by now.
+        // A multiple of 64 columns starts the next instruction on a panel.
+        let widest = ((self.registers.at_entry - WORKING_REGISTERS) / 32 * 64).min(COLUMNS);
+
         // Everything is computed first: ptxas serialises wgmmas that have other work between them.
         let mut instructions = Vec::new();
         for k in (0..depth).step_by(MmaOperand::DEPTH as usize) {
             for row in (0..rows).step_by(ROWS as usize) {
-                for column in (0..columns).step_by(COLUMNS as usize) {
+                for column in (0..columns).step_by(widest as usize) {
                     let shape = Wgmma {
-                        columns: COLUMNS.min(columns - column),
+                        columns: widest.min(columns - column),
                         input: storage_type(input.dtype),
                         a_is_m_major: !left.operand.is_k_major(),
                         b_is_n_major: !right.operand.is_k_major(),

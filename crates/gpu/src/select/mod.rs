@@ -5,6 +5,7 @@ mod barrier;
 mod cast;
 mod control;
 mod copy;
+mod divide;
 mod elementwise;
 mod entry;
 mod memory;

@@ -1,0 +1,160 @@
+//! The command line's grammar. Its doc comments are the help text.
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use smalti::{Device, Error, Result, SimulatorOptions};
+use std::path::PathBuf;
+
+/// Compiles tile kernels to PTX, and runs and checks them on a GPU or on any CPU.
+#[derive(Parser)]
+#[command(name = "smalti", version, after_help = "Start with: smalti run matmul")]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print one JSON object on standard output, and nothing else
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Compile a kernel, run it, and compare the result with a reference
+    Run(Run),
+    /// Write a kernel's PTX and launch file
+    Compile(Compile),
+    /// Print a kernel in the text form
+    Print(KernelChoice),
+    /// Run and check any compiler's PTX on the simulator
+    Sim(Sim),
+    /// Run every library kernel and example on the GPU and the simulator, and compare them
+    Selftest(Selftest),
+}
+
+#[derive(Args)]
+pub struct KernelChoice {
+    /// A .smalti file, or the name of a library kernel: matmul
+    pub kernel: String,
+    /// The hardware to compile for [default: the GPU present, else sm_90a]
+    #[arg(long, value_name = "T")]
+    pub target: Option<String>,
+    /// An input: a .npy or .safetensors file, or random data such as f16:512x256
+    #[arg(long = "in", value_name = "NAME=SPEC", value_parser = pair)]
+    pub inputs: Vec<(String, String)>,
+    /// A setting of a library kernel, such as stages=3
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = pair)]
+    pub settings: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub choice: KernelChoice,
+    /// Save an output as a .npy or .safetensors file
+    #[arg(long = "out", value_name = "NAME=FILE", value_parser = pair)]
+    pub outputs: Vec<(String, String)>,
+    /// Where to run
+    #[arg(long, value_enum, default_value_t = DeviceChoice::Auto)]
+    pub device: DeviceChoice,
+    /// Refuse an operation that the hardware can't do directly
+    #[arg(long)]
+    pub no_fallback: bool,
+    /// Don't compare the result with a reference
+    #[arg(long)]
+    pub no_reference: bool,
+    #[command(flatten)]
+    pub simulator: Simulator,
+}
+
+#[derive(Args)]
+pub struct Compile {
+    #[command(flatten)]
+    pub choice: KernelChoice,
+    /// Refuse an operation that the hardware can't do directly
+    #[arg(long)]
+    pub no_fallback: bool,
+    /// The folder for kernel.ptx and launch.json
+    #[arg(short = 'o', long = "out-dir", value_name = "DIR")]
+    pub out_dir: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Sim {
+    /// The PTX
+    #[arg(value_name = "FILE.ptx")]
+    pub ptx: PathBuf,
+    /// The grid, buffers and parameters
+    #[arg(long, value_name = "FILE.json")]
+    pub launch: PathBuf,
+    /// Save every buffer in this folder, as NAME.npy
+    #[arg(long, value_name = "DIR")]
+    pub out_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub simulator: Simulator,
+}
+
+#[derive(Args)]
+pub struct Selftest {
+    /// Fail if there is no GPU, instead of testing the simulator alone
+    #[arg(long)]
+    pub require_gpu: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum DeviceChoice {
+    /// The GPU if there is one, and otherwise the simulator
+    Auto,
+    /// The first GPU
+    Gpu,
+    /// The PTX simulator
+    Sim,
+    /// The reference evaluator, which compiles nothing
+    Eval,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Simulator")]
+pub struct Simulator {
+    /// Pick another legal schedule and completion order
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Try this many schedules
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    schedules: u32,
+    /// Warn of what the PTX manual forbids but working compilers do
+    #[arg(long, conflicts_with = "no_checks")]
+    pedantic: bool,
+    /// Only run: look for no races or uninitialised reads
+    #[arg(long)]
+    no_checks: bool,
+    /// Give up on a block after this many instructions
+    #[arg(long, value_name = "N", default_value_t = SimulatorOptions::default().step_limit)]
+    step_limit: u64,
+}
+
+impl Simulator {
+    pub fn options(&self) -> SimulatorOptions {
+        let mut options = SimulatorOptions::default();
+        options.seed = self.seed;
+        options.schedules = self.schedules;
+        options.pedantic = self.pedantic;
+        options.checks = !self.no_checks;
+        options.step_limit = self.step_limit;
+        options
+    }
+}
+
+/// The first GPU, or why there is none. A driver that is present and broken is an error.
+pub fn find_gpu() -> Result<Result<Device, Error>> {
+    match Device::gpu(0) {
+        Err(error) if !Device::is_unavailable(&error) => Err(error),
+        found => Ok(found),
+    }
+}
+
+fn pair(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() && !value.is_empty() => {
+            Ok((name.to_owned(), value.to_owned()))
+        }
+        _ => Err("write a name, `=` and a value, with no spaces".to_owned()),
+    }
+}

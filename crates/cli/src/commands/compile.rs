@@ -1,0 +1,82 @@
+use crate::args::{self, KernelChoice};
+use crate::report::{Report, count};
+use crate::request::Request;
+use serde_json::json;
+use smalti::internal::launch_of;
+use smalti::{CompileOptions, Compiled, Device, Param, Result};
+use smalti_tensor::file::write_atomically;
+use std::time::Instant;
+
+pub fn compile(args: &args::Compile, report: &mut Report) -> Result<()> {
+    let request = Request::new(&args.choice, &device_for(&args.choice))?;
+    describe(&request, "", report);
+    let compiled = compile_step(&request, args.no_fallback, report)?;
+
+    super::create_folder(&args.out_dir)?;
+    let files = [("kernel.ptx", compiled.ptx()), ("launch.json", &compiled.launch_json())];
+    let mut written = Vec::new();
+    for (name, text) in files {
+        let path = args.out_dir.join(name);
+        write_atomically(&path, text)?;
+        written.push(path.display().to_string());
+    }
+    report.line(format!("  wrote {}", written.join(" and ")));
+    report.field("files", written);
+    Ok(())
+}
+
+pub fn print(choice: &KernelChoice, report: &mut Report) -> Result<()> {
+    let text = Request::new(choice, &device_for(choice))?.kernel.to_string();
+    report.line(text.trim_end());
+    report.field("text", text);
+    Ok(())
+}
+
+/// With a target named, the output doesn't depend on the machine that it is compiled on.
+fn device_for(choice: &KernelChoice) -> Device {
+    let gpu = if choice.target.is_none() { Device::gpu(0).ok() } else { None };
+    gpu.unwrap_or_else(Device::simulator)
+}
+
+/// The first line of a report: the kernel's signature.
+pub(super) fn describe(request: &Request, suffix: &str, report: &mut Report) {
+    let kernel = &request.kernel;
+    let list = |params: Vec<&Param>| {
+        let each =
+            params.iter().map(|param| format!("{}: {}{:?}", param.name, param.dtype, param.shape));
+        each.collect::<Vec<_>>().join(", ")
+    };
+    let (inputs, outputs) = (list(kernel.inputs().collect()), list(kernel.outputs().collect()));
+    report.line(format!("{}({inputs}) -> ({outputs}){suffix}", kernel.name()));
+    report.field("kernel", kernel.name());
+}
+
+pub(super) fn compile_step(
+    request: &Request,
+    no_fallback: bool,
+    report: &mut Report,
+) -> Result<Compiled> {
+    let mut options = CompileOptions::new(request.target);
+    options.allow_fallback = !no_fallback;
+    let start = Instant::now();
+    let compiled = request.kernel.compile_with(&options)?;
+    let time = request.build_time + start.elapsed();
+
+    let launch = launch_of(&compiled);
+    let blocks = count(launch.grid.iter().map(|&size| u128::from(size)).product::<u128>(), "block");
+    let (threads, kibibytes) =
+        (count(launch.block[0] / 128, "warpgroup"), compiled.shared_bytes().div_ceil(1024));
+    let detail = format!("{blocks} of {threads}, with {kibibytes} KiB of shared memory");
+    report.step("compile", &format!("compiled for {}", request.target), time, &detail);
+    report.field("target", request.target.name());
+    report.field("shared_bytes", compiled.shared_bytes());
+
+    let mut fallbacks = Vec::new();
+    for fallback in compiled.fallbacks() {
+        let (span, message) = (fallback.span(), fallback.to_string());
+        report.line(format!("    {span}: {message}"));
+        fallbacks.push(json!({"file": span.file(), "line": span.line(), "message": message, "help": fallback.help()}));
+    }
+    report.field("fallbacks", fallbacks);
+    Ok(compiled)
+}

@@ -1,0 +1,24 @@
+//! One module for each subcommand.
+
+mod compile;
+mod run;
+mod selftest;
+mod sim;
+
+pub use compile::{compile, print};
+pub use run::run;
+pub use selftest::selftest;
+pub use sim::sim;
+
+use smalti::{Diagnostic, Result};
+use smalti_diag::codes;
+use std::path::Path;
+
+fn create_folder(path: &Path) -> Result<()> {
+    std::fs::create_dir_all(path).map_err(|error| {
+        let message = format!("can't make the folder `{}`: {error}", path.display());
+        Diagnostic::error(codes::UNWRITABLE_FILE, message)
+            .with_help("choose a folder that you can write to")
+            .into()
+    })
+}

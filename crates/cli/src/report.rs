@@ -1,0 +1,101 @@
+//! What a command says: lines for a person as it goes, or one JSON object at the end.
+
+use serde_json::{Map, Value, json};
+use smalti::{Device, Diagnostic, Error, Kind, Result};
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+pub struct Report {
+    json: bool,
+    fields: Map<String, Value>,
+    diagnostics: Vec<Diagnostic>,
+}
+
+impl Report {
+    pub fn new(json: bool) -> Report {
+        Report { json, fields: Map::new(), diagnostics: Vec::new() }
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.json
+    }
+
+    pub fn line(&self, text: impl std::fmt::Display) {
+        if !self.json {
+            // A reader that has gone, such as `head`, is no reason to stop the work.
+            _ = writeln!(std::io::stdout(), "{text}");
+        }
+    }
+
+    /// A finished step. `key` names its time in JSON.
+    pub fn step(&mut self, key: &str, what: &str, time: Duration, detail: &str) {
+        let milliseconds = time.as_secs_f64() * 1e3;
+        let time = match milliseconds {
+            ..10.0 => format!("{milliseconds:.2} ms"),
+            ..10_000.0 => format!("{milliseconds:.0} ms"),
+            _ => format!("{:.1} s", time.as_secs_f64()),
+        };
+        self.line(format!("  {what:<26} {time:>8}  {detail}").trim_end());
+        self.fields.entry("milliseconds").or_insert(json!({}))[key] = json!(milliseconds);
+    }
+
+    pub fn field(&mut self, key: &str, value: impl Into<Value>) {
+        self.fields.insert(key.to_owned(), value.into());
+    }
+
+    pub fn warn(&mut self, warnings: impl IntoIterator<Item = Diagnostic>) {
+        self.diagnostics.extend(warnings);
+    }
+
+    pub fn finish(mut self, outcome: Result<()>) -> ExitCode {
+        if let Err(error) = &outcome {
+            self.diagnostics.extend_from_slice(error.diagnostics());
+        }
+        if self.json {
+            let diagnostics: Vec<_> = self.diagnostics.iter().map(to_json).collect();
+            let mut object = Map::new();
+            object.insert("ok".to_owned(), outcome.is_ok().into());
+            object.insert("diagnostics".to_owned(), diagnostics.into());
+            object.extend(self.fields);
+            _ = writeln!(std::io::stdout(), "{}", Value::Object(object));
+        } else {
+            let color = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+            for diagnostic in &self.diagnostics {
+                _ = writeln!(std::io::stderr(), "{}\n", diagnostic.render(color));
+            }
+        }
+        outcome.map_or_else(|error| ExitCode::from(exit_status(&error)), |()| ExitCode::SUCCESS)
+    }
+}
+
+/// 1 blames the kernel, and 2 the request.
+fn exit_status(error: &Error) -> u8 {
+    let is_request =
+        matches!(error.code().kind(), Kind::Usage | Kind::File) || Device::is_unavailable(error);
+    if is_request { 2 } else { 1 }
+}
+
+fn to_json(diagnostic: &Diagnostic) -> Value {
+    let labels = diagnostic.labels().iter().filter(|label| !label.text.is_empty());
+    let labels = labels.map(
+        |label| json!({"file": label.span.file(), "line": label.span.line(), "text": label.text}),
+    );
+    json!({
+        "code": diagnostic.code().to_string(),
+        "kind": diagnostic.code().kind().name(),
+        "severity": diagnostic.severity().name(),
+        "message": diagnostic.message(),
+        "file": diagnostic.span().map(|span| span.file()),
+        "line": diagnostic.span().map(|span| span.line()),
+        "labels": labels.collect::<Vec<_>>(),
+        "notes": diagnostic.notes(),
+        "help": diagnostic.help(),
+    })
+}
+
+/// `1 block`, `2 blocks`.
+pub fn count(number: impl Into<u128>, noun: &str) -> String {
+    let number = number.into();
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,176 @@
+//! From the command line's kernel, inputs and settings to a kernel and its data.
+
+use crate::args::KernelChoice;
+use smalti::internal::{CATALOG, Entry, Expected, Input, Settings, ir_of};
+use smalti::{Device, Diagnostic, Kernel, Result, Target, Tensor};
+use smalti_diag::{closest, codes};
+use smalti_tensor::{looks_like_spec, parse_spec};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+pub struct Request {
+    pub kernel: Kernel,
+    pub target: Target,
+    /// How long it took to trace or parse, and to verify.
+    pub build_time: Duration,
+    entry: Option<&'static Entry>,
+    /// For each of the kernel's inputs, what was read from a file.
+    loaded: Vec<Option<Tensor>>,
+}
+
+/// What `--in` says of one input.
+#[derive(Default)]
+struct Given {
+    array: Option<Input>,
+    loaded: Option<Tensor>,
+}
+
+impl Request {
+    pub fn new(choice: &KernelChoice, device: &Device) -> Result<Request> {
+        let target = choice.target.as_deref().map_or(Ok(device.target()), str::parse)?;
+        let Some(entry) = CATALOG.iter().find(|entry| entry.name == choice.kernel) else {
+            let start = Instant::now();
+            let kernel = load_kernel(choice)?;
+            return Request::of_kernel(kernel, &choice.inputs, target, start.elapsed());
+        };
+        let settings = Settings::new(entry, choice.settings.clone())?;
+        let (arrays, loaded): (Vec<_>, Vec<_>) =
+            read_inputs(entry.name, entry.inputs, &choice.inputs)?
+                .into_iter()
+                .map(|given| (given.array, given.loaded))
+                .unzip();
+        let start = Instant::now();
+        let kernel = (entry.build)(&(entry.complete)(&arrays), &settings, device)?;
+        Ok(Request { kernel, target, build_time: start.elapsed(), entry: Some(entry), loaded })
+    }
+
+    pub fn of_kernel(
+        kernel: Kernel,
+        inputs: &[(String, String)],
+        target: Target,
+        build_time: Duration,
+    ) -> Result<Request> {
+        let names: Vec<_> = kernel.inputs().map(|param| param.name.as_str()).collect();
+        let given = read_inputs(kernel.name(), &names, inputs)?;
+        for (param, given) in kernel.inputs().zip(&given) {
+            given.array.iter().try_for_each(|(dtype, shape)| param.check(*dtype, shape))?;
+        }
+        let loaded = given.into_iter().map(|given| given.loaded).collect();
+        Ok(Request { kernel, target, build_time, entry: None, loaded })
+    }
+
+    /// Whether [`Request::reference`] is anything other than the evaluator.
+    pub fn has_own_reference(&self) -> bool {
+        self.entry.is_some()
+    }
+
+    /// The inputs that no file gives.
+    pub fn random_inputs(&self) -> Vec<&str> {
+        let inputs = self.kernel.inputs().zip(&self.loaded);
+        inputs
+            .filter(|(_, loaded)| loaded.is_none())
+            .map(|(param, _)| param.name.as_str())
+            .collect()
+    }
+
+    /// Every input. Random ones are seeded by their position, so each run has the same.
+    pub fn take_inputs(&mut self) -> Result<Vec<Tensor>> {
+        let inputs = self.kernel.inputs().zip(&mut self.loaded).zip(1..);
+        inputs
+            .map(|((param, loaded), seed)| {
+                loaded.take().map_or_else(|| Tensor::random(param.dtype, &param.shape, seed), Ok)
+            })
+            .collect()
+    }
+
+    /// What each output should hold: by a library kernel's own formula, or else by the evaluator.
+    pub fn reference(&self, inputs: &[&Tensor]) -> Result<Vec<Expected>> {
+        if let Some(entry) = self.entry {
+            return Ok((entry.reference)(inputs));
+        }
+        let agreement = smalti_eval::tolerance(ir_of(&self.kernel));
+        let expect = |output: Tensor| {
+            let tolerance = agreement.for_output(output.dtype(), output.bytes());
+            Expected::Near(output, tolerance)
+        };
+        Ok(self.kernel.evaluate(inputs)?.into_iter().map(expect).collect())
+    }
+}
+
+/// Compares every output, and gives the largest error if they are right.
+pub fn check_outputs(kernel: &Kernel, expected: &[Expected], outputs: &[Tensor]) -> Result<f64> {
+    let mut each = kernel.outputs().zip(expected).zip(outputs);
+    each.try_fold(0.0, |worst, ((param, expected), got)| {
+        Ok(expected.check(&param.name, got)?.max(worst))
+    })
+}
+
+fn load_kernel(choice: &KernelChoice) -> Result<Kernel> {
+    let (name, path) = (&choice.kernel, Path::new(&choice.kernel));
+    let usage = |code, message: String, help: String| {
+        Err(Diagnostic::error(code, message).with_help(help).into())
+    };
+    if path.extension().is_some_and(|extension| extension == "ptx") {
+        let help = format!("use `smalti sim {name} --launch FILE.json`");
+        return usage(codes::UNKNOWN_KERNEL, format!("`{name}` is PTX, not a smalti kernel"), help);
+    }
+    if !path.exists() && !name.contains(['.', '/', '\\']) {
+        let names: Vec<_> = CATALOG.iter().map(|entry| entry.name).collect();
+        let help = match closest(name, names.iter().copied()) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => format!("name a .smalti file, or one of: {}", names.join(", ")),
+        };
+        return usage(codes::UNKNOWN_KERNEL, format!("the library has no kernel `{name}`"), help);
+    }
+    if let Some((key, _)) = choice.settings.first() {
+        let help = "only library kernels have settings: edit the file instead".to_owned();
+        return usage(codes::BAD_SETTING, format!("`{name}` has no setting `{key}`"), help);
+    }
+    Kernel::load(path)
+}
+
+fn read_inputs(kernel: &str, names: &[&str], pairs: &[(String, String)]) -> Result<Vec<Given>> {
+    let read = |(spec, name): (Option<&str>, &&str)| match spec {
+        None => Ok(Given::default()),
+        Some(spec) if looks_like_spec(spec) && !Path::new(spec).exists() => {
+            Ok(Given { array: Some(parse_spec(spec)?), loaded: None })
+        }
+        Some(path) => {
+            let tensor = Tensor::load_named(path, name)?;
+            Ok(Given {
+                array: Some((tensor.dtype(), tensor.shape().to_vec())),
+                loaded: Some(tensor),
+            })
+        }
+    };
+    assign(kernel, "input", names, pairs)?.into_iter().zip(names).map(read).collect()
+}
+
+/// For each of `names`, the value that `pairs` gives it.
+pub fn assign<'a>(
+    kernel: &str,
+    role: &str,
+    names: &[&str],
+    pairs: &'a [(String, String)],
+) -> Result<Vec<Option<&'a str>>> {
+    let mut values = vec![None; names.len()];
+    for (name, value) in pairs {
+        let Some(position) = names.iter().position(|known| known == name) else {
+            let help = match names {
+                [] => format!("it has no {role}s: drop the flag"),
+                _ => format!("use one of its {role}s: {}", names.join(", ")),
+            };
+            let message = format!("`{kernel}` has no {role} `{name}`");
+            return Err(Diagnostic::error(codes::UNKNOWN_PARAMETER, message)
+                .with_help(help)
+                .into());
+        };
+        if values[position].replace(value.as_str()).is_some() {
+            let message = format!("the {role} `{name}` is given twice");
+            return Err(Diagnostic::error(codes::BAD_ARGUMENTS, message)
+                .with_help("give it once")
+                .into());
+        }
+    }
+    Ok(values)
+}

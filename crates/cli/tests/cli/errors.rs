@@ -1,0 +1,105 @@
+//! Each mistake gets its cause, its fix and the right exit status: 1 for the kernel, 2 for the request.
+
+use crate::support::Sandbox;
+
+#[test]
+fn bad_requests() {
+    let sandbox = Sandbox::new();
+    smalti::Tensor::random(smalti::DType::F16, &[16, 16], 0)
+        .unwrap()
+        .save(sandbox.path("a.npy"))
+        .unwrap();
+    sandbox.write("short.npy", &sandbox.read("a.npy")[..300]);
+    let cases: &[(&str, &[&str])] = &[
+        ("run matmlu", &["E0003", "did you mean `matmul`"]),
+        ("run missing.smalti", &["E0101", "missing.smalti"]),
+        ("run kernel.ptx", &["E0003", "smalti sim"]),
+        ("run matmul --in a=missing.npy", &["E0101", "missing.npy"]),
+        ("run matmul --in a=short.npy", &["E0106", "short.npy"]),
+        ("run matmul --in a=f16:4xfour", &["E0111"]),
+        ("run matmul --in x=a.npy", &["E0005", "a, b"]),
+        ("run matmul --out a=a.npy", &["E0005", "outputs: c"]),
+        ("run matmul --in a=a.npy --in a=a.npy", &["E0002", "twice"]),
+        ("run matmul --in a=f16:4x8 --in b=f16:9x4", &["E0007", "[4, 8]", "give `b` 8 rows"]),
+        ("run matmul --in a=f16:4x8 --in b=f16:4x8", &["E0007", "transpose `b`"]),
+        ("run matmul --in a=f16:8", &["E0007", "two axes"]),
+        ("run matmul --in a=f16:8x8 --in b=bf16:8x8", &["E0007", "b.astype(np.float16)"]),
+        ("run $REPO/examples/text/vector_add.smalti --in x=f32:999", &["E0007", "shape [1000]"]),
+        ("run matmul --set stage=2", &["E0006", "did you mean `stages`"]),
+        ("run matmul --set stages=many", &["E0006", "whole number"]),
+        ("run matmul --set tile_k=0", &["E0006", "from 1"]),
+        ("run matmul --target sm_75", &["E0004", "sm_90a"]),
+        ("run matmul --device gpu", &["E0801"]),
+        ("run matmul --in a=a.npy --out c=no/such/folder/c.npy", &["E0102"]),
+        ("compile matmul -o a.npy", &["E0102"]),
+    ];
+    for (words, parts) in cases {
+        sandbox.smalti(words).expect(2, parts).expect(2, &["help:"]);
+        let json = sandbox.smalti(&format!("{words} --json")).expect(2, &[]).json();
+        assert!(json["ok"] == false && json["diagnostics"][0]["code"] == parts[0], "{json}");
+    }
+    sandbox.smalti("run matmul --in a").expect(2, &["NAME=SPEC"]);
+    assert_eq!(
+        sandbox.smalti("run --json").expect(2, &[]).json()["diagnostics"][0]["kind"],
+        "usage"
+    );
+}
+
+#[test]
+fn refused_settings_show_the_library_kernels_line_outside_the_checkout() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .smalti("run matmul --set stages=9")
+        .expect(1, &["E0401", "k.smem::<T>([stages, bm, bk])", "fewer stages"]);
+    sandbox.smalti("run matmul --set tile_k=24").expect(1, &["E0404", "such as 32"]);
+    sandbox
+        .smalti("run matmul --in a=f16:4x50 --no-fallback")
+        .expect(1, &["E0406", "pad its last axis"]);
+}
+
+#[test]
+fn refused_and_faulty_kernels() {
+    let cases = [
+        ("%v = load %x[0:64]\n  store %y, %v", "E0301", "refused", 3),
+        ("%v = load %x\n  %h = cast %v to f16\n  store %y, %h", "E0302", "refused", 4),
+        ("%s = smem f32[1000, 128]\n  store %s[0], 0.0", "E0401", "refused", 2),
+        ("scope {\n  %v = load %x\n  }\n  store %y, %v", "E0304", "refused", 5),
+        ("%b = barrier\n  wait %b", "E07", "deadlock", 3),
+        ("%s = smem f32[128]\n  %v = load %s\n  store %y, %v", "E07", "uninitialized", 3),
+    ];
+    for (body, code, kind, line) in cases {
+        let sandbox = Sandbox::new();
+        sandbox.write(
+            "k.smalti",
+            format!("kernel k(in x: f32[128], out y: f32[128]) {{\n  {body}\n}}\n"),
+        );
+        sandbox.smalti("run k.smalti").expect(1, &[code, &format!("k.smalti:{line}"), "help:"]);
+        let first = &sandbox.smalti("run k.smalti --json").expect(1, &[]).json()["diagnostics"][0];
+        let place = (&first["file"], &first["line"]);
+        assert!(
+            first["kind"] == kind
+                && first["severity"] == "error"
+                && place == (&"k.smalti".into(), &line.into()),
+            "{first}"
+        );
+    }
+}
+
+#[test]
+fn a_failed_run_leaves_an_existing_output_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.write("y.npy", "precious");
+    sandbox.write(
+        "hang.smalti",
+        "kernel k(out y: f32[4]) {\n  store %y, 1.0\n  %b = barrier\n  wait %b\n}\n",
+    );
+    sandbox.smalti("run hang.smalti --out y=y.npy").expect(1, &[]);
+    assert_eq!(sandbox.read("y.npy"), b"precious");
+
+    // A second name for the old file shows that it is replaced, and never written in place.
+    std::fs::hard_link(sandbox.path("y.npy"), sandbox.path("old")).unwrap();
+    sandbox.write("fine.smalti", "kernel k(out y: f32[4]) {\n  store %y, 1.0\n}\n");
+    sandbox.smalti("run fine.smalti --out y=y.npy").expect(0, &[]);
+    assert_eq!(smalti::Tensor::load(sandbox.path("y.npy")).unwrap().to_f64(), [1.0; 4]);
+    assert_eq!(sandbox.read("old"), b"precious");
+}

@@ -1,0 +1,8 @@
+//! The `smalti` command, run as a user runs it, in a folder of its own.
+
+mod errors;
+mod gpu;
+mod numpy;
+mod run;
+mod sim;
+mod support;

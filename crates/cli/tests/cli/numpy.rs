@@ -1,0 +1,84 @@
+//! NumPy writes the inputs, and judges the outputs.
+
+use crate::support::Sandbox;
+
+/// Within a step of the output's type, plus a little for summing in f32.
+const JUDGE: &str = "
+def judge(c, a, b, step):
+    want = a.astype(np.float64) @ b.astype(np.float64)
+    assert c.shape == want.shape
+    np.testing.assert_allclose(c.astype(np.float64), want, rtol=step, atol=1e-3)
+";
+
+#[test]
+fn matmul_matches_numpy() {
+    for [m, n, k] in [[512, 512, 512], [1000, 520, 264], [100, 36, 50], [1, 1, 1]] {
+        let sandbox = Sandbox::new();
+        sandbox.python(&format!(
+            "rng = np.random.default_rng({m})
+np.save('a.npy', rng.standard_normal(({m}, {k})).astype(np.float16))
+np.save('b.npy', rng.standard_normal(({k}, {n})).astype(np.float16))"
+        ));
+        sandbox
+            .smalti("run matmul --in a=a.npy --in b=b.npy --out c=c.npy")
+            .expect(0, &["wrote c.npy"]);
+        sandbox.python(&format!(
+            "{JUDGE}
+c = np.load('c.npy')
+assert c.dtype == np.float16
+judge(c, np.load('a.npy'), np.load('b.npy'), 2**-10)"
+        ));
+    }
+}
+
+#[test]
+fn arrays_load_as_people_save_them() {
+    let sandbox = Sandbox::new();
+    let data = "rng = np.random.default_rng(0)
+a, b = (rng.standard_normal(shape).astype(np.float16) for shape in [(20, 24), (24, 16)])
+wide_a, wide_b = a.astype(ml_dtypes.bfloat16), b.astype(ml_dtypes.bfloat16)
+import safetensors.numpy as st
+";
+    sandbox.python(&format!(
+        "{data}
+np.save('b.npy', b)
+np.save('fortran.npy', np.asfortranarray(a))
+np.save('big.npy', a.astype('>f2'))
+for version in 2, 3:
+    with open(f'format{{version}}.npy', 'wb') as file:
+        np.lib.format.write_array(file, a, version=(version, 0))
+np.save('bf16.npy', wide_a)
+st.save_file({{'a': wide_a, 'b': wide_b}}, 'both.safetensors')"
+    ));
+    for name in ["fortran", "big", "format2", "format3"] {
+        sandbox
+            .smalti(&format!("run matmul --in a={name}.npy --in b=b.npy --out c={name}.out.npy"))
+            .expect(0, &[]);
+    }
+    sandbox
+        .smalti("run matmul --in a=bf16.npy --in b=both.safetensors --out c=wide.npy")
+        .expect(0, &["bf16"]);
+    sandbox
+        .smalti(
+            "run matmul --in a=both.safetensors --in b=both.safetensors --out c=wide.safetensors",
+        )
+        .expect(0, &[]);
+    sandbox.python(&format!(
+        "{data}{JUDGE}
+for name in 'fortran', 'big', 'format2', 'format3':
+    judge(np.load(f'{{name}}.out.npy'), a, b, 2**-10)
+judge(np.load('wide.npy').view(ml_dtypes.bfloat16), wide_a, wide_b, 2**-7)
+[c] = st.load_file('wide.safetensors').values()
+judge(c, wide_a, wide_b, 2**-7)"
+    ));
+}
+
+#[test]
+fn the_advice_for_float64_works() {
+    let sandbox = Sandbox::new();
+    sandbox.python("np.save('a.npy', np.ones((8, 8)))");
+    let advice = "np.save(\"a.npy\", a.astype(np.float16))";
+    sandbox.smalti("run matmul --in a=a.npy").expect(2, &["`a` is f64", advice]);
+    sandbox.python(&format!("a = np.load('a.npy')\n{advice}"));
+    sandbox.smalti("run matmul --in a=a.npy").expect(0, &["c: f16[8, 512]"]);
+}

@@ -1,0 +1,93 @@
+use crate::support::{Sandbox, repository};
+
+#[test]
+fn the_first_command_says_what_it_did_and_where() {
+    let parts = [
+        "f16[512, 512]",
+        "compiled for sm_90a",
+        "ran on the simulator",
+        "no CUDA driver",
+        "matches the reference",
+    ];
+    let outcome = Sandbox::new().smalti("run matmul").expect(0, &parts);
+    assert_eq!(outcome.text.lines().count(), 4, "{}", outcome.text);
+}
+
+#[test]
+fn json_holds_the_fallbacks_and_the_times() {
+    let json = Sandbox::new()
+        .smalti("run matmul --in a=bf16:9x50 --in b=bf16:50x8 --json")
+        .expect(0, &[])
+        .json();
+    assert!(
+        json["ok"] == true
+            && json["diagnostics"] == serde_json::json!([])
+            && json["device"] == "sim"
+    );
+    assert_eq!(json["fallbacks"].as_array().unwrap().len(), 1);
+    assert!(
+        ["compile", "run", "reference"].iter().all(|step| json["milliseconds"][step].is_number()),
+        "{json}"
+    );
+}
+
+#[test]
+fn a_printed_kernel_runs_on_every_device_with_one_result() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "k.smalti",
+        sandbox.smalti("print matmul --in a=f16:70x1 --in b=f16:1x40").expect(0, &[]).stdout(),
+    );
+    sandbox.smalti("run k.smalti --out c=sim.npy").expect(0, &["matches the evaluator"]);
+    sandbox
+        .smalti("run k.smalti --device eval --out c=eval.npy")
+        .expect(0, &["ran on the evaluator"]);
+    assert_eq!(sandbox.read("sim.npy"), sandbox.read("eval.npy"));
+}
+
+#[test]
+fn text_loads_as_editors_save_it() {
+    let sandbox = Sandbox::new();
+    let text =
+        std::fs::read_to_string(repository().join("examples/text/vector_add.smalti")).unwrap();
+    sandbox.write("plain.smalti", &text);
+    sandbox.write(
+        "windows.smalti",
+        format!("\u{feff}{}", text.replace('\n', "\r\n").replace("  ", "\t")),
+    );
+    let print = |name| sandbox.smalti(&format!("print {name}.smalti")).expect(0, &["kernel"]).text;
+    assert_eq!(print("plain"), print("windows"));
+}
+
+#[test]
+fn what_compile_writes_is_what_sim_takes() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .smalti("compile matmul --target sm_90a --in a=f16:64x64 --in b=f16:64x64 -o out/deep")
+        .expect(0, &["wrote"]);
+    sandbox
+        .smalti(
+            "sim out/deep/kernel.ptx --launch out/deep/launch.json --pedantic --out-dir buffers",
+        )
+        .expect(0, &["no faults"]);
+    assert_eq!(
+        smalti::Tensor::load(sandbox.path("buffers/c.npy")).unwrap().to_f64(),
+        [0.0; 64 * 64]
+    );
+}
+
+#[test]
+fn compiling_needs_no_memory_for_the_inputs() {
+    Sandbox::new()
+        .smalti("compile matmul --in a=f16:400000x400000 --in b=f16:400000x400000 -o .")
+        .expect(0, &["132 blocks"]);
+}
+
+#[test]
+fn selftest_without_a_gpu_says_so() {
+    let outcome = Sandbox::new()
+        .smalti("selftest")
+        .expect(0, &["Only the simulator is tested", "not run", " 0 failed"]);
+    assert!(!outcome.text.contains("identical"));
+    Sandbox::new().smalti("selftest --require-gpu").expect(2, &["E0801"]);
+}

@@ -1,0 +1,200 @@
+//! The tracing builder. Each call appends an operation, and remembers the line that made it.
+
+mod barrier;
+mod control;
+mod memory;
+mod mma;
+mod operand;
+mod tile;
+
+pub use barrier::{Barrier, Barriers};
+pub use control::Carry;
+pub use memory::Ref;
+pub use mma::Accumulator;
+pub use operand::{Indices, Operand};
+pub use tile::{Scalar, Tile};
+
+use smalti_diag::{Diagnostic, Error, Result, Source, Span, codes};
+use smalti_ir::{Inst, Op, Region, Shape, Type, Value, Verified};
+use std::cell::RefCell;
+use std::panic::Location;
+
+/// Records a kernel while a closure runs. [`Kernel::build`](crate::Kernel::build) makes one.
+///
+/// All of Rust is available while tracing: a Rust `for` unrolls, and a Rust `if` chooses what to
+/// compile. [`for_each`](Builder::for_each) and [`when`](Builder::when) loop and branch on the GPU.
+/// Mistakes are collected, and reported together when the closure returns.
+///
+/// A *thread* is a warpgroup of 128 lanes, and its values are whole tiles. Every thread of every
+/// block runs the kernel.
+pub struct Builder {
+    state: RefCell<State>,
+}
+
+struct State {
+    kernel: smalti_ir::Kernel,
+    /// Where operations go.
+    region: Region,
+    /// The line that operations are attributed to, if not their own.
+    site: Option<&'static Location<'static>>,
+    sources: Vec<Source>,
+    errors: Vec<Diagnostic>,
+    has_grid: bool,
+    /// How many threads have been given a role.
+    roles: u32,
+}
+
+/// A value, and the builder that it belongs to.
+#[derive(Clone, Copy)]
+pub struct Handle<'k> {
+    k: &'k Builder,
+    value: Value,
+}
+
+impl Builder {
+    #[track_caller]
+    pub(crate) fn trace(name: &str, body: impl FnOnce(&Builder)) -> Result<Verified> {
+        let mut sources = Vec::new();
+        let kernel = smalti_ir::Kernel::new(name, span_of(Location::caller(), &mut sources));
+        let region = kernel.body();
+        let state = State {
+            kernel,
+            region,
+            site: None,
+            sources,
+            errors: vec![],
+            has_grid: false,
+            roles: 0,
+        };
+        let builder = Builder { state: RefCell::new(state) };
+        body(&builder);
+        let State { kernel, errors, .. } = builder.state.into_inner();
+        Error::if_any(errors)?;
+        smalti_ir::verify(kernel)
+    }
+
+    /// Sets the number of blocks along each of up to three axes, and returns this block's position.
+    /// Without it there is one block.
+    #[track_caller]
+    pub fn grid<const N: usize>(&self, blocks: [usize; N]) -> [Scalar<'_>; N] {
+        const { assert!(N <= 3, "a grid has at most three axes") };
+        let span = self.span();
+        if std::mem::replace(&mut self.state.borrow_mut().has_grid, true) {
+            self.misuse("the grid is set twice", "call `grid` once, and keep what it returns");
+        }
+        self.state.borrow_mut().kernel.grid[..N].copy_from_slice(&shape_of(&blocks));
+        self.state.borrow_mut().kernel.span = span;
+        let index = |axis| Tile::new(self.value(Op::BlockIndex { axis: axis as u32 }));
+        self.at(Location::caller(), || std::array::from_fn(index))
+    }
+
+    /// Gives each block at least `count` threads, and returns this thread's index.
+    /// [`warpgroup`](Builder::warpgroup) is the easier way when threads have different roles.
+    #[track_caller]
+    pub fn threads(&self, count: usize) -> Scalar<'_> {
+        let threads = self.state.borrow().kernel.threads;
+        self.state.borrow_mut().kernel.threads = threads.max(saturate(count));
+        Tile::new(self.value(Op::ThreadIndex))
+    }
+
+    /// Runs `body` in the next thread that has no role yet, which is added to the block.
+    #[track_caller]
+    pub fn warpgroup(&self, name: &str, body: impl FnOnce()) {
+        self.warpgroups(name, 1, |_| body());
+    }
+
+    /// Runs `body` in the next `count` threads that have no role yet, with their index from 0.
+    #[track_caller]
+    pub fn warpgroups<'k>(&'k self, name: &str, count: usize, body: impl FnOnce(Scalar<'k>)) {
+        let first = self.state.borrow().roles as usize;
+        let end = first.saturating_add(count).min(i32::MAX as usize);
+        self.state.borrow_mut().roles = end as u32;
+        let thread = self.threads(end);
+        let has_role = thread.ge(first) & thread.lt(end);
+        self.state.borrow_mut().kernel.set_name(has_role.handle().value, name);
+        let site = Location::caller();
+        self.when(has_role, || body(self.at(site, || thread - first)));
+    }
+
+    /// Changes how many registers each lane of this thread owns, to a multiple of 8 from 24 to 256.
+    /// The threads of a block share about 512, so a loader can give its share to the others.
+    #[track_caller]
+    pub fn set_registers(&self, count: usize) {
+        self.push(Op::SetRegisters { count: saturate(count) });
+    }
+
+    /// Attributes the operations of `body` to `site`, so that a helper's errors and faults show
+    /// its caller's line. Get the site with `Location::caller()` in a `#[track_caller]` function.
+    pub fn at<R>(&self, site: &'static Location<'static>, body: impl FnOnce() -> R) -> R {
+        let outer = self.state.borrow().site;
+        self.state.borrow_mut().site = outer.or(Some(site));
+        let result = body();
+        self.state.borrow_mut().site = outer;
+        result
+    }
+
+    #[track_caller]
+    fn span(&self) -> Span {
+        let state = &mut *self.state.borrow_mut();
+        span_of(state.site.unwrap_or(Location::caller()), &mut state.sources)
+    }
+
+    #[track_caller]
+    fn push(&self, op: Op) -> Inst {
+        let span = self.span();
+        let state = &mut *self.state.borrow_mut();
+        state.kernel.push(state.region, op, span)
+    }
+
+    #[track_caller]
+    fn value(&self, op: Op) -> Handle<'_> {
+        let inst = self.push(op);
+        Handle { k: self, value: self.state.borrow().kernel.result(inst) }
+    }
+
+    /// The handle's value, if it is of this kernel.
+    #[track_caller]
+    fn own(&self, handle: Handle) -> Value {
+        if std::ptr::eq(self, handle.k) {
+            return handle.value;
+        }
+        self.misuse("a value of another kernel is used", "make it with this kernel's builder").value
+    }
+
+    #[track_caller]
+    pub(crate) fn misuse(&self, message: impl Into<String>, help: &str) -> Handle<'_> {
+        let error = Diagnostic::error(codes::BUILDER_MISUSE, message).at(self.span());
+        let state = &mut *self.state.borrow_mut();
+        state.errors.push(error.with_help(help));
+        Handle { k: self, value: state.kernel.invalid_value() }
+    }
+}
+
+impl Handle<'_> {
+    fn ty(self) -> Type {
+        self.k.state.borrow().kernel.ty(self.value).clone()
+    }
+
+    fn shape(self) -> Vec<usize> {
+        self.ty().shape().iter().map(|&size| size as usize).collect()
+    }
+}
+
+fn span_of(location: &Location, sources: &mut Vec<Source>) -> Span {
+    let file = location.file();
+    let index = sources.iter().position(|source| source.name() == file).unwrap_or_else(|| {
+        sources
+            .push(crate::library::embedded_source(file).unwrap_or_else(|| Source::on_disk(file)));
+        sources.len() - 1
+    });
+    sources[index].span(location.line(), location.column(), 0)
+}
+
+/// A size that doesn't fit is over every limit, so the verifier refuses it.
+fn saturate(size: usize) -> u32 {
+    size.try_into().unwrap_or(u32::MAX)
+}
+
+fn shape_of(sizes: &[usize]) -> Shape {
+    sizes.iter().copied().map(saturate).collect()
+}

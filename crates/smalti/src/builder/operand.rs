@@ -1,0 +1,93 @@
+use super::{Builder, Handle, Scalar, Tile};
+use smalti_ir::{Literal, Value};
+use smalti_tensor::{Element, bf16, f16};
+use std::panic::Location;
+
+/// A [`Tile`] of `T`, or a Rust number that stands for a constant one.
+///
+/// A `usize` stands for an `i32`, and an `f32` for an `f16` or a `bf16`, which it is rounded to.
+pub trait Operand<'k, T: Element>: Copy {
+    /// The operand as a value of the kernel that `k` is building.
+    #[track_caller]
+    fn to_tile(self, k: &'k Builder) -> Tile<'k, T>;
+}
+
+impl<'k, T: Element> Operand<'k, T> for Tile<'k, T> {
+    fn to_tile(self, _: &'k Builder) -> Tile<'k, T> {
+        self
+    }
+}
+
+impl<'k, T: Element> Operand<'k, T> for T {
+    fn to_tile(self, k: &'k Builder) -> Tile<'k, T> {
+        k.constant(self)
+    }
+}
+
+impl<'k> Operand<'k, i32> for usize {
+    fn to_tile(self, k: &'k Builder) -> Scalar<'k> {
+        match i32::try_from(self) {
+            Ok(value) => k.constant(value),
+            Err(_) => {
+                let help = "split the array into more axes, or compute in `i64`";
+                Tile::new(k.misuse(format!("{self} doesn't fit in an i32"), help))
+            }
+        }
+    }
+}
+
+impl<'k> Operand<'k, f16> for f32 {
+    fn to_tile(self, k: &'k Builder) -> Scalar<'k, f16> {
+        k.constant(f16::from_f32(self))
+    }
+}
+
+impl<'k> Operand<'k, bf16> for f32 {
+    fn to_tile(self, k: &'k Builder) -> Scalar<'k, bf16> {
+        k.constant(bf16::from_f32(self))
+    }
+}
+
+/// One index for each axis: an array such as `[i, j]`, or a tuple such as `(i, 0)` to mix kinds.
+pub trait Indices<'k> {
+    /// The indices as values of the kernel that `k` is building.
+    #[track_caller]
+    fn to_scalars(self, k: &'k Builder) -> Vec<Scalar<'k>>;
+}
+
+impl<'k, I: Operand<'k, i32>> Indices<'k> for &[I] {
+    fn to_scalars(self, k: &'k Builder) -> Vec<Scalar<'k>> {
+        k.at(Location::caller(), || self.iter().map(|index| index.to_tile(k)).collect())
+    }
+}
+
+impl<'k, I: Operand<'k, i32>, const N: usize> Indices<'k> for [I; N] {
+    fn to_scalars(self, k: &'k Builder) -> Vec<Scalar<'k>> {
+        self[..].to_scalars(k)
+    }
+}
+
+macro_rules! tuple_indices {
+    ($(($($name:ident $position:tt),*))*) => {$(
+        impl<'k, $($name: Operand<'k, i32>),*> Indices<'k> for ($($name,)*) {
+            fn to_scalars(self, k: &'k Builder) -> Vec<Scalar<'k>> {
+                vec![$(self.$position.to_tile(k)),*]
+            }
+        }
+    )*};
+}
+
+tuple_indices!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4));
+
+impl Builder {
+    /// A scalar constant. Most methods take a plain Rust number instead.
+    pub fn constant<T: Element>(&self, value: T) -> Scalar<'_, T> {
+        let value = self.state.borrow_mut().kernel.constant(Literal::new(T::DTYPE, value.to_raw()));
+        Tile::new(Handle { k: self, value })
+    }
+
+    #[track_caller]
+    pub(super) fn operand<'k, T: Element>(&'k self, operand: impl Operand<'k, T>) -> Value {
+        self.own(operand.to_tile(self).handle())
+    }
+}

@@ -1,0 +1,191 @@
+use super::{Builder, Handle, Operand, saturate, shape_of};
+use smalti_ir::{BinaryOp, CompareOp, Op, UnaryOp};
+use smalti_tensor::Element;
+use std::marker::PhantomData;
+use std::ops;
+
+/// An immutable array in one thread's registers.
+///
+/// Rust's operators work on each element. The other operand is a tile of the same shape, a
+/// [`Scalar`], or a Rust number. Integers wrap, and floats are rounded once for each operation.
+#[derive(Clone, Copy)]
+pub struct Tile<'k, T>(Handle<'k>, PhantomData<T>);
+
+/// A tile with no axes: one number, the same in every lane. Indices are `i32` scalars.
+pub type Scalar<'k, T = i32> = Tile<'k, T>;
+
+impl Builder {
+    /// A tile in which each element is its own index along `axis`.
+    #[track_caller]
+    pub fn iota(&self, shape: impl AsRef<[usize]>, axis: usize) -> Tile<'_, i32> {
+        Tile::new(self.value(Op::Iota { shape: shape_of(shape.as_ref()), axis: saturate(axis) }))
+    }
+
+    /// A tile filled with one value.
+    #[track_caller]
+    pub fn splat<'k, T: Element>(
+        &'k self,
+        shape: impl AsRef<[usize]>,
+        value: impl Operand<'k, T>,
+    ) -> Tile<'k, T> {
+        Tile::new(self.value(Op::Splat { x: self.operand(value), shape: shape_of(shape.as_ref()) }))
+    }
+}
+
+macro_rules! methods {
+    (unary: $($(#[$doc:meta])* $name:ident $op:ident,)*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $name(self) -> Tile<'k, T> {
+            self.unary(UnaryOp::$op)
+        }
+    )*};
+    (compare: $($(#[$doc:meta])* $name:ident $op:ident,)*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $name(self, other: impl Operand<'k, T>) -> Tile<'k, bool> {
+            let Handle { k, value: x } = self.0;
+            Tile::new(k.value(Op::Compare { op: CompareOp::$op, x, y: k.operand(other) }))
+        }
+    )*};
+}
+
+impl<'k, T: Element> Tile<'k, T> {
+    pub(super) fn new(handle: Handle<'k>) -> Tile<'k, T> {
+        Tile(handle, PhantomData)
+    }
+
+    pub(super) fn handle(self) -> Handle<'k> {
+        self.0
+    }
+
+    /// The size of each axis.
+    pub fn shape(self) -> Vec<usize> {
+        self.0.shape()
+    }
+
+    /// Converts each element. Floats round to nearest. A float becomes an integer by rounding
+    /// towards zero and saturating, as with Rust's `as`.
+    #[track_caller]
+    pub fn cast<U: Element>(self) -> Tile<'k, U> {
+        Tile::new(self.0.k.value(Op::Cast { x: self.0.value, dtype: U::DTYPE }))
+    }
+
+    /// The lesser of each pair, or NaN if either is.
+    #[track_caller]
+    pub fn min(self, other: impl Operand<'k, T>) -> Tile<'k, T> {
+        self.binary(BinaryOp::Min, other)
+    }
+
+    /// The greater of each pair, or NaN if either is.
+    #[track_caller]
+    pub fn max(self, other: impl Operand<'k, T>) -> Tile<'k, T> {
+        self.binary(BinaryOp::Max, other)
+    }
+
+    methods! { unary:
+        /// The absolute value.
+        abs Abs,
+        /// Rounds down to an integer.
+        floor Floor,
+        /// Rounds up to an integer.
+        ceil Ceil,
+        /// Rounds to the nearest integer, with ties to even.
+        round Round,
+        /// The square root.
+        sqrt Sqrt,
+        /// One over the square root, approximately.
+        rsqrt Rsqrt,
+        /// `e` to the power of each element, approximately.
+        exp Exp,
+        /// 2 to the power of each element, approximately.
+        exp2 Exp2,
+        /// The natural logarithm, approximately.
+        log Log,
+        /// The logarithm to base 2, approximately.
+        log2 Log2,
+        /// The hyperbolic tangent, approximately.
+        tanh Tanh,
+    }
+
+    methods! { compare:
+        /// Where `self == other`.
+        eq Eq,
+        /// Where `self != other`.
+        ne Ne,
+        /// Where `self < other`.
+        lt Lt,
+        /// Where `self <= other`.
+        le Le,
+        /// Where `self > other`.
+        gt Gt,
+        /// Where `self >= other`.
+        ge Ge,
+    }
+
+    #[track_caller]
+    fn unary(self, op: UnaryOp) -> Tile<'k, T> {
+        Tile::new(self.0.k.value(Op::Unary { op, x: self.0.value }))
+    }
+
+    #[track_caller]
+    fn binary(self, op: BinaryOp, other: impl Operand<'k, T>) -> Tile<'k, T> {
+        let Handle { k, value: x } = self.0;
+        Tile::new(k.value(Op::Binary { op, x, y: k.operand(other) }))
+    }
+}
+
+impl<'k> Tile<'k, bool> {
+    /// `x` where this holds, and `y` elsewhere.
+    #[track_caller]
+    pub fn select<T: Element>(self, x: impl Operand<'k, T>, y: impl Operand<'k, T>) -> Tile<'k, T> {
+        let Handle { k, value: condition } = self.0;
+        Tile::new(k.value(Op::Select { condition, x: k.operand(x), y: k.operand(y) }))
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $op:ident),*) => {$(
+        impl<'k, T: Element, R: Operand<'k, T>> ops::$trait<R> for Tile<'k, T> {
+            type Output = Tile<'k, T>;
+
+            #[track_caller]
+            fn $method(self, other: R) -> Tile<'k, T> {
+                self.binary(BinaryOp::$op, other)
+            }
+        }
+
+        operators!(@number_first $trait $method $op: i32 i32, usize i32, f32 f32);
+    )*};
+    (@number_first $trait:ident $method:ident $op:ident: $($number:ident $element:ident),*) => {$(
+        impl<'k> ops::$trait<Tile<'k, $element>> for $number {
+            type Output = Tile<'k, $element>;
+
+            #[track_caller]
+            fn $method(self, other: Tile<'k, $element>) -> Tile<'k, $element> {
+                Operand::<$element>::to_tile(self, other.0.k).binary(BinaryOp::$op, other)
+            }
+        }
+    )*};
+}
+
+operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem);
+operators!(BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor, Shl shl Shl, Shr shr Shr);
+
+impl<'k, T: Element> ops::Neg for Tile<'k, T> {
+    type Output = Tile<'k, T>;
+
+    #[track_caller]
+    fn neg(self) -> Tile<'k, T> {
+        self.unary(UnaryOp::Neg)
+    }
+}
+
+impl<'k, T: Element> ops::Not for Tile<'k, T> {
+    type Output = Tile<'k, T>;
+
+    #[track_caller]
+    fn not(self) -> Tile<'k, T> {
+        self.unary(UnaryOp::Not)
+    }
+}

@@ -1,0 +1,182 @@
+use super::{Compiled, Target, ir_of, launch_of};
+use smalti_cuda::Gpu;
+use smalti_diag::{Diagnostic, Result, Source, codes};
+use smalti_launch::Launch;
+use smalti_tensor::Tensor;
+use std::ffi::c_void;
+use std::fmt;
+use std::time::{Duration, Instant};
+
+pub use smalti_sim::Options as SimulatorOptions;
+
+/// Where compiled kernels run: a GPU, or the simulator. Both take the same PTX.
+#[derive(Clone)]
+pub struct Device {
+    backend: Backend,
+    target: Target,
+}
+
+#[derive(Clone)]
+enum Backend {
+    Gpu(Gpu),
+    Simulator(SimulatorOptions),
+}
+
+/// The result of running a kernel.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Run {
+    /// One for each of the kernel's [outputs](super::Kernel::outputs).
+    pub outputs: Vec<Tensor>,
+    /// On a GPU, the kernel's own time between two events. On the simulator, how long the
+    /// simulation took, which says nothing about the kernel's speed.
+    pub time: Duration,
+    /// What the simulator's checks warned of.
+    pub warnings: Vec<Diagnostic>,
+}
+
+impl Device {
+    /// The first GPU if there is one that smalti compiles for, and otherwise the simulator.
+    /// It fails only if a driver is present and broken.
+    pub fn auto() -> Result<Device> {
+        match Device::gpu(0) {
+            Err(error) if Device::is_unavailable(&error) => Ok(Device::simulator()),
+            found => found,
+        }
+    }
+
+    /// Whether an error from [`Device::gpu`] only means that there is no suitable GPU.
+    pub fn is_unavailable(error: &smalti_diag::Error) -> bool {
+        smalti_cuda::is_unavailable(error) || error.code() == codes::UNSUPPORTED_GPU
+    }
+
+    /// A GPU, counting from 0. The CUDA driver is loaded now.
+    pub fn gpu(ordinal: usize) -> Result<Device> {
+        let gpu = Gpu::open(ordinal)?;
+        let (major, minor) = gpu.compute_capability();
+        let fits = |target: &Target| target.gpu().features().compute_capability == (major, minor);
+        match Target::ALL.iter().copied().find(fits) {
+            Some(target) => Ok(Device { backend: Backend::Gpu(gpu), target }),
+            None => {
+                let message =
+                    format!("smalti can't compile for the {} (sm_{major}{minor})", gpu.name());
+                let help = "use a Hopper GPU, or the simulator with `--device sim`";
+                Err(Diagnostic::error(codes::UNSUPPORTED_GPU, message).with_help(help).into())
+            }
+        }
+    }
+
+    /// The simulator, with all its checks on.
+    pub fn simulator() -> Device {
+        Device::simulator_with(SimulatorOptions::default())
+    }
+
+    /// The simulator, with these options.
+    pub fn simulator_with(options: SimulatorOptions) -> Device {
+        Device { backend: Backend::Simulator(options), target: Target::default() }
+    }
+
+    /// Whether this is a GPU.
+    pub fn is_gpu(&self) -> bool {
+        matches!(self.backend, Backend::Gpu(_))
+    }
+
+    /// The target to compile for. The simulator runs any, and suggests the default.
+    pub fn target(&self) -> Target {
+        self.target
+    }
+
+    /// How many multiprocessors it has, which is how many blocks a persistent kernel wants.
+    pub fn multiprocessors(&self) -> usize {
+        match &self.backend {
+            Backend::Gpu(gpu) => gpu.multiprocessors() as usize,
+            Backend::Simulator(options) => options.multiprocessors as usize,
+        }
+    }
+
+    /// Runs a kernel on its [inputs](super::Kernel::inputs), and waits for it.
+    pub fn run(&self, compiled: &Compiled, inputs: &[&Tensor]) -> Result<Run> {
+        let (ptx, launch) = (compiled.ptx(), launch_of(compiled));
+        let (outputs, (time, warnings)) =
+            compiled.kernel().with_buffers(inputs, |buffers| match &self.backend {
+                Backend::Gpu(gpu) => Ok((gpu.run(ptx, launch, buffers)?.kernel, Vec::new())),
+                Backend::Simulator(options) => simulate(compiled, buffers, options.clone()),
+            })?;
+        Ok(Run { outputs, time, warnings })
+    }
+
+    /// Loads a kernel into a GPU, to launch it on memory and streams of your own.
+    pub fn load(&self, compiled: &Compiled) -> Result<LoadedKernel> {
+        let Backend::Gpu(gpu) = &self.backend else {
+            return Err(Diagnostic::error(
+                codes::NEEDS_GPU,
+                "the simulator has no device pointers",
+            )
+            .with_help("load the kernel into `Device::gpu(0)`, or pass tensors to `Device::run`")
+            .into());
+        };
+        let launch = launch_of(compiled).clone();
+        Ok(LoadedKernel {
+            kernel: gpu.load(compiled.ptx(), &launch.entry)?,
+            gpu: gpu.clone(),
+            launch,
+        })
+    }
+}
+
+fn simulate(
+    compiled: &Compiled,
+    buffers: &mut [&mut [u8]],
+    mut options: SimulatorOptions,
+) -> Result<(Duration, Vec<Diagnostic>)> {
+    // Faults then show their lines even if the kernel's text is in no file.
+    let ir = ir_of(compiled.kernel());
+    for source in ir.walk().map(|inst| ir.span_of(inst).source()) {
+        if options.sources.iter().all(|known| known.name() != source.name()) {
+            options.sources.push(source.clone());
+        }
+    }
+    let start = Instant::now();
+    let module = smalti_sim::Module::parse(&Source::new("kernel.ptx", compiled.ptx().to_owned()))?;
+    let report = smalti_sim::run(&module, launch_of(compiled), buffers, &options)?;
+    Ok((start.elapsed(), report.warnings))
+}
+
+/// The GPU's name, or "the simulator".
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.backend {
+            Backend::Gpu(gpu) => f.pad(gpu.name()),
+            Backend::Simulator(_) => f.pad("the simulator"),
+        }
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({self}, {})", self.target)
+    }
+}
+
+/// A kernel in a GPU's primary context, which the CUDA runtime, JAX and PyTorch use too.
+pub struct LoadedKernel {
+    gpu: Gpu,
+    kernel: smalti_cuda::Kernel,
+    launch: Launch,
+}
+
+impl LoadedKernel {
+    /// Queues the kernel on a `CUstream` (null is the default one), with a device pointer for each
+    /// of its [parameters](super::Kernel::params). It copies nothing, and doesn't wait.
+    ///
+    /// # Safety
+    ///
+    /// The stream must belong to this GPU's primary context. Each pointer must be to a row-major
+    /// array of the parameter's type and shape, aligned to 16 bytes, and overlap no other that is
+    /// written. The arrays and `self` must stay alive until the kernel has run.
+    #[allow(unsafe_code, reason = "it takes the caller's raw CUDA handles")]
+    pub unsafe fn launch(&self, stream: *mut c_void, pointers: &[u64]) -> Result<()> {
+        // SAFETY: both calls ask for what this function asks of its caller.
+        unsafe { self.gpu.stream_from_raw(stream).launch_raw(&self.kernel, &self.launch, pointers) }
+    }
+}

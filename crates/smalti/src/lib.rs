@@ -1,0 +1,53 @@
+//! Write tile kernels in Rust, compile them to PTX in milliseconds, and run them on a GPU or on
+//! the built-in simulator.
+//!
+//! ```
+//! use smalti::{Kernel, Tensor};
+//!
+//! let kernel = Kernel::build("double", |k| {
+//!     let (x, y) = (k.input::<f32>("x", [1000]), k.output::<f32>("y", [1000]));
+//!     let [i] = k.grid([1000_usize.div_ceil(256)]);
+//!     y.tile([256], [i]).store(x.tile([256], [i]).load() * 2.0);
+//! })?;
+//!
+//! let x = Tensor::from_slice(&[1000], &[1.5_f32; 1000])?;
+//! let outputs = kernel.run(&[&x])?;
+//! assert_eq!(outputs[0].to_vec::<f32>()?, [3.0; 1000]);
+//! # Ok::<(), smalti::Error>(())
+//! ```
+//!
+//! - [`Kernel::build`] traces a closure with a [`Builder`], and [`Kernel::parse`] reads the text
+//!   form. [`library`] has kernels ready made.
+//! - [`Kernel::compile`] gives PTX, and a [`Device`] runs it on [`Tensor`]s.
+//! - An [`Error`] holds coded [`Diagnostic`]s that point at the line in your source.
+
+#![warn(missing_docs)]
+
+mod builder;
+mod host;
+pub mod library;
+mod patterns;
+
+pub use builder::{
+    Accumulator, Barrier, Barriers, Builder, Carry, Indices, Operand, Ref, Scalar, Tile,
+};
+pub use host::{
+    Access, CompileOptions, Compiled, Device, Fallback, Kernel, LoadedKernel, Param, Run,
+    SimulatorOptions, Target,
+};
+pub use patterns::{Pipeline, Ring, Slot};
+pub use smalti_diag::{Code, Diagnostic, Error, Kind, Result, Severity, Span};
+pub use smalti_tensor::{DType, Element, Tensor, bf16, f16};
+
+/// For smalti's own command and tests. None of it is stable.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::host::{ir_of, launch_of};
+    pub use crate::library::catalog::{CATALOG, Entry, Input, Settings};
+    pub use crate::library::expected::Expected;
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+#[doc = include_str!("../../../README.md")]
+struct Manual;

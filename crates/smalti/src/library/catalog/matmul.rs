@@ -1,0 +1,113 @@
+use super::{Entry, Input, Settings};
+use crate::host::conversion_help;
+use crate::library::Matmul;
+use crate::library::expected::Expected;
+use crate::{DType, Device, Kernel, Tensor};
+use smalti_diag::{Diagnostic, Result, codes};
+
+const DEFAULT_SIZE: usize = 512;
+
+pub(super) const ENTRY: Entry = Entry {
+    name: "matmul",
+    inputs: &["a", "b"],
+    settings: &["tile_m", "tile_n", "tile_k", "stages", "group", "blocks"],
+    complete,
+    build,
+    reference,
+    trials: &[
+        (&["f16:512x512", "f16:512x512"], &[]),
+        (&["bf16:1000x264", "bf16:264x520"], &[("tile_n", "256"), ("blocks", "5")]),
+        (&["f16:200x96", "f16:96x400"], &[("tile_m", "64"), ("tile_n", "192"), ("tile_k", "32")]),
+        (&["f16:130x80", "f16:80x200"], &[("tile_n", "96"), ("tile_k", "16"), ("stages", "1")]),
+        (&["f16:130x80", "f16:80x144"], &[("tile_n", "72"), ("blocks", "1")]),
+        (&["f16:130x80", "f16:80x96"], &[("tile_n", "48"), ("tile_m", "256")]),
+        (&["f16:100x50", "f16:50x36"], &[]),
+        (&["bf16:1x1", "bf16:1x1"], &[]),
+    ],
+};
+
+fn complete(given: &[Option<Input>]) -> Vec<Input> {
+    let (a, b) = (given[0].as_ref(), given[1].as_ref());
+    let dtype = a.or(b).map_or(DType::F16, |input| input.0);
+    let depth =
+        a.and_then(|a| a.1.last()).or(b.and_then(|b| b.1.first())).copied().unwrap_or(DEFAULT_SIZE);
+    let (a, b) = (a.cloned(), b.cloned());
+    vec![
+        a.unwrap_or((dtype, vec![DEFAULT_SIZE, depth])),
+        b.unwrap_or((dtype, vec![depth, DEFAULT_SIZE])),
+    ]
+}
+
+fn build(inputs: &[Input], settings: &Settings, device: &Device) -> Result<Kernel> {
+    let mut matmul = Matmul::new(
+        check_types(inputs[0].0, inputs[1].0)?,
+        check_shapes(&inputs[0].1, &inputs[1].1)?,
+        device,
+    );
+    let [tile_m, tile_n, tile_k] = &mut matmul.tile;
+    let counts = [
+        ("tile_m", tile_m),
+        ("tile_n", tile_n),
+        ("tile_k", tile_k),
+        ("group", &mut matmul.group),
+        ("blocks", &mut matmul.blocks),
+    ];
+    for (name, field) in counts {
+        *field = settings.count(name)?.unwrap_or(*field);
+    }
+    matmul.stages = settings.count("stages")?;
+    matmul.build()
+}
+
+fn check_types(a: DType, b: DType) -> Result<DType, Diagnostic> {
+    let is_half = |dtype| matches!(dtype, DType::F16 | DType::BF16);
+    let (message, help) = match (is_half(a), is_half(b)) {
+        (true, true) if a == b => return Ok(a),
+        (true, _) => (format!("`b` is {b}, but `a` is {a}"), conversion_help("b", a)),
+        (false, half) => (
+            format!("`a` is {a}, but `matmul` takes f16 or bf16"),
+            conversion_help("a", if half { b } else { DType::F16 }),
+        ),
+    };
+    Err(Diagnostic::error(codes::INPUT_MISMATCH, message).with_help(help))
+}
+
+fn check_shapes(a: &[usize], b: &[usize]) -> Result<[usize; 3], Diagnostic> {
+    let help = match (a, b) {
+        (&[m, k], &[rows, n]) if k == rows => return Ok([m, n, k]),
+        (&[_, k], &[_, columns]) if k == columns => {
+            "transpose `b`; in NumPy, save `b.T`".to_owned()
+        }
+        (&[_, k], &[_, _]) => format!("give `b` {k} rows, one for each column of `a`"),
+        _ => "give both two axes: [M, K] and [K, N]".to_owned(),
+    };
+    Err(Diagnostic::error(
+        codes::INPUT_MISMATCH,
+        format!("`matmul` can't multiply `a` of {a:?} by `b` of {b:?}"),
+    )
+    .with_help(help))
+}
+
+fn reference(inputs: &[&Tensor]) -> Vec<Expected> {
+    let size = [inputs[0].shape()[0], inputs[1].shape()[1], inputs[0].shape()[1]];
+    let (mut a, mut b) = (inputs[0].to_f64(), inputs[1].to_f64());
+    let values = product(&a, &b, size);
+
+    // The products are exact in f32, and each addition is off by at most one step of f32, in
+    // whatever order they are done. Tensor cores may also flush what is below f32's normal range.
+    a.iter_mut().chain(&mut b).for_each(|element| *element = element.abs());
+    let bound = |magnitude: f64| {
+        size[2] as f64 * (magnitude * f64::from(f32::EPSILON) + f64::from(f32::MIN_POSITIVE))
+    };
+    vec![Expected::Rounded {
+        values,
+        slack: product(&a, &b, size).into_iter().map(bound).collect(),
+    }]
+}
+
+fn product(a: &[f64], b: &[f64], [m, n, k]: [usize; 3]) -> Vec<f64> {
+    let view = |elements, shape| {
+        ndarray::ArrayView2::from_shape(shape, elements).expect("the shapes were checked")
+    };
+    view(a, (m, k)).dot(&view(b, (k, n))).iter().copied().collect()
+}

@@ -1,0 +1,130 @@
+//! Copies at the edges of TMA's rules. Each must move exactly its elements, by TMA or not.
+
+use crate::support::{compile, counting, run};
+use smalti::{Builder, CompileOptions, DType, Kernel, Ref, Target, Tensor, f16};
+
+/// Stages `source` in shared memory, and copies it out as `y`.
+fn stage<'k>(k: &'k Builder, source: Ref<'k, f16>) {
+    let (y, buffer, landed) =
+        (k.output::<f16>("y", source.shape()), k.smem::<f16>(source.shape()), k.barrier(1));
+    k.copy_async(source, buffer, landed);
+    landed.wait();
+    k.copy_out(buffer, y);
+}
+
+/// What a window at `start` sees of `counting(F16, shape)`.
+fn window(shape: [usize; 2], size: [usize; 2], start: [i32; 2]) -> Vec<f64> {
+    let all = counting(DType::F16, &shape).to_f64();
+    let element = |at: usize| {
+        let index = |axis: usize, offset: usize| {
+            usize::try_from(start[axis] + offset as i32).ok().filter(|&i| i < shape[axis])
+        };
+        Some(all[index(0, at / size[1])? * shape[1] + index(1, at % size[1])?])
+    };
+    (0..size[0] * size[1]).map(|at| element(at).unwrap_or(0.0)).collect()
+}
+
+fn fallback_causes(kernel: &Kernel) -> Vec<String> {
+    compile(kernel).fallbacks().iter().map(|fallback| fallback.to_string()).collect()
+}
+
+#[test]
+fn windows_of_any_size_and_place_are_exact() {
+    let cases = [
+        ([256, 256], [64, 256], [64, 0], None),
+        ([100, 48], [100, 48], [0, 0], None),
+        ([40, 1024], [16, 768], [30, 512], None),
+        ([600, 16], [512, 16], [100, 0], None),
+        ([64, 64], [32, 32], [-5, -8], None),
+        ([64, 64], [32, 32], [3, 5], Some("may start within a 16-byte chunk")),
+        ([64, 60], [32, 32], [40, 32], Some("a row of `x` is 120 bytes")),
+    ];
+    for (shape, size, start, cause) in cases {
+        let kernel =
+            Kernel::build("window", |k| stage(k, k.input("x", shape).slice(size, start))).unwrap();
+        assert_eq!(run(&kernel, &[counting(DType::F16, &shape)]), window(shape, size, start));
+        let causes = fallback_causes(&kernel);
+        assert!(
+            cause.map_or(causes.is_empty(), |cause| causes[0].contains(cause)),
+            "{size:?}: {causes:?}"
+        );
+    }
+}
+
+#[test]
+fn a_run_time_offset_uses_tma_only_where_it_is_provably_aligned() {
+    for (factor, fallbacks) in [(8, 0), (1, 1)] {
+        let kernel = Kernel::build("offset", |k| {
+            let (x, at) = (k.input("x", [256, 256]), k.input::<i32>("at", [2]));
+            stage(k, x.slice([128, 128], [at.at(0).load(), at.at(1).load() * factor]));
+        })
+        .unwrap();
+        let inputs =
+            [counting(DType::F16, &[256, 256]), Tensor::from_slice(&[2], &[37, 19]).unwrap()];
+        assert_eq!(run(&kernel, &inputs), window([256, 256], [128, 128], [37, 19 * factor]));
+        assert_eq!(fallback_causes(&kernel).len(), fallbacks);
+    }
+}
+
+#[test]
+fn a_store_that_may_start_before_the_array_avoids_tma() {
+    let kernel = Kernel::build("before", |k| {
+        let (y, buffer) = (k.inout::<f32>("y", [64]), k.smem::<f32>([32]));
+        buffer.store(-1.0);
+        k.commit_smem();
+        k.copy_out(buffer, y.slice([32], [-28]));
+    })
+    .unwrap();
+    assert_eq!(
+        run(&kernel, &[counting(DType::F32, &[64])])[..6],
+        [-1.0, -1.0, -1.0, -1.0, 4.0, 5.0]
+    );
+    assert!(fallback_causes(&kernel)[0].contains("negative index"));
+}
+
+#[test]
+fn without_fallbacks_the_broken_rule_is_an_error() {
+    let kernel =
+        Kernel::build("odd", |k| stage(k, k.input("x", [8, 20]).slice([8, 16], [0, 0]))).unwrap();
+    let mut options = CompileOptions::new(Target::Sm90a);
+    options.allow_fallback = false;
+    let report = kernel.compile_with(&options).unwrap_err().to_string();
+    for part in [
+        "E0406",
+        "sm_90a",
+        "a row of `x` is 40 bytes",
+        "pad its last axis to a multiple of 8",
+        "k.copy_async(source",
+    ] {
+        assert!(report.contains(part), "{report}");
+    }
+}
+
+#[test]
+fn offsets_past_four_gibibytes_do_not_wrap() {
+    let shape = [3, 1 << 15, (1 << 16) + 16];
+    let kernel = Kernel::build("far", |k| {
+        let (x, y) = (k.input::<u8>("x", shape), k.output::<u8>("y", [2, 16]));
+        let [i] = k.grid([1]);
+        let row =
+            x.at(k.input::<i32>("plane", []).load()).at(i + shape[1] - 1).slice([16], [1 << 16]);
+        y.at(0).store(row.load());
+        let (buffer, landed) = (k.smem::<u8>([16]), k.barrier(1));
+        k.copy_async(row, buffer, landed);
+        landed.wait();
+        y.at(1).store(buffer.load());
+    })
+    .unwrap();
+    // Untouched pages of a zeroed allocation cost nothing, so this goes round `Tensor`, which copies.
+    let mut x = vec![0; shape.iter().product()];
+    let end = x.len();
+    x[end - 16..].fill(7);
+    let (mut y, compiled) = ([0; 32], compile(&kernel));
+    let module =
+        smalti_sim::Module::parse(&smalti_diag::Source::new("far.ptx", compiled.ptx().to_owned()))
+            .unwrap();
+    let buffers: &mut [&mut [u8]] = &mut [&mut x, &mut y, &mut 2i32.to_le_bytes()];
+    smalti_sim::run(&module, smalti::internal::launch_of(&compiled), buffers, &Default::default())
+        .unwrap();
+    assert_eq!(y, [7; 32]);
+}

@@ -1,0 +1,12 @@
+//! The library as a user meets it, from the builder down to the simulator and ptxas.
+
+mod barriers;
+mod copies;
+mod diagnostics;
+mod host;
+mod maths;
+mod matmul;
+mod ptxas;
+mod random;
+mod support;
+mod synchronization;

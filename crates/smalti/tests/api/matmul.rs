@@ -1,0 +1,83 @@
+use crate::support::{compile, random_inputs, shipped_kernels, simulate};
+use smalti::library::Matmul;
+use smalti::{DType, Device, Kernel, Tensor};
+
+/// Small integers make every order of summing exact, so the result must be too.
+fn check(size: [usize; 3], configure: impl FnOnce(&mut Matmul)) -> usize {
+    let mut matmul = Matmul::new(DType::F16, size, &Device::simulator());
+    configure(&mut matmul);
+    let compiled = compile(&matmul.build().unwrap());
+    let (inputs, expected) = smalti_examples::matmul_data(size).unwrap();
+    for seed in [0, 7] {
+        let outputs = simulate(&compiled, &inputs, seed)
+            .unwrap_or_else(|error| panic!("{matmul:?}\n{error}"));
+        assert!(outputs[0] == expected, "{matmul:?}");
+    }
+    compiled.fallbacks().len()
+}
+
+#[test]
+fn rows_that_tma_can_address_need_no_fallback() {
+    for size in [[256, 256, 256], [1, 8, 8], [130, 264, 72], [300, 8, 1000]] {
+        assert_eq!(check(size, |_| ()), 0, "{size:?}");
+    }
+}
+
+#[test]
+fn other_rows_fall_back_one_copy_at_a_time() {
+    assert_eq!(check([100, 40, 50], |_| ()), 1);
+    assert_eq!(check([100, 37, 48], |_| ()), 2);
+    assert_eq!(check([131, 129, 67], |_| ()), 3);
+    check([1, 1, 1], |_| ());
+}
+
+#[test]
+fn empty_sizes_finish() {
+    for size in [[0, 8, 8], [8, 0, 8], [8, 8, 0], [0, 0, 0]] {
+        check(size, |_| ());
+    }
+}
+
+#[test]
+fn a_block_takes_many_tiles_through_rings_of_any_length() {
+    for (stages, depth) in [(1, 16), (1, 48), (2, 16), (3, 80), (5, 32), (7, 112)] {
+        check([330, 72, depth], |matmul| {
+            (matmul.tile, matmul.stages, matmul.blocks, matmul.group) =
+                ([64, 32, 16], Some(stages), 4, 4);
+        });
+    }
+}
+
+#[test]
+fn every_tile_shape_is_right() {
+    for tile in
+        [[128, 256, 64], [64, 192, 128], [256, 64, 32], [192, 40, 48], [64, 8, 16], [64, 384, 16]]
+    {
+        assert_eq!(check([200, 400, 136], |matmul| matmul.tile = tile), 0, "{tile:?}");
+    }
+}
+
+#[test]
+fn shipped_kernels_compile_the_same_from_their_text_and_every_time() {
+    let instructions = |kernel: &Kernel| -> Vec<String> {
+        let is_code = |line: &&str| !line.contains(".loc") && !line.contains(".file");
+        compile(kernel).ptx().lines().filter(is_code).map(str::to_owned).collect()
+    };
+    for (name, kernel) in shipped_kernels() {
+        let text = kernel.to_string();
+        let again = Kernel::parse("again.smalti", &text).unwrap();
+        assert_eq!(again.to_string(), text, "{name}");
+        assert!(instructions(&again) == instructions(&kernel), "{name}");
+        assert!(compile(&kernel).ptx() == compile(&kernel).ptx(), "{name}");
+    }
+}
+
+#[test]
+fn the_evaluator_and_the_reference_agree() {
+    let kernel = Matmul::new(DType::BF16, [100, 36, 50], &Device::simulator()).build().unwrap();
+    let inputs = random_inputs(&kernel);
+    let inputs: Vec<_> = inputs.iter().collect();
+    let expected = (smalti::internal::CATALOG[0].reference)(&inputs);
+    expected[0].check("c", &kernel.evaluate(&inputs).unwrap()[0]).unwrap();
+    assert!(expected[0].check("c", &Tensor::zeros(DType::BF16, &[100, 36]).unwrap()).is_err());
+}

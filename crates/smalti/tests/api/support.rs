@@ -1,0 +1,96 @@
+use smalti::internal::{CATALOG, Settings};
+use smalti::{Compiled, DType, Device, Kernel, SimulatorOptions, Target, Tensor};
+use smalti_tensor::number::{decode, read_raw};
+
+pub fn pedantic(seed: u64) -> Device {
+    let mut options = SimulatorOptions::default();
+    (options.pedantic, options.seed) = (true, seed);
+    Device::simulator_with(options)
+}
+
+pub fn compile(kernel: &Kernel) -> Compiled {
+    kernel.compile(Target::Sm90a).unwrap()
+}
+
+/// The outputs of a simulation with no fault and no warning.
+pub fn simulate(compiled: &Compiled, inputs: &[Tensor], seed: u64) -> Result<Vec<Tensor>, String> {
+    let run = pedantic(seed)
+        .run(compiled, &inputs.iter().collect::<Vec<_>>())
+        .map_err(|error| error.to_string())?;
+    run.warnings.first().map_or(Ok(run.outputs), |warning| Err(warning.to_string()))
+}
+
+/// Checks that the PTX gives the evaluator's bits under two schedules, and returns them.
+pub fn agree(compiled: &Compiled, inputs: &[Tensor]) -> Result<Vec<Tensor>, String> {
+    let kernel = compiled.kernel();
+    let wanted = kernel
+        .evaluate(&inputs.iter().collect::<Vec<_>>())
+        .map_err(|error| format!("evaluator: {error}"))?;
+    for seed in [0, 1] {
+        for ((got, want), param) in
+            simulate(compiled, inputs, seed)?.iter().zip(&wanted).zip(kernel.outputs())
+        {
+            same_bits(got, want).map_err(|difference| format!("`{}` {difference}", param.name))?;
+        }
+    }
+    Ok(wanted)
+}
+
+/// Any NaN stands for any other.
+fn same_bits(got: &Tensor, want: &Tensor) -> Result<(), String> {
+    let (dtype, size) = (got.dtype(), got.dtype().bytes());
+    let pairs = got.bytes().chunks(size).map(read_raw).zip(want.bytes().chunks(size).map(read_raw));
+    for (index, (got, want)) in pairs.enumerate() {
+        let (x, y) = (decode(dtype, got), decode(dtype, want));
+        if got != want && !(x.is_nan() && y.is_nan()) {
+            return Err(format!("has {x:?} ({got:#x}) at {index}, instead of {y:?} ({want:#x})"));
+        }
+    }
+    Ok(())
+}
+
+/// Runs a kernel every way, and gives its first output.
+pub fn run(kernel: &Kernel, inputs: &[Tensor]) -> Vec<f64> {
+    agree(&compile(kernel), inputs).unwrap_or_else(|failure| panic!("{failure}"))[0].to_f64()
+}
+
+/// An array whose elements are their own positions, modulo what every type holds exactly.
+pub fn counting(dtype: DType, shape: &[usize]) -> Tensor {
+    let modulus = if dtype.bits() < 32 { 251 } else { 1 << 24 };
+    let values: Vec<_> =
+        (0..shape.iter().product::<usize>()).map(|at| (at % modulus) as f64).collect();
+    Tensor::from_f64(dtype, shape, &values).unwrap()
+}
+
+/// Every example, and every trial of every library kernel, by name.
+pub fn shipped_kernels() -> Vec<(String, Kernel)> {
+    let rust = smalti_examples::EXAMPLES
+        .iter()
+        .map(|example| (example.name.to_owned(), (example.kernel)().unwrap()));
+    let text = smalti_examples::TEXT_EXAMPLES
+        .iter()
+        .map(|(name, text)| (name.to_string(), Kernel::parse(name, text).unwrap()));
+    rust.chain(text).chain(library_kernels()).collect()
+}
+
+pub fn library_kernels() -> impl Iterator<Item = (String, Kernel)> {
+    CATALOG.iter().flat_map(|entry| {
+        entry.trials.iter().map(|(specs, settings)| {
+            let inputs: Vec<_> =
+                specs.iter().map(|spec| smalti_tensor::parse_spec(spec).unwrap()).collect();
+            let pairs =
+                settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+            let kernel =
+                (entry.build)(&inputs, &Settings::new(entry, pairs).unwrap(), &Device::simulator());
+            (format!("{} {specs:?} {settings:?}", entry.name), kernel.unwrap())
+        })
+    })
+}
+
+pub fn random_inputs(kernel: &Kernel) -> Vec<Tensor> {
+    kernel
+        .inputs()
+        .zip(1..)
+        .map(|(param, seed)| Tensor::random(param.dtype, &param.shape, seed).unwrap())
+        .collect()
+}
