@@ -142,7 +142,7 @@ impl Simulator {
     }
 }
 
-/// The first GPU, or why there is none. A driver that is present and broken is an error.
+/// The first GPU, or why the simulator should be used instead.
 pub fn find_gpu() -> Result<Result<Device, Error>> {
     match Device::gpu(0) {
         Err(error) if !Device::is_unavailable(&error) => Err(error),

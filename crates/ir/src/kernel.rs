@@ -113,7 +113,9 @@ impl Kernel {
     }
 
     pub fn add_param(&mut self, name: &str, access: Access, array: Array, span: Span) -> Value {
-        let ty = Type::Ref(Space::Global, array.clone());
+        // The verifier refuses an unsupported type once, here, and not at every use.
+        let ty = typing::check_dtype(array.dtype)
+            .map_or(Type::Invalid, |()| Type::Ref(Space::Global, array.clone()));
         let value = self.add_value(ty, Definition::Param(self.params.len()));
         self.set_name(value, name);
         self.params.push(Param { name: name.to_owned(), access, array, value, span });

@@ -31,7 +31,7 @@ fn selftest_compares_the_gpu_with_the_simulator() {
 #[test]
 fn selftest_fails_when_the_gpu_does() {
     with_driver()
-        .with("SMALTI_STANDIN_FAIL", "cuLaunchKernelEx=719")
+        .with("SMALTI_STANDIN_FAIL", "cuLaunchKernel=719")
         .smalti("selftest")
         .expect(1, &["FAILED E0808", "0 passed"]);
 }
@@ -44,9 +44,10 @@ fn an_older_gpu_is_named_and_passed_over() {
 }
 
 #[test]
-fn a_broken_driver_is_reported_and_not_passed_over() {
-    with_driver()
-        .with("SMALTI_STANDIN_FAIL", "cuDevicePrimaryCtxRetain=999")
-        .smalti("run matmul")
-        .expect(1, &["E0810"]);
+fn a_broken_driver_is_named_and_passed_over() {
+    let sandbox = with_driver().with("SMALTI_STANDIN_FAIL", "cuInit=803");
+    sandbox
+        .smalti("run matmul --in a=f16:9x9")
+        .expect(0, &["ran on the simulator", "no GPU that can be used"]);
+    sandbox.smalti("run matmul --device gpu").expect(2, &["E0802", "reboot"]);
 }

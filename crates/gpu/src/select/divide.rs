@@ -47,7 +47,10 @@ fn reciprocals_are_exact_at_the_edges() {
             let Some((multiplier, shift)) = reciprocal(largest, by) else { continue };
             let top = largest - largest % by;
             for x in [0, by - 1, by, top.saturating_sub(1), top, largest].map(|x| x.min(largest)) {
-                assert_eq!((u64::from(x) * u64::from(multiplier)) >> (32 + shift), (x / by).into());
+                assert_eq!(
+                    (u64::from(x) * u64::from(multiplier)) >> (32 + shift),
+                    u64::from(x / by)
+                );
             }
         }
     }

@@ -43,8 +43,7 @@ impl std::ops::Deref for Verified {
 
 /// Checks a kernel, and reports every independent error in it.
 pub fn verify(kernel: Kernel) -> Result<Verified> {
-    let mut errors = header::check(&kernel);
-    errors.extend(structure::check(&kernel));
+    let mut errors = structure::check(&kernel, header::check(&kernel));
     errors.truncate(limits::ERRORS);
     Error::if_any(errors)?;
 

@@ -5,13 +5,14 @@ use crate::{Access, Definition, EntitySet, Inst, Kernel, Op, Region, SecondaryMa
 use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, codes};
 
-pub(super) fn check(kernel: &Kernel) -> Vec<Diagnostic> {
+/// Adds to the `errors` found so far.
+pub(super) fn check(kernel: &Kernel, errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
     let mut walk = Walk {
         kernel,
         visible: EntitySet::new(),
         ended_with: FxHashMap::default(),
         roots: SecondaryMap::new(),
-        errors: Vec::new(),
+        errors,
     };
     walk.region(kernel.body(), None, 0);
     walk.errors

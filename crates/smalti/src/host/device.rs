@@ -37,7 +37,7 @@ pub struct Run {
 
 impl Device {
     /// The first GPU if there is one that smalti compiles for, and otherwise the simulator.
-    /// It fails only if a driver is present and broken.
+    /// [`Device::gpu`] says why a GPU was passed over.
     pub fn auto() -> Result<Device> {
         match Device::gpu(0) {
             Err(error) if Device::is_unavailable(&error) => Ok(Device::simulator()),

@@ -20,7 +20,8 @@ fn vectors_of_any_length_add() {
 #[test]
 fn approximate_functions_are_close() {
     type Function = for<'k> fn(Tile<'k, f32>) -> Tile<'k, f32>;
-    let functions: [(Function, fn(f64) -> f64); 6] = [
+    type Reference = fn(f64) -> f64;
+    let functions: [(Function, Reference); 6] = [
         (|x| x.exp(), f64::exp),
         (|x| x.exp2(), f64::exp2),
         (|x| x.log(), f64::ln),

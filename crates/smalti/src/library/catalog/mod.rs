@@ -12,6 +12,9 @@ pub const CATALOG: &[Entry] = &[matmul::ENTRY];
 /// The type and shape of an input.
 pub type Input = (DType, Vec<usize>);
 
+/// A type and shape for each input, and settings.
+pub type Trial = (&'static [&'static str], &'static [(&'static str, &'static str)]);
+
 /// A library kernel that takes its shapes from its inputs.
 pub struct Entry {
     /// Its name.
@@ -27,7 +30,7 @@ pub struct Entry {
     /// What each output should hold, computed on the host without smalti's compiler.
     pub reference: fn(&[&Tensor]) -> Vec<Expected>,
     /// Inputs and settings that between them take every path of the kernel, for `smalti selftest`.
-    pub trials: &'static [(&'static [&'static str], &'static [(&'static str, &'static str)])],
+    pub trials: &'static [Trial],
 }
 
 /// Settings by name, as text.
