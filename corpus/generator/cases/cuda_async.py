@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..arrays import cast, integers, normal, read_box
+from ..arrays import cast, integers, normal, product, read_box
 from ..case import Case, TensorMap, given, result, scratch
 from ..cuda_kernel import with_twins
 from .cuda_threads import VALUES, X, answer, cuda, reshaped
@@ -110,11 +110,25 @@ def _matrices() -> Iterator[Case]:
     moved = np.concatenate([m[:count] for m in [x, x.transpose(0, 2, 1)] for count in [1, 2, 4]])
     outputs = [result(name, cast(moved, "f16")) for name in ["loaded", "stored"]]
     case = cuda("matrix", "matrix_moves", 32, given("x", x), *outputs, sm="90a")
-    yield from with_twins(case, ldmatrix_row_misaligned="misaligned")
+    yield from with_twins(
+        case, ldmatrix_row_misaligned="misaligned", ldmatrix_in_half_a_warp="divergence"
+    )
 
     a, b, c = operands(64, 192, 32, "f16", "f16")
     maps = [TensorMap(a, [64, 32], 64), TensorMap(b, [32, 64], 128)]
-    yield cuda("matrix", "wgmma_n192", 128, *maps, c, sm="90a")
+    case = cuda("matrix", "wgmma_n192", 128, *maps, c, sm="90a")
+    yield from with_twins(case, wgmma_reads_copy_in_flight="race")
+
+    yield from with_twins(
+        cuda("matrix", "wgmma_n8", 128, *operands(64, 8, 16, "f16", "f16", b_major="k"), sm="90a"),
+        fragment_written_in_flight="race",
+    )
+
+    a, b, c = operands(16, 8, 8, "f16", "f16", b_major="k")
+    a8 = given("a8", integers("a", "i8", 16, 16, low=-128, high=127))
+    b8 = given("b8", integers("b", "u8", 8, 16, low=0, high=255))
+    c8 = result("c8", product(a8.like, b8.like.T, "i32"))
+    yield cuda("matrix", "small_mma", 32, a, b, a8, b8, c, c8, sm="90a")
 
     a, b, c = operands(64, 24, 16, "f16", "f16", b_major="k")
     yield from with_twins(

@@ -77,6 +77,8 @@ def _pipelines() -> Iterator[Case]:
     yield case.twin("slot_released_early", "race", edit=late_wait)
     # Each consumer holds its slot until the next one is full, so one slot is not enough.
     yield case.twin("ring_too_short", "deadlock", kernel=kernel.with_constants(STAGES=1))
+    # Nobody gives up the registers that the consumers ask for.
+    yield case.twin("registers_never_freed", "deadlock", edit=drop(r"setmaxnreg\.dec"))
 
     a, b, c = operands(128, 64, 64, "f16", "f16")
     split, whole = [[1, 0]], [[0, 0]]

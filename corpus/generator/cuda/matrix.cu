@@ -26,6 +26,10 @@ KERNEL matrix_moves(const u32* x, u32* loaded, u32* stored) {
                    "r"(to + 128 * first), "r"(plain[0]), "r"(plain[1]), "r"(plain[2]),            \
                    "r"(plain[3])                                                                  \
                : "memory")
+  if (TWIN(ldmatrix_in_half_a_warp) && lane < 16) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(r[0]) : "r"(from));
+  }
+  __syncwarp();
   MOVES("", 0);
   MOVES(".trans", 7);
 
@@ -80,7 +84,7 @@ KERNEL wgmma_n192(MAP a, MAP b, u32* c) {
     tensor_load(left, a, 0, 0, &loaded);
     for (int atom = 0; atom < 3; ++atom) tensor_load(right[atom], b, 0, 64 * atom, &loaded);
   }
-  wait(&loaded, 0);
+  if (!TWIN(wgmma_reads_copy_in_flight)) wait(&loaded, 0);
   __syncwarp();
   float d[96] = {};
 #pragma unroll 1
@@ -97,6 +101,7 @@ KERNEL wgmma_n192(MAP a, MAP b, u32* c) {
     wgmma_commit();
     wgmma_wait(d);
   }
+  if (TWIN(wgmma_reads_copy_in_flight)) wait(&loaded, 0);
   store_accumulator(c, d);
 }
 
@@ -129,4 +134,47 @@ KERNEL wgmma_n24(const uint4* a, const uint4* b, u32* c) {
   if (TWIN(operand_overwritten_in_flight) && i == 0) *(volatile u32*)right = 0;
   wgmma_wait(d);
   store_accumulator(c, d);
+}
+
+// c[64, 8] = a[64, 16] b[16, 8], with `a` in registers and `b` given with its depth contiguous.
+KERNEL wgmma_n8(const u32* a, const uint4* b, u32* c) {
+  __shared__ alignas(128) uint4 right[2][8];
+  int i = threadIdx.x;
+  if (i < 16) right[i % 2][i / 2] = b[i];
+  fence_proxy_shared();
+  __syncthreads();
+  a += (i / 32 * 16 + i % 32 / 4) * 8 + i % 4;
+  u32 left[4] = {a[0], a[64], a[4], a[68]};
+  float d[4] = {};
+#define PRODUCT(after)                                                                          \
+  asm volatile("wgmma.fence.sync.aligned;\n"                                                    \
+               "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 "                             \
+               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, %8, 1, 1, 1, 0;\n"                          \
+               "wgmma.commit_group.sync.aligned;\n" after "wgmma.wait_group.sync.aligned 0;"    \
+               : FOUR(0), "+r"(left[0]), "+r"(left[1]), "+r"(left[2]), "+r"(left[3])            \
+               : "l"(descriptor(right, 128, 256, NO_SWIZZLE))                                   \
+               : "memory")
+  if (TWIN(fragment_written_in_flight)) {
+    PRODUCT("mov.b32 %5, 0;\n");
+  } else {
+    PRODUCT("");
+  }
+  store_accumulator(c, d);
+}
+
+// The smaller shapes of `mma.sync`: c[16, 8] from f16 of depth 8, and from s8 and u8 of depth 16.
+// Each `b` is given with its depth contiguous.
+KERNEL small_mma(const u32* a, const u32* b, const u32* a8, const u32* b8, u32* c, int* c8) {
+  int lane = threadIdx.x, e[4];
+  float d[4] = {};
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+               "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+               : FOUR(0)
+               : "r"(a[lane]), "r"(a[32 + lane]), "r"(b[lane]));
+  store_accumulator(c, d);
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.s32.s8.u8.s32 "
+               "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%7, %7, %7, %7};"
+               : "=r"(e[0]), "=r"(e[1]), "=r"(e[2]), "=r"(e[3])
+               : "r"(a8[lane]), "r"(a8[32 + lane]), "r"(b8[lane]), "r"(0));
+  for (int n = 0; n < 4; ++n) c8[n / 2 * 64 + 2 * lane + n % 2] = e[n];
 }
