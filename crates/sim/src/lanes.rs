@@ -35,11 +35,39 @@ pub fn has(mask: Mask, lane: usize) -> bool {
     mask >> lane & 1 != 0
 }
 
+/// Each lane's bit. Loops that use the table vectorise better than those that shift.
+const BITS: [Mask; 32] = {
+    let (mut bits, mut lane) = ([0; 32], 0);
+    while lane < 32 {
+        bits[lane] = 1 << lane;
+        lane += 1;
+    }
+    bits
+};
+
+/// All ones if `condition` holds.
+#[inline(always)]
+pub fn ones_if(condition: bool) -> u32 {
+    u32::from(condition).wrapping_neg()
+}
+
+/// All ones if `lane` is in `mask`.
+#[inline(always)]
+pub fn ones_in(mask: Mask, lane: usize) -> u32 {
+    ones_if(mask & BITS[lane] != 0)
+}
+
+/// The bits of `set` where `by` has ones, and of `clear` elsewhere.
+#[inline(always)]
+pub fn blend(by: u32, set: u32, clear: u32) -> u32 {
+    (by & set) | (!by & clear)
+}
+
 #[inline(always)]
 pub fn mask_where(test: impl Fn(usize) -> bool) -> Mask {
     let mut mask = 0;
     for lane in 0..32 {
-        mask |= Mask::from(test(lane)) << lane;
+        mask |= ones_if(test(lane)) & BITS[lane];
     }
     mask
 }
@@ -60,6 +88,18 @@ impl Row {
             row[lane] = word(lane);
         }
         row
+    }
+}
+
+impl Row {
+    /// The value of `lanes`, if they all have the same.
+    #[inline(always)]
+    pub fn common(&self, lanes: Mask) -> Option<u32> {
+        let (value, mut differences) = (self[first(lanes)], 0);
+        for lane in 0..32 {
+            differences |= (self[lane] ^ value) & ones_in(lanes, lane);
+        }
+        (differences == 0).then_some(value)
     }
 }
 
@@ -129,8 +169,7 @@ impl Registers<'_> {
             *row = *value;
         } else {
             for lane in 0..32 {
-                let keep = u32::from(mask & (1 << lane) == 0).wrapping_neg();
-                row[lane] = (row[lane] & keep) | (value[lane] & !keep);
+                row[lane] = blend(ones_in(mask, lane), value[lane], row[lane]);
             }
         }
     }
@@ -202,19 +241,19 @@ impl Value for bool {
 
     #[inline(always)]
     fn read(rows: [&Row; 2], lane: usize) -> bool {
-        rows[0][0] & (1 << lane) != 0
+        rows[0][0] & BITS[lane] != 0
     }
 
     #[inline(always)]
     fn words(self) -> [u32; 2] {
-        [u32::from(self).wrapping_neg(), 0]
+        [ones_if(self), 0]
     }
 
     #[inline(always)]
     fn write(registers: &mut Registers, regs: &[Reg], mask: Mask, rows: &[Row; 2]) {
         let mut value = 0;
         for lane in 0..32 {
-            value |= rows[0][lane] & (1 << lane);
+            value |= rows[0][lane] & BITS[lane];
         }
         registers.set_predicate(regs[0], mask, value);
     }

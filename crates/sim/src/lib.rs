@@ -64,4 +64,4 @@ mod tensor_map;
 
 pub use grid::run;
 pub use module::{Entry, Module, Parameter};
-pub use options::{Options, Progress, Report};
+pub use options::{Executed, Mode, Options, Progress, Report};

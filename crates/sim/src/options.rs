@@ -1,4 +1,5 @@
 use smalti_diag::{Diagnostic, Source};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// How to [`run`](crate::run) a kernel.
@@ -21,6 +22,8 @@ pub struct Options {
     pub multiprocessors: u32,
     /// Called now and then during a run, from any thread.
     pub progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
+    /// Whether to fill [`Report::executed`].
+    pub coverage: bool,
     /// Texts for the names in `.file` directives. The others are looked for on disk.
     pub sources: Vec<Source>,
 }
@@ -35,6 +38,7 @@ impl Default for Options {
             step_limit: 250_000_000,
             multiprocessors: 132,
             progress: None,
+            coverage: false,
             sources: Vec::new(),
         }
     }
@@ -66,4 +70,43 @@ pub struct Report {
     pub instructions: u64,
     /// The schedules that ran.
     pub schedules: u32,
+    /// What ran, if [`Options::coverage`] asked for it.
+    pub executed: BTreeSet<Executed>,
+}
+
+/// An instruction that at least one lane ran, and one way in which it did.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+pub struct Executed {
+    /// Its line in the PTX text, from 1.
+    pub line: u32,
+    /// Every instruction has [`Mode::Plain`], and some have others too.
+    pub mode: Mode,
+}
+
+/// What an instruction's text doesn't show of how it ran.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+#[non_exhaustive]
+pub enum Mode {
+    /// It ran.
+    Plain,
+    /// A tensor copy's map.
+    Box {
+        /// The swizzle's span, or 0 for none.
+        swizzle_bytes: u32,
+    },
+    /// A matrix descriptor.
+    Descriptor {
+        /// `'a'` or `'b'`.
+        operand: char,
+        /// The swizzle's span, or 0 for none.
+        swizzle_bytes: u32,
+        /// Whether K is the contiguous dimension.
+        k_major: bool,
+        /// Whether some address depends on the leading offset.
+        uses_leading: bool,
+        /// Whether some address depends on the stride offset.
+        uses_stride: bool,
+        /// Whether it starts part of the way through the swizzle's pattern.
+        inside_atom: bool,
+    },
 }

@@ -317,11 +317,13 @@ impl<'a> Setup<'a> {
     }
 
     /// A special register's value for a lane of the cluster's `warp`.
+    #[inline(always)]
     pub fn special(&self, special: Special, cluster: u32, warp: usize, lane: u32) -> u32 {
         let (rank, warp) = (warp / self.warps_per_block, (warp % self.warps_per_block) as u32);
         let (launch, multiprocessors) = (self.launch, self.options.multiprocessors.max(1));
         let shared = |offset: u32| (rank as u32) << address::RANK_SHIFT | offset;
         match special {
+            Special::Thread(0) if launch.block[1..] == [1, 1] => warp * 32 + lane,
             Special::Thread(axis) => coordinates(warp * 32 + lane, launch.block)[axis],
             Special::BlockSize(axis) => launch.block[axis],
             Special::Block(axis) => self.block_id(cluster, rank)[axis],

@@ -3,7 +3,7 @@
 use super::float::Finish;
 use super::operands::{Rows, halves};
 use super::{Decoded, Decoder};
-use crate::lanes::{Kernel, Mask, Value, map_masks, map_scalar, map2, map3};
+use crate::lanes::{Kernel, Mask, Value, map_masks, map_scalar, map2, map3, ones_if};
 use crate::math::format::{self, Format};
 use crate::program::Op;
 use crate::ptx::Ty::{self, *};
@@ -42,14 +42,16 @@ impl Relation {
     #[inline(always)]
     fn holds<T: PartialOrd>(self, a: T, b: T) -> bool {
         let (less, equal, greater) = (a < b, a == b, a > b);
-        (less & self.less)
-            | (equal & self.equal)
-            | (greater & self.greater)
-            | (!(less | equal | greater) & self.unordered)
+        let when = |outcome: bool, holds: bool| ones_if(outcome) & ones_if(holds);
+        let ordered = when(less, self.less) | when(equal, self.equal) | when(greater, self.greater);
+        ordered | when(!(less | equal | greater), self.unordered) != 0
     }
 
     fn vector<T: Value + PartialOrd>(self) -> Kernel {
-        map2(move |a: T, b: T| self.holds(a, b))
+        map2(
+            #[inline(always)]
+            move |a: T, b: T| self.holds(a, b),
+        )
     }
 }
 

@@ -1,7 +1,7 @@
 //! Floating-point arithmetic. An `.approx` instruction gives a result of nearly full precision.
 
 use super::{Decoded, Decoder};
-use crate::lanes::{Kernel, Scalar, map1, map2, map3};
+use crate::lanes::{Kernel, Scalar, blend, map1, map2, map3, ones_if};
 use crate::math::format::{self, Format, Rounding, canonical, flush};
 use crate::math::rounded::{Arithmetic, extreme};
 use crate::ptx::Ty::{self, *};
@@ -77,13 +77,15 @@ fn canonical_f64(value: f64) -> f64 {
     if value.is_nan() { f64::from_bits(u64::MAX >> 1) } else { value }
 }
 
+/// `greater` and `nan_wins` are all ones or all zeros.
 #[inline(always)]
-fn extreme_f32(a: f32, b: f32, greater: bool, nan_wins: bool) -> f32 {
+fn extreme_f32(a: u32, b: u32, greater: u32, nan_wins: u32) -> u32 {
     // Flipping a negative float's magnitude makes floats order as integers do, zeros included.
-    let key = |value: f32| value.to_bits() as i32 ^ ((value.to_bits() as i32 >> 31) & i32::MAX);
-    let a_wins =
-        if a.is_nan() | b.is_nan() { a.is_nan() == nan_wins } else { (key(a) > key(b)) == greater };
-    canonical(if a_wins { a } else { b })
+    let key = |bits: u32| bits as i32 ^ ((bits as i32 >> 31) & i32::MAX);
+    let is_nan = |bits: u32| ones_if(bits as i32 & i32::MAX > 0x7F80_0000);
+    let by_order = !(ones_if(key(a) > key(b)) ^ greater);
+    let result = blend(blend(is_nan(a) | is_nan(b), !(is_nan(a) ^ nan_wins), by_order), a, b);
+    blend(is_nan(result), format::NAN_F32, result)
 }
 
 /// 2^x by a Taylor series in f64, with no branch or library call, so that it vectorises.
@@ -185,9 +187,19 @@ impl Decoder<'_> {
             0
         })?;
         if ty == F32 && !abs && !xor_sign && !finish.flush {
-            let pick = move |a, b| extreme_f32(a, b, greater, nan_wins);
-            let kernel =
-                if arity == 2 { map2(pick) } else { map3(move |a, b, c| pick(pick(a, b), c)) };
+            let (greater, nan_wins) = (ones_if(greater), ones_if(nan_wins));
+            let kernel = match arity {
+                2 => map2(
+                    #[inline(always)]
+                    move |a, b| extreme_f32(a, b, greater, nan_wins),
+                ),
+                _ => map3(
+                    #[inline(always)]
+                    move |a, b, c| {
+                        extreme_f32(extreme_f32(a, b, greater, nan_wins), c, greater, nan_wins)
+                    },
+                ),
+            };
             return self.vectorized(kernel, ty, &[ty; 3][..arity]);
         }
         let lane = finish.around(move |values| {

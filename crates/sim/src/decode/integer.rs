@@ -2,7 +2,7 @@
 
 use super::names::Symbol;
 use super::{Decoded, Decoder};
-use crate::lanes::{Kernel, Reg, map_masks, map_scalar, map1, map2, map3};
+use crate::lanes::{Kernel, Reg, blend, map_masks, map_scalar, map1, map2, map3};
 use crate::program::Op;
 use crate::ptx::Ty::{self, *};
 
@@ -319,7 +319,7 @@ impl<'a> Decoder<'a> {
         let terms: [u32; 8] =
             std::array::from_fn(|index| (table as u32 >> index & 1).wrapping_neg());
         let kernel = map3(move |a: u32, b: u32, c: u32| {
-            let pick = |by: u32, clear: u32, set: u32| (by & set) | (!by & clear);
+            let pick = |by: u32, clear: u32, set: u32| blend(by, set, clear);
             let by_c = |at: usize| pick(c, terms[at], terms[at + 1]);
             pick(a, pick(b, by_c(0), by_c(2)), pick(b, by_c(4), by_c(6)))
         });

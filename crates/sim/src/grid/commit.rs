@@ -5,8 +5,9 @@ use crate::machine::{Action, Cluster, Entry, Log, Payload};
 use crate::order::Locations;
 use crate::report::{Place, Warnings};
 use crate::setup::Setup;
-use crate::shadow::{Access, Memory, Run, Shadow};
+use crate::shadow::{Access, Event, Memory, Run, Shadow};
 use smalti_diag::Diagnostic;
+use std::sync::Arc;
 
 pub struct Global<'s> {
     setup: &'s Setup<'s>,
@@ -123,8 +124,13 @@ impl<'s> Global<'s> {
             unchanged: matches!(entry.action, Action::Write).then_some(&unchanged),
             at_tensor_fence: None,
         };
+        // A scatter's runs are seldom shared with another access, and outweigh its data.
+        let scatter =
+            entry.event.spread.as_ref().filter(|it| runs.len() > 4 && Arc::strong_count(it) <= 2);
+        let slim = scatter
+            .map(|it| Event { spread: Some(Arc::new(it.without_runs())), ..entry.event.clone() });
         let remarks = self.shadows[entry.array]
-            .record(&entry.event, runs, access)
+            .record(slim.as_ref().unwrap_or(&entry.event), runs, access)
             .map_err(|it| setup.race(&it, place))?;
         if let Some(conflict) = remarks.pedantic {
             setup.warn_of(&conflict, place, &mut self.warnings);

@@ -9,11 +9,11 @@ mod meter;
 
 pub use meter::Meter;
 
-use crate::machine::{Arrays, Cluster, Pause, Turn};
+use crate::machine::{Arrays, Cluster, Coverage, Pause, Turn};
 use crate::random::Random;
 use crate::report::{Warnings, plural};
 use crate::setup::Setup;
-use crate::{Module, Options, Report};
+use crate::{Executed, Module, Options, Report};
 use commit::Global;
 use rayon::prelude::*;
 use smalti_diag::{Diagnostic, Result, codes};
@@ -49,7 +49,8 @@ pub fn run(
         .collect();
     let blocks = u64::from(setup.clusters) * setup.blocks_per_cluster as u64;
     let meter = Meter::new(options, blocks * u64::from(schedules));
-    let (mut warnings, mut instructions) = (Warnings::default(), 0);
+    let (mut warnings, mut report) =
+        (Warnings::default(), Report { blocks, schedules, ..Report::default() });
     for seed in (0..schedules).map(|index| options.seed.wrapping_add(index.into())) {
         for (index, original) in &originals {
             arrays[*index].copy_from_slice(original);
@@ -59,17 +60,15 @@ pub fn run(
             1 => fault,
             _ => fault.with_note(format!("this is the schedule of seed {seed}")),
         })?;
-        instructions = grid.instructions;
+        report.instructions = grid.instructions;
+        let line = |pc: u32| setup.program.sites[pc as usize].position.line;
+        report
+            .executed
+            .extend(grid.executed.iter().map(|&(pc, mode)| Executed { line: line(pc), mode }));
         warnings.merge(grid.global.warnings);
     }
     let resident_blocks = (setup.resident_clusters * setup.blocks_per_cluster) as u64;
-    Ok(Report {
-        warnings: warnings.into_diagnostics(),
-        blocks,
-        resident_blocks,
-        instructions,
-        schedules,
-    })
+    Ok(Report { warnings: warnings.into_diagnostics(), resident_blocks, ..report })
 }
 
 fn check_buffers(launch: &Launch, buffers: &[&mut [u8]]) -> Result<()> {
@@ -112,6 +111,7 @@ struct Grid<'s> {
     #[allow(clippy::vec_box)]
     spare: Mutex<Vec<Box<Cluster<'s>>>>,
     instructions: u64,
+    executed: Coverage,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -121,11 +121,20 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<'s> Grid<'s> {
     fn new(setup: &'s Setup<'s>, seed: u64, meter: &'s Meter<'s>) -> Grid<'s> {
         let (global, spare) = (Global::new(setup), Mutex::default());
-        Grid { setup, seed, meter, slots: Vec::new(), global, spare, instructions: 0 }
+        Grid {
+            setup,
+            seed,
+            meter,
+            slots: Vec::new(),
+            global,
+            spare,
+            instructions: 0,
+            executed: Coverage::default(),
+        }
     }
 
     fn run(&mut self, arrays: &mut [&mut [u8]]) -> Result<(), Diagnostic> {
-        let (mut window, mut random) = (WINDOW, Random::new(self.seed));
+        let (mut window, mut random, mut idle_rounds) = (WINDOW, Random::new(self.seed), 0u64);
         loop {
             while self.slots.len() < window.min(self.setup.resident_clusters)
                 && let Some(index) = self.global.start_next()
@@ -140,10 +149,12 @@ impl<'s> Grid<'s> {
                     self.slots.swap(last, random.below(last + 1));
                 }
             }
-            let ran = self.take_turns(arrays);
-            let is_advancing = self.commit(arrays)?;
+            let (version, ran) = (self.global.version, self.take_turns(arrays));
+            idle_rounds = if self.commit(arrays)? { 0 } else { idle_rounds + 1 };
+            let is_starved =
+                idle_rounds > 0 && (self.global.version == version || idle_rounds % 64 == 0);
             let can_grow = window < self.setup.resident_clusters && self.global.unstarted() > 0;
-            if !is_advancing && can_grow {
+            if is_starved && can_grow {
                 window += WINDOW;
             } else if ran == 0 {
                 return Err(self.deadlock());
@@ -199,6 +210,7 @@ impl<'s> Grid<'s> {
         for slot in &mut self.slots {
             let Some(turn) = slot.turn.take() else { continue };
             self.instructions += turn.instructions;
+            self.executed.extend(turn.executed);
             self.global.warnings.merge(turn.warnings);
             self.global.apply(turn.log, arrays, slot.cluster.as_deref_mut())?;
             slot.stuck_at = matches!(turn.pause, Pause::Stuck).then_some(version);

@@ -2,9 +2,10 @@
 
 use super::warp::{Wait, Warp};
 use super::{At, Cluster, Flow, Ran};
-use crate::lanes::{self, ALL, Mask, POISON, Reg, Row};
+use crate::lanes::{self, ALL, Mask, POISON, Reg, Row, blend, ones_if};
 use crate::math::format::F32;
 use crate::math::rounded::extreme;
+use crate::math::simd;
 use crate::program::{Collective, Op, Program, Shuffle, Vote};
 use crate::report::ranges;
 use smallvec::SmallVec;
@@ -106,9 +107,6 @@ impl<'s> Cluster<'s> {
 
     /// Each lane's own source `index`, and poison for the lanes outside the party.
     fn pooled(&self, party: &Party, index: usize) -> Row {
-        if party[0].lanes == ALL {
-            return *self.source(party[0], index);
-        }
         let mut row = Row::splat(POISON);
         for &at in party {
             lanes::each(at.lanes).for_each(|lane| row[lane] = self.source(at, index)[lane]);
@@ -121,8 +119,9 @@ impl<'s> Cluster<'s> {
     }
 
     fn member_masks(&self, at: At) -> Ran<(Row, Mask)> {
-        let masks = *self.source(at, at.sources.len() - 1);
-        if masks == Row::splat(ALL) {
+        let last = at.sources.len() - 1;
+        let masks = *self.source(at, last);
+        if at.sources[last].is_constant() && masks[0] == ALL {
             return Ok((masks, ALL));
         }
         if let Some(lane) = lanes::each(at.lanes).find(|&lane| !lanes::has(masks[lane], lane)) {
@@ -160,10 +159,16 @@ impl<'s> Cluster<'s> {
                 return Ok(self.disperse(&party));
             }
             Collective::Shuffle(mode) => {
-                let sources = [0, 1, 2].map(|index| self.pooled(&party, index));
-                crate::math::simd::widest(
+                let pooled: [Row; 3];
+                let sources = if at.lanes == ALL {
+                    [self.source(at, 0), self.source(at, 1), self.source(at, 2)]
+                } else {
+                    pooled = [0, 1, 2].map(|index| self.pooled(&party, index));
+                    pooled.each_ref()
+                };
+                simd::widest(
                     #[inline(always)]
-                    || shuffle(mode, &sources),
+                    || shuffle(mode, sources),
                 )
             }
             Collective::Vote(mode) => vote(mode, self.pooled_predicate(&party, 0), &masks),
@@ -185,7 +190,7 @@ impl<'s> Cluster<'s> {
                     )) as u32
                 })
             }
-            Collective::Elect if masks == Row::splat(ALL) => (Row::splat(0), 1),
+            Collective::Elect if masks[0] == ALL => (Row::splat(0), 1),
             Collective::Elect => {
                 let leaders = Row::from_fn(|lane| masks[lane].trailing_zeros());
                 (leaders, lanes::mask_where(|lane| leaders[lane] == lane as u32))
@@ -216,23 +221,21 @@ impl<'s> Cluster<'s> {
 }
 
 #[inline(always)]
-fn shuffle(mode: Shuffle, [values, deltas, bounds]: &[Row; 3]) -> (Row, Mask) {
-    let (mut sources, mut valid) = ([0; 32], 0);
+fn shuffle(mode: Shuffle, [values, deltas, bounds]: [&Row; 3]) -> (Row, Mask) {
+    let [up, down, butterfly] =
+        [Shuffle::Up, Shuffle::Down, Shuffle::Butterfly].map(|it| ones_if(it == mode));
+    let (mut sources, mut valid) = (Row::splat(0), Row::splat(0));
     for lane in 0..32 {
-        let (delta, segment) = ((deltas[lane] & 31) as i32, (bounds[lane] >> 8 & 31) as i32);
-        let (own, start) = (lane as i32, lane as i32 & segment);
-        let bound = start | (bounds[lane] as i32 & 31 & !segment);
-        let from = match mode {
-            Shuffle::Up => own.wrapping_sub(delta),
-            Shuffle::Down => own.wrapping_add(delta),
-            Shuffle::Butterfly => own ^ delta,
-            Shuffle::Index => start | (delta & !segment),
-        };
-        let is_valid = if mode == Shuffle::Up { from >= bound } else { from <= bound };
-        sources[lane] = if is_valid { from } else { own };
-        valid |= u32::from(is_valid) << lane;
+        let (own, delta, segment) = (lane as u32, deltas[lane] & 31, bounds[lane] >> 8 & 31);
+        let bound = blend(segment, own, bounds[lane] & 31) as i32;
+        let moved = blend(up, own.wrapping_sub(delta), own.wrapping_add(delta));
+        let from =
+            blend(up | down, moved, blend(butterfly, own ^ delta, blend(segment, own, delta)));
+        valid[lane] = blend(up, ones_if(from as i32 >= bound), ones_if(from as i32 <= bound));
+        sources[lane] = blend(valid[lane], from, own);
     }
-    (Row::from_fn(|lane| values[sources[lane] as usize & 31]), valid)
+    let shuffled = Row::from_fn(|lane| values[sources[lane] as usize & 31]);
+    (shuffled, lanes::mask_where(|lane| valid[lane] != 0))
 }
 
 fn vote(mode: Vote, ayes: Mask, masks: &Row) -> (Row, Mask) {

@@ -1,6 +1,7 @@
 //! Matrix descriptors: where a tensor core finds a factor in shared memory.
 
 use super::{At, Cluster, Ran};
+use crate::Mode;
 use crate::math::product::{Chunk, Factor, per_chunk};
 use crate::ptx::Ty;
 use crate::report::Place;
@@ -52,6 +53,18 @@ impl Layout {
 
     pub fn with_parts(self, parts: u32) -> Layout {
         Layout { parts, ..self }
+    }
+
+    pub fn mode(self, operand: char) -> Mode {
+        let differ = |a: Layout, b: Layout| a.chunks() != b.chunks();
+        Mode::Descriptor {
+            operand,
+            swizzle_bytes: self.span & !16,
+            k_major: self.across.is_none(),
+            uses_leading: differ(self, Layout { leading: self.leading + 1024, ..self }),
+            uses_stride: differ(self, Layout { stride: self.stride + 1024, ..self }),
+            inside_atom: !self.start.is_multiple_of(8 * self.span),
+        }
     }
 
     /// The address of a chunk, by its `line` across the major dimension and its `part` along it.
@@ -134,7 +147,13 @@ impl Footprint {
 }
 
 impl Cluster<'_> {
-    pub(super) fn footprint(&mut self, at: At, layout: Layout) -> Ran<Arc<Footprint>> {
+    pub(super) fn footprint(
+        &mut self,
+        at: At,
+        operand: char,
+        layout: Layout,
+    ) -> Ran<Arc<Footprint>> {
+        self.cover(at.pc, || layout.mode(operand));
         if let Some(known) = self.footprints.get(&layout) {
             return Ok(known.clone());
         }

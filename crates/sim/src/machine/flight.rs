@@ -12,6 +12,7 @@ use super::{Arrays, At, Cluster, Flow, Ran};
 use crate::address::swizzle;
 use crate::lanes::{self, ALL, Mask};
 use crate::math::combine::Combine;
+use crate::math::simd;
 use crate::order::{Epoch, Stream};
 use crate::program::{Group, Scope};
 use crate::ptx::Ty;
@@ -72,8 +73,13 @@ impl Region {
     }
 
     fn load(&self, global: &[u8], shared: &mut [u8]) {
-        for &piece in &self.pieces {
-            let from = &global[piece.global as usize..][..piece.length as usize];
+        let source = |piece: &Piece| &global[piece.global as usize..][..piece.length as usize];
+        // Rows are far apart, so the host doesn't foresee them.
+        const AHEAD: usize = 12;
+        self.pieces.iter().take(AHEAD).for_each(|piece| simd::prefetch(source(piece)));
+        for (index, &piece) in self.pieces.iter().enumerate() {
+            simd::prefetch(self.pieces.get(index + AHEAD).map_or(&[], source));
+            let from = source(&piece);
             if self.span > 16 && piece.length.is_multiple_of(16) {
                 let chunks = shared.as_chunks_mut::<16>().0;
                 for (index, chunk) in (0..).zip(from.as_chunks().0) {
@@ -360,9 +366,10 @@ impl<'s> Cluster<'s> {
                         shared[bytes.clone()].fill(0);
                     }
                     region.load(arrays[region.array], shared);
-                    // One target's wait is enough to know that the source has been read.
+                    // One target's wait stands for all, and the issuer's own is the likeliest.
+                    let own = delivery.targets.iter().find(|target| target.0 == own_block);
                     if self.setup.arrays[region.array].is_tracked
-                        && (delivery.targets.len() == 1 || rank == own_block)
+                        && own.unwrap_or(&delivery.targets[0]).0 == rank
                     {
                         self.log(
                             region.array,

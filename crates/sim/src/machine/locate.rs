@@ -4,7 +4,7 @@ use super::{At, Cluster, Ran};
 use crate::address::{
     self, CONST_WINDOW, LOCAL_START, LOCAL_WINDOW, PARAM_WINDOW, RANK_SHIFT, SHARED_WINDOW,
 };
-use crate::lanes::{self, Mask, Row};
+use crate::lanes::{self, Mask, Row, ones_if, ones_in};
 use crate::math::simd;
 use crate::program::Space;
 use crate::report::{Place, plural, readable};
@@ -36,24 +36,31 @@ fn generic(space: Space, address: u64) -> u64 {
     window | address & 0xFFFF_FFFF
 }
 
-/// Takes the lanes whose addresses agree with the first one's in the `key` bits.
+/// Adds `offset` to the addresses, and takes the lanes that are in the same 4 GiB as the first, or
+/// in the same block's shared memory. It also gives the OR of their low halves.
 #[inline(always)]
-fn group(addresses: &[u64; 32], lanes: Mask, key: u64) -> (Located, u32) {
-    let first = addresses[lanes::first(lanes)];
-    let lanes = lanes & lanes::mask_where(|lane| (addresses[lane] ^ first) & key == 0);
-    let low = Row::from_fn(|lane| {
-        (if lanes & (1 << lane) != 0 { addresses[lane] } else { first }) as u32
-    });
+fn group(space: Space, [low, high]: [&Row; 2], offset: i32, lanes: Mask) -> (Located, u32) {
+    let first = lanes::first(lanes);
+    let sums = Row::from_fn(|lane| low[lane].wrapping_add(offset as u32));
+    let top = |lane: usize| {
+        high[lane].wrapping_add((offset >> 31) as u32).wrapping_sub(ones_if(sums[lane] < low[lane]))
+    };
+    let start = generic(space, u64::from(top(first)) << 32);
+    let top_key = ones_if(matches!(space, Space::Generic | Space::Global));
+    let low_key = ones_if(start == SHARED_WINDOW) << RANK_SHIFT;
+    let (first_top, first_low) = (top(first), sums[first]);
+    let lanes = lanes
+        & lanes::mask_where(|lane| {
+            (top(lane) ^ first_top) & top_key | (sums[lane] ^ first_low) & low_key == 0
+        });
     let (mut least, mut most, mut any) = (u32::MAX, 0, 0);
     for lane in 0..32 {
-        (least, most, any) = (least.min(low[lane]), most.max(low[lane]), any | low[lane]);
+        let address = lanes::blend(ones_in(lanes, lane), sums[lane], first_low);
+        (least, most, any) = (least.min(address), most.max(address), any | address);
     }
-    let offsets =
-        Row::from_fn(
-            |lane| if lanes & (1 << lane) != 0 { low[lane].wrapping_sub(least) } else { 0 },
-        );
-    let base = first & !0xFFFF_FFFF | u64::from(least);
-    (Located { place: Place::Local, lanes, base, offsets, last: most - least }, any)
+    let offsets = Row::from_fn(|lane| sums[lane].wrapping_sub(least) & ones_in(lanes, lane));
+    let base = start | u64::from(least);
+    (Located { place: Place::Local, lanes, base, offsets, last: most.wrapping_sub(least) }, any)
 }
 
 impl Cluster<'_> {
@@ -70,16 +77,7 @@ impl Cluster<'_> {
         let (low, high) = (self.source(at, index), self.source(at, index + 1));
         let (mut located, any) = simd::widest(
             #[inline(always)]
-            || {
-                let mut addresses = [0; 32];
-                let (window, kept) = (generic(space, 0), generic(space, !0) ^ generic(space, 0));
-                for lane in 0..32 {
-                    let address = u64::from(low[lane]) | u64::from(high[lane]) << 32;
-                    addresses[lane] = window | address.wrapping_add(offset as u64) & kept;
-                }
-                let is_shared = addresses[lanes::first(at.lanes)] >> 32 == SHARED_WINDOW >> 32;
-                group(&addresses, at.lanes, if is_shared { !0 << RANK_SHIFT } else { !0 << 32 })
-            },
+            || group(space, [low, high], offset, at.lanes),
         );
         let start = located.base;
         let whole = self.place_of(at, space, start).filter(|&(place, offset)| {

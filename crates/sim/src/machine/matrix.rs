@@ -6,15 +6,17 @@ use crate::lanes::{ALL, Reg, Row};
 use crate::program::{Product, Space};
 use crate::ptx::Ty;
 use crate::shadow::{Effect, Event, Shape};
-use smallvec::SmallVec;
 
 /// Transposes an 8 by 8 matrix of 16-bit values.
 fn transposed(matrix: &Row) -> Row {
-    Row::from_fn(|lane| {
-        let (column, rows) = (lane / 4, lane % 4 * 2);
-        let element = |row: usize| matrix[row * 4 + column / 2] >> (column % 2 * 16) & 0xFFFF;
-        element(rows) | element(rows + 1) << 16
-    })
+    let mut result = Row::splat(0);
+    // Each 2 by 2 square is two words, and moves to the square across the diagonal.
+    for (rows, columns) in (0..16).map(|square| (square / 4, square % 4)) {
+        let (upper, lower) = (matrix[8 * rows + columns], matrix[8 * rows + 4 + columns]);
+        result[8 * columns + rows] = upper & 0xFFFF | lower << 16;
+        result[8 * columns + 4 + rows] = upper >> 16 | lower & 0xFFFF_0000;
+    }
+    result
 }
 
 impl<'s> Cluster<'s> {
@@ -74,18 +76,24 @@ impl<'s> Cluster<'s> {
         let (a, b) = factors
             .split_at(factors.len() / usize::from(product.m / 8 + 1) * usize::from(product.m / 8));
         let registers = &mut self.warps[at.warp].registers;
-        let rows = |regs: &[Reg]| -> SmallVec<[Row; 4]> {
-            regs.iter().map(|&reg| *registers.get(reg)).collect()
-        };
-        let (a, b, mut d) = (rows(a), rows(b), rows(c));
         if product.a == Ty::F64 {
-            multiply_f64(&a, &b, &mut d);
-        } else {
-            self.multiplier.a.read_fragment(product.a, product.m.into(), &a);
-            self.multiplier.b.read_fragment(product.b, 8, &b);
-            self.multiplier.run(product, &mut d, &[0, 1, 2, 3].map(Reg::variable), true);
+            let rows = |regs: &[Reg]| -> Vec<Row> {
+                regs.iter().map(|&reg| *registers.get(reg)).collect()
+            };
+            let mut d = rows(c);
+            multiply_f64(&rows(a), &rows(b), &mut d);
+            return at.results.iter().zip(d).for_each(|(&reg, row)| *registers.get_mut(reg) = row);
         }
-        at.results.iter().zip(&d).for_each(|(&reg, row)| *registers.get_mut(reg) = *row);
+        self.multiplier
+            .a
+            .read_fragment(product.a, product.m.into(), a.len(), |index| registers.get(a[index]));
+        self.multiplier.b.read_fragment(product.b, 8, b.len(), |index| registers.get(b[index]));
+        if at.results != c {
+            let mut rows = [Row::splat(0); 4];
+            rows.iter_mut().zip(c).for_each(|(row, &reg)| *row = *registers.get(reg));
+            at.results.iter().zip(&rows).for_each(|(&reg, row)| *registers.get_mut(reg) = *row);
+        }
+        self.multiplier.run(product, &mut registers.rows, at.results, true);
     }
 }
 

@@ -8,6 +8,7 @@ use super::flight::{Issuer, Queued};
 use super::warp::Wait;
 use super::{At, Cluster, Flow, Ran, barrier};
 use crate::lanes::{self, Mask, Row};
+use crate::math::simd;
 use crate::order::{Clock, Epoch, Stream, View};
 use crate::program::{Group, MbarrierOp, Pc, Space};
 use crate::report::{Place, Who, plural};
@@ -166,7 +167,7 @@ impl<'s> Cluster<'s> {
             let same = if left == 1 << first {
                 left
             } else {
-                crate::math::simd::widest(
+                simd::widest(
                     #[inline(always)]
                     || lanes::mask_where(is_same),
                 )

@@ -25,8 +25,10 @@ mod wgmma;
 pub use log::{Action, Entry, Log, Payload};
 pub use schedule::{Pause, Turn};
 
-use crate::lanes::{self, Mask, Reg, Row};
+use crate::Mode;
+use crate::lanes::{Mask, Reg, Row};
 use crate::math::product::Multiplier;
+use crate::math::simd;
 use crate::order::{Clock, Locations};
 use crate::program::{Group, Instr, Op, Pc};
 use crate::random::Random;
@@ -39,6 +41,9 @@ use warp::Warp;
 
 /// Global memory: the bytes of each of [`Setup::arrays`].
 pub type Arrays<'a> = [&'a mut [u8]];
+
+/// The instructions that have run, and how.
+pub type Coverage = rustc_hash::FxHashSet<(Pc, Mode)>;
 
 type Ran<T = ()> = Result<T, Diagnostic>;
 
@@ -94,6 +99,7 @@ struct Findings {
     /// The first other fault, and the step at which it came.
     fault: Option<(Diagnostic, u64)>,
     warnings: Warnings,
+    executed: Coverage,
 }
 
 /// An instruction, and the lanes that are running it.
@@ -281,10 +287,13 @@ impl<'s> Cluster<'s> {
     /// A source that every lane must agree on.
     fn uniform(&self, at: At, index: usize) -> Ran<u32> {
         let row = self.source(at, index);
-        let value = row[lanes::first(at.lanes)];
-        if at.sources[index].is_constant()
-            || lanes::mask_where(|lane| row[lane] != value) & at.lanes == 0
-        {
+        if at.sources[index].is_constant() {
+            return Ok(row[0]);
+        }
+        if let Some(value) = simd::widest(
+            #[inline(always)]
+            || row.common(at.lanes),
+        ) {
             return Ok(value);
         }
         let message =
@@ -318,6 +327,12 @@ impl<'s> Cluster<'s> {
             self.findings
                 .warnings
                 .add(code, who.pc, || setup.blame(Diagnostic::warning(code, message), who, help));
+        }
+    }
+
+    fn cover(&mut self, pc: Pc, mode: impl FnOnce() -> Mode) {
+        if self.setup.options.coverage {
+            self.findings.executed.insert((pc, mode()));
         }
     }
 

@@ -1,7 +1,8 @@
 //! Which warp runs when, and how spinning is told from working.
 
 use super::warp::{Poll, Wait};
-use super::{Arrays, At, Cluster, Flow, Log, Ran};
+use super::{Arrays, At, Cluster, Coverage, Flow, Log, Ran};
+use crate::Mode;
 use crate::grid::Meter;
 use crate::program::{Op, Pc};
 use crate::report::Warnings;
@@ -36,6 +37,7 @@ pub struct Turn {
     pub pause: Pause,
     pub log: Log,
     pub warnings: Warnings,
+    pub executed: Coverage,
     pub instructions: u64,
 }
 
@@ -80,7 +82,8 @@ impl<'s> Cluster<'s> {
         meter.add_instructions(self.tally.steps - metered);
         let (log, warnings) =
             (std::mem::take(&mut self.log), std::mem::take(&mut self.findings.warnings));
-        Turn { pause, log, warnings, instructions: self.tally.steps - start }
+        let executed = std::mem::take(&mut self.findings.executed);
+        Turn { pause, log, warnings, executed, instructions: self.tally.steps - start }
     }
 
     fn take_fault(&mut self) -> Option<Pause> {
@@ -247,7 +250,7 @@ impl<'s> Cluster<'s> {
         deadline: u64,
         arrays: &Arrays,
     ) -> Ran<Flow> {
-        let program = self.setup.program;
+        let (program, covers) = (self.setup.program, self.setup.options.coverage);
         let block = warp / self.setup.warps_per_block;
         let (mut pc, all) = (self.warps[warp].paths[path].pc, self.warps[warp].paths[path].lanes);
         loop {
@@ -258,6 +261,9 @@ impl<'s> Cluster<'s> {
                 .guard
                 .map_or(all, |(guard, flip)| all & (state.registers.predicate(guard) ^ flip));
             self.tally.steps += 1;
+            if covers && lanes != 0 {
+                self.findings.executed.insert((pc, Mode::Plain));
+            }
             let mut next = pc + 1;
             match &instr.op {
                 _ if lanes == 0 => {}

@@ -4,6 +4,7 @@ use super::flight::{Piece, Region, Source};
 use super::log::Action;
 use super::warp::Wait;
 use super::{Arrays, At, Cluster, Flow, Ran};
+use crate::Mode;
 use crate::lanes;
 use crate::program::{Bulk, Ordering, Route, Space, Transfer};
 use crate::ptx::Ty;
@@ -207,6 +208,7 @@ impl<'s> Cluster<'s> {
             }
         }
         for (at, Planned { rank, start, size, ty, region }) in copies {
+            self.cover(at.pc, || Mode::Box { swizzle_bytes: region.span & !16 });
             if bulk.route == Route::SharedToGlobal {
                 self.issue_store(at, region, bulk.reduce.map(|combine| (combine, ty)))?;
             } else {

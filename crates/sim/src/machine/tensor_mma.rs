@@ -184,11 +184,14 @@ impl<'s> Cluster<'s> {
     fn read_shared_factor(
         &mut self,
         at: At,
+        operand: char,
         blocks: Range<usize>,
         layout: Layout,
     ) -> Ran<Arc<Footprint>> {
-        let (footprint, event) =
-            (self.footprint(at, layout)?, self.tensor_event(at, Effect::Read, Proxy::Async));
+        let (footprint, event) = (
+            self.footprint(at, operand, layout)?,
+            self.tensor_event(at, Effect::Read, Proxy::Async),
+        );
         blocks
             .into_iter()
             .try_for_each(|block| self.touch_shared(block, &event, &footprint.runs, None))?;
@@ -279,7 +282,7 @@ impl<'s> Cluster<'s> {
                 product.m.into(),
                 product.transpose_a.then_some(product.a),
             )?;
-            FactorA::Shared(self.read_shared_factor(at, blocks.clone(), layout)?)
+            FactorA::Shared(self.read_shared_factor(at, 'a', blocks.clone(), layout)?)
         };
         let layout = self.tensor_layout(
             at,
@@ -287,7 +290,7 @@ impl<'s> Cluster<'s> {
             u32::from(product.n) / blocks.len() as u32,
             product.transpose_b.then_some(product.b),
         )?;
-        let b = self.read_shared_factor(at, blocks.clone(), layout)?;
+        let b = self.read_shared_factor(at, 'b', blocks.clone(), layout)?;
 
         let (column, adds) = (address & 0xFFFF, self.source(at, 6)[0] & at.lanes != 0);
         let columns = u32::from(product.n) / if lanes == Lanes::Folded { 2 } else { 1 };
@@ -335,6 +338,7 @@ impl<'s> Cluster<'s> {
         }
         let footprint = self.read_shared_factor(
             at,
+            'a',
             blocks.clone(),
             self.tensor_layout(at, 1, rows, None)?.with_parts(parts),
         )?;
@@ -427,8 +431,11 @@ impl<'s> Cluster<'s> {
         a_rows.clear();
         for quarter in 0..4 {
             let rows = Row::from_fn(|lane| row_of(32 * quarter + lane as u32));
+            let (values, places) =
+                (a.octets.as_flattened(), Row::from_fn(|lane| a.place(rows[lane] as usize) as u32));
             a_rows.extend(
-                (0..k.into()).map(|k| Row::from_fn(|lane| a.at(rows[lane] as usize, k).to_bits())),
+                (0..usize::from(k))
+                    .map(|k| Row::from_fn(|lane| values[places[lane] as usize + 8 * k].to_bits())),
             );
         }
     }
@@ -502,7 +509,7 @@ impl Mma {
         if enabled == lanes::ALL {
             new
         } else {
-            Row::from_fn(|lane| if enabled & (1 << lane) != 0 { new[lane] } else { old[lane] })
+            Row::from_fn(|lane| lanes::blend(lanes::ones_in(enabled, lane), new[lane], old[lane]))
         }
     }
 }

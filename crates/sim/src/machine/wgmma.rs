@@ -49,6 +49,7 @@ pub struct Hazards {
 }
 
 impl Hazards {
+    #[inline]
     fn owner(&mut self, reg: Reg) -> &mut Owner {
         if self.owners.len() <= reg.index() {
             self.owners.resize(reg.index() + 1, Owner::default());
@@ -227,12 +228,14 @@ impl<'s> Cluster<'s> {
     fn wgmma_factor(
         &mut self,
         at: At,
+        operand: char,
         descriptor: u64,
         rows: std::ops::Range<u32>,
         transposed: Option<Ty>,
     ) -> Ran<Arc<Footprint>> {
         let span = [16, 128, 64, 32][(descriptor >> 62) as usize];
-        let footprint = self.footprint(at, Layout::new(descriptor, span, rows, transposed))?;
+        let footprint =
+            self.footprint(at, operand, Layout::new(descriptor, span, rows, transposed))?;
         if self.checks {
             let epoch = Epoch::new(Stream::Wgmma, at.warp, self.warps[at.warp].time);
             let event = Event { epoch, proxy: Proxy::Async, ..self.event(at, Effect::Read) };
@@ -261,6 +264,7 @@ impl<'s> Cluster<'s> {
             )),
             false => FactorA::Shared(self.wgmma_factor(
                 at,
+                'a',
                 a_descriptor,
                 first_row..first_row + 16,
                 product.transpose_a.then_some(product.a),
@@ -268,6 +272,7 @@ impl<'s> Cluster<'s> {
         };
         let b = self.wgmma_factor(
             at,
+            'b',
             b_descriptor,
             0..product.n.into(),
             product.transpose_b.then_some(product.b),
@@ -290,7 +295,9 @@ impl<'s> Cluster<'s> {
         let (program, multiplier) = (self.setup.program, &mut self.multiplier);
         let shared = &self.blocks[warp / self.setup.warps_per_block].shared;
         match &job.a {
-            FactorA::Registers(rows) => multiplier.a.read_fragment(product.a, 16, &rows[..]),
+            FactorA::Registers(rows) => {
+                multiplier.a.read_fragment(product.a, 16, 4, |index| &rows[index])
+            }
             FactorA::Shared(footprint) => footprint.read(shared, product.a, &mut multiplier.a),
         }
         if product.negate {

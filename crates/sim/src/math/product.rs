@@ -17,7 +17,7 @@ pub type Chunk = [u8; 16];
 /// Eight rows of A or columns of B at one `k`: the even ones, then the odd ones.
 pub type Octet = [f32; 8];
 
-pub fn place_in_octet(index: usize) -> usize {
+fn place_in_octet(index: usize) -> usize {
     (index & 1) * 4 + index % 8 / 2
 }
 
@@ -124,20 +124,36 @@ impl Factor {
     }
 
     /// Reads a warp's fragment. Each register is a chunk from each of eight rows.
-    pub fn read_fragment(&mut self, ty: Ty, extent: usize, registers: &[Row]) {
+    pub fn read_fragment<'r>(
+        &mut self,
+        ty: Ty,
+        extent: usize,
+        count: usize,
+        register: impl Fn(usize) -> &'r Row,
+    ) {
         let tiles = extent / 8;
-        let depth = registers.len() / tiles * per_chunk(ty);
-        self.read_k_major(ty, extent, depth, |tile, part| {
-            chunks_of(&registers[part * tiles + tile])
-        });
+        let depth = count / tiles * per_chunk(ty);
+        self.read_k_major(
+            ty,
+            extent,
+            depth,
+            #[inline(always)]
+            |tile, part| chunks_of(register(part * tiles + tile)),
+        );
     }
 
     pub fn negate(&mut self) {
         self.octets.as_flattened_mut().iter_mut().for_each(|value| *value = -*value);
     }
 
-    pub fn at(&self, index: usize, k: usize) -> f32 {
-        self.octets[index / 8 * self.depth + k][place_in_octet(index)]
+    /// Where a row or column starts among the flattened octets. Each `k` is eight further on.
+    pub fn place(&self, index: usize) -> usize {
+        index / 8 * self.depth * 8 + place_in_octet(index)
+    }
+
+    #[cfg(test)]
+    fn at(&self, index: usize, k: usize) -> f32 {
+        self.octets.as_flattened()[self.place(index) + 8 * k]
     }
 }
 

@@ -16,6 +16,19 @@ fn portable<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// Asks the host to bring the start of `bytes` into its cache.
+#[inline(always)]
+pub fn prefetch(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in bytes.chunks(64).take(4) {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: every x86-64 has SSE, and a prefetch can't fault.
+        unsafe { _mm_prefetch(line.as_ptr().cast(), _MM_HINT_T1) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = bytes;
+}
+
 #[cfg(target_arch = "x86_64")]
 pub use x86::Avx2;
 

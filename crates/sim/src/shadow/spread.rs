@@ -1,5 +1,6 @@
 use super::{Run, merge_runs};
 use crate::lanes::{self, Mask, Row};
+use crate::math::simd;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -12,7 +13,6 @@ pub enum Shape {
 }
 
 /// How an access's bytes lie over its lanes, from its lowest address.
-#[derive(PartialEq)]
 pub struct Spread {
     /// Zero for the lanes that give no address.
     pub offsets: Row,
@@ -26,7 +26,24 @@ pub struct Spread {
     pub is_contiguous: bool,
 }
 
+impl PartialEq for Spread {
+    fn eq(&self, other: &Spread) -> bool {
+        self.is(&other.offsets, other.lanes, other.width, other.shape)
+    }
+}
+
 impl Spread {
+    #[inline(always)]
+    fn is(&self, offsets: &Row, lanes: Mask, width: u32, shape: Shape) -> bool {
+        let differences = (0..32).fold(0, |all, lane| all | (self.offsets[lane] ^ offsets[lane]));
+        (self.lanes, self.width, self.shape, differences) == (lanes, width, shape, 0)
+    }
+
+    /// A copy that is good only for telling lanes, which is all that a history needs.
+    pub fn without_runs(&self) -> Spread {
+        Spread { runs: Vec::new(), ..*self }
+    }
+
     pub fn granule(&self) -> u64 {
         match self.shape {
             Shape::Lanes => self.width.into(),
@@ -38,7 +55,11 @@ impl Spread {
     /// The lanes whose address covers `offset`.
     pub fn addressing(&self, offset: u64) -> Mask {
         let Ok(offset) = u32::try_from(offset) else { return 0 };
-        self.lanes & lanes::mask_where(|lane| offset.wrapping_sub(self.offsets[lane]) < self.width)
+        self.lanes
+            & simd::widest(
+                #[inline(always)]
+                || lanes::mask_where(|lane| offset.wrapping_sub(self.offsets[lane]) < self.width),
+            )
     }
 
     /// The lanes whose registers hold the byte at `offset`.
@@ -75,12 +96,7 @@ impl Spreads {
         }
         let slot = &mut self.0[((hash ^ hash >> 15).wrapping_mul(0x85EB_CA6B) >> 23) as usize];
         match slot {
-            Some(it)
-                if (it.lanes, it.width, it.shape) == (lanes, width, shape)
-                    && it.offsets == offsets =>
-            {
-                it.clone()
-            }
+            Some(it) if it.is(&offsets, lanes, width, shape) => it.clone(),
             _ => slot.insert(build(offsets, lanes, width, shape)).clone(),
         }
     }
