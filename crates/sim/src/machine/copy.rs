@@ -1,8 +1,10 @@
 //! Issues the asynchronous copies that need no tensor map.
 
-use super::flight::{Delivery, Issuer, Piece, Queued, Region, Source};
+use super::deliver::{Delivery, Source};
+use super::flight::Queued;
 use super::log::{Action, Payload};
 use super::memory::pack;
+use super::region::{Piece, Region};
 use super::warp::Wait;
 use super::{Arrays, At, Cluster, Flow, Ran};
 use crate::lanes::{self, Mask};
@@ -178,7 +180,7 @@ impl<'s> Cluster<'s> {
         reduce: Option<(Combine, Ty)>,
     ) -> Ran {
         self.check_foreseen(at, region.array, Effect::Write)?;
-        let issuer: Issuer = self.issuer(at);
+        let issuer = self.issuer(at);
         let event = self.async_event(
             &issuer,
             Epoch::new(Stream::BulkReads, at.warp, issuer.from.now),
@@ -186,7 +188,9 @@ impl<'s> Cluster<'s> {
         );
         if self.checks {
             self.touch_shared(at.block, &event, &region.shared_runs(), Some(&issuer.from))?;
-            self.warps[at.warp].hazards.note_store(&event);
+            let stores = &mut self.warps[at.warp].stores;
+            stores.retain(|old| old.lanes != event.lanes);
+            stores.push(event);
         }
         self.enqueue(
             at.warp,

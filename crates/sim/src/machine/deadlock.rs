@@ -80,7 +80,7 @@ impl Cluster<'_> {
     fn mbarrier_state(&self, barrier: &Mbarrier) -> String {
         let arrivals = match barrier.pending {
             0 => "all arrivals in".into(),
-            pending => format!("{pending} of {} missing", plural(barrier.expected, "arrival")),
+            pending => format!("{} of {} missing", plural(pending, "arrival"), barrier.expected),
         };
         let bytes = match (barrier.bytes, barrier.announced) {
             (0, 0) => String::new(),

@@ -4,7 +4,8 @@ use super::warp::Wait;
 use super::{Arrays, At, Cluster, Flow, Ran};
 use crate::lanes::ALL;
 use crate::report::Who;
-use smalti_diag::codes;
+use crate::shadow::Event;
+use smalti_diag::{Diagnostic, codes};
 
 impl Cluster<'_> {
     pub(super) fn exit(&mut self, at: At, arrays: &Arrays) -> Ran<Flow> {
@@ -40,8 +41,7 @@ impl Cluster<'_> {
             return Err(fault);
         }
         let block = &self.blocks[rank];
-        let is_over =
-            |event: &crate::shadow::Event| event.lanes & !block.departed.known(event.epoch) == 0;
+        let is_over = |event: &Event| event.lanes & !block.departed.known(event.epoch) == 0;
         if let Some(event) = block.visitors.iter().find(|event| self.checks && !is_over(event)) {
             return Err(self.peer_not_running(
                 rank,
@@ -55,14 +55,14 @@ impl Cluster<'_> {
                 self.setup.block_name(self.index, rank),
                 columns.len()
             );
-            let fault = smalti_diag::Diagnostic::error(codes::TENSOR_MEMORY_MISUSE, message)
+            let fault = Diagnostic::error(codes::TENSOR_MEMORY_MISUSE, message)
                 .with_help("run `tcgen05.dealloc` before the kernel ends");
             return Err(self.setup.label(fault, *pc, "allocated here"));
         }
         if !self.setup.pedantic {
             return Ok(());
         }
-        let stores = self.warps[self.warps_of(rank)].iter().flat_map(|warp| &warp.hazards.stores);
+        let stores = self.warps[self.warps_of(rank)].iter().flat_map(|warp| &warp.stores);
         let stores: Vec<Who> =
             stores.filter(|event| !is_over(event)).map(|event| self.author(event)).collect();
         for who in stores {

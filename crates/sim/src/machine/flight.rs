@@ -1,23 +1,21 @@
 //! Asynchronous operations between their issue and their effect.
 //!
 //! Those that a thread waits for by group sit in their warp's queues, and are checked when they
-//! are issued. Those that complete on an mbarrier are checked when they land, since only then is
-//! their phase known, but against what their issuer knew at the issue.
+//! are issued. Those that complete on an mbarrier are deliveries, and can land in any order.
 
 use super::log::{Action, Standpoint};
 use super::mbarrier::Change;
-use super::tensor_mma::TensorJob;
+use super::region::Region;
+use super::tensor_product::TensorJob;
 use super::wgmma::WgmmaJob;
 use super::{Arrays, At, Cluster, Flow, Ran};
-use crate::address::swizzle;
 use crate::lanes::{self, ALL, Mask};
 use crate::math::combine::Combine;
-use crate::math::simd;
 use crate::order::{Epoch, Stream};
 use crate::program::{Group, Scope};
 use crate::ptx::Ty;
 use crate::report::Who;
-use crate::shadow::{Effect, Event, Proxy, Run, merge_runs};
+use crate::shadow::{Effect, Event, Proxy, Run};
 use smallvec::SmallVec;
 use std::collections::VecDeque;
 
@@ -28,90 +26,6 @@ const DEEPEST: usize = 256;
 pub struct Issuer {
     pub who: Who,
     pub from: Standpoint,
-}
-
-/// Bytes that are adjacent in global memory, and in shared memory but for the swizzle.
-#[derive(Clone, Copy)]
-pub struct Piece {
-    pub shared: u32,
-    pub length: u32,
-    pub global: u64,
-}
-
-/// The part of an array that a bulk copy moves.
-pub struct Region {
-    pub array: usize,
-    pub pieces: Vec<Piece>,
-    /// Of the swizzle, which is 16 for none.
-    pub span: u32,
-}
-
-impl Region {
-    pub fn global_runs(&self) -> Vec<Run> {
-        merge_runs(self.pieces.iter().map(|piece| Run::new(piece.global, piece.length)))
-    }
-
-    /// Each stretch of a piece that the swizzle keeps together: where it is, and where in the piece.
-    fn stretches(&self, piece: Piece) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
-        let (span, step) = (self.span, if self.span == 16 { piece.length.max(1) } else { 16 });
-        (0..piece.length).step_by(step as usize).map(move |at| {
-            (
-                swizzle(piece.shared + at, span) as usize,
-                at as usize..(at + step).min(piece.length) as usize,
-            )
-        })
-    }
-
-    pub fn shared_runs(&self) -> Vec<Run> {
-        if self.pieces.iter().all(|piece| self.span == 16 || piece.length == self.span) {
-            return merge_runs(
-                self.pieces.iter().map(|piece| Run::new(piece.shared, piece.length)),
-            );
-        }
-        let stretches = self.pieces.iter().flat_map(|&piece| self.stretches(piece));
-        merge_runs(stretches.map(|(start, part)| Run::new(start as u64, part.len() as u64)))
-    }
-
-    fn load(&self, global: &[u8], shared: &mut [u8]) {
-        let source = |piece: &Piece| &global[piece.global as usize..][..piece.length as usize];
-        // Rows are far apart, so the host doesn't foresee them.
-        const AHEAD: usize = 12;
-        self.pieces.iter().take(AHEAD).for_each(|piece| simd::prefetch(source(piece)));
-        for (index, &piece) in self.pieces.iter().enumerate() {
-            simd::prefetch(self.pieces.get(index + AHEAD).map_or(&[], source));
-            let from = source(&piece);
-            if self.span > 16 && piece.length.is_multiple_of(16) {
-                let chunks = shared.as_chunks_mut::<16>().0;
-                for (index, chunk) in (0..).zip(from.as_chunks().0) {
-                    chunks[swizzle(piece.shared + 16 * index, self.span) as usize / 16] = *chunk;
-                }
-                continue;
-            }
-            for (start, part) in self.stretches(piece) {
-                shared[start..start + part.len()].copy_from_slice(&from[part]);
-            }
-        }
-    }
-}
-
-pub enum Source {
-    /// What the pieces don't cover is zero.
-    Global(Region),
-    /// In the issuer's block.
-    Shared(u32),
-    Bytes(Vec<u8>),
-}
-
-/// A write to shared memory that completes on an mbarrier.
-pub struct Delivery {
-    pub issuer: Issuer,
-    pub source: Source,
-    pub start: u32,
-    pub size: u32,
-    pub reduce: Option<(Combine, Ty)>,
-    pub proxy: Proxy,
-    /// Each destination's rank, and the slot of the barrier that it signals.
-    pub targets: SmallVec<[(usize, usize); 2]>,
 }
 
 pub enum Queued {
@@ -333,78 +247,6 @@ impl<'s> Cluster<'s> {
         true
     }
 
-    /// Lands the copies that a block has issued or is the target of.
-    pub(super) fn land_deliveries_of(&mut self, block: usize, arrays: &Arrays) -> Ran {
-        let is_involved = |it: &Delivery| {
-            it.issuer.who.warp / self.setup.warps_per_block == block
-                || it.targets.iter().any(|target| target.0 == block)
-        };
-        let (involved, others): (VecDeque<_>, _) =
-            std::mem::take(&mut self.flights).into_iter().partition(is_involved);
-        self.flights = others;
-        involved.iter().try_for_each(|delivery| self.deliver(delivery, arrays))
-    }
-
-    fn deliver(&mut self, delivery: &Delivery, arrays: &Arrays) -> Ran {
-        let Delivery { issuer, source, start, size, reduce, proxy, .. } = delivery;
-        let own_block = issuer.who.warp / self.setup.warps_per_block;
-        let bytes = *start as usize..(start + size) as usize;
-        for &(rank, slot) in &delivery.targets {
-            let epoch = self.mbarriers[slot].epoch(slot);
-            let read = self.async_event(issuer, epoch, Effect::Read);
-            let (effect, scope) = if reduce.is_some() {
-                (Effect::Update, Scope::Grid)
-            } else {
-                (Effect::Write, Scope::Weak)
-            };
-            let write = Event { effect, scope, proxy: *proxy, ..read.clone() };
-            self.touch_shared(rank, &write, &[Run::new(*start, *size)], Some(&issuer.from))?;
-            match source {
-                Source::Global(region) => {
-                    let shared = &mut self.blocks[rank].shared;
-                    if region.pieces.iter().map(|piece| piece.length).sum::<u32>() != *size {
-                        shared[bytes.clone()].fill(0);
-                    }
-                    region.load(arrays[region.array], shared);
-                    // One target's wait stands for all, and the issuer's own is the likeliest.
-                    let own = delivery.targets.iter().find(|target| target.0 == own_block);
-                    if self.setup.arrays[region.array].is_tracked
-                        && own.unwrap_or(&delivery.targets[0]).0 == rank
-                    {
-                        self.log(
-                            region.array,
-                            Action::Read,
-                            read,
-                            &region.global_runs(),
-                            issuer.from.clone(),
-                        );
-                    }
-                }
-                Source::Shared(from) => {
-                    self.touch_shared(
-                        own_block,
-                        &read,
-                        &[Run::new(*from, *size)],
-                        Some(&issuer.from),
-                    )?;
-                    let data =
-                        self.blocks[own_block].shared[*from as usize..][..*size as usize].to_vec();
-                    put(&mut self.blocks[rank].shared[bytes.clone()], &data, *reduce);
-                }
-                Source::Bytes(data) => {
-                    put(&mut self.blocks[rank].shared[bytes.clone()], data, *reduce)
-                }
-            }
-            self.signal_later(
-                issuer,
-                slot,
-                Change { completed: (*size).into(), ..Change::default() },
-                None,
-            )?;
-        }
-        Ok(())
-    }
-
     fn land_store(
         &mut self,
         block: usize,
@@ -412,14 +254,8 @@ impl<'s> Cluster<'s> {
         reduce: Option<(Combine, Ty)>,
         issuer: Issuer,
     ) {
-        let shared = &self.blocks[block].shared;
         self.bytes.clear();
-        for (start, part) in region.pieces.iter().flat_map(|&piece| region.stretches(piece)) {
-            match shared[start..start + part.len()].as_array::<16>() {
-                Some(chunk) => self.bytes.extend_from_slice(chunk),
-                None => self.bytes.extend_from_slice(&shared[start..start + part.len()]),
-            }
-        }
+        region.gather(&self.blocks[block].shared, &mut self.bytes);
         let mut event = self.async_event(
             &issuer,
             Epoch::new(Stream::BulkWrites, issuer.who.warp, issuer.from.now),
@@ -437,12 +273,5 @@ impl<'s> Cluster<'s> {
             &region.global_runs(),
             issuer.from,
         );
-    }
-}
-
-fn put(memory: &mut [u8], data: &[u8], reduce: Option<(Combine, Ty)>) {
-    match reduce {
-        Some((combine, ty)) => combine.apply(ty, memory, data, false),
-        None => memory.copy_from_slice(data),
     }
 }

@@ -324,6 +324,9 @@ impl<'s> Cluster<'s> {
         {
             self.overwrite_mbarriers(rank, event, runs);
         }
+        if self.checks && event.epoch.actor.stream != Stream::Barrier {
+            self.expose_deliveries(rank, event.base, runs)?;
+        }
         let warp = usize::from(event.warp);
         if rank == warp / self.setup.warps_per_block {
             return Ok(());

@@ -5,19 +5,24 @@ mod barrier;
 mod collective;
 mod copy;
 mod deadlock;
+mod deliver;
 mod descriptor;
 mod exit;
 mod flight;
+mod hazards;
 mod locate;
 mod log;
 mod matrix;
 mod mbarrier;
+mod mbarrier_life;
 mod memory;
 mod ordering;
+mod region;
 mod schedule;
 mod tensor_copy;
 mod tensor_memory;
 mod tensor_mma;
+mod tensor_product;
 mod warp;
 mod warpgroup;
 mod wgmma;
@@ -60,7 +65,7 @@ pub struct Cluster<'s> {
     mbarriers: Vec<mbarrier::Mbarrier>,
     cluster_barrier: barrier::ClusterBarrier,
     /// Copies that complete on an mbarrier, which can land in any order.
-    flights: VecDeque<flight::Delivery>,
+    flights: VecDeque<deliver::Delivery>,
     /// What atomics have released in shared memory.
     locations: Locations,
     log: Log,

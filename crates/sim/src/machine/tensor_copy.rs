@@ -1,7 +1,8 @@
 //! Copies through tensor maps, and changes to the maps themselves.
 
-use super::flight::{Piece, Region, Source};
+use super::deliver::Source;
 use super::log::Action;
+use super::region::{Piece, Region};
 use super::warp::Wait;
 use super::{Arrays, At, Cluster, Flow, Ran};
 use crate::Mode;

@@ -1,14 +1,15 @@
 //! A warp's state, and the paths that its lanes are on.
 
 use super::flight::Queue;
+use super::hazards::Hazards;
 use super::ordering::Fences;
-use super::wgmma::Hazards;
 use super::{At, Cluster, Flow, POISON_BYTE, Ran, barrier};
 use crate::address::LOCAL_START;
 use crate::lanes::{self, ALL, Mask, POISON, Registers, Row};
 use crate::order::{Clock, View};
 use crate::program::{Pc, Special};
 use crate::setup::Setup;
+use crate::shadow::Event;
 use smallvec::SmallVec;
 use smalti_diag::codes;
 use std::sync::Arc;
@@ -87,7 +88,9 @@ pub struct Warp<'s> {
     pub view: Arc<View>,
     pub fences: Fences,
     pub queues: [Queue; 4],
-    pub hazards: Hazards,
+    pub hazards: Hazards<'s>,
+    /// The reads of each lane's last bulk store.
+    pub stores: Vec<Event>,
     pub max_registers: u32,
     /// The generation of the cluster barrier at which it has arrived.
     pub cluster_arrival: Option<u32>,
@@ -111,6 +114,7 @@ impl<'s> Warp<'s> {
             fences: Fences::default(),
             queues: Default::default(),
             hazards: Hazards::default(),
+            stores: Vec::new(),
             max_registers: setup.registers,
             cluster_arrival: None,
         }

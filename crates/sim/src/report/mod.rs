@@ -80,17 +80,26 @@ impl Setup<'_> {
         &self.program.sites[pc as usize].opcode
     }
 
-    /// The instruction's name without the modifiers that don't tell it from its relatives.
+    /// The instruction's name and its first modifiers, without types and shapes.
     pub fn mnemonic(&self, pc: Pc) -> String {
-        let is_noise = |part: &&str| {
-            part.contains("::") && !part.starts_with("wait")
-                || matches!(*part, "aligned" | "b64" | "b32" | "b16" | "shared" | "global" | "cta")
+        let mut parts = self.opcode(pc).split('.');
+        let name = parts.next().unwrap_or_default();
+        let telling = match name {
+            "cp" => 4,
+            "ld" | "st" | "atom" | "red" | "barrier" | "bar" | "fence" => 2,
+            "mbarrier" | "tcgen05" | "wgmma" | "setmaxnreg" | "tensormap" | "shfl" | "vote" => 1,
+            _ => 0,
         };
-        let limit = if self.opcode(pc).starts_with("cp.") { 5 } else { 2 };
-        self.opcode(pc)
-            .split('.')
-            .filter(|part| !is_noise(part))
-            .take(limit)
+        let is_telling = |part: &&str| {
+            let is_detail = part.contains(|c: char| c.is_ascii_digit()) || *part == "aligned";
+            let is_space = part.starts_with("shared") || *part == "global";
+            !is_detail
+                && !part.contains("::complete")
+                && *part != "bulk_group"
+                && !(name == "cp" && is_space)
+        };
+        std::iter::once(name)
+            .chain(parts.filter(is_telling).take(telling))
             .collect::<Vec<_>>()
             .join(".")
     }

@@ -1,0 +1,232 @@
+//! Registers that an asynchronous instruction owns until its warp has waited for it.
+
+use super::{At, Cluster, Ran};
+use crate::lanes::Reg;
+use crate::program::{Group, Instr, Pc, Product};
+use crate::report::Who;
+use smalti_diag::{Diagnostic, codes};
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Role {
+    #[default]
+    FactorA,
+    Accumulator,
+    TensorLoad,
+}
+
+/// The last asynchronous instruction to use a register.
+#[derive(Clone, Copy, Default)]
+struct Owner {
+    time: u32,
+    pc: Pc,
+    role: Role,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    owner: Owner,
+    /// The last ordinary use that `wgmma.fence` must follow: the fences before it, and where.
+    touched: Option<(u32, Pc)>,
+}
+
+#[derive(Default)]
+pub struct Hazards<'s> {
+    /// By row.
+    usages: Vec<Usage>,
+    /// An accumulator that only products have used lately, and its owner, which `usages` lacks.
+    streak: Option<(&'s [Reg], Owner)>,
+    /// The times through which the warp has waited.
+    products_done: u32,
+    tensor_loads_done: u32,
+    fences: u32,
+}
+
+impl Hazards<'_> {
+    #[inline]
+    fn usage(&mut self, reg: Reg) -> &mut Usage {
+        if self.usages.len() <= reg.index() {
+            self.usages.resize(reg.index() + 1, Usage::default());
+        }
+        &mut self.usages[reg.index()]
+    }
+
+    fn end_streak(&mut self) {
+        if let Some((regs, owner)) = self.streak.take() {
+            regs.iter().for_each(|&reg| self.usage(reg).owner = owner);
+        }
+    }
+
+    fn is_in_flight(&self, owner: Owner) -> bool {
+        owner.time
+            > if owner.role == Role::TensorLoad {
+                self.tensor_loads_done
+            } else {
+                self.products_done
+            }
+    }
+
+    pub fn note_fence(&mut self) {
+        self.fences += 1;
+    }
+
+    pub fn finish_products(&mut self, time: u32) {
+        self.products_done = self.products_done.max(time);
+    }
+
+    pub fn finish_tensor_loads(&mut self, time: u32) {
+        self.tensor_loads_done = time;
+    }
+
+    pub fn note_tensor_load(&mut self, results: &[Reg], time: u32, pc: Pc) {
+        for &reg in results {
+            self.usage(reg).owner = Owner { time, pc, role: Role::TensorLoad };
+        }
+    }
+}
+
+impl<'s> Cluster<'s> {
+    #[cold]
+    fn register_in_flight(&self, at: At, owner: Owner, writes: bool) -> Diagnostic {
+        let verb = if writes { "writes" } else { "reads" };
+        let role = if owner.role == Role::Accumulator { "accumulator" } else { "A operand" };
+        let name = self.setup.mnemonic(at.pc);
+        let message =
+            format!("`{name}` {verb} a register that is the {role} of a `wgmma` in flight");
+        let help = "run `wgmma.commit_group`, then a `wgmma.wait_group` that covers it";
+        self.setup.label(
+            self.fault(codes::REGISTER_IN_FLIGHT, at, message, help),
+            owner.pc,
+            "issued here",
+        )
+    }
+
+    /// Checks an ordinary instruction that shares registers with asynchronous ones.
+    pub(super) fn touch_watched(&mut self, at: At) -> Ran {
+        self.warps[at.warp].hazards.end_streak();
+        let lasting = self.setup.program.lasting_rows;
+        let uses = at
+            .sources
+            .iter()
+            .map(|reg| (reg, false))
+            .chain(at.results.iter().map(|reg| (reg, true)));
+        for (&reg, writes) in uses.filter(|(reg, _)| !reg.is_constant() && reg.index() < lasting) {
+            let hazards = &mut self.warps[at.warp].hazards;
+            let owner = hazards.usage(reg).owner;
+            let conflicts = writes || owner.role != Role::FactorA;
+            if conflicts {
+                hazards.usage(reg).touched = Some((hazards.fences, at.pc));
+            }
+            if !conflicts || !hazards.is_in_flight(owner) {
+                continue;
+            }
+            if owner.role != Role::TensorLoad {
+                return Err(self.register_in_flight(at, owner, writes));
+            }
+            let message = "a result of `tcgen05.ld` is used before `tcgen05.wait::ld`";
+            self.warn(
+                codes::PEDANTIC_MISSING_FENCE,
+                Who { pc: owner.pc, ..self.who(at) },
+                message,
+                "wait for the load first",
+            );
+        }
+        Ok(())
+    }
+
+    /// LLVM copies accumulators that are in flight, and ptxas takes such a copy for a new name of
+    /// the same register. So the copy gets the product's result, and is in flight just as long.
+    pub(super) fn move_watched(&mut self, at: At, instr: &Instr) -> Ran {
+        self.warps[at.warp].hazards.end_streak();
+        for (index, (&result, &source)) in at.results.iter().zip(at.sources).enumerate() {
+            let hazards = &mut self.warps[at.warp].hazards;
+            let owner =
+                if source.is_constant() { Owner::default() } else { hazards.usage(source).owner };
+            if self.checks && !(owner.role == Role::Accumulator && hazards.is_in_flight(owner)) {
+                self.touch_watched(At {
+                    results: &at.results[index..=index],
+                    sources: &at.sources[index..=index],
+                    ..at
+                })?;
+                continue;
+            }
+            hazards.usage(result).owner = owner;
+            self.land_through(at.warp, Group::Wgmma as usize, u32::MAX)?;
+            let message = "an accumulator is copied while its `wgmma` is in flight";
+            self.warn(
+                codes::PEDANTIC_MISSING_FENCE,
+                Who { pc: owner.pc, ..self.who(at) },
+                message,
+                "wait for the product first",
+            );
+        }
+        self.warps[at.warp].registers.copy(self.setup.program.operands_of(instr), at.lanes);
+        Ok(())
+    }
+
+    /// Gives the accumulator and A's registers to a product that is issued at `time`.
+    pub(super) fn claim_registers(&mut self, at: At<'s>, product: &Product, time: u32) -> Ran {
+        let hazards = &mut self.warps[at.warp].hazards;
+        if hazards.fences == 0 {
+            let message = "a `wgmma` uses its registers before any `wgmma.fence`";
+            return Err(self.fault(
+                codes::REGISTER_IN_FLIGHT,
+                at,
+                message,
+                "run `wgmma.fence` before the first product",
+            ));
+        }
+        let owner = Owner { time, pc: at.pc, role: Role::Accumulator };
+        let streak = hazards.streak.filter(|(regs, _)| *regs == at.results);
+        if !streak.is_some_and(|(_, last)| self.has_shape(last.pc, product)) {
+            self.warps[at.warp].hazards.end_streak();
+            self.claim(at, at.results, owner, product)?;
+        }
+        if product.a_in_registers {
+            self.claim(
+                at,
+                &at.sources[at.results.len()..][..4],
+                Owner { role: Role::FactorA, ..owner },
+                product,
+            )?;
+        }
+        self.warps[at.warp].hazards.streak = Some((at.results, owner));
+        Ok(())
+    }
+
+    /// Products of one shape may follow each other on an accumulator with no fence.
+    fn has_shape(&self, pc: Pc, product: &Product) -> bool {
+        self.product_at(pc).is_some_and(|other| (other.n, other.k) == (product.n, product.k))
+    }
+
+    fn claim(&mut self, at: At, regs: &[Reg], owner: Owner, product: &Product) -> Ran {
+        let mut unfenced = None;
+        for &reg in regs.iter().filter(|reg| !reg.is_constant()) {
+            let hazards = &mut self.warps[at.warp].hazards;
+            let Usage { owner: rival, touched } = *hazards.usage(reg);
+            hazards.usage(reg).owner = owner;
+            unfenced = touched.filter(|it| it.0 == hazards.fences).map(|it| it.1).or(unfenced);
+            if !hazards.is_in_flight(rival) {
+                continue;
+            }
+            if rival.role != owner.role {
+                return Err(self.register_in_flight(at, rival, owner.role == Role::Accumulator));
+            }
+            if owner.role == Role::Accumulator && !self.has_shape(rival.pc, product) {
+                unfenced = Some(rival.pc);
+            }
+        }
+        if let Some(pc) = unfenced.filter(|_| self.setup.pedantic) {
+            let line = self.setup.line(pc);
+            let message = format!(
+                "no `wgmma.fence` lies between this `wgmma` and the use of its registers at {line}"
+            );
+            self.warn(
+                codes::PEDANTIC_MISSING_FENCE,
+                self.who(at),
+                message,
+                "run `wgmma.fence` after that use",
+            );
+        }
+        Ok(())
+    }
+}
