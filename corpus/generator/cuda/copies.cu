@@ -68,13 +68,13 @@ KERNEL bulk_stores(const int* x, int* y, int* echo) {
     }
     if (TWIN(fence_before_write)) fence_proxy_shared();
   }
-  if (i == 0 && TWIN(only_source_awaited)) {
-    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
-  } else if (i == 0) {
-    asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+  if (i == 0) asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+  if (i == 0 && !TWIN(only_source_awaited)) {
+    asm volatile("cp.async.bulk.wait_group 3;" ::: "memory");
   }
   __syncthreads();
   echo[i] = y[127 - i];
+  if (i == 0) asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
 }
 
 // Ordinary stores to global memory feed a bulk load, and every block adds the tile to `y`.
