@@ -1,10 +1,12 @@
 //! Matrix loads, stores and products of warps and warpgroups.
 
+use super::operands::Rows;
 use super::{Decoded, Decoder};
 use crate::program::{Group, Op, Product};
 use crate::ptx::Operand;
 use crate::ptx::Ty::{self, *};
 use crate::target::Feature;
+use rustc_hash::FxHashSet;
 
 const FACTORS: &[Ty] = &[F16, BF16, TF32, F64, E4M3, E5M2, S8, U8, S4, U4];
 
@@ -101,7 +103,7 @@ impl Decoder<'_> {
             return Err(self.unsupported_because(&format!("`.{modifier:.40}` in ")));
         }
         let (count, ty) = fragment(m, n, d);
-        let results = self.result_vector(count, ty)?;
+        let results = self.accumulator(count, ty)?;
         let mut sources = Vec::new();
         for (count, ty) in [fragment(m, k, a), fragment(k, n, b), (count, ty)] {
             sources.extend(self.source_vector(count, ty, false)?);
@@ -129,7 +131,7 @@ impl Decoder<'_> {
             return Err(self.unsupported());
         }
         product.m = 16;
-        let results = self.result_vector(fragment(16, n, d).0, B32)?;
+        let results = self.accumulator(fragment(16, n, d).0, B32)?;
         product.a_in_registers =
             matches!(self.operands, [Operand::Vector(items), ..] if items.len() > 1);
         let a_rows = if product.a_in_registers {
@@ -147,6 +149,14 @@ impl Decoder<'_> {
         }
         self.emit(Op::Wgmma(product), &results, &sources);
         Ok(())
+    }
+
+    fn accumulator(&mut self, count: usize, ty: Ty) -> Decoded<Rows> {
+        let rows = self.result_vector(count, ty)?;
+        if rows.iter().collect::<FxHashSet<_>>().len() < rows.len() {
+            return Err(self.invalid("names a register twice in its result"));
+        }
+        Ok(rows)
     }
 
     fn flag(&mut self, yes: i64, no: i64) -> Decoded<bool> {

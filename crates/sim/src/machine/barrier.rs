@@ -8,8 +8,8 @@ use crate::order::Clock;
 use crate::program::{BarrierKind, Op, Pc};
 use smalti_diag::codes;
 
-// A clock's phase slots: for each block, whether it has started and its 16 named barriers, and
-// then the mbarriers.
+// A clock's phase slots: for each block, whether it has started and its 16 named barriers, then
+// each warp's last wait, and then the mbarriers.
 const SLOTS_PER_BLOCK: usize = 17;
 
 pub fn started_slot(block: usize) -> usize {

@@ -120,22 +120,23 @@ impl Footprint {
     pub fn read(&self, shared: &[u8], ty: Ty, factor: &mut Factor) {
         let (memory, extent, depth) =
             (shared.as_chunks::<16>().0, self.layout.extent as usize, 2 * per_chunk(ty));
+        let chunks = &self.chunks[..];
         if self.layout.across.is_some() {
             return factor.read_mn_major(
                 ty,
                 extent,
                 depth,
                 #[inline(always)]
-                |index| memory[usize::from(self.chunks[index])],
+                move |index| memory[usize::from(chunks[index])],
             );
         }
-        let groups = self.chunks.as_chunks::<8>().0;
+        let groups = chunks.as_chunks::<8>().0;
         factor.read_k_major(
             ty,
             extent,
             depth,
             #[inline(always)]
-            |tile, part| {
+            move |tile, part| {
                 let mut rows = [[0; 16]; 8];
                 for (row, &index) in rows.iter_mut().zip(&groups[2 * tile + part]) {
                     *row = memory[usize::from(index)];

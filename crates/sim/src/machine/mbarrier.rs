@@ -2,7 +2,8 @@
 //!
 //! Which phase an arrival counts for must not be left to timing. So a thread that arrives must
 //! *know* that the phase before is over, and one that waits must know that the phase before the one
-//! it sees is over. Either way it would otherwise hit the wrong phase under some other schedule.
+//! it sees is over. And the next phase must not be able to end before that wait. Otherwise some other
+//! schedule would hit the wrong phase.
 
 use super::flight::{Issuer, Queued};
 use super::warp::Wait;
@@ -37,6 +38,8 @@ pub struct Mbarrier {
     pub announced_at: Option<Pc>,
     /// The last arrival of a finished phase that nothing has waited for.
     pub unwaited: Option<Who>,
+    /// The warps that have seen the last phase end by its parity, each with its time then.
+    pub watchers: Vec<(Who, u32)>,
     pub gathering: Clock,
     pub released: Clock,
 }
@@ -62,7 +65,12 @@ pub struct Change {
 
 impl<'s> Cluster<'s> {
     pub(super) fn phase_slot(&self, slot: usize) -> usize {
-        barrier::started_slot(self.blocks.len()) + slot
+        self.wait_slot(self.warps.len()) + slot
+    }
+
+    /// Where clocks keep the time of a warp's last wait.
+    fn wait_slot(&self, warp: usize) -> usize {
+        barrier::started_slot(self.blocks.len()) + warp
     }
 
     pub(super) fn mbarrier_name(&self, block: usize, offset: u32) -> String {
@@ -313,8 +321,39 @@ impl<'s> Cluster<'s> {
             self.wake_block(block, |wait| {
                 wait == Wait::Mbarrier(Some(slot)) || wait == Wait::Mbarrier(None)
             });
+            self.check_watchers(who, slot);
         }
         Ok(())
+    }
+
+    /// `who` has just ended a phase, which flips the parity back for those who saw the one before.
+    fn check_watchers(&mut self, who: Who, slot: usize) {
+        let barrier = &self.mbarriers[slot];
+        let is_late = |(watcher, time): &&(Who, u32)| {
+            barrier.released.phase(self.wait_slot(watcher.warp)) < *time
+        };
+        if let Some(&(watcher, _)) = barrier.watchers.iter().find(is_late) {
+            let phase = barrier.phase() - 1;
+            let problem = format!(
+                "could come after phase {phase} has ended, and would then miss the parity that it waits for"
+            );
+            let help = "let only the threads that hold up the next phase wait, or synchronise the others with them after the wait";
+            let fault = self.misuse(codes::BARRIER_PHASE_OVERRUN, watcher, slot, &problem, help);
+            let text = format!("{} ends phase {phase} here", self.setup.threads(who));
+            self.note_fault(self.setup.label(fault, who.pc, text));
+        }
+        self.mbarriers[slot].watchers.clear();
+    }
+
+    /// Notes a wait by parity, so that the next phase can be checked to come after it.
+    fn watch(&mut self, at: At, slot: usize) {
+        let (who, wait_slot, warp) =
+            (self.who(at), self.wait_slot(at.warp), &mut self.warps[at.warp]);
+        let (now, lanes) = (warp.tick(), warp.widen(at.lanes));
+        warp.view_mut().update(lanes, |clock| clock.learn_phase(wait_slot, now));
+        let watchers = &mut self.mbarriers[slot].watchers;
+        watchers.retain(|watcher| watcher.0.warp != at.warp);
+        watchers.push((who, now));
     }
 
     /// Whether the phase that `value` names is over, as a parity or as a state.
@@ -325,6 +364,9 @@ impl<'s> Cluster<'s> {
             return false;
         }
         barrier.unwaited = None;
+        if self.checks && parity {
+            self.watch(at, slot);
+        }
         if !self.checks || phase == 0 {
             return true;
         }

@@ -124,6 +124,7 @@ impl Cluster<'_> {
             bytes: 0,
             announced_at: None,
             unwaited: None,
+            watchers: Vec::new(),
             gathering: self.new_clock(),
             released: self.new_clock(),
         };

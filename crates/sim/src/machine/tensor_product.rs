@@ -149,6 +149,7 @@ impl Cluster<'_> {
                 let used = lanes::mask_where(|lane| mma.lanes.row(lane as u32).is_some());
                 let enabled = used & !mma.disabled[4 * (block - mma.blocks.start) + quarter];
                 let a = &a_rows[quarter * depth..][..depth];
+                let is_plain = (product.d, mma.scale, enabled) == (Ty::F32, Some(1.0), lanes::ALL);
                 simd::widest(
                     #[inline(always)]
                     || {
@@ -157,15 +158,15 @@ impl Cluster<'_> {
                                 (first + 2 * pair) * 4 + quarter,
                                 &b.octets[pair / 4 * depth..][..depth],
                             );
-                            let old = [memory[even], memory[even + 4]];
-                            let sums = accumulate(
-                                [mma.start(&old[0]), mma.start(&old[1])],
-                                a,
-                                b,
-                                Some(pair),
-                            );
-                            memory[even] = mma.finish(&old[0], &sums[0], enabled);
-                            memory[even + 4] = mma.finish(&old[1], &sums[1], enabled);
+                            let [even, _, _, _, odd, ..] = &mut memory[even..] else { continue };
+                            if is_plain {
+                                accumulate([even, odd], a, b, Some(pair));
+                                continue;
+                            }
+                            let mut sums = [mma.start(even), mma.start(odd)];
+                            accumulate(sums.each_mut(), a, b, Some(pair));
+                            *even = mma.finish(even, &sums[0], enabled);
+                            *odd = mma.finish(odd, &sums[1], enabled);
                         }
                     },
                 );

@@ -71,12 +71,13 @@ impl Factor {
         let length = per_chunk(ty);
         #[cfg(target_arch = "x86_64")]
         if let (Some(avx2), 8) = (simd::Avx2::detect(), length) {
+            let (octets, is_bf16) = (&mut self.octets[..], ty == Ty::BF16);
             return avx2.run(
                 #[inline(always)]
-                || {
-                    for (tile, octets) in self.octets.chunks_exact_mut(depth).enumerate() {
+                move || {
+                    for (tile, octets) in octets.chunks_exact_mut(depth).enumerate() {
                         for (part, out) in octets.chunks_exact_mut(8).enumerate() {
-                            avx2.widen_along(rows(tile, part), ty == Ty::BF16, out);
+                            avx2.widen_along(rows(tile, part), is_bf16, out);
                         }
                     }
                 },
@@ -106,11 +107,12 @@ impl Factor {
         let length = per_chunk(ty);
         #[cfg(target_arch = "x86_64")]
         if let (Some(avx2), 8) = (simd::Avx2::detect(), length) {
+            let (octets, is_bf16) = (&mut self.octets[..], ty == Ty::BF16);
             return avx2.run(
                 #[inline(always)]
-                || {
-                    for (index, octet) in self.octets.iter_mut().enumerate() {
-                        *octet = avx2.widen_across(chunk(index), ty == Ty::BF16);
+                move || {
+                    for (index, octet) in octets.iter_mut().enumerate() {
+                        *octet = avx2.widen_across(chunk(index), is_bf16);
                     }
                 },
             );
@@ -169,18 +171,17 @@ fn chunks_of(row: &Row) -> [Chunk; 8] {
 /// Adds `a[k] * b[k]` for each `k` to an even and an odd column's lanes. Lane `l` takes its columns
 /// from pair `l % 4` of `b`, as in a fragment, or every lane takes them from pair `column`.
 #[inline(always)]
-pub fn accumulate(mut d: [Row; 2], a: &[Row], b: &[Octet], column: Option<usize>) -> [Row; 2] {
+pub fn accumulate(d: [&mut Row; 2], a: &[Row], b: &[Octet], column: Option<usize>) {
     #[cfg(target_arch = "x86_64")]
     if let Some(avx2) = simd::Avx2::detect() {
         return avx2.accumulate(d, a, b, column);
     }
-    accumulate_portably(&mut d, a, b, column);
-    d
+    accumulate_portably(d, a, b, column);
 }
 
 #[cfg_attr(target_arch = "x86_64", inline(never))]
 #[cfg_attr(not(target_arch = "x86_64"), inline(always))]
-fn accumulate_portably(d: &mut [Row; 2], a: &[Row], b: &[Octet], column: Option<usize>) {
+fn accumulate_portably(mut d: [&mut Row; 2], a: &[Row], b: &[Octet], column: Option<usize>) {
     for (a, b) in a.iter().zip(b) {
         for (parity, d) in d.iter_mut().enumerate() {
             for lane in 0..32 {
@@ -227,38 +228,50 @@ impl Multiplier {
         }
         let (depth, halves) = (a.depth, a.octets.len() / a.depth);
         a_rows.resize(a.octets.len(), ZERO);
+        let (a_rows, ty, saturate) = (&mut a_rows[..], product.d, product.saturate);
         simd::widest(
             #[inline(always)]
-            || {
+            move || {
                 for (row, &octet) in a_rows.iter_mut().zip(&a.octets) {
                     *row = spread_over_groups(octet);
                 }
-                for (tile, b) in b.octets.chunks_exact(depth).enumerate() {
-                    for (half, a) in a_rows.chunks_exact(depth).enumerate() {
+                for tile in 0..b.octets.len() / depth {
+                    for half in 0..halves {
+                        let (a, b) =
+                            (&a_rows[half * depth..][..depth], &b.octets[tile * depth..][..depth]);
                         let pair = tile * halves + half;
-                        if product.d == Ty::F16 {
-                            let row = &mut rows[d[pair].index()];
-                            let old = [0, 16]
-                                .map(|shift| Row::from_fn(|l| from_f16(row[l] >> shift).to_bits()));
-                            let [low, high] = accumulate(old, a, b, None);
-                            let narrow = |bits| to_f16(f32::from_bits(bits));
-                            *row = Row::from_fn(|l| narrow(low[l]) | narrow(high[l]) << 16);
+                        if ty == Ty::F16 {
+                            accumulate_f16(&mut rows[d[pair].index()], a, b);
                             continue;
                         }
-                        let (even, odd) = (d[2 * pair].index(), d[2 * pair + 1].index());
-                        if product.d == Ty::F32 {
-                            [rows[even], rows[odd]] =
-                                accumulate([rows[even], rows[odd]], a, b, None);
+                        let indices = [d[2 * pair].index(), d[2 * pair + 1].index()];
+                        let [even, odd] = rows
+                            .get_disjoint_mut(indices)
+                            .expect("decoding refuses a repeated accumulator");
+                        if ty == Ty::F32 {
+                            accumulate([even, odd], a, b, None);
                         } else {
-                            let sums = accumulate([ZERO; 2], a, b, None);
-                            rows[even] = add_integers(&rows[even], &sums[0], product.saturate);
-                            rows[odd] = add_integers(&rows[odd], &sums[1], product.saturate);
+                            let mut sums = [ZERO; 2];
+                            accumulate(sums.each_mut(), a, b, None);
+                            *even = add_integers(even, &sums[0], saturate);
+                            *odd = add_integers(odd, &sums[1], saturate);
                         }
                     }
                 }
             },
         );
     }
+}
+
+/// Each word of `row` holds an even and an odd column.
+#[inline(always)]
+fn accumulate_f16(row: &mut Row, a: &[Row], b: &[Octet]) {
+    let mut low = Row::from_fn(|lane| from_f16(row[lane]).to_bits());
+    let mut high = Row::from_fn(|lane| from_f16(row[lane] >> 16).to_bits());
+    accumulate([&mut low, &mut high], a, b, None);
+    *row = Row::from_fn(|lane| {
+        to_f16(f32::from_bits(low[lane])) | to_f16(f32::from_bits(high[lane])) << 16
+    });
 }
 
 #[cfg(test)]
@@ -287,9 +300,10 @@ mod tests {
             let a: Vec<Row> = along.octets.iter().map(|&octet| spread_over_groups(octet)).collect();
             assert_eq!(a[3][21], along.at(5, 3).to_bits());
             for column in [None, Some(2)] {
-                let mut want = [Row::splat(0); 2];
-                accumulate_portably(&mut want, &a, &across.octets, column);
-                assert!(accumulate([Row::splat(0); 2], &a, &across.octets, column) == want);
+                let [mut got, mut want] = [[Row::splat(0); 2]; 2];
+                accumulate_portably(want.each_mut(), &a, &across.octets, column);
+                accumulate(got.each_mut(), &a, &across.octets, column);
+                assert!(got == want);
             }
         }
     }

@@ -72,14 +72,15 @@ mod x86 {
         #[inline(always)]
         pub fn accumulate(
             self,
-            d: [Row; 2],
+            [even_row, odd_row]: [&mut Row; 2],
             a: &[Row],
             b: &[Octet],
             column: Option<usize>,
-        ) -> [Row; 2] {
+        ) {
             // SAFETY: `self` proves the features. The transmutes are between plain data of one size.
             unsafe {
-                let [mut even, mut odd] = transmute::<[Row; 2], [[__m256; 4]; 2]>(d);
+                let mut even = transmute::<Row, [__m256; 4]>(*even_row);
+                let mut odd = transmute::<Row, [__m256; 4]>(*odd_row);
                 for (a, b) in a.iter().zip(b) {
                     let a = transmute::<Row, [__m256; 4]>(*a);
                     let [low, high] = transmute::<Octet, [__m128; 2]>(*b);
@@ -92,7 +93,8 @@ mod x86 {
                         odd[part] = _mm256_fmadd_ps(a[part], second, odd[part]);
                     }
                 }
-                transmute::<[[__m256; 4]; 2], [Row; 2]>([even, odd])
+                *even_row = transmute::<[__m256; 4], Row>(even);
+                *odd_row = transmute::<[__m256; 4], Row>(odd);
             }
         }
 

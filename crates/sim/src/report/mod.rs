@@ -45,11 +45,32 @@ impl Warnings {
         }
     }
 
-    /// An unrolled loop repeats a cause at many instructions of one source line.
+    /// Warnings that have the same fix become one, which lists the places of the others.
     pub fn into_diagnostics(self) -> Vec<Diagnostic> {
-        let mut seen = rustc_hash::FxHashSet::default();
-        let warnings = self.0.into_iter().map(|entry| entry.1);
-        warnings.filter(|it| seen.insert((it.code(), it.span().map(Span::to_string)))).collect()
+        let mut groups: Vec<(Diagnostic, Vec<String>)> = Vec::new();
+        for (_, warning) in self.0 {
+            let place = warning.span().map(Span::to_string).unwrap_or_default();
+            match groups
+                .iter_mut()
+                .find(|it| (it.0.code(), it.0.help()) == (warning.code(), warning.help()))
+            {
+                Some((_, places)) if places.contains(&place) => {}
+                Some((_, places)) => places.push(place),
+                None => groups.push((warning, vec![place])),
+            }
+        }
+        let merged = |(first, places): (Diagnostic, Vec<String>)| match &places[1..] {
+            [] => first,
+            others if others.len() <= 6 => {
+                first.with_note(format!("likewise at {}", others.join(", ")))
+            }
+            others => first.with_note(format!(
+                "likewise at {} and {} more",
+                others[..5].join(", "),
+                others.len() - 5
+            )),
+        };
+        groups.into_iter().map(merged).collect()
     }
 }
 

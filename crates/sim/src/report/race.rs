@@ -58,9 +58,15 @@ impl Setup<'_> {
         // A copy that completes on an mbarrier is checked when it lands, so it may have come first.
         let landing = completion(later).filter(|_| later.epoch.actor.stream == Stream::Barrier);
         match (completion(earlier), landing) {
-            (Some(wait), _) => format!(
-                "the earlier access is over only after {wait}; another thread then needs {barrier}"
-            ),
+            (Some(wait), _) => {
+                let then = match earlier.warp == later.warp && earlier.cluster == later.cluster {
+                    true => "a barrier",
+                    false => barrier,
+                };
+                format!(
+                    "the earlier access is over only after {wait}; a thread that doesn't wait itself then needs {then}"
+                )
+            }
             (None, Some(wait)) => {
                 format!(
                     "to use the copy's data, first do {wait}; to overwrite data that is in use, issue the copy only after {barrier}"
