@@ -1,0 +1,10 @@
+//! Small kernels in PTX text, for each check, refusal and option.
+
+mod barriers;
+mod instructions;
+mod kernel;
+mod options;
+mod pedantic;
+mod races;
+mod refusals;
+mod reports;
