@@ -1,0 +1,96 @@
+//! The compiler and the simulator could share one misreading of the manual. So each copy, barrier
+//! and matrix form that smalti emits must also run in another compiler's kernel with a known answer.
+//!
+//! `--nocapture` lists the forms, each with a case that exercises it.
+
+mod kernels;
+mod names;
+
+use crate::ptx::{Program, in_repository};
+use crate::support::{compile, shipped_kernels};
+use names::{Exercised, FAMILIES, exercise};
+use rayon::prelude::*;
+use smalti_launch::LaunchFile;
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::LazyLock;
+
+static OURS: LazyLock<Vec<(String, Exercised)>> = LazyLock::new(|| {
+    let kernels = kernels::all().into_par_iter().chain(shipped_kernels());
+    let run = |(name, kernel)| match exercise(&Program::of(&compile(&kernel))) {
+        Ok((exercised, _)) => (name, exercised),
+        Err(error) => panic!("{name}:\n{error}"),
+    };
+    kernels.map(run).collect()
+});
+
+/// The cases that gave their expected answers.
+fn corpus() -> Vec<(String, Exercised)> {
+    let folders = fs::read_dir(in_repository("corpus/cases")).unwrap();
+    let mut folders: Vec<_> = folders.map(|entry| entry.unwrap().path()).collect();
+    folders.retain(|folder| !folder.join("fault.txt").exists());
+    folders.sort();
+    let cases = folders.par_iter().filter_map(|folder| {
+        let file = LaunchFile::load(folder.join("launch.json")).unwrap();
+        let ptx = fs::read_to_string(folder.join("kernel.ptx")).unwrap();
+        let program = Program { ptx, launch: file.launch.clone(), buffers: file.buffers.clone() };
+        let (exercised, results) = exercise(&program).ok()?;
+        let is_right = !file.expect.is_empty() && file.check(&results).is_ok();
+        is_right.then(|| (folder.file_name().unwrap().display().to_string(), exercised))
+    });
+    cases.collect()
+}
+
+#[test]
+fn the_corpus_exercises_every_form_that_smalti_emits() {
+    let corpus = corpus();
+    let mut forms = BTreeMap::new();
+    for (kernel, ours) in OURS.iter() {
+        for form in &ours.instructions {
+            let witness = corpus.iter().find(|(_, theirs)| theirs.instructions.contains(form));
+            forms.entry(form).or_insert((kernel, witness));
+        }
+        // In CUDA, a descriptor is our own reading of the manual again, and proves nothing.
+        for form in &ours.modes {
+            let mut derived = corpus.iter().filter(|(name, _)| !name.starts_with("cuda_"));
+            let witness = derived.find(|(_, theirs)| theirs.modes.contains(form));
+            forms.entry(form).or_insert((kernel, witness));
+        }
+    }
+    let mut missing = Vec::new();
+    for (form, (kernel, witness)) in &forms {
+        match witness {
+            Some((case, _)) => println!("{form:90} {case}"),
+            None => missing.push(format!("{form}, from {kernel}")),
+        }
+    }
+    println!("{} forms", forms.len());
+    assert!(missing.is_empty(), "add corpus cases for these:\n{}", missing.join("\n"));
+}
+
+/// So that the test above can't overlook a new instruction.
+#[test]
+fn the_kernels_reach_every_such_opcode_of_the_printer() {
+    let printer = fs::read_to_string(in_repository("crates/gpu/src/ptx/print.rs")).unwrap();
+    let is_tracked =
+        |text: &&str| text.split_once('.').is_some_and(|(family, _)| FAMILIES.contains(&family));
+    let patterns: Vec<_> =
+        printer.split('"').filter(is_tracked).map(|text| text.split(' ').next().unwrap()).collect();
+    assert!(patterns.contains(&"bar.sync"), "the printer's opcodes are no longer string literals");
+    for pattern in patterns {
+        let mut opcodes = OURS.iter().flat_map(|(_, exercised)| &exercised.opcodes);
+        assert!(
+            opcodes.any(|opcode| fits(opcode, pattern)),
+            "no kernel in kernels.rs runs `{pattern}`"
+        );
+    }
+}
+
+/// Whether a format string could have written `opcode`, or the start of it if it has blanks.
+fn fits(opcode: &str, pattern: &str) -> bool {
+    let Some((literal, rest)) = pattern.split_once('{') else { return opcode == pattern };
+    let Some(mut left) = opcode.strip_prefix(literal) else { return false };
+    rest.split('{')
+        .filter_map(|piece| piece.split_once('}'))
+        .all(|(_, literal)| left.split_once(literal).map(|(_, after)| left = after).is_some())
+}

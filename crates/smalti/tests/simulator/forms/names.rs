@@ -1,0 +1,130 @@
+//! Names for the forms that a run exercised, the same whichever compiler spelt them.
+
+use crate::ptx::{Instruction, Program};
+use smalti::{Result, Tensor};
+use smalti_sim::{Executed, Mode, Options};
+use std::collections::BTreeSet;
+
+/// Copies, barriers and matrix instructions.
+pub const FAMILIES: [&str; 13] = [
+    "bar",
+    "barrier",
+    "cp",
+    "elect",
+    "fence",
+    "ldmatrix",
+    "mbarrier",
+    "mma",
+    "prefetch",
+    "setmaxnreg",
+    "stmatrix",
+    "tcgen05",
+    "wgmma",
+];
+
+#[derive(Default)]
+pub struct Exercised {
+    /// As they were spelt.
+    pub opcodes: BTreeSet<String>,
+    pub instructions: BTreeSet<String>,
+    /// Of descriptors and tensor maps.
+    pub modes: BTreeSet<String>,
+}
+
+/// Only what ran counts. Also gives what the buffers hold afterwards.
+pub fn exercise(program: &Program) -> Result<(Exercised, Vec<Tensor>)> {
+    let mut options = Options::default();
+    options.coverage = true;
+    let (report, buffers) = program.run(&program.ptx, &options)?;
+    let lines: Vec<_> = program.ptx.lines().collect();
+    let mut exercised = Exercised::default();
+    for Executed { line, mode } in &report.executed {
+        // Of several on one line, there is no telling which ran.
+        let found: Vec<_> = Instruction::on(lines[*line as usize - 1])
+            .filter(|it| FAMILIES.contains(&it.family()))
+            .collect();
+        let [instruction] = found[..] else { continue };
+        if *mode == Mode::Plain {
+            exercised.opcodes.insert(instruction.opcode.into());
+            exercised.instructions.extend(instruction_forms(&instruction));
+        } else {
+            exercised.modes.extend(mode_forms(&instruction, *mode));
+        }
+    }
+    Ok((exercised, buffers))
+}
+
+fn instruction_forms(instruction: &Instruction) -> Vec<String> {
+    let opcode = without_synonyms(instruction);
+    if let Some((head, tail)) = opcode.split_once(".m64n") {
+        let (columns, tail) = tail.split_once('k').unwrap();
+        let width = match columns.parse::<u32>().unwrap() {
+            8 | 256 => columns,
+            other if other.is_power_of_two() => "another power of two",
+            other if other % 16 == 8 => "an odd multiple of 8",
+            _ => "another multiple of 16",
+        };
+        return vec![format!("{head}.m64nNk{tail}"), format!("{head} with N = {width}")];
+    }
+    let operands = match instruction.count() {
+        Some(0) if opcode.contains("wait_group") => " 0",
+        _ if opcode.contains("wait_group") => " N",
+        _ if opcode == "bar.sync" && instruction.operands.contains(',') => " with a count",
+        _ => "",
+    };
+    vec![opcode + operands]
+}
+
+/// Leaves out the modifiers that the manual gives as defaults.
+fn without_synonyms(instruction: &Instruction) -> String {
+    let opcode = instruction.opcode.replace("shared::cta", "shared");
+    let defaults: &[&str] = match instruction.family() {
+        "mbarrier" if opcode.contains("_wait") => &["acquire", "cta"],
+        "mbarrier" if opcode.contains(".arrive") => &["release", "cta"],
+        "mbarrier" => &["relaxed", "cta"],
+        "cp" => &["tile"],
+        "bar" | "barrier" => &["cta"],
+        _ => &[],
+    };
+    let words: Vec<_> = opcode.split('.').filter(|word| !defaults.contains(word)).collect();
+    words.join(".").replace("barrier.sync.aligned", "bar.sync")
+}
+
+fn mode_forms(instruction: &Instruction, mode: Mode) -> Vec<String> {
+    match mode {
+        Mode::Box { swizzle_bytes } => {
+            let rank =
+                instruction.opcode.split('.').find(|word| word.len() == 2 && word.ends_with('d'));
+            let direction =
+                if instruction.opcode.contains("bulk_group") { "store" } else { "load" };
+            let verb = if instruction.opcode.contains(".reduce") { "reduce" } else { direction };
+            vec![format!("tensor {verb}, {}, swizzle {swizzle_bytes}", rank.unwrap())]
+        }
+        Mode::Descriptor {
+            operand,
+            swizzle_bytes,
+            k_major,
+            uses_leading,
+            uses_stride,
+            inside_atom,
+        } => {
+            let major = if k_major { "K" } else { "MN" };
+            let name = format!(
+                "{} descriptor {operand}, {major}-major, swizzle {swizzle_bytes}",
+                instruction.family()
+            );
+            let details = [
+                (true, ""),
+                (uses_leading, ", using the leading offset"),
+                (uses_stride, ", using the stride offset"),
+                (inside_atom && swizzle_bytes > 0, ", starting inside the pattern"),
+            ];
+            details
+                .iter()
+                .filter(|(holds, _)| *holds)
+                .map(|(_, detail)| format!("{name}{detail}"))
+                .collect()
+        }
+        other => panic!("give {other:?} a name"),
+    }
+}
