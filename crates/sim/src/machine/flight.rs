@@ -241,7 +241,7 @@ impl<'s> Cluster<'s> {
     pub(super) fn land_any(&mut self, arrays: &Arrays) -> bool {
         let pick = self.random.as_mut().map_or(0, |random| random.below(self.warps.len() * 4));
         if self.warps[pick / 4].queues[pick % 4].operations.is_empty() {
-            return pick % 2 == 0 && self.land_awaited(arrays);
+            return pick.is_multiple_of(2) && self.land_awaited(arrays);
         }
         self.land_next(pick / 4, pick % 4).unwrap_or_else(|fault| self.note_fault(fault));
         true

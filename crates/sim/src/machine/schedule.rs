@@ -6,8 +6,9 @@ use crate::Mode;
 use crate::grid::Meter;
 use crate::program::{Op, Pc};
 use crate::report::Warnings;
+use rustc_hash::FxBuildHasher;
 use smalti_diag::Diagnostic;
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::BuildHasher;
 
 /// A warp that never blocks is interrupted after this many instructions.
 const SLICE: u64 = 1 << 14;
@@ -184,9 +185,7 @@ impl<'s> Cluster<'s> {
         path.is_polite = true;
         match &mut path.poll {
             Some(poll) if (poll.pc, poll.address, poll.version) == (at.pc, address, version) => {
-                let mut hasher = rustc_hash::FxBuildHasher.build_hasher();
-                (&warp.registers.rows, &warp.local).hash(&mut hasher);
-                let hash = Some(hasher.finish());
+                let hash = Some(FxBuildHasher.hash_one((&warp.registers.rows, &warp.local)));
                 (poll.is_futile, poll.registers, poll.others) = (poll.registers == hash, hash, 0);
                 self.tally.penalty += if poll.is_futile { 0 } else { STEPS_PER_VAIN_POLL };
                 return poll.is_futile;

@@ -114,10 +114,8 @@ impl Setup<'_> {
         let is_telling = |part: &&str| {
             let is_detail = part.contains(|c: char| c.is_ascii_digit()) || *part == "aligned";
             let is_space = part.starts_with("shared") || *part == "global";
-            !is_detail
-                && !part.contains("::complete")
-                && *part != "bulk_group"
-                && !(name == "cp" && is_space)
+            let is_mechanism = part.contains("::complete") || *part == "bulk_group";
+            !(is_detail || is_mechanism || (name == "cp" && is_space))
         };
         std::iter::once(name)
             .chain(parts.filter(is_telling).take(telling))

@@ -53,6 +53,8 @@ struct Judge<'a> {
     is_general: bool,
     /// Whether the event is a store of what an unordered store has already put there.
     is_twin: bool,
+    /// Whether that goes for the whole cell.
+    is_all_twin: bool,
 }
 
 impl<'a> Checker<'a> {
@@ -65,8 +67,16 @@ impl<'a> Checker<'a> {
     ) -> Checker<'a> {
         let id = histories.events.len() as EventId;
         histories.events.push(event.clone());
-        let judge =
-            Judge { memory, search, event, access, cell: 0..0, is_general: true, is_twin: false };
+        let judge = Judge {
+            memory,
+            search,
+            event,
+            access,
+            cell: 0..0,
+            is_general: true,
+            is_twin: false,
+            is_all_twin: false,
+        };
         Checker { histories, id, alone: EMPTY, judge, remarks: Remarks::default() }
     }
 
@@ -88,7 +98,8 @@ impl<'a> Checker<'a> {
         {
             self.remarks.unwritten.get_or_insert(cell.start);
         }
-        (self.judge.cell, self.judge.is_general, self.judge.is_twin) = (cell, true, false);
+        (self.judge.cell, self.judge.is_general) = (cell, true);
+        (self.judge.is_twin, self.judge.is_all_twin) = (false, false);
         self.check(old)?;
 
         let is_general = self.judge.is_general;
@@ -153,7 +164,8 @@ impl Judge<'_> {
         let both_atomic = earlier.scope.min(event.scope) >= shared_scope;
         let stream = earlier.epoch.actor.stream;
         let pipelined = stream == Stream::TensorMma && earlier.epoch.actor == event.epoch.actor;
-        if both_atomic || pipelined || !(earlier.writes() || event.writes()) {
+        let is_excused = self.is_all_twin && (!earlier.writes() || earlier.is_ordinary_store());
+        if both_atomic || pipelined || is_excused || !(earlier.writes() || event.writes()) {
             return Ok(());
         }
         let need = Need { earlier, epoch: earlier.epoch, view };
@@ -253,16 +265,15 @@ impl Judge<'_> {
         let step = earlier.granule().min(event.granule()).min(self.cell.end - self.cell.start);
         for address in self.cell.clone().step_by(step as usize) {
             let before = earlier.lanes_at(address);
-            for lane in lanes::each(event.lanes_at(address)) {
+            let gap = lanes::each(event.lanes_at(address)).find_map(|lane| {
                 let known = self.known(need, 1 << lane) | (own & 1 << lane);
                 // A reader needs only one of the lanes that stored the same value together.
                 let is_enough = earlier.is_plain_write() && !event.writes() && before & known != 0;
-                if before & !known != 0
-                    && !is_enough
-                    && !self.is_harmless(earlier, address..address + step)
-                {
-                    return Some((address, lanes::first(before & !known), lane));
-                }
+                (before & !known != 0 && !is_enough)
+                    .then(|| (address, lanes::first(before & !known), lane))
+            });
+            if gap.is_some() && !self.is_harmless(earlier, address..address + step) {
+                return gap;
             }
         }
         None
@@ -270,15 +281,11 @@ impl Judge<'_> {
 
     /// Stores of one value don't race with each other, nor with the reads of that value.
     fn is_harmless(&mut self, earlier: &Event, bytes: Range<u64>) -> bool {
-        let is_ordinary_write = earlier.is_plain_write() && earlier.proxy == Proxy::Generic;
-        let may_be_twin = if earlier.writes() {
-            is_ordinary_write && earlier.epoch.actor.stream == Stream::Thread
-        } else {
-            self.is_twin
-        };
+        let may_be_twin = if earlier.writes() { earlier.is_ordinary_store() } else { self.is_twin };
         let is_harmless =
-            may_be_twin && self.access.unchanged.is_some_and(|unchanged| unchanged(bytes));
+            may_be_twin && self.access.unchanged.is_some_and(|unchanged| unchanged(bytes.clone()));
         self.is_twin |= is_harmless;
+        self.is_all_twin |= is_harmless && bytes == self.cell;
         is_harmless
     }
 }

@@ -1,6 +1,6 @@
 use super::Spread;
 use crate::lanes::Mask;
-use crate::order::{Epoch, View};
+use crate::order::{Epoch, Stream, View};
 use crate::program::{Pc, Scope};
 use std::ops::Range;
 use std::sync::Arc;
@@ -46,6 +46,13 @@ impl Event {
 
     pub fn is_plain_write(&self) -> bool {
         self.writes() && self.scope == Scope::Weak
+    }
+
+    /// A weak store by a thread itself.
+    pub fn is_ordinary_store(&self) -> bool {
+        self.is_plain_write()
+            && self.proxy == Proxy::Generic
+            && self.epoch.actor.stream == Stream::Thread
     }
 
     pub fn lanes_at(&self, address: u64) -> Mask {
