@@ -17,12 +17,15 @@ const MIB: f64 = (1 << 20) as f64;
 /// A kernel for some multiple of the basic amount of work.
 type Workload = (&'static str, fn(usize) -> Kernel);
 
-const WORKLOADS: [Workload; 5] = [
+const WORKLOADS: [Workload; 6] = [
     ("matmul, longer K", |scale| matmul([SIZE, SIZE, SIZE * scale], usize::MAX)),
     ("matmul, more blocks", |scale| matmul([SIZE * scale, SIZE, SIZE], usize::MAX)),
     ("matmul, more tiles a block", |scale| matmul([SIZE * scale, SIZE, SIZE], 64)),
     ("vector add, more blocks", |scale| vector_add(4096 * scale, 1)),
     ("vector add, longer loop", |scale| vector_add(128, 32 * scale)),
+    ("matmul without TMA, longer K", |scale| {
+        matmul([SIZE - 1, SIZE - 1, SIZE * scale - 1], usize::MAX)
+    }),
 ];
 
 fn matmul(size: [usize; 3], blocks: usize) -> Kernel {
