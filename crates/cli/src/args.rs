@@ -31,7 +31,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct KernelChoice {
-    /// A .smalti file, or the name of a library kernel: matmul
+    /// A .smalti file, or the name of a library kernel: matmul, attention, softmax or rmsnorm
     pub kernel: String,
     /// The hardware to compile for [default: the GPU present, else sm_90a]
     #[arg(long, value_name = "T")]

@@ -13,7 +13,7 @@ pub struct Request {
     pub target: Target,
     /// How long it took to trace or parse, and to verify.
     pub build_time: Duration,
-    entry: Option<&'static Entry>,
+    entry: Option<(&'static Entry, Settings)>,
     /// For each of the kernel's inputs, what was read from a file.
     loaded: Vec<Option<Tensor>>,
 }
@@ -41,7 +41,13 @@ impl Request {
                 .unzip();
         let start = Instant::now();
         let kernel = (entry.build)(&(entry.complete)(&arrays), &settings, device)?;
-        Ok(Request { kernel, target, build_time: start.elapsed(), entry: Some(entry), loaded })
+        Ok(Request {
+            kernel,
+            target,
+            build_time: start.elapsed(),
+            entry: Some((entry, settings)),
+            loaded,
+        })
     }
 
     pub fn of_kernel(
@@ -85,8 +91,8 @@ impl Request {
 
     /// What each output should hold: by a library kernel's own formula, or else by the evaluator.
     pub fn reference(&self, inputs: &[&Tensor]) -> Result<Vec<Expected>> {
-        if let Some(entry) = self.entry {
-            return Ok((entry.reference)(inputs));
+        if let Some((entry, settings)) = &self.entry {
+            return (entry.reference)(inputs, settings);
         }
         let agreement = smalti_eval::tolerance(ir_of(&self.kernel));
         let expect = |output: Tensor| {

@@ -1,6 +1,6 @@
 //! How closely a back end has to follow the evaluator.
 
-use smalti_ir::{Kernel, Op, UnaryOp, Verified};
+use smalti_ir::{BinaryOp, Kernel, Op, UnaryOp, Verified};
 use smalti_tensor::number::{decode, read_raw};
 use smalti_tensor::{DType, Tolerance};
 
@@ -9,7 +9,7 @@ use smalti_tensor::{DType, Tolerance};
 pub enum Agreement {
     /// Every bit must match, except that any NaN stands for any other.
     Exact,
-    /// The kernel has an MMA or an approximate operation.
+    /// The kernel has an MMA, a sum or product of floats, or an approximate operation.
     ///
     /// No bound holds for every such kernel, because cancellation or a comparison can magnify a
     /// small difference without limit. So `relative` is a rule of thumb and not a guarantee.
@@ -24,7 +24,7 @@ const LEAST_RELATIVE: f64 = 1.0 / 1024.0;
 
 /// Whether a back end's results for this kernel must be exact.
 pub fn tolerance(kernel: &Verified) -> Agreement {
-    if !kernel.walk().any(|inst| is_inexact(kernel.op(inst))) {
+    if !kernel.walk().any(|inst| is_inexact(kernel, kernel.op(inst))) {
         return Agreement::Exact;
     }
     let relative = computed_types(kernel).map(|dtype| match dtype {
@@ -56,12 +56,18 @@ impl Agreement {
     }
 }
 
-fn is_inexact(op: &Op) -> bool {
+fn is_inexact(kernel: &Kernel, op: &Op) -> bool {
     use UnaryOp::{Exp, Exp2, Log, Log2, Rsqrt, Tanh};
-    matches!(op, Op::Mma { .. } | Op::Unary { op: Rsqrt | Exp | Exp2 | Log | Log2 | Tanh, .. })
+    match *op {
+        Op::Reduce { op: BinaryOp::Add | BinaryOp::Mul, x, .. } => kernel.array(x).dtype.is_float(),
+        Op::Mma { .. } | Op::Unary { op: Rsqrt | Exp | Exp2 | Log | Log2 | Tanh, .. } => true,
+        _ => false,
+    }
 }
 
 fn computed_types(kernel: &Kernel) -> impl Iterator<Item = DType> {
-    let computed = kernel.walk().filter(|&inst| kernel.op(inst).is_elementwise());
+    let computed = kernel
+        .walk()
+        .filter(|&inst| kernel.op(inst).is_elementwise() || kernel.op(inst).rearranges());
     computed.map(|inst| kernel.array(kernel.result(inst)).dtype)
 }

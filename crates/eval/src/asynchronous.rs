@@ -2,7 +2,7 @@
 
 use crate::barrier::Waited;
 use crate::block::{BarrierId, Block, Outcome};
-use crate::thread::Thread;
+use crate::thread::{Thread, Tile};
 use crate::view::View;
 use crate::{describe, scalar};
 use smalti_diag::{Diagnostic, codes};
@@ -34,9 +34,15 @@ pub(crate) enum Work {
     },
     Mma {
         accumulator: Rc<View>,
-        a: Rc<View>,
+        a: Factor,
         b: Rc<View>,
     },
+}
+
+/// The left operand of an MMA.
+pub(crate) enum Factor {
+    Shared(Rc<View>),
+    Tile(Tile),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +59,8 @@ impl Work {
                 vec![(source, Use::Read), (target, Use::Write)]
             }
             Work::CopyOut { target, .. } => vec![(target, Use::Write)],
-            Work::Mma { a, b, .. } => vec![(a, Use::Read), (b, Use::Read)],
+            Work::Mma { a: Factor::Shared(a), b, .. } => vec![(a, Use::Read), (b, Use::Read)],
+            Work::Mma { b, .. } => vec![(b, Use::Read)],
         }
     }
 
@@ -163,7 +170,12 @@ impl Block<'_, '_, '_> {
             }
             Work::Mma { accumulator, a, b } => {
                 let mut sum = self.read_floats(&accumulator)?;
-                add_product(&mut sum, &self.read_floats(&a)?, &self.read_floats(&b)?, b.size(1));
+                let dtype = self.kernel.array(b.root).dtype;
+                let a = match a {
+                    Factor::Shared(view) => self.read_floats(&view)?,
+                    Factor::Tile(tile) => tile.iter().map(|&raw| decode(dtype, raw)).collect(),
+                };
+                add_product(&mut sum, &a, &self.read_floats(&b)?, b.size(1));
                 (accumulator, sum.into_iter().map(|x| scalar::round(DType::F32, x)).collect())
             }
         };

@@ -11,6 +11,7 @@ mod asynchronous;
 mod barrier;
 mod block;
 mod memory;
+mod rearrange;
 mod scalar;
 mod step;
 mod thread;

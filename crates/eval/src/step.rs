@@ -1,14 +1,15 @@
 //! What each operation does.
 
-use crate::asynchronous::{Use, Work};
+use crate::asynchronous::{Factor, Use, Work};
 use crate::barrier::Signal;
 use crate::block::{Block, Outcome};
+use crate::rearrange::rearrange;
 use crate::scalar;
 use crate::thread::{Thread, Tile};
 use crate::view::{Cut, View};
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::limits::BARRIER_COUNT;
-use smalti_ir::{BinaryOp, Completion, Index, Inst, Kernel, Op, Space, Value};
+use smalti_ir::{BinaryOp, Completion, Index, Inst, Kernel, Op, Space, Type, Value};
 use smalti_tensor::DType;
 use std::rc::Rc;
 
@@ -47,13 +48,34 @@ impl Block<'_, '_, '_> {
             | Op::Splat { .. }
             | Op::Iota { .. } => self.define(thread, result(), compute(kernel, thread, inst)?),
 
+            Op::Broadcast { .. }
+            | Op::TileTranspose { .. }
+            | Op::Reshape { .. }
+            | Op::Concat { .. }
+            | Op::Reduce { .. } => {
+                self.define(thread, result(), rearrange(kernel, thread, inst));
+            }
+            Op::TileSlice { x, indices } => {
+                let (whole, tile) =
+                    (View::whole(*x, kernel.ty(*x).shape(), false), thread.tile(*x));
+                let positions = slice(kernel, thread, *x, &whole, indices)?.positions();
+                self.define(
+                    thread,
+                    result(),
+                    positions.into_iter().flatten().map(|at| tile[at]).collect(),
+                );
+            }
+
             Op::Smem { .. } | Op::Accumulator { .. } => self.allocate(thread, inst),
             Op::Barriers { .. } => {
                 thread
                     .set_view(result(), View::whole(result(), kernel.ty(result()).shape(), false));
             }
             Op::Slice { source, indices } => {
-                thread.set_view(result(), slice(kernel, thread, *source, indices)?);
+                thread.set_view(
+                    result(),
+                    slice(kernel, thread, *source, &thread.view(*source), indices)?,
+                );
             }
             Op::Transpose { source, permutation } => {
                 thread.set_view(result(), thread.view(*source).transpose(permutation));
@@ -80,7 +102,11 @@ impl Block<'_, '_, '_> {
                 self.start(thread, inst, Work::CopyOut { source, target, read: None })?;
             }
             &Op::Mma { accumulator, a, b } => {
-                let [accumulator, a, b] = [accumulator, a, b].map(|value| thread.view(value));
+                let [accumulator, b] = [accumulator, b].map(|value| thread.view(value));
+                let a = match kernel.ty(a) {
+                    Type::Tile(_) => Factor::Tile(thread.tile(a)),
+                    _ => Factor::Shared(thread.view(a)),
+                };
                 self.start(thread, inst, Work::Mma { accumulator, a, b })?;
             }
             &Op::Arrive { barrier } => self.signal(thread, barrier, true, 0)?,
@@ -170,13 +196,19 @@ fn bad_division(op: BinaryOp, dtype: DType, x: u64, y: u64) -> Diagnostic {
         .with_help("replace the divisor with `select` first; elements past an edge read as 0")
 }
 
-fn slice(kernel: &Kernel, thread: &Thread, source: Value, indices: &[Index]) -> Outcome<View> {
+fn slice(
+    kernel: &Kernel,
+    thread: &Thread,
+    source: Value,
+    view: &View,
+    indices: &[Index],
+) -> Outcome<View> {
     let cut = |index: &Index| Cut {
         start: thread.i32(index.start()),
         size: matches!(index, Index::Range { .. }).then_some(index.size()),
     };
     let cuts: Vec<_> = indices.iter().map(cut).collect();
-    thread.view(source).slice(&cuts).map_err(|axis| {
+    view.slice(&cuts).map_err(|axis| {
         let part = match cuts[axis] {
             Cut { start, size: None } => format!("index {start}"),
             Cut { start, size: Some(size) } => {

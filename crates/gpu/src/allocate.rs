@@ -1,11 +1,13 @@
 //! Places allocations and barriers in shared memory.
 //!
 //! Space is reused once its region has ended, but only among regions that one thread runs: two
-//! threads may be in different regions at the same time. Barriers come last, and are never reused.
+//! threads may be in different regions at the same time. Barriers come after, and are never reused.
+//! Last is each thread's scratch space for converting layouts.
 
 use crate::Target;
-use crate::copies::shared_alignment;
+use crate::copies::{SHARED_ALIGNMENT, shared_alignment};
 use crate::layouts::SharedLayouts;
+use crate::route::Routes;
 use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::Reach;
@@ -17,6 +19,10 @@ pub(crate) struct Allocation {
     offsets: FxHashMap<Value, u64>,
     /// Allocations whose bytes may have been used before.
     recycled: EntitySet<Value>,
+    /// Where the threads' scratch space starts, and how much each has.
+    scratch: (u64, u64),
+    /// What each operation takes, to explain a total that is too large.
+    sizes: Vec<(u64, Inst)>,
     total: u64,
 }
 
@@ -34,9 +40,10 @@ impl Allocation {
             allocation: Allocation {
                 offsets: FxHashMap::default(),
                 recycled: EntitySet::new(),
+                scratch: (0, 0),
+                sizes: Vec::new(),
                 total: 0,
             },
-            sizes: Vec::new(),
         };
         allocator.region(kernel.body(), 0);
         for inst in kernel.walk() {
@@ -45,10 +52,53 @@ impl Allocation {
                 allocator.place(inst, allocator.allocation.total, bytes.into(), BARRIER_BYTES);
             }
         }
-        if allocator.allocation.total > target.features().shared_bytes.into() {
-            return Err(allocator.too_large(target));
-        }
+        allocator.allocation.check(kernel, target)?;
         Ok(allocator.allocation)
+    }
+
+    /// Gives each thread the scratch space that its largest conversion needs.
+    pub fn add_scratch(
+        &mut self,
+        kernel: &Kernel,
+        routes: &Routes,
+        target: Target,
+    ) -> Result<(), Diagnostic> {
+        let needs = kernel.walk().filter_map(|inst| Some((routes.scratch_bytes(inst)?, inst)));
+        let Some((bytes, inst)) = needs.max_by_key(|&(bytes, _)| bytes) else { return Ok(()) };
+        let aligned = |bytes: u64| bytes.next_multiple_of(SHARED_ALIGNMENT.into());
+        self.scratch = (aligned(self.total), aligned(bytes));
+        let all_threads = self.scratch.1 * u64::from(kernel.threads);
+        self.total = self.scratch.0 + all_threads;
+        self.sizes.push((all_threads, inst));
+        self.check(kernel, target)
+    }
+
+    fn check(&mut self, kernel: &Kernel, target: Target) -> Result<(), Diagnostic> {
+        let (total, limit) = (self.total, u64::from(target.features().shared_bytes));
+        if total <= limit {
+            return Ok(());
+        }
+        let message =
+            format!("a block needs {total} bytes of shared memory, but {target} has {limit}");
+        let mut error = Diagnostic::error(codes::TOO_MUCH_SHARED_MEMORY, message);
+        self.sizes.sort_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
+        let noteworthy = self.sizes[0].0 / 100;
+        for &(bytes, inst) in self.sizes.iter().take(4).filter(|(bytes, _)| *bytes >= noteworthy) {
+            let label = match kernel.op(inst) {
+                op if op.rearranges() => {
+                    format!("{bytes} bytes for `{}` to move elements between lanes", op.name())
+                }
+                _ => format!("{bytes} bytes for {}", kernel.ty(kernel.result(inst))),
+            };
+            error = error.with_label(kernel.span_of(inst).clone(), label);
+        }
+        Err(error
+            .with_help(format!("free {} bytes, with fewer stages or smaller tiles", total - limit)))
+    }
+
+    /// Where the first thread's scratch space starts, and the bytes from one thread's to the next.
+    pub fn scratch(&self) -> (u32, u32) {
+        (self.scratch.0 as u32, self.scratch.1 as u32)
     }
 
     /// Where an allocation or a row of barriers starts, in bytes.
@@ -70,7 +120,6 @@ struct Allocator<'a> {
     reach: &'a Reach,
     layouts: &'a SharedLayouts,
     allocation: Allocation,
-    sizes: Vec<(u64, Inst)>,
 }
 
 impl Allocator<'_> {
@@ -100,22 +149,7 @@ impl Allocator<'_> {
         let end = start.saturating_add(bytes);
         self.allocation.offsets.insert(self.kernel.result(inst), start);
         self.allocation.total = self.allocation.total.max(end);
-        self.sizes.push((bytes, inst));
+        self.allocation.sizes.push((bytes, inst));
         end
-    }
-
-    fn too_large(mut self, target: Target) -> Diagnostic {
-        let (total, limit) = (self.allocation.total, target.features().shared_bytes);
-        let message =
-            format!("a block needs {total} bytes of shared memory, but {target} has {limit}");
-        self.sizes.sort_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
-        let largest = self.sizes.iter().take(4).filter(|(bytes, _)| *bytes >= total / 100);
-        let mut error = Diagnostic::error(codes::TOO_MUCH_SHARED_MEMORY, message);
-        for &(bytes, inst) in self.sizes.iter().take(1).chain(largest.skip(1)) {
-            let label = format!("{bytes} bytes for {}", self.kernel.ty(self.kernel.result(inst)));
-            error = error.with_label(self.kernel.span_of(inst).clone(), label);
-        }
-        let excess = total - u64::from(limit);
-        error.with_help(format!("free {excess} bytes, with fewer stages or smaller tiles"))
     }
 }

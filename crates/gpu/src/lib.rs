@@ -7,6 +7,7 @@ mod copies;
 mod layouts;
 mod limits;
 mod ptx;
+mod route;
 mod select;
 mod sync;
 mod target;
@@ -17,6 +18,7 @@ pub use target::{Features, Target};
 use allocate::Allocation;
 use copies::Copies;
 use layouts::{RegisterLayouts, SharedLayouts};
+use route::Routes;
 use smalti_diag::Result;
 use smalti_ir::analysis::{Facts, Reach};
 use smalti_ir::passes::simplify;
@@ -47,6 +49,7 @@ struct Plan {
     registers: RegisterLayouts,
     shared: SharedLayouts,
     copies: Copies,
+    routes: Routes,
     allocation: Allocation,
 }
 
@@ -59,7 +62,7 @@ pub fn compile(verified: &Verified, options: Options) -> Result<Output> {
 
     let mut registers = RegisterLayouts::infer(&kernel, &facts);
     let shared = SharedLayouts::infer(&kernel, &facts, &registers)?;
-    let allocation = Allocation::of(&kernel, &reach, &shared, target)?;
+    let mut allocation = Allocation::of(&kernel, &reach, &shared, target)?;
 
     let copies = Copies::plan(&kernel, &facts, &shared);
     if !copies.fallbacks.is_empty() {
@@ -71,7 +74,10 @@ pub fn compile(verified: &Verified, options: Options) -> Result<Output> {
     }
     limits::check_parameters(&kernel, copies.maps.len(), target)?;
 
-    let plan = Plan { kernel, facts, reach, registers, shared, copies, allocation };
+    let routes = Routes::plan(&kernel, &registers);
+    allocation.add_scratch(&kernel, &routes, target)?;
+
+    let plan = Plan { kernel, facts, reach, registers, shared, copies, routes, allocation };
     let body = select::select(&plan, &sync::Synchronization::of(&plan), verified.registers());
     let launch = launch(&plan);
     launch.validate()?;

@@ -53,6 +53,41 @@ pub enum Op {
         axis: u32,
     },
 
+    /// A tile of `shape` whose axis `axes[i]` is axis `i` of `x`, which has that size or 1. The
+    /// elements repeat along the rest. `axes` rises.
+    Broadcast {
+        x: Value,
+        shape: Shape,
+        axes: Shape,
+    },
+    /// A tile whose axis `i` is axis `permutation[i]` of `x`.
+    TileTranspose {
+        x: Value,
+        permutation: Shape,
+    },
+    /// Part of a tile, with an index for each axis. Leaving the tile is a fault.
+    TileSlice {
+        x: Value,
+        indices: Vec<Index>,
+    },
+    /// The same elements, in row-major order, in another shape.
+    Reshape {
+        x: Value,
+        shape: Shape,
+    },
+    /// Tiles that differ at most in their size along `axis`, joined along it.
+    Concat {
+        parts: Vec<Value>,
+        axis: u32,
+    },
+    /// Combines the elements along `axes`, which rise, and drops those axes. Floats are added or
+    /// multiplied in an unspecified order, no worse than in `f32`, and then rounded.
+    Reduce {
+        op: BinaryOp,
+        x: Value,
+        axes: Shape,
+    },
+
     /// Shared memory that holds nothing yet, and lasts to the end of the enclosing region. All the
     /// threads of a block that run this operation get the same memory. What a thread writes after
     /// its `n`th run of it is there for the others after their `n`th.
@@ -141,6 +176,7 @@ pub enum Op {
     },
 
     /// Starts `accumulator += a × b`, for `a` of `[M, K]` and `b` of `[K, N]` in shared memory.
+    /// `a` may be a tile instead.
     /// The order and rounding of the sum are unspecified, but no worse than in `f32`.
     Mma {
         accumulator: Value,
@@ -243,6 +279,10 @@ macro_rules! visit_operands {
             Op::Unary { x, .. }
             | Op::Cast { x, .. }
             | Op::Splat { x, .. }
+            | Op::Broadcast { x, .. }
+            | Op::TileTranspose { x, .. }
+            | Op::Reshape { x, .. }
+            | Op::Reduce { x, .. }
             | Op::Transpose { source: x, .. }
             | Op::Load { source: x }
             | Op::Arrive { barrier: x }
@@ -257,7 +297,7 @@ macro_rules! visit_operands {
             Op::Select { condition: x, x: y, y: z }
             | Op::CopyIn { source: x, target: y, barrier: z, .. }
             | Op::Mma { accumulator: x, a: y, b: z } => [x, y, z].into_iter().for_each($visit),
-            Op::Slice { source, indices } => {
+            Op::Slice { source, indices } | Op::TileSlice { x: source, indices } => {
                 $visit(source);
                 for Index::At(start) | Index::Range { start, .. } in indices {
                     $visit(start);
@@ -266,7 +306,9 @@ macro_rules! visit_operands {
             Op::For { start, end, init, .. } => {
                 [start, end].into_iter().chain(init).for_each($visit)
             }
-            Op::Yield { values } => values.into_iter().for_each($visit),
+            Op::Yield { values } | Op::Concat { parts: values, .. } => {
+                values.into_iter().for_each($visit)
+            }
         }
     };
 }
@@ -297,6 +339,7 @@ impl Op {
     /// Whether the result depends on the operands alone, and nothing else happens.
     pub fn is_pure(&self) -> bool {
         self.is_elementwise()
+            || self.rearranges()
             || matches!(
                 self,
                 Op::BlockIndex { .. }
@@ -306,6 +349,19 @@ impl Op {
                     | Op::Slice { .. }
                     | Op::Transpose { .. }
             )
+    }
+
+    /// Whether it makes a tile from elements at other positions of other tiles.
+    pub fn rearranges(&self) -> bool {
+        matches!(
+            self,
+            Op::Broadcast { .. }
+                | Op::TileTranspose { .. }
+                | Op::TileSlice { .. }
+                | Op::Reshape { .. }
+                | Op::Concat { .. }
+                | Op::Reduce { .. }
+        )
     }
 
     /// Whether each element of the result comes from the same element of each operand.
@@ -330,8 +386,12 @@ impl Op {
             Op::Barriers { count: None, .. } => "barrier",
             Op::Barriers { .. } => "barriers",
             Op::Accumulator { .. } => "accumulator",
-            Op::Slice { .. } => "slice",
-            Op::Transpose { .. } => "transpose",
+            Op::Slice { .. } | Op::TileSlice { .. } => "slice",
+            Op::Transpose { .. } | Op::TileTranspose { .. } => "transpose",
+            Op::Broadcast { .. } => "broadcast",
+            Op::Reshape { .. } => "reshape",
+            Op::Concat { .. } => "concat",
+            Op::Reduce { .. } => "reduce",
             Op::Load { .. } => "load",
             Op::Store { .. } => "store",
             Op::CopyIn { completion: Completion::Arrival, .. } => "copy_async",

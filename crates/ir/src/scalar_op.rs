@@ -108,6 +108,14 @@ operations! {
     }
 }
 
+impl BinaryOp {
+    /// Whether its operands may come in any order, so that it can reduce a tile.
+    pub fn commutes(self) -> bool {
+        use BinaryOp::{Add, And, Max, Min, Mul, Or, Xor};
+        matches!(self, Add | Mul | Min | Max | And | Or | Xor)
+    }
+}
+
 operations! {
     /// A comparison. With a NaN, only [`CompareOp::Ne`] holds.
     CompareOp {

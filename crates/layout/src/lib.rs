@@ -41,7 +41,7 @@ mod transfer;
 pub use layout::Layout;
 pub use linear::Linear;
 pub use memory::MemoryLayout;
-pub use register::{LANE_BITS, LANES, LaneBases, RegisterLayout};
+pub use register::{LANE_BITS, LANES, LaneBases, RegisterLayout, WARP_LANE_BITS};
 pub use smallvec::smallvec as coords;
 pub use transfer::{Placement, Transfer};
 

@@ -2,13 +2,15 @@ use crate::{Coords, Layout, along, coords, power_of_two_factor};
 
 /// Bits in the number of a lane within its warpgroup: five for the lane, then two for the warp.
 pub const LANE_BITS: usize = 7;
+/// Bits in the number of a lane within its warp.
+pub const WARP_LANE_BITS: usize = 5;
 /// Lanes in a warpgroup.
 pub const LANES: u32 = 1 << LANE_BITS;
 
 /// The position that each bit of a lane's number adds.
 pub type LaneBases = [Coords; LANE_BITS];
 
-/// Lanes of a warp that are worth spreading along a row, to fill a 32-byte sector.
+/// What memory is fetched in. Lanes spread along a row until they fill one.
 const SECTOR_BYTES: u32 = 32;
 
 /// How a tile is spread over the registers of a warpgroup, one element to a register.
@@ -64,6 +66,53 @@ impl RegisterLayout {
         RegisterLayout::filled(shape, bases, order)
     }
 
+    /// The layout of `shape` that keeps as many elements as possible in their lanes, where its axis
+    /// `i` is this one's `axes[i]`. Lanes that differ only along other axes hold replicas.
+    pub fn mapped(&self, shape: &[u32], axes: &[Option<usize>]) -> RegisterLayout {
+        let map =
+            |basis: &Coords| axes.iter().map(|axis| axis.map_or(0, |axis| basis[axis])).collect();
+        RegisterLayout::with_lanes(
+            shape,
+            self.lane_bases().each_ref().map(map),
+            self.register_bases().iter().map(map),
+        )
+    }
+
+    /// What is left when each warp has combined all its elements along the axes that are not
+    /// `kept`. A new first axis counts the warps whose results are still to be combined.
+    pub fn partly_reduced(&self, kept: &[usize]) -> RegisterLayout {
+        let map = |basis: &Coords| -> Coords {
+            [0].into_iter().chain(kept.iter().map(|&axis| basis[axis])).collect()
+        };
+        let (mut lanes, mut parts) = (self.lane_bases(), 1);
+        for (bit, basis) in lanes.iter_mut().enumerate() {
+            let is_reduced = basis.iter().sum::<u32>() > map(basis).iter().sum();
+            *basis = map(basis);
+            if is_reduced && bit >= WARP_LANE_BITS {
+                (basis[0], parts) = (parts, 2 * parts);
+            }
+        }
+        let mut shape = map(&self.0.shape().into());
+        shape[0] = parts;
+        RegisterLayout::with_lanes(&shape, lanes, self.register_bases().iter().map(map))
+    }
+
+    /// Keeps the `registers` that fill the gaps between the lanes' bits, and finds the rest anew.
+    fn with_lanes(
+        shape: &[u32],
+        lanes: LaneBases,
+        registers: impl Iterator<Item = Coords>,
+    ) -> RegisterLayout {
+        let (mut bases, mut order) = (lanes.to_vec(), Vec::new());
+        for basis in registers {
+            let Some(axis) = basis.iter().position(|&at| at > 0) else { continue };
+            order.extend((!order.contains(&axis)).then_some(axis));
+            bases.extend(lanes.iter().any(|lane| lane[axis] > basis[axis]).then_some(basis));
+        }
+        let rest: Vec<_> = (0..shape.len()).rev().filter(|axis| !order.contains(axis)).collect();
+        RegisterLayout::filled(shape, bases, &[order, rest].concat())
+    }
+
     /// Adds register bases until only odd factors are left to the repeats.
     fn filled(shape: &[u32], mut bases: Vec<Coords>, order: &[usize]) -> RegisterLayout {
         let seed = Layout::new(shape, &bases);
@@ -92,6 +141,11 @@ impl RegisterLayout {
 
     pub fn lane_bases(&self) -> LaneBases {
         std::array::from_fn(|bit| self.0.locate(1 << bit))
+    }
+
+    /// The position that each of the [`register_bits`](Self::register_bits) adds.
+    pub fn register_bases(&self) -> Vec<Coords> {
+        (0..self.register_bits()).map(|bit| self.position(0, 1 << bit)).collect()
     }
 
     /// The bits of a lane's number that make no difference to which elements it holds.

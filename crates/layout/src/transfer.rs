@@ -50,7 +50,7 @@ pub enum Transfer {
 impl Transfer {
     /// The widest vectors that move the tile.
     pub fn vector(registers: &RegisterLayout, place: &Placement) -> Transfer {
-        let bases = register_bases(registers);
+        let bases = registers.register_bases();
         Transfer::Vector { width: 1 << place.contiguous_bases(&bases, registers.layout().shape()) }
     }
 
@@ -70,7 +70,7 @@ impl Transfer {
     }
 
     fn matrix(registers: &RegisterLayout, place: &Placement) -> Option<Transfer> {
-        let (layout, bases) = (registers.layout(), register_bases(registers));
+        let (layout, bases) = (registers.layout(), registers.register_bases());
         let padded = (0..layout.shape().len()).any(|axis| layout.overhangs(axis));
         if place.element_bytes != 2 || padded || registers.replicated_lane_bits() != 0 {
             return None;
@@ -88,8 +88,4 @@ impl Transfer {
         let row_bases = Box::new([r0.clone(), r1, r2, next(1), next(2), w0, w1]);
         Some(Transfer::Matrix { count: 1 << (bases.len() - 1).min(2), transposed, row_bases })
     }
-}
-
-fn register_bases(registers: &RegisterLayout) -> Vec<Coords> {
-    (0..registers.register_bits()).map(|bit| registers.position(0, 1 << bit)).collect()
 }

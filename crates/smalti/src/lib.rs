@@ -29,7 +29,7 @@ pub mod library;
 mod patterns;
 
 pub use builder::{
-    Accumulator, Barrier, Barriers, Builder, Carry, Indices, Operand, Ref, Scalar, Tile,
+    Accumulator, Barrier, Barriers, Builder, Carry, Factor, Indices, Operand, Ref, Scalar, Tile,
 };
 pub use host::{
     Access, CompileOptions, Compiled, Device, Fallback, Kernel, LoadedKernel, Param, Run,

@@ -1,23 +1,29 @@
 //! A layout for each tile.
 //!
-//! Tiles that meet in an elementwise operation or at the edge of a region share a layout, so a
-//! constraint on one travels both forwards and backwards. An accumulator demands the wgmma layout.
-//! Memory accesses only have preferences, since any layout can be loaded and stored.
+//! Tiles that meet in an elementwise operation or at the edge of a region form a group with one
+//! layout. The tensor cores demand the wgmma layout. Memory accesses only have preferences, since
+//! any layout can be loaded and stored. Groups are settled strongest demand first, and each choice
+//! then travels both ways through broadcasts, reductions, transposes and slices, so that they move
+//! nothing between lanes. Where two choices meet and disagree, that operation converts.
 
 use super::CHUNK_BYTES;
+use super::groups::Groups;
+use super::link::{Link, links_of};
 use rustc_hash::FxHashMap;
 use smalti_ir::analysis::{Facts, View};
-use smalti_ir::{EntityRef, Inst, Kernel, Op, SecondaryMap, Space, Type, Value};
+use smalti_ir::{Inst, Kernel, Op, SecondaryMap, Space, Value};
 use smalti_layout::{RegisterLayout, power_of_two_factor};
+use std::cmp::Reverse;
 
 pub(crate) struct RegisterLayouts {
-    layouts: Vec<RegisterLayout>,
-    /// Positions in `layouts`. The default, 0, is the layout of scalars.
-    chosen: SecondaryMap<Value, usize>,
+    groups: Groups,
+    /// By each group's representative.
+    chosen: FxHashMap<Value, RegisterLayout>,
+    scalar: RegisterLayout,
 }
 
 /// What a group of tiles asks for. Stronger demands are greater.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Default)]
 enum Demand {
     #[default]
     None,
@@ -28,51 +34,54 @@ enum Demand {
         vector: u32,
         fastest_first: Vec<usize>,
     },
-    Accumulator,
+    TensorCores,
 }
 
 impl RegisterLayouts {
     pub fn infer(kernel: &Kernel, facts: &Facts) -> RegisterLayouts {
-        let mut groups = Groups((0..kernel.value_count()).map(Value::new).collect());
-        let mut members = Vec::new();
-        for inst in kernel.walk() {
-            groups.join_at(kernel, inst);
-            let op = kernel.op(inst);
-            let params = op.regions().into_iter().flat_map(|region| kernel.region_params(region));
-            let defined = kernel.results(inst).iter().chain(params).copied();
-            members.extend(defined.filter(|&value| is_spread(kernel, value)));
-        }
-
+        let groups = Groups::of(kernel);
+        let mut order = groups.representatives().to_vec();
         let mut demands: SecondaryMap<Value, Demand> = SecondaryMap::new();
+        let mut links: SecondaryMap<Value, Vec<Link>> = SecondaryMap::new();
         for inst in kernel.walk() {
-            if let Op::Accumulator { .. } = kernel.op(inst) {
-                demands[groups.find(kernel.result(inst))] = Demand::Accumulator;
+            if let Some((holder, demand)) = demand_of(kernel, facts, inst) {
+                let group = groups.representative(holder);
+                demands[group] = demand.max(demands[group].clone());
+                order.push(group);
             }
-            let Some((reference, holder)) = access(kernel, inst) else { continue };
-            members.push(holder);
-            let known = &mut demands[groups.find(holder)];
-            *known = demand(kernel, facts, reference).max(known.clone());
+            for (from, link) in links_of(kernel, inst) {
+                links[groups.representative(from)].push(link);
+            }
         }
+        // A large tile's layout can be projected onto a small one, but not the other way round.
+        let strength = |group: Value| {
+            (demands[group] == Demand::TensorCores, kernel.array(group).elements(), &demands[group])
+        };
+        order.sort_by_key(|&group| Reverse(strength(group)));
 
-        let mut layouts = vec![RegisterLayout::scalar()];
-        let mut interned = FxHashMap::default();
-        let mut chosen = SecondaryMap::new();
-        for value in members {
-            let (shape, demand) = (kernel.ty(value).shape(), &demands[groups.find(value)]);
-            chosen[value] = *interned.entry((shape, demand)).or_insert_with(|| {
-                let layout = satisfy(shape, demand);
-                layouts.iter().position(|known| *known == layout).unwrap_or_else(|| {
-                    layouts.push(layout);
-                    layouts.len() - 1
-                })
-            });
+        let mut chosen = FxHashMap::default();
+        for seed in order {
+            if chosen.contains_key(&seed) {
+                continue;
+            }
+            chosen.insert(seed, satisfy(kernel.ty(seed).shape(), &demands[seed]));
+            let mut settled = vec![seed];
+            while let Some(from) = settled.pop() {
+                for link in &links[from] {
+                    let to = groups.representative(link.to);
+                    if !chosen.contains_key(&to) && accepts(&demands[to], link) {
+                        chosen.insert(to, chosen[&from].mapped(kernel.ty(to).shape(), &link.axes));
+                        settled.push(to);
+                    }
+                }
+            }
         }
-        RegisterLayouts { layouts, chosen }
+        RegisterLayouts { groups, chosen, scalar: RegisterLayout::scalar() }
     }
 
     /// The layout of a tile or an accumulator.
     pub fn of(&self, value: Value) -> &RegisterLayout {
-        &self.layouts[self.chosen[value]]
+        self.chosen.get(&self.groups.representative(value)).unwrap_or(&self.scalar)
     }
 
     /// Whether a load or a store moves the fragments of an accumulator.
@@ -83,7 +92,16 @@ impl RegisterLayouts {
 
     /// The layout in which a load or a store moves its elements.
     pub fn of_access(&self, kernel: &Kernel, inst: Inst) -> &RegisterLayout {
-        access(kernel, inst).map_or(&self.layouts[0], |(_, holder)| self.of(holder))
+        access(kernel, inst).map_or(&self.scalar, |(_, holder)| self.of(holder))
+    }
+}
+
+/// A conversion costs less than going across the rows of global memory.
+fn accepts(demand: &Demand, link: &Link) -> bool {
+    match demand {
+        Demand::TensorCores => false,
+        Demand::Access { global: true, .. } => link.axes.iter().flatten().is_sorted(),
+        _ => true,
     }
 }
 
@@ -99,79 +117,40 @@ fn access(kernel: &Kernel, inst: Inst) -> Option<(Value, Value)> {
     (!kernel.ty(reference).shape().is_empty()).then_some((reference, holder))
 }
 
-/// Whether the value is spread over the lanes' registers.
-fn is_spread(kernel: &Kernel, value: Value) -> bool {
-    match kernel.ty(value) {
-        Type::Tile(array) => !array.shape.is_empty(),
-        ty => ty.space() == Some(Space::Accumulator),
+fn demand_of(kernel: &Kernel, facts: &Facts, inst: Inst) -> Option<(Value, Demand)> {
+    match *kernel.op(inst) {
+        Op::Accumulator { .. } => return Some((kernel.result(inst), Demand::TensorCores)),
+        Op::Mma { a, .. } if kernel.ty(a).space().is_none() => {
+            return Some((a, Demand::TensorCores));
+        }
+        _ => {}
     }
-}
-
-fn demand(kernel: &Kernel, facts: &Facts, reference: Value) -> Demand {
-    let space = kernel.ty(reference).space();
-    if space == Some(Space::Accumulator) {
-        return Demand::Accumulator;
-    }
+    let (reference, holder) = access(kernel, inst)?;
+    let space = kernel.ty(reference).space().filter(|&space| space != Space::Accumulator)?;
     let view = View::of(kernel, reference);
     let root = kernel.array(view.root);
     let (last, element_bytes) = (root.shape.len() - 1, root.dtype.bytes() as u32);
     let mut fastest_first: Vec<_> = (0..view.axes.len()).collect();
-    fastest_first.sort_by_key(|&axis| std::cmp::Reverse(view.axes[axis]));
+    fastest_first.sort_by_key(|&axis| Reverse(view.axes[axis]));
     let widest = if view.axes.contains(&last) { CHUNK_BYTES / element_bytes } else { 1 };
     let vector = view
         .start(kernel, facts, last)
         .alignment(widest)
         .min(power_of_two_factor(root.shape[last]));
-    Demand::Access { global: space == Some(Space::Global), element_bytes, vector, fastest_first }
+    Some((
+        holder,
+        Demand::Access { global: space == Space::Global, element_bytes, vector, fastest_first },
+    ))
 }
 
 fn satisfy(shape: &[u32], demand: &Demand) -> RegisterLayout {
     match demand {
-        Demand::Accumulator => RegisterLayout::wgmma([shape[0], shape[1]]),
+        Demand::TensorCores => RegisterLayout::wgmma([shape[0], shape[1]]),
         Demand::Access { element_bytes, vector, fastest_first, .. } => {
             RegisterLayout::strided(shape, fastest_first, *vector, *element_bytes)
         }
         Demand::None => {
             RegisterLayout::strided(shape, &(0..shape.len()).rev().collect::<Vec<_>>(), 1, 4)
-        }
-    }
-}
-
-/// Disjoint sets of values, as a forest of parents.
-struct Groups(Vec<Value>);
-
-impl Groups {
-    fn find(&mut self, mut value: Value) -> Value {
-        while self.0[value.index()] != value {
-            let grandparent = self.0[self.0[value.index()].index()];
-            self.0[value.index()] = grandparent;
-            value = grandparent;
-        }
-        value
-    }
-
-    fn join_at(&mut self, kernel: &Kernel, inst: Inst) {
-        let (op, results) = (kernel.op(inst), kernel.results(inst));
-        let mut join = |first: &[Value], second: &[Value]| {
-            for (&x, &y) in first.iter().zip(second) {
-                if is_spread(kernel, x) && is_spread(kernel, y) {
-                    let (x, y) = (self.find(x), self.find(y));
-                    self.0[x.index()] = y;
-                }
-            }
-        };
-        for region in op.regions() {
-            join(results, kernel.yields(region));
-        }
-        match op {
-            Op::For { init, body, .. } => {
-                join(results, init);
-                join(results, &kernel.region_params(*body)[1..]);
-            }
-            Op::Load { source } => join(results, &[*source]),
-            Op::Store { target, value } => join(&[*target], &[*value]),
-            op if op.is_elementwise() => op.operands().iter().for_each(|&x| join(results, &[x])),
-            _ => {}
         }
     }
 }

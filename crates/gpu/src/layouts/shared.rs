@@ -41,7 +41,11 @@ impl SharedLayouts {
             match *kernel.op(inst) {
                 Op::Smem { .. } => _ = demands.insert(kernel.result(inst), Demands::default()),
                 Op::Mma { a, b, .. } => {
-                    for (operand, side) in [(a, Side::Left), (b, Side::Right)] {
+                    let is_shared =
+                        |(operand, _): &(Value, Side)| kernel.ty(*operand).space().is_some();
+                    for (operand, side) in
+                        [(a, Side::Left), (b, Side::Right)].into_iter().filter(is_shared)
+                    {
                         let operand = MmaOperand::of(kernel, operand, side);
                         let widest = operand
                             .widest_swizzle(kernel, facts)

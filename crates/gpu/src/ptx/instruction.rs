@@ -183,7 +183,8 @@ pub(crate) enum Fence {
 pub(crate) struct Wgmma {
     pub columns: u32,
     pub input: Ty,
-    pub a_is_m_major: bool,
+    /// `None` if `a` is in registers.
+    pub a_is_m_major: Option<bool>,
     pub b_is_n_major: bool,
 }
 
@@ -207,6 +208,8 @@ pub(crate) enum Opcode {
     CvtaParam,
     /// The operand's value in the warp's first lane.
     Broadcast,
+    /// The first operand's value in the lane whose number differs by XOR with the second.
+    Butterfly,
     /// A predicate that holds in one lane of each warp, always the same.
     Elect,
 
@@ -249,7 +252,7 @@ pub(crate) enum Opcode {
     Fence(Fence),
 
     WgmmaFence,
-    /// It updates its results in place. The operands are the two descriptors.
+    /// It updates its results in place. The operands are `a`'s descriptor or registers, then `b`'s.
     Wgmma(Wgmma),
     WgmmaCommit,
     WgmmaWait,
@@ -282,6 +285,7 @@ impl Opcode {
                 | CvtaToGlobal
                 | CvtaParam
                 | Broadcast
+                | Butterfly
                 | Elect
                 | Ld { memory: Memory::Param, .. }
         )

@@ -88,6 +88,7 @@ impl Display for Instruction {
             Opcode::CvtaToGlobal => write!(f, "cvta.to.global.u64 {}, {}", d[0], s[0]),
             Opcode::CvtaParam => write!(f, "cvta.param.u64 {}, {}", d[0], s[0]),
             Opcode::Broadcast => write!(f, "shfl.sync.idx.b32 {}, {}, 0, 31, -1", d[0], s[0]),
+            Opcode::Butterfly => write!(f, "shfl.sync.bfly.b32 {}, {}, 31, -1", d[0], List(s)),
             Opcode::Elect => write!(f, "elect.sync _|{}, -1", d[0]),
 
             Opcode::Ld { memory, ty, offset } => {
@@ -148,9 +149,11 @@ impl Display for Instruction {
             Opcode::WgmmaFence => f.write_str("wgmma.fence.sync.aligned"),
             Opcode::Wgmma(mma) => {
                 let (n, ty) = (mma.columns, mma.input);
-                let (a, b) = (u8::from(mma.a_is_m_major), u8::from(mma.b_is_n_major));
+                let (a, b) = s.split_at(s.len() - 1);
                 write!(f, "wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{ty}.{ty} ")?;
-                write!(f, "{{{}}}, {}, 1, 1, 1, {a}, {b}", List(d), List(s))
+                write!(f, "{{{}}}, {}, {}, 1, 1, 1", List(d), Vector(a), b[0])?;
+                let mut transposes = mma.a_is_m_major.into_iter().chain([mma.b_is_n_major]);
+                transposes.try_for_each(|transposed| write!(f, ", {}", u8::from(transposed)))
             }
             Opcode::WgmmaCommit => f.write_str("wgmma.commit_group.sync.aligned"),
             Opcode::WgmmaWait => write!(f, "wgmma.wait_group.sync.aligned {}", s[0]),

@@ -4,18 +4,44 @@
 //! a constant for each register. As much of the constant as possible ends up in the instruction.
 
 use super::Selector;
-use crate::ptx::{Alu, Comparison, Operand, Reg, Rounding, Ty};
+use crate::ptx::{Alu, Comparison, Memory, Operand, Reg, Rounding, Ty};
 use smallvec::SmallVec;
-use smalti_ir::analysis::View;
+use smalti_ir::analysis::{Fact, View};
+use smalti_ir::{Shape, Space, Value};
 use smalti_layout::{LaneBases, Linear, MemoryLayout};
+use smalti_tensor::DType;
 
-/// A view, and where this lane's elements start in it.
+/// A box within an array in memory.
+#[derive(Clone)]
+pub(super) struct Window {
+    pub space: Memory,
+    pub dtype: DType,
+    pub memory: MemoryLayout,
+    /// The array starts `offset` bytes after `base`.
+    pub base: Operand,
+    pub offset: u32,
+    /// For each of the array's axes, where the box starts, and what is known of that.
+    pub origin: SmallVec<[(Operand, Fact); 4]>,
+    pub extent: Shape,
+    /// For each axis of the box, the array's axis.
+    pub axes: SmallVec<[usize; 4]>,
+}
+
+/// What a lane adds to a position along one axis, and the bits that this may have, which is also
+/// the most that it may be.
+pub(super) type LanePart = (Operand, u32);
+
+/// A window, and where this lane's elements start in it, along each of the array's axes.
 pub(super) struct Cursor {
-    pub view: View,
-    /// Along each of the root's axes.
-    lane: SmallVec<[Operand; 4]>,
-    /// The bits that `lane` may have, which is also the most that it may be.
-    lane_bits: SmallVec<[u32; 4]>,
+    pub window: Window,
+    lane: SmallVec<[LanePart; 4]>,
+}
+
+impl From<Window> for Cursor {
+    /// A cursor at the window's origin in every lane.
+    fn from(window: Window) -> Cursor {
+        Cursor { lane: smallvec::smallvec![(0.into(), 0); window.extent.len()], window }
+    }
 }
 
 /// A register and a constant number of bytes.
@@ -26,22 +52,38 @@ pub(super) struct Address {
 }
 
 impl Selector<'_> {
-    /// A cursor at the view's origin in every lane.
-    pub(super) fn uniform_cursor(&self, view: View) -> Cursor {
-        let rank = view.extent.len();
-        Cursor {
-            view,
-            lane: smallvec::smallvec![0.into(); rank],
-            lane_bits: smallvec::smallvec![0; rank],
-        }
+    /// The window of a reference to global or shared memory.
+    pub(super) fn window(&mut self, reference: Value) -> Window {
+        let View { root, origin, extent, axes } = View::of(self.kernel, reference);
+        let array = self.kernel.array(root);
+        let (space, memory, base, offset) = match self.kernel.ty(root).space() {
+            Some(Space::Global) => {
+                (Memory::Global, MemoryLayout::row_major(&array.shape), self.values[root][0], 0)
+            }
+            _ => (
+                Memory::Shared,
+                self.plan.shared.of(root).clone(),
+                self.shared_base(),
+                self.plan.allocation.offset(root),
+            ),
+        };
+        let origin = origin.into_iter().map(|start| self.start(start)).collect();
+        Window { space, dtype: array.dtype, memory, base, offset, origin, extent, axes }
     }
 
-    /// A cursor that `bases`, along the view's axes, move for each lane.
-    pub(super) fn lane_cursor(&mut self, view: View, bases: &LaneBases) -> Cursor {
-        let mut cursor = self.uniform_cursor(view);
-        for (view_axis, &axis) in cursor.view.axes.iter().enumerate() {
-            cursor.lane[axis] = self.lane_coordinate(bases, view_axis);
-            cursor.lane_bits[axis] = bases.iter().fold(0, |bits, basis| bits | basis[view_axis]);
+    /// An index and what is known of it. `None` is 0.
+    pub(super) fn start(&mut self, index: Option<Value>) -> (Operand, Fact) {
+        index.map_or((0.into(), Fact::exactly(0)), |index| {
+            (self.scalar(index), self.plan.facts.get(self.kernel, index))
+        })
+    }
+
+    /// A cursor that `bases`, along the window's axes, move for each lane.
+    pub(super) fn lane_cursor(&mut self, window: Window, bases: &LaneBases) -> Cursor {
+        let mut cursor = Cursor::from(window);
+        for (own_axis, &axis) in cursor.window.axes.iter().enumerate() {
+            let bits = bases.iter().fold(0, |bits, basis| bits | basis[own_axis]);
+            cursor.lane[axis] = (self.lane_coordinate(bases, own_axis), bits);
         }
         cursor
     }
@@ -50,33 +92,33 @@ impl Selector<'_> {
         self.ptx.apply(&bases.iter().map(|basis| basis[axis]).collect::<Linear>(), self.lanes.id)
     }
 
-    pub(super) fn origin(&mut self, view: &View, axis: usize) -> Operand {
-        view.origin[axis].map_or(0.into(), |start| self.scalar(start))
+    /// The address of the element `step` from the cursor, along the array's axes.
+    pub(super) fn address(&mut self, cursor: &Cursor, step: &[u32]) -> Address {
+        match cursor.window.space {
+            Memory::Shared => self.shared_address(cursor, step),
+            _ => self.global_address(cursor, step),
+        }
     }
 
-    /// The address of the element `step` from the cursor, along the allocation's axes.
-    pub(super) fn shared_address(&mut self, cursor: &Cursor, step: &[u32]) -> Address {
-        let view = &cursor.view;
-        let memory = self.plan.shared.of(view.root);
-        let bytes = self.kernel.array(view.root).dtype.bytes() as u32;
-        let mut sum =
-            Sum { base: self.shared_base(), constant: self.plan.allocation.offset(view.root) };
+    fn shared_address(&mut self, cursor: &Cursor, step: &[u32]) -> Address {
+        let Window { memory, origin, .. } = &cursor.window;
+        let bytes = cursor.window.dtype.bytes() as u32;
+        let mut sum = Sum { base: cursor.window.base, constant: cursor.window.offset };
         // The part within an atom, which combines by XOR.
         let (mut swizzled, mut swizzled_constant, mut varying_bits) = (Operand::Int(0), 0, 0);
 
         for (axis, &step) in step.iter().enumerate() {
-            let (origin, lane) = (self.origin(view, axis), cursor.lane[axis]);
+            let ((origin, start), (lane, lane_bits)) = (origin[axis], cursor.lane[axis]);
             if let Some(pitch) = memory.pitch(axis) {
-                [lane, origin, step.into()]
-                    .into_iter()
-                    .for_each(|part| self.accumulate(&mut sum, part, pitch as u32 * bytes));
+                for part in [lane, origin, step.into()] {
+                    self.accumulate(&mut sum, part, pitch as u32 * bytes);
+                }
                 continue;
             }
             let side = memory.layout().atom()[axis];
             let within: Linear =
                 memory.layout().index_along(axis).columns().iter().map(|c| c * bytes).collect();
-            let stride = memory.stride(axis) as u32 * bytes;
-            let is_aligned = view.start(self.kernel, &self.plan.facts, axis).is_multiple_of(side);
+            let is_aligned = start.is_multiple_of(side);
             let (coordinate, aligned_part) = if is_aligned {
                 // The lane's bits and the register's don't overlap, so their sum is their XOR.
                 swizzled_constant ^= within.apply(step);
@@ -84,7 +126,7 @@ impl Selector<'_> {
                     .columns()
                     .iter()
                     .enumerate()
-                    .filter(|(bit, _)| cursor.lane_bits[axis] >> bit & 1 == 1);
+                    .filter(|(bit, _)| lane_bits >> bit & 1 == 1);
                 varying_bits |= lane_columns.fold(0, |bits, (_, column)| bits | column);
                 (lane, origin)
             } else {
@@ -94,12 +136,12 @@ impl Selector<'_> {
             };
             let term = self.ptx.apply(&within, coordinate);
             swizzled = self.ptx.xor(swizzled, term);
-            let stays_in_atom = is_aligned && cursor.lane_bits[axis] < side;
+            let stays_in_atom = is_aligned && lane_bits < side;
             for part in
                 [if stays_in_atom { 0.into() } else { coordinate }, aligned_part, step.into()]
             {
                 let atoms = self.ptx.shift(part, -(side.ilog2() as i32));
-                self.accumulate(&mut sum, atoms, stride);
+                self.accumulate(&mut sum, atoms, memory.stride(axis) as u32 * bytes);
             }
         }
         // Where no lane has a bit, XOR with it is an addition.
@@ -120,28 +162,15 @@ impl Selector<'_> {
         }
     }
 
-    /// As [`Selector::shared_address`], in a register.
-    pub(super) fn shared_pointer(&mut self, cursor: &Cursor, step: &[u32]) -> Operand {
-        let Address { base, offset } = self.shared_address(cursor, step);
-        self.ptx.add(base, Operand::Int(offset.into()))
-    }
-
-    /// The address of the element `step` from the cursor, along the parameter's axes. It is
-    /// computed in 64 bits, so offsets don't wrap however large the array is.
-    pub(super) fn global_address(
-        &mut self,
-        cursor: &Cursor,
-        memory: &MemoryLayout,
-        step: &[u32],
-    ) -> Address {
-        let root = cursor.view.root;
-        let bytes = self.kernel.array(root).dtype.bytes() as i64;
-        let (mut base, mut constant) = (self.values[root][0], 0i64);
+    /// It is computed in 64 bits, so offsets don't wrap however large the array is.
+    fn global_address(&mut self, cursor: &Cursor, step: &[u32]) -> Address {
+        let window = &cursor.window;
+        let (mut base, mut constant) = (window.base, 0i64);
         for (axis, &step) in step.iter().enumerate() {
-            let pitch = memory.pitch(axis).expect("parameters are row-major") as i64 * bytes;
+            let pitch = window.memory.pitch(axis).expect("parameters are row-major") as i64
+                * window.dtype.bytes() as i64;
             constant = constant.wrapping_add(i64::from(step).wrapping_mul(pitch));
-            let origin = self.origin(&cursor.view, axis);
-            match self.ptx.add(origin, cursor.lane[axis]) {
+            match self.ptx.add(window.origin[axis].0, cursor.lane[axis].0) {
                 Operand::Int(start) => constant = constant.wrapping_add(start.wrapping_mul(pitch)),
                 start => {
                     let term = if i32::try_from(pitch).is_ok() {
@@ -163,24 +192,20 @@ impl Selector<'_> {
         }
     }
 
-    /// Where the element `step` from the cursor is neither padding nor, if `clip` is set, outside
-    /// the root. `None` is everywhere.
-    pub(super) fn mask(&mut self, cursor: &Cursor, step: &[u32], clip: bool) -> Option<Reg> {
-        let (view, mut mask) = (&cursor.view, None);
+    /// Where the element `step` from the cursor is neither padding nor past a parameter's edge.
+    /// `None` is everywhere.
+    pub(super) fn mask(&mut self, cursor: &Cursor, step: &[u32]) -> Option<Reg> {
+        let (window, mut mask) = (&cursor.window, None);
         for (axis, &step) in step.iter().enumerate() {
-            let (lane, furthest) = (cursor.lane[axis], step + cursor.lane_bits[axis]);
-            if furthest >= view.extent[axis] {
-                let room = view.extent[axis].saturating_sub(step);
-                let inside = self.ptx.compare(Comparison::Lt, Ty::U32, lane, room.into());
+            let ((origin, start), (lane, lane_bits)) = (window.origin[axis], cursor.lane[axis]);
+            if let Some(inside) = self.unpadded((lane, lane_bits), step, window.extent[axis]) {
                 mask = Some(self.ptx.both(mask, inside));
             }
-            let (start, size) = (
-                view.start(self.kernel, &self.plan.facts, axis),
-                self.kernel.array(view.root).shape[axis],
-            );
-            let furthest = start.max + i64::from(furthest.min(view.extent[axis] - 1));
-            if clip && (start.min + i64::from(step) < 0 || furthest >= size.into()) {
-                let origin = self.origin(view, axis);
+            let size = window.memory.layout().shape()[axis];
+            let furthest = start.max + i64::from((step + lane_bits).min(window.extent[axis] - 1));
+            if window.space == Memory::Global
+                && (start.min + i64::from(step) < 0 || furthest >= size.into())
+            {
                 let first = self.ptx.add(origin, lane);
                 let index = self.ptx.add(first, step.into());
                 // As an unsigned number, a negative index is too large as well.
@@ -189,6 +214,17 @@ impl Selector<'_> {
             }
         }
         mask
+    }
+
+    /// Where a lane's part plus `step` is less than `extent`. `None` is everywhere.
+    pub(super) fn unpadded(
+        &mut self,
+        (lane, most): LanePart,
+        step: u32,
+        extent: u32,
+    ) -> Option<Reg> {
+        let room = extent.saturating_sub(step);
+        (most >= room).then(|| self.ptx.compare(Comparison::Lt, Ty::U32, lane, room.into()))
     }
 }
 

@@ -50,7 +50,7 @@ impl Selector<'_> {
 
     fn barrier_index(&mut self, barrier: Value) -> (Value, Operand) {
         let view = View::of(self.kernel, barrier);
-        (view.root, if view.origin.is_empty() { 0.into() } else { self.origin(&view, 0) })
+        (view.root, self.start(view.origin.first().copied().flatten()).0)
     }
 
     pub(super) fn by_leader(&mut self, opcode: Opcode, operands: &[Operand]) {

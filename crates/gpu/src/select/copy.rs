@@ -1,9 +1,10 @@
 //! Asynchronous copies by TMA, and the signals of copies that were turned into loads and stores.
 
 use super::Selector;
+use super::address::Address;
 use crate::copies::TmaCopy;
 use crate::ptx::{Class, Fence, Opcode, Operand};
-use smalti_ir::analysis::View;
+
 use smalti_ir::{Completion, Inst, Value};
 
 impl Selector<'_> {
@@ -59,15 +60,15 @@ impl Selector<'_> {
         shared: Value,
         barrier: Option<Operand>,
     ) {
-        let (map, global) = (self.tensor_map(*map), View::of(self.kernel, global));
-        let shared = self.uniform_cursor(View::of(self.kernel, shared));
+        let (map, global) = (self.tensor_map(*map), self.window(global));
+        let shared = self.window(shared).into();
         for (global_step, shared_step) in &copy.boxes {
-            let mut operands = vec![map, self.shared_pointer(&shared, shared_step)];
+            let Address { base, offset } = self.address(&shared, shared_step);
+            let mut operands = vec![map, self.ptx.add(base, Operand::Int(offset.into()))];
             operands.extend(barrier);
             // The instruction lists the innermost coordinate first.
             for (axis, &step) in global_step.iter().enumerate().rev() {
-                let origin = self.origin(&global, axis);
-                let coordinate = self.ptx.add(origin, step.into());
+                let coordinate = self.ptx.add(global.origin[axis].0, step.into());
                 operands.push(self.ptx.in_reg(Class::B32, coordinate).into());
             }
             self.by_leader(opcode, &operands);

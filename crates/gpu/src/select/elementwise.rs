@@ -66,7 +66,13 @@ impl Selector<'_> {
         self.narrowed(dtype, results)
     }
 
-    fn binary_element(&mut self, op: BinaryOp, ty: Ty, x: Operand, mut y: Operand) -> Operand {
+    pub(super) fn binary_element(
+        &mut self,
+        op: BinaryOp,
+        ty: Ty,
+        x: Operand,
+        mut y: Operand,
+    ) -> Operand {
         let bits = ty.class().bits();
         let (alu, ty) = match op {
             BinaryOp::Add => (Alu::Add, ty),
@@ -142,16 +148,24 @@ impl Selector<'_> {
         let (dtype, count) =
             (self.kernel.array(x).dtype, self.register_count(self.kernel.result(inst)));
         let [conditions, xs, ys] = [condition, x, y].map(|value| self.spread(value, count));
-        let ty = if dtype == DType::F32 { Ty::F32 } else { class_of(dtype).bits() };
-        let choose = |((condition, x), y)| {
-            if ty != Ty::Pred {
-                return self.ptx.alu(Alu::Selp, ty, &[x, y, condition]);
-            }
-            let differ = self.ptx.alu(Alu::Xor, ty, &[x, y]);
-            let flip = self.ptx.alu(Alu::And, ty, &[differ, condition]);
-            self.ptx.alu(Alu::Xor, ty, &[y, flip])
-        };
+        let choose = |((condition, x), y)| self.choose_element(dtype, condition, x, y);
         conditions.into_iter().zip(xs).zip(ys).map(choose).collect()
+    }
+
+    pub(super) fn choose_element(
+        &mut self,
+        dtype: DType,
+        condition: Operand,
+        x: Operand,
+        y: Operand,
+    ) -> Operand {
+        let ty = if dtype == DType::F32 { Ty::F32 } else { class_of(dtype).bits() };
+        if ty != Ty::Pred {
+            return self.ptx.alu(Alu::Selp, ty, &[x, y, condition]);
+        }
+        let differ = self.ptx.alu(Alu::Xor, ty, &[x, y]);
+        let flip = self.ptx.alu(Alu::And, ty, &[differ, condition]);
+        self.ptx.alu(Alu::Xor, ty, &[y, flip])
     }
 
     pub(super) fn iota(&mut self, inst: Inst, axis: usize) -> Vec<Operand> {

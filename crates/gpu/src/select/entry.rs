@@ -104,9 +104,14 @@ impl Selector<'_> {
         self.ptx.emit(Opcode::Return, &[], &[]);
     }
 
+    /// The index of the thread that runs `inst`, which is a constant if only one does.
+    pub(super) fn thread(&self, inst: Inst) -> Operand {
+        self.plan.reach.threads(inst).only().map_or(self.lanes.thread, Operand::from)
+    }
+
     /// Hardware barrier 0 is the block's, and each warpgroup has one after it.
     pub(super) fn sync_warpgroup(&mut self, inst: Inst) {
-        let thread = self.plan.reach.threads(inst).only().map_or(self.lanes.thread, Operand::from);
+        let thread = self.thread(inst);
         let barrier = self.ptx.add(thread, 1.into());
         self.ptx.emit(Opcode::BarSync, &[], &[barrier, LANES.into()]);
     }

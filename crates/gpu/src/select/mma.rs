@@ -1,11 +1,11 @@
 //! Accumulators and wgmma.
 
 use super::address::{Address, Cursor};
-use super::{Selector, storage_type};
+use super::{Selector, class_of, storage_type};
 use crate::layouts::{CHUNK_BYTES, MmaOperand, Side};
 use crate::limits::WORKING_REGISTERS;
 use crate::ptx::{Alu, Class, Opcode, Operand, Reg, Ty, Wgmma};
-use smalti_ir::{Inst, Op, Region, Space, Value};
+use smalti_ir::{Inst, Value};
 use smalti_layout::{Coords, coords};
 
 /// Rows of one instruction.
@@ -41,41 +41,13 @@ impl Selector<'_> {
         }
     }
 
-    /// An accumulator's registers are free after its region, so no MMA may still be writing them.
-    pub(super) fn release_accumulators(&mut self, region: Region) {
-        let kernel = self.kernel;
-        let mut may_be_running = false;
-        for &inst in kernel.insts(region) {
-            may_be_running = match *kernel.op(inst) {
-                Op::WaitMma { pending: 0 } => false,
-                Op::Load { source } if kernel.ty(source).space() == Some(Space::Accumulator) => {
-                    false
-                }
-                Op::Mma { .. } => true,
-                ref op => {
-                    may_be_running || op.regions().into_iter().any(|inner| self.has_mma(inner))
-                }
-            };
-        }
-        let is_accumulator = |&inst: &Inst| matches!(kernel.op(inst), Op::Accumulator { .. });
-        if may_be_running && kernel.insts(region).iter().any(is_accumulator) {
-            self.wait_mma(0);
-        }
-    }
-
-    fn has_mma(&self, region: Region) -> bool {
-        self.kernel.insts(region).iter().map(|&inst| self.kernel.op(inst)).any(|op| {
-            matches!(op, Op::Mma { .. })
-                || op.regions().into_iter().any(|inner| self.has_mma(inner))
-        })
-    }
-
     pub(super) fn wait_mma(&mut self, pending: u32) {
         self.ptx.emit(Opcode::WgmmaWait, &[], &[pending.into()]);
     }
 
     pub(super) fn mma(&mut self, accumulator: Value, a: Value, b: Value) {
-        let (left, right) = (self.matrix(a, Side::Left), self.matrix(b, Side::Right));
+        let left = self.kernel.ty(a).space().map(|_| self.matrix(a, Side::Left));
+        let right = self.matrix(b, Side::Right);
         let (sum, input) = (self.kernel.array(accumulator), self.kernel.array(a));
         let (rows, columns, depth) = (sum.shape[0], sum.shape[1], input.shape[1]);
 
@@ -87,38 +59,53 @@ impl Selector<'_> {
         let mut instructions = Vec::new();
         for k in (0..depth).step_by(MmaOperand::DEPTH as usize) {
             for row in (0..rows).step_by(ROWS as usize) {
+                let first = match &left {
+                    Some(left) => vec![self.descriptor(left, row, k)],
+                    None => self.packed_fragment(a, row, k),
+                };
                 for column in (0..columns).step_by(widest as usize) {
                     let shape = Wgmma {
                         columns: widest.min(columns - column),
                         input: storage_type(input.dtype),
-                        a_is_m_major: !left.operand.is_k_major(),
+                        a_is_m_major: left.as_ref().map(|left| !left.operand.is_k_major()),
                         b_is_n_major: !right.operand.is_k_major(),
                     };
-                    let descriptors =
-                        [self.descriptor(&left, row, k), self.descriptor(&right, column, k)];
+                    let operands = [&first[..], &[self.descriptor(&right, column, k)]].concat();
                     instructions.push((
                         shape,
                         self.fragment(accumulator, row, column, shape.columns),
-                        descriptors,
+                        operands,
                     ));
                 }
             }
         }
         self.ptx.emit(Opcode::WgmmaFence, &[], &[]);
-        for (shape, fragment, descriptors) in instructions {
-            self.ptx.emit(Opcode::Wgmma(shape), &fragment, &descriptors);
+        for (shape, fragment, operands) in instructions {
+            self.ptx.emit(Opcode::Wgmma(shape), &fragment, &operands);
         }
         self.ptx.emit(Opcode::WgmmaCommit, &[], &[]);
     }
 
     /// The registers of the 64 rows and `columns` columns at a position, in the instruction's order.
-    fn fragment(&mut self, accumulator: Value, row: u32, column: u32, columns: u32) -> Vec<Reg> {
-        let layout = self.plan.registers.of(accumulator);
+    fn fragment(&mut self, tile: Value, row: u32, column: u32, columns: u32) -> Vec<Reg> {
+        let (layout, class) =
+            (self.plan.registers.of(tile), class_of(self.kernel.array(tile).dtype));
         let register = |d: u32| {
             let (_, register) = layout.holder(&[row + d / 2 % 2 * 8, column + d / 4 * 8 + d % 2]);
-            self.ptx.in_reg(Class::B32, self.values[accumulator][register as usize])
+            self.ptx.in_reg(class, self.values[tile][register as usize])
         };
         (0..columns / 2).map(register).collect()
+    }
+
+    /// One instruction's left operand. Its registers are its own, since nothing may even read them
+    /// while it runs.
+    fn packed_fragment(&mut self, tile: Value, row: u32, depth: u32) -> Vec<Operand> {
+        let halves = self.fragment(tile, row, depth, MmaOperand::DEPTH);
+        let words: Vec<_> = halves
+            .chunks(2)
+            .map(|pair| self.ptx.pack(pair[0].into(), pair[1].into()).into())
+            .collect();
+        self.copied(&words)
     }
 
     /// The fields follow the PTX manual's "Canonical Layouts" and "Matrix Descriptor Format".
@@ -143,14 +130,14 @@ impl Selector<'_> {
             32 => 3,
             _ => 0,
         };
-        let cursor = self.uniform_cursor(operand.view.clone());
+        let cursor = self.window(value).into();
         Matrix { operand, cursor, fields: mode << 62 | stride << 32 | leading << 16 }
     }
 
     fn descriptor(&mut self, matrix: &Matrix, outer: u32, depth: u32) -> Operand {
-        let mut step: Coords = coords![0; matrix.cursor.view.extent.len()];
+        let mut step: Coords = coords![0; matrix.cursor.window.extent.len()];
         (step[matrix.operand.outer_axis], step[matrix.operand.depth_axis]) = (outer, depth);
-        let Address { base, offset } = self.shared_address(&matrix.cursor, &step);
+        let Address { base, offset } = self.address(&matrix.cursor, &step);
         let start = self.ptx.alu(Alu::Bfe, Ty::U32, &[base, 4.into(), 14.into()]);
         let low = self
             .ptx

@@ -11,6 +11,8 @@ mod entry;
 mod memory;
 mod mma;
 mod pack;
+mod rearrange;
+mod reduce;
 
 use crate::Plan;
 use crate::ptx::{Body, Class, Operand, Reg, Special, Ty, Writer};
@@ -52,12 +54,17 @@ impl Selector<'_> {
             if self.sync.has_barrier_before(inst) {
                 self.sync_warpgroup(inst);
             }
+            if let Some(&pending) = self.sync.mma_waits.before.get(&inst) {
+                self.wait_mma(pending);
+            }
             let result = self.operation(inst);
             if let Some(elements) = result {
                 self.values[self.kernel.result(inst)] = elements;
             }
         }
-        self.release_accumulators(region);
+        if let Some(&pending) = self.sync.mma_waits.at_end.get(&region) {
+            self.wait_mma(pending);
+        }
     }
 
     /// Returns the elements of a single result. Regions bind their own.
@@ -79,6 +86,12 @@ impl Selector<'_> {
                 return Some(self.spread(x, self.register_count(self.kernel.result(inst))));
             }
             Op::Iota { axis, .. } => return Some(self.iota(inst, axis as usize)),
+            Op::Broadcast { .. }
+            | Op::TileTranspose { .. }
+            | Op::TileSlice { .. }
+            | Op::Reshape { .. }
+            | Op::Concat { .. } => return Some(self.rearrange(inst)),
+            Op::Reduce { op, x, .. } => return Some(self.reduce(inst, op, x)),
             Op::Accumulator { .. } => return Some(self.new_accumulator(inst)),
             Op::Load { source } if is_accumulator(source) => {
                 return Some(self.read_accumulator(source));

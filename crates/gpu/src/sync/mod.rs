@@ -12,10 +12,13 @@
 //! A forward analysis tracks what has happened since the last barrier, and adds one only there.
 
 mod access;
+mod flow;
+mod mma_waits;
 
 use crate::Plan;
 use access::Access;
-use rustc_hash::FxHashMap;
+use flow::State;
+use mma_waits::MmaWaits;
 use smalti_ir::analysis::root_of;
 use smalti_ir::{EntitySet, Inst, Op, Region, Space, Value, limits};
 
@@ -29,6 +32,7 @@ pub(crate) struct Synchronization {
     led_barriers: EntitySet<Value>,
     /// Whether some parameter is accessed both by TMA and by ordinary loads or stores.
     pub global_proxy_fence: bool,
+    pub mma_waits: MmaWaits,
 }
 
 impl Synchronization {
@@ -48,9 +52,10 @@ impl Synchronization {
                 | Op::CompleteTx { barrier, .. } => {
                     led_barriers.insert(root(barrier));
                 }
-                Op::Mma { a, b, .. } => {
-                    [a, b].into_iter().for_each(|x| mma_reads.add(Access::anywhere(root(x), false)))
-                }
+                Op::Mma { a, b, .. } => [a, b]
+                    .into_iter()
+                    .filter(|&x| kernel.ty(x).space().is_some())
+                    .for_each(|x| mma_reads.add(Access::anywhere(root(x), false))),
                 Op::Load { source: memory } | Op::Store { target: memory, .. } => {
                     _ = ordinary.insert(root(memory))
                 }
@@ -66,10 +71,14 @@ impl Synchronization {
             .into_iter()
             .any(|root| ordinary.contains(root) && !access::is_constant(kernel, root));
 
-        let result =
-            Synchronization { barrier_before: EntitySet::new(), led_barriers, global_proxy_fence };
-        let mut analysis = Analysis { plan, result, mma_reads, loops: FxHashMap::default() };
-        analysis.region(kernel.body(), &mut Pending::default());
+        let result = Synchronization {
+            barrier_before: EntitySet::new(),
+            led_barriers,
+            global_proxy_fence,
+            mma_waits: MmaWaits::of(kernel),
+        };
+        let mut analysis = Analysis { plan, result, mma_reads };
+        flow::run(kernel, &mut analysis);
         analysis.result
     }
 
@@ -95,6 +104,8 @@ struct Pending {
     fenced: bool,
     /// Only the leader has waited for copies out.
     leader_ahead: bool,
+    /// Lanes have read the thread's scratch space.
+    scratch_read: bool,
 }
 
 impl Pending {
@@ -106,13 +117,6 @@ impl Pending {
         }
     }
 
-    fn merge(&mut self, other: &Pending) {
-        other.accesses.iter().for_each(|access| self.add(access.clone()));
-        self.warps_apart |= other.warps_apart;
-        self.fenced |= other.fenced;
-        self.leader_ahead |= other.leader_ahead;
-    }
-
     fn touches(&self, root: Value) -> bool {
         self.accesses.iter().any(|access| access.root == root)
     }
@@ -122,35 +126,50 @@ impl Pending {
     }
 }
 
+impl State for Pending {
+    fn merge(&mut self, other: &Pending) {
+        other.accesses.iter().for_each(|access| self.add(access.clone()));
+        self.warps_apart |= other.warps_apart;
+        self.fenced |= other.fenced;
+        self.leader_ahead |= other.leader_ahead;
+        self.scratch_read |= other.scratch_read;
+    }
+}
+
 struct Analysis<'a> {
     plan: &'a Plan,
     result: Synchronization,
     /// What an MMA that has just been waited for may have read.
     mma_reads: Pending,
-    /// For each loop, what is pending at its top. Keeping it saves nested loops from starting over.
-    loops: FxHashMap<Inst, Pending>,
 }
 
-impl Analysis<'_> {
-    fn region(&mut self, region: Region, pending: &mut Pending) {
-        for &inst in self.plan.kernel.insts(region) {
-            let access = Access::of(self.plan, inst);
-            if self.result.barrier_before.contains(inst)
-                || self.needs_barrier(inst, access.as_ref(), pending)
-            {
-                self.result.barrier_before.insert(inst);
-                *pending = Pending::default();
-            }
-            access.into_iter().for_each(|access| pending.add(access));
-            self.apply(inst, pending);
+impl flow::Analysis for Analysis<'_> {
+    type State = Pending;
+
+    fn step(&mut self, inst: Inst, pending: &mut Pending) {
+        let access = Access::of(self.plan, inst);
+        if self.result.barrier_before.contains(inst)
+            || self.needs_barrier(inst, access.as_ref(), pending)
+        {
+            self.result.barrier_before.insert(inst);
+            *pending = Pending::default();
         }
-        let ends_accumulator =
-            |&inst: &Inst| matches!(self.plan.kernel.op(inst), Op::Accumulator { .. });
-        if self.plan.kernel.insts(region).iter().any(ends_accumulator) {
+        access.into_iter().for_each(|access| pending.add(access));
+        self.apply(inst, pending);
+    }
+
+    fn end_region(&mut self, region: Region, pending: &mut Pending) {
+        if self.result.mma_waits.at_end.contains_key(&region) {
             pending.merge(&self.mma_reads);
         }
     }
 
+    fn next_round(&mut self, pending: &mut Pending) {
+        pending.accesses.iter_mut().for_each(Access::forget_view);
+    }
+}
+
+impl Analysis<'_> {
     fn needs_barrier(&self, inst: Inst, access: Option<&Access>, pending: &Pending) -> bool {
         let kernel = &self.plan.kernel;
         if let Some(access) = access {
@@ -176,7 +195,7 @@ impl Analysis<'_> {
             Op::Smem { .. } if self.plan.allocation.is_recycled(kernel.result(inst)) => {
                 !pending.accesses.is_empty() || pending.leader_ahead
             }
-            _ => false,
+            _ => pending.scratch_read && self.plan.routes.scratch_bytes(inst).is_some(),
         }
     }
 
@@ -199,30 +218,11 @@ impl Analysis<'_> {
             {
                 pending.merge(&self.mma_reads);
             }
-            Op::If { then, otherwise, .. } => {
-                let mut other = pending.clone();
-                self.region(then, pending);
-                self.region(otherwise, &mut other);
-                pending.merge(&other);
+            // The warpgroup meets between writing its scratch space and reading it.
+            _ if self.plan.routes.scratch_bytes(inst).is_some() => {
+                *pending = Pending { scratch_read: true, ..Pending::default() };
             }
-            Op::Scope { body } => self.region(body, pending),
-            Op::For { body, .. } => self.repeat(inst, body, pending),
             _ => {}
         }
-    }
-
-    /// Runs the body until what is pending at its top stops growing. That also covers its exit.
-    fn repeat(&mut self, inst: Inst, body: Region, pending: &mut Pending) {
-        let mut analysed = self.loops.remove(&inst);
-        let mut top = analysed.clone().unwrap_or_default();
-        top.merge(pending);
-        while analysed.as_ref() != Some(&top) {
-            let mut bottom = analysed.insert(top.clone()).clone();
-            self.region(body, &mut bottom);
-            bottom.accesses.iter_mut().for_each(Access::forget_view);
-            top.merge(&bottom);
-        }
-        *pending = top.clone();
-        self.loops.insert(inst, top);
     }
 }

@@ -17,7 +17,11 @@ pub(super) fn fold(pass: &mut Simplifier, inst: Inst) -> Folded {
     let result = pass.kernel.result(inst);
     let folded = match pass.kernel.op(inst).clone() {
         Op::Binary { op, x, y } if !pass.kernel.array(x).dtype.is_float() => binary(pass, op, x, y),
-        Op::Cast { x, .. } | Op::Splat { x, .. } => Folded::Value(x),
+        Op::Cast { x, .. }
+        | Op::Splat { x, .. }
+        | Op::Broadcast { x, .. }
+        | Op::Reshape { x, .. }
+        | Op::TileSlice { x, .. } => Folded::Value(x),
         Op::Select { condition, x, y } => match pass.kernel.int_constant(condition) {
             Some(holds) => Folded::Value(if holds == 0 { y } else { x }),
             None => Folded::Unchanged,
@@ -38,8 +42,7 @@ pub(super) fn fold(pass: &mut Simplifier, inst: Inst) -> Folded {
 fn binary(pass: &mut Simplifier, op: BinaryOp, x: Value, y: Value) -> Folded {
     use BinaryOp::*;
     let kernel = &mut *pass.kernel;
-    let commutes = matches!(op, Add | Mul | Min | Max | And | Or | Xor);
-    if commutes && kernel.literal(x).is_some() && kernel.literal(y).is_none() {
+    if op.commutes() && kernel.literal(x).is_some() && kernel.literal(y).is_none() {
         return Folded::Op(Op::Binary { op, x: y, y: x });
     }
     let dtype = kernel.array(x).dtype;

@@ -4,7 +4,7 @@ use super::cursor::Parsed;
 use super::lexer::{Kind, Token};
 use super::literal;
 use super::parser::Parser;
-use crate::{Index, Literal, Op, Value};
+use crate::{Index, Literal, Op, Type, Value};
 use smalti_diag::{Diagnostic, codes};
 use smalti_tensor::DType;
 
@@ -45,7 +45,7 @@ impl<'a> Parser<'a> {
             return Ok(operand);
         }
         let error = self.cursor.unexpected("the end of the operand", &[]);
-        Err(error.with_help("only references are sliced: `load` the slice first, and use that"))
+        Err(error.with_help("`slice` a tile, or `load` a reference, on a line of its own first"))
     }
 
     fn not_an_operand(&self, wanted: &str) -> Diagnostic {
@@ -163,7 +163,10 @@ impl<'a> Parser<'a> {
             indices.push(if self.cursor.eat(":") { axis } else { self.index()? });
         }
         indices.extend(axes.iter().skip(indices.len()));
-        Ok(Op::Slice { source, indices })
+        Ok(match self.kernel.ty(source) {
+            Type::Tile(_) => Op::TileSlice { x: source, indices },
+            _ => Op::Slice { source, indices },
+        })
     }
 
     fn index(&mut self) -> Parsed<Index> {

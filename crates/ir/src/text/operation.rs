@@ -3,7 +3,7 @@
 use super::cursor::{Parsed, suggest};
 use super::lexer::{Kind, Token};
 use super::parser::Parser;
-use crate::{BinaryOp, CompareOp, Completion, Op, UnaryOp, Value};
+use crate::{BinaryOp, CompareOp, Completion, Op, Type, UnaryOp, Value};
 use smalti_diag::{Diagnostic, Span, codes};
 use smalti_tensor::DType;
 
@@ -42,8 +42,29 @@ const OPERATIONS: &[(&str, Syntax)] = &[
         p.slice_of(source)
     }),
     ("transpose", |p| {
-        let source = p.reference_before_list()?;
-        Ok(Op::Transpose { source, permutation: p.cursor.counts("an axis")? })
+        let (source, permutation) = (p.reference_before_list()?, p.cursor.counts("an axis")?);
+        Ok(match p.kernel.ty(source) {
+            Type::Tile(_) => Op::TileTranspose { x: source, permutation },
+            _ => Op::Transpose { source, permutation },
+        })
+    }),
+    ("broadcast", |p| {
+        let (x, shape) = (p.value(None)?, p.after("to")?.cursor.counts("a size")?);
+        Ok(Op::Broadcast { x, shape, axes: p.after("axes")?.cursor.counts("an axis")? })
+    }),
+    ("reshape", |p| {
+        Ok(Op::Reshape { x: p.value(None)?, shape: p.after("to")?.cursor.counts("a size")? })
+    }),
+    ("concat", |p| {
+        let mut parts = vec![p.value(None)?];
+        while p.cursor.eat(",") {
+            parts.push(p.value(None)?);
+        }
+        Ok(Op::Concat { parts, axis: p.after("axis")?.cursor.count("an axis")? })
+    }),
+    ("reduce", |p| {
+        let (op, x) = (p.combiner()?, p.value(None)?);
+        Ok(Op::Reduce { op, x, axes: p.after("axes")?.cursor.counts("an axis")? })
     }),
     ("load", |p| Ok(Op::Load { source: p.reference()? })),
     ("store", |p| {
@@ -146,6 +167,14 @@ impl<'a> Parser<'a> {
             return Err(error.with_help("use the value under the name that it has"));
         }
         self.value(None)
+    }
+
+    fn combiner(&mut self) -> Parsed<BinaryOp> {
+        let found = BinaryOp::ALL.iter().copied().find(|op| self.cursor.eat(op.name()));
+        found.ok_or_else(|| {
+            let error = self.cursor.unexpected("the operation to reduce with", &[]);
+            error.with_help("write `add`, `mul`, `min`, `max`, `and`, `or` or `xor`")
+        })
     }
 
     fn pending(&mut self) -> Parsed<u32> {

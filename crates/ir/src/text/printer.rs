@@ -154,7 +154,9 @@ impl Printer<'_> {
             | Op::WaitMma { pending: count }
             | Op::SetRegisters { count } => count.to_string(),
             Op::Cast { x, dtype } => format!("{} to {dtype}", self.value(*x)),
-            Op::Splat { x, shape: list } | Op::Transpose { source: x, permutation: list } => {
+            Op::Splat { x, shape: list }
+            | Op::Transpose { source: x, permutation: list }
+            | Op::TileTranspose { x, permutation: list } => {
                 format!("{} {}", self.value(*x), show_shape(list))
             }
             Op::Iota { shape, axis } => format!("{} axis {axis}", show_shape(shape)),
@@ -164,7 +166,17 @@ impl Printer<'_> {
                 let arrivals = (*arrivals != 1).then(|| format!("arrivals {arrivals}"));
                 count.into_iter().chain(arrivals).collect::<Vec<_>>().join(" ")
             }
-            Op::Slice { source, indices } => self.slice(*source, indices),
+            Op::Slice { source, indices } | Op::TileSlice { x: source, indices } => {
+                self.slice(*source, indices)
+            }
+            Op::Broadcast { x, shape, axes } => {
+                format!("{} to {} axes {}", self.value(*x), show_shape(shape), show_shape(axes))
+            }
+            Op::Reshape { x, shape } => format!("{} to {}", self.value(*x), show_shape(shape)),
+            Op::Concat { parts, axis } => format!("{} axis {axis}", self.values(parts)),
+            Op::Reduce { op, x, axes } => {
+                format!("{} {} axes {}", op.name(), self.value(*x), show_shape(axes))
+            }
             Op::For { start, end, step, init, body } => {
                 self.loop_header([*start, *end], *step, init, *body)
             }

@@ -21,7 +21,10 @@ fn check_slice(
     masked: &MaskedAxes,
     inst: Inst,
 ) -> Result<(), Diagnostic> {
-    let Op::Slice { source, indices } = kernel.op(inst) else { return Ok(()) };
+    let (Op::Slice { source, indices } | Op::TileSlice { x: source, indices }) = kernel.op(inst)
+    else {
+        return Ok(());
+    };
     if reach.threads(inst).is_empty() {
         return Ok(());
     }

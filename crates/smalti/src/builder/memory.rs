@@ -104,17 +104,7 @@ impl<'k, T: Element> Ref<'k, T> {
     /// The view at one index of the first axis, without that axis.
     #[track_caller]
     pub fn at(self, index: impl Operand<'k, i32>) -> Ref<'k, T> {
-        let k = self.0.k;
-        let (first, start) = (Index::At(k.operand(index)), k.operand::<i32>(0));
-        let rest = self
-            .shape()
-            .into_iter()
-            .skip(1)
-            .map(|size| Index::Range { start, size: saturate(size) });
-        self.view(Op::Slice {
-            source: self.0.value,
-            indices: std::iter::once(first).chain(rest).collect(),
-        })
+        self.view(Op::Slice { source: self.0.value, indices: at_first_axis(self.0, index) })
     }
 
     /// The view of `shape` that starts at the element `start`.
@@ -131,18 +121,10 @@ impl<'k, T: Element> Ref<'k, T> {
 
     #[track_caller]
     fn window(self, shape: &[usize], place: impl Indices<'k>, counts_tiles: bool) -> Ref<'k, T> {
-        let k = self.0.k;
-        let place = place.to_scalars(k);
-        if place.len() != shape.len() {
-            let message = format!("a view of shape {shape:?} is given {} indices", place.len());
-            return Ref(k.misuse(message, "give one index for each axis"), PhantomData);
+        match window(self.0.k, shape, place, counts_tiles) {
+            Ok(indices) => self.view(Op::Slice { source: self.0.value, indices }),
+            Err(invalid) => Ref(invalid, PhantomData),
         }
-        let mut indices = Vec::new();
-        for (&size, at) in shape.iter().zip(place) {
-            let start = k.operand(if counts_tiles { at * size } else { at });
-            indices.push(Index::Range { start, size: saturate(size) });
-        }
-        self.view(Op::Slice { source: self.0.value, indices })
     }
 
     /// The view whose axis `i` is this one's axis `permutation[i]`. Nothing is moved.
@@ -171,4 +153,34 @@ impl<'k, T: Element> Ref<'k, T> {
     fn view(self, op: Op) -> Ref<'k, T> {
         Ref(self.0.k.value(op), PhantomData)
     }
+}
+
+/// The indices that pick one position of the first axis, and all of the others.
+#[track_caller]
+pub(super) fn at_first_axis<'k>(source: Handle<'k>, index: impl Operand<'k, i32>) -> Vec<Index> {
+    let (first, start) = (Index::At(source.k.operand(index)), source.k.operand::<i32>(0));
+    let rest =
+        source.shape().into_iter().skip(1).map(|size| Index::Range { start, size: saturate(size) });
+    std::iter::once(first).chain(rest).collect()
+}
+
+/// The indices of a box of `shape` at `place`, or a stand-in for the result if they don't match.
+#[track_caller]
+pub(super) fn window<'k>(
+    k: &'k Builder,
+    shape: &[usize],
+    place: impl Indices<'k>,
+    counts_tiles: bool,
+) -> Result<Vec<Index>, Handle<'k>> {
+    let place = place.to_scalars(k);
+    if place.len() != shape.len() {
+        let message = format!("a part of shape {shape:?} is given {} indices", place.len());
+        return Err(k.misuse(message, "give one index for each axis"));
+    }
+    let mut indices = Vec::new();
+    for (&size, at) in shape.iter().zip(place) {
+        let start = k.operand(if counts_tiles { at * size } else { at });
+        indices.push(Index::Range { start, size: saturate(size) });
+    }
+    Ok(indices)
 }

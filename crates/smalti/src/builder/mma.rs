@@ -7,6 +7,31 @@ use std::marker::PhantomData;
 #[derive(Clone, Copy)]
 pub struct Accumulator<'k, T>(Handle<'k>, PhantomData<T>);
 
+/// The left operand of an MMA: a [`Ref`] to shared memory, or a [`Tile`].
+pub trait Factor<'k, T>: sealed::Sealed<'k> {}
+
+mod sealed {
+    pub trait Sealed<'k> {
+        fn factor(self) -> super::Handle<'k>;
+    }
+}
+
+impl<'k, T: Element> Factor<'k, T> for Ref<'k, T> {}
+
+impl<'k, T: Element> sealed::Sealed<'k> for Ref<'k, T> {
+    fn factor(self) -> Handle<'k> {
+        self.0
+    }
+}
+
+impl<'k, T: Element> Factor<'k, T> for Tile<'k, T> {}
+
+impl<'k, T: Element> sealed::Sealed<'k> for Tile<'k, T> {
+    fn factor(self) -> Handle<'k> {
+        self.handle()
+    }
+}
+
 impl Builder {
     /// An accumulator of zeros. Its rows are a multiple of 64, and its columns of 8.
     #[track_caller]
@@ -25,11 +50,11 @@ impl Builder {
 
 impl<'k, T: Element> Accumulator<'k, T> {
     /// Starts `self += a × b`, for `a` of `[M, K]` and `b` of `[K, N]` in shared memory. Either may
-    /// be a transposed view, and `K` is a multiple of 16.
+    /// be a transposed view, `a` may be a tile instead, and `K` is a multiple of 16.
     #[track_caller]
-    pub fn mma<I: Element>(self, a: Ref<I>, b: Ref<I>) {
+    pub fn mma<I: Element>(self, a: impl Factor<'k, I>, b: Ref<I>) {
         let Handle { k, value: accumulator } = self.0;
-        k.push(Op::Mma { accumulator, a: k.own(a.0), b: k.own(b.0) });
+        k.push(Op::Mma { accumulator, a: k.own(a.factor()), b: k.own(b.0) });
     }
 
     /// Waits for all this thread's MMAs, and gives the sum so far.

@@ -5,12 +5,13 @@ mod control;
 mod memory;
 mod mma;
 mod operand;
+mod rearrange;
 mod tile;
 
 pub use barrier::{Barrier, Barriers};
 pub use control::Carry;
 pub use memory::Ref;
-pub use mma::Accumulator;
+pub use mma::{Accumulator, Factor};
 pub use operand::{Indices, Operand};
 pub use tile::{Scalar, Tile};
 

@@ -50,20 +50,16 @@ impl Matmul {
 
     /// The kernel. Its inputs are `a` and `b`, and its output is `c`.
     pub fn build(&self) -> Result<Kernel> {
-        let refuse = |message: String, help: &str| {
-            Err(Diagnostic::error(codes::BAD_SETTING, message).with_help(help).into())
-        };
         let counts = [self.group, self.blocks, self.stages.unwrap_or(1)];
         if self.tile.iter().chain(&counts).any(|count| !(1..=1 << 16).contains(count)) {
-            return refuse(
-                "a setting of `matmul` is out of range".into(),
-                "use values from 1 to 65536",
-            );
+            let error =
+                Diagnostic::error(codes::BAD_SETTING, "a setting of `matmul` is out of range");
+            return Err(error.with_help("use values from 1 to 65536").into());
         }
         match self.dtype {
             DType::F16 => Kernel::build("matmul", |k| self.trace::<f16>(k)),
             DType::BF16 => Kernel::build("matmul", |k| self.trace::<bf16>(k)),
-            other => refuse(format!("`matmul` can't multiply {other}"), "use f16 or bf16"),
+            other => Err(super::unsupported_type("matmul", other, "f16 or bf16")),
         }
     }
 

@@ -1,15 +1,40 @@
 //! Kernels that are ready to use. Each is ordinary code over the [`Builder`](crate::Builder).
 
+mod attention;
 pub(crate) mod catalog;
 pub(crate) mod expected;
 mod matmul;
+mod rmsnorm;
+mod rows;
+mod softmax;
 
+pub use attention::Attention;
 pub use matmul::Matmul;
+pub use rmsnorm::rmsnorm;
+pub use softmax::softmax;
 
-use smalti_diag::Source;
+use crate::DType;
+use smalti_diag::{Diagnostic, Error, Source, codes};
 
 /// The text of a library kernel, so that an installed binary can show its lines.
 pub(crate) fn embedded_source(file: &str) -> Option<Source> {
-    let (name, text) = [matmul::SOURCE].into_iter().find(|(name, _)| *name == file)?;
+    let sources =
+        [attention::SOURCE, matmul::SOURCE, rmsnorm::SOURCE, rows::SOURCE, softmax::SOURCE];
+    let (name, text) = sources.into_iter().find(|(name, _)| *name == file)?;
     Some(Source::new(name, text))
+}
+
+fn unsupported_type(kernel: &str, dtype: DType, supported: &str) -> Error {
+    Diagnostic::error(codes::INPUT_MISMATCH, format!("`{kernel}` can't take {dtype}"))
+        .with_help(format!("use {supported}"))
+        .into()
+}
+
+fn check_rows(kernel: &str, shape: &[usize]) -> Result<(), Diagnostic> {
+    if !shape.is_empty() {
+        return Ok(());
+    }
+    let message = format!("`{kernel}` works along the last axis, but `x` has no axes");
+    Err(Diagnostic::error(codes::INPUT_MISMATCH, message)
+        .with_help("pass a vector, or an array of rows"))
 }

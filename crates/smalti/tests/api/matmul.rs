@@ -77,7 +77,10 @@ fn the_evaluator_and_the_reference_agree() {
     let kernel = Matmul::new(DType::BF16, [100, 36, 50], &Device::simulator()).build().unwrap();
     let inputs = random_inputs(&kernel);
     let inputs: Vec<_> = inputs.iter().collect();
-    let expected = (smalti::internal::CATALOG[0].reference)(&inputs);
+    let entry = &smalti::internal::CATALOG[0];
+    let expected =
+        (entry.reference)(&inputs, &smalti::internal::Settings::new(entry, vec![]).unwrap())
+            .unwrap();
     expected[0].check("c", &kernel.evaluate(&inputs).unwrap()[0]).unwrap();
     assert!(expected[0].check("c", &Tensor::zeros(DType::BF16, &[100, 36]).unwrap()).is_err());
 }

@@ -1,5 +1,4 @@
-use super::{Entry, Input, Settings};
-use crate::host::conversion_help;
+use super::{Entry, Input, Settings, common_type};
 use crate::library::Matmul;
 use crate::library::expected::Expected;
 use crate::{DType, Device, Kernel, Tensor};
@@ -13,7 +12,7 @@ pub(super) const ENTRY: Entry = Entry {
     settings: &["tile_m", "tile_n", "tile_k", "stages", "group", "blocks"],
     complete,
     build,
-    reference,
+    reference: |inputs, _| Ok(reference(inputs)),
     trials: &[
         (&["f16:512x512", "f16:512x512"], &[]),
         (&["bf16:1000x264", "bf16:264x520"], &[("tile_n", "256"), ("blocks", "5")]),
@@ -40,7 +39,7 @@ fn complete(given: &[Option<Input>]) -> Vec<Input> {
 
 fn build(inputs: &[Input], settings: &Settings, device: &Device) -> Result<Kernel> {
     let mut matmul = Matmul::new(
-        check_types(inputs[0].0, inputs[1].0)?,
+        common_type(&ENTRY, inputs, &[DType::F16, DType::BF16])?,
         check_shapes(&inputs[0].1, &inputs[1].1)?,
         device,
     );
@@ -53,23 +52,10 @@ fn build(inputs: &[Input], settings: &Settings, device: &Device) -> Result<Kerne
         ("blocks", &mut matmul.blocks),
     ];
     for (name, field) in counts {
-        *field = settings.count(name)?.unwrap_or(*field);
+        *field = settings.get(name, "a whole number")?.unwrap_or(*field);
     }
-    matmul.stages = settings.count("stages")?;
+    matmul.stages = settings.get("stages", "a whole number")?;
     matmul.build()
-}
-
-fn check_types(a: DType, b: DType) -> Result<DType, Diagnostic> {
-    let is_half = |dtype| matches!(dtype, DType::F16 | DType::BF16);
-    let (message, help) = match (is_half(a), is_half(b)) {
-        (true, true) if a == b => return Ok(a),
-        (true, _) => (format!("`b` is {b}, but `a` is {a}"), conversion_help("b", a)),
-        (false, half) => (
-            format!("`a` is {a}, but `matmul` takes f16 or bf16"),
-            conversion_help("a", if half { b } else { DType::F16 }),
-        ),
-    };
-    Err(Diagnostic::error(codes::INPUT_MISMATCH, message).with_help(help))
 }
 
 fn check_shapes(a: &[usize], b: &[usize]) -> Result<[usize; 3], Diagnostic> {

@@ -1,13 +1,16 @@
 //! The library's kernels by name, with their settings and their references.
 
+mod attention;
 mod matmul;
+mod rows;
 
 use super::expected::Expected;
+use crate::host::conversion_help;
 use crate::{DType, Device, Kernel, Tensor};
 use smalti_diag::{Diagnostic, Result, closest, codes};
 
 /// Every library kernel.
-pub const CATALOG: &[Entry] = &[matmul::ENTRY];
+pub const CATALOG: &[Entry] = &[matmul::ENTRY, attention::ENTRY, rows::SOFTMAX, rows::RMSNORM];
 
 /// The type and shape of an input.
 pub type Input = (DType, Vec<usize>);
@@ -28,7 +31,7 @@ pub struct Entry {
     /// The kernel for these inputs.
     pub build: fn(&[Input], &Settings, &Device) -> Result<Kernel>,
     /// What each output should hold, computed on the host without smalti's compiler.
-    pub reference: fn(&[&Tensor]) -> Vec<Expected>,
+    pub reference: fn(&[&Tensor], &Settings) -> Result<Vec<Expected>>,
     /// Inputs and settings that between them take every path of the kernel, for `smalti selftest`.
     pub trials: &'static [Trial],
 }
@@ -46,20 +49,38 @@ impl Settings {
         };
         let help = match closest(name, entry.settings.iter().copied()) {
             Some(near) => format!("did you mean `{near}`?"),
+            None if entry.settings.is_empty() => "it has none: drop the flag".to_owned(),
             None => format!("its settings are {}", entry.settings.join(", ")),
         };
         let message = format!("`{}` has no setting `{name}`", entry.name);
         Err(Diagnostic::error(codes::BAD_SETTING, message).with_help(help).into())
     }
 
-    fn count(&self, name: &str) -> Result<Option<usize>> {
+    /// `wanted` describes the values that it takes.
+    fn get<T: std::str::FromStr>(&self, name: &str, wanted: &str) -> Result<Option<T>> {
         let Some((_, text)) = self.0.iter().rfind(|(known, _)| known == name) else {
             return Ok(None);
         };
         text.trim().parse().map(Some).map_err(|_| {
             Diagnostic::error(codes::BAD_SETTING, format!("the setting `{name}` is `{text}`"))
-                .with_help("give it a whole number")
+                .with_help(format!("give it {wanted}"))
                 .into()
         })
     }
+}
+
+/// The one type that all the inputs have, which must be among those that the kernel `takes`.
+fn common_type(entry: &Entry, inputs: &[Input], takes: &[DType]) -> Result<DType, Diagnostic> {
+    let types = || inputs.iter().map(|input| input.0);
+    let wanted = types().find(|dtype| takes.contains(dtype)).unwrap_or(takes[0]);
+    let Some((dtype, name)) = types().zip(entry.inputs).find(|(dtype, _)| *dtype != wanted) else {
+        return Ok(wanted);
+    };
+    let names: Vec<_> = takes.iter().map(|dtype| dtype.name()).collect();
+    let message = format!(
+        "`{name}` is {dtype}, but `{}` takes arrays of one type: {}",
+        entry.name,
+        names.join(" or ")
+    );
+    Err(Diagnostic::error(codes::INPUT_MISMATCH, message).with_help(conversion_help(name, wanted)))
 }

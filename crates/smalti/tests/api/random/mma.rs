@@ -12,7 +12,7 @@ pub fn generate(p: &mut Program) {
         &[8, 32, 64, 96][..]
     });
     let depth = p.pick(&[16, 32, 48, 64, 96]);
-    let (a, b) = (operand(p, dtype, [m, depth]), operand(p, dtype, [depth, n]));
+    let (mut a, b) = (operand(p, dtype, [m, depth]), operand(p, dtype, [depth, n]));
     let sum = p.value(format!("accumulator f32[{m}, {n}]"));
     if p.one_in(3) {
         let data = integers(p, dtype, &[m, n]);
@@ -21,9 +21,13 @@ pub fn generate(p: &mut Program) {
         let start = p.value(format!("cast {half} to f32"));
         p.line(format!("store {sum}, {start}"));
     }
-    for _ in 0..p.rng.u32(1..3) {
-        p.line(format!("mma {sum}, {a}, {b}"));
+    let rounds = p.rng.u32(1..3);
+    p.line(format!("for %round = 0 to {rounds} {{"));
+    if p.one_in(3) {
+        a = p.value(format!("load {a}"));
     }
+    p.line(format!("mma {sum}, {a}, {b}"));
+    p.line("}");
 
     let (exact, to) =
         (p.value(format!("load {sum}")), p.pick(&[dtype, dtype, DType::F32, DType::I8]));

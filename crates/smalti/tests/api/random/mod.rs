@@ -6,6 +6,7 @@ mod elementwise;
 mod memory;
 mod mma;
 mod program;
+mod rearrange;
 
 use crate::{ptxas, support};
 use program::Program;
@@ -56,4 +57,9 @@ fn memory_kernels() {
 #[test]
 fn mma_kernels() {
     check_family(mma::generate);
+}
+
+#[test]
+fn rearranging_kernels() {
+    check_family(rearrange::generate);
 }

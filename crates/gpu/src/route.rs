@@ -1,0 +1,193 @@
+//! How each operation that rearranges a tile gets its elements to their new places.
+//!
+//! If every lane already holds what it needs, in the same register as every other lane, the
+//! operation only renames registers. Otherwise the thread writes the elements to scratch space of
+//! its own in shared memory, and reads them back in the new layout.
+
+use crate::layouts::{RegisterLayouts, broadcast_axes, source_axes};
+use rustc_hash::FxHashMap;
+use smalti_ir::{Inst, Kernel, Op, Value};
+use smalti_layout::{Coords, MemoryLayout, RegisterLayout};
+use smalti_tensor::DType;
+
+/// For each register of a result, the operand and its register.
+pub(crate) type Renaming = Vec<(usize, u32)>;
+
+pub(crate) enum Route {
+    Registers(Renaming),
+    Scratch { memory: MemoryLayout, bytes: u64 },
+}
+
+pub(crate) struct Routes(FxHashMap<Inst, Route>);
+
+impl Routes {
+    pub fn plan(kernel: &Kernel, layouts: &RegisterLayouts) -> Routes {
+        let rearranging = kernel.walk().filter(|&inst| kernel.op(inst).rearranges());
+        Routes(rearranging.map(|inst| (inst, route(kernel, layouts, inst))).collect())
+    }
+
+    pub fn of(&self, inst: Inst) -> &Route {
+        &self.0[&inst]
+    }
+
+    /// The scratch space that an operation needs, if any.
+    pub fn scratch_bytes(&self, inst: Inst) -> Option<u64> {
+        match self.0.get(&inst)? {
+            Route::Scratch { bytes, .. } => Some(*bytes),
+            Route::Registers(_) => None,
+        }
+    }
+}
+
+/// The type in which a reduction's partial results are kept.
+pub(crate) fn partial_type(dtype: DType) -> DType {
+    if dtype.is_float() { DType::F32 } else { dtype }
+}
+
+fn route(kernel: &Kernel, layouts: &RegisterLayouts, inst: Inst) -> Route {
+    let (op, result) = (kernel.op(inst), kernel.result(inst));
+    let (x, to) = (op.operands()[0], layouts.of(result));
+    let (from, array) = (layouts.of(x), kernel.array(x));
+    let embedding = || source_axes(kernel, op);
+    let zeros = |rank| -> Coords { smalti_layout::coords![0; rank] };
+    let (mut shape, mut dtype) = (array.shape.clone(), array.dtype);
+    let renaming = match op {
+        Op::Broadcast { axes, .. } => broadcast(from, to, &broadcast_axes(kernel, x, axes)),
+        Op::TileTranspose { .. } => extract(from, to, &embedding(), zeros(shape.len())),
+        Op::TileSlice { indices, .. } => {
+            let constant =
+                |index: &smalti_ir::Index| u32::try_from(kernel.int_constant(index.start())?).ok();
+            indices
+                .iter()
+                .map(constant)
+                .collect::<Option<_>>()
+                .and_then(|start| extract(from, to, &embedding(), start))
+        }
+        Op::Reshape { .. } => reshape(from, to),
+        Op::Concat { parts, axis } => {
+            shape = kernel.array(result).shape.clone();
+            concat(layouts, parts, to, *axis as usize)
+        }
+        _ => {
+            let partial = from.partly_reduced(&embedding());
+            (shape, dtype) = (partial.layout().shape().into(), partial_type(dtype));
+            let axes: Vec<_> = (1..shape.len()).collect();
+            (shape[0] == 1).then(|| extract(&partial, to, &axes, zeros(shape.len()))).flatten()
+        }
+    };
+    renaming.map(Route::Registers).unwrap_or_else(|| {
+        let bytes = dtype.bytes() as u32;
+        // A swizzle spreads columns over the banks. A reshape reads with another shape, so it can't.
+        let memory = match shape[..] {
+            [.., rows, columns]
+                if rows.is_multiple_of(8)
+                    && (columns * bytes).is_multiple_of(128)
+                    && !matches!(op, Op::Reshape { .. }) =>
+            {
+                MemoryLayout::swizzled(&shape, bytes, 128)
+            }
+            _ => MemoryLayout::row_major(&shape),
+        };
+        Route::Scratch { bytes: memory.size() * u64::from(bytes), memory }
+    })
+}
+
+/// The renaming for `result[p] = source[start + step(p)]`, where `step` is linear.
+fn rename(
+    from: &RegisterLayout,
+    to: &RegisterLayout,
+    start: &[u32],
+    step: impl Fn(&[u32]) -> Coords,
+) -> Option<Renaming> {
+    if to.lane_bases().map(|basis| step(&basis)) != from.lane_bases() {
+        return None;
+    }
+    let source = |register| {
+        let position: Coords = step(&to.position(0, register))
+            .iter()
+            .zip(start)
+            .map(|(a, b)| a.saturating_add(*b))
+            .collect();
+        register_in_first_lane(from, &position).map(|register| (0, register))
+    };
+    (0..to.registers()).map(source).collect()
+}
+
+/// Padding may come from any register.
+fn register_in_first_lane(layout: &RegisterLayout, position: &[u32]) -> Option<u32> {
+    if position.iter().zip(layout.layout().shape()).any(|(at, size)| at >= size) {
+        return Some(0);
+    }
+    let (lane, register) = layout.holder(position);
+    (lane == 0).then_some(register)
+}
+
+/// `axes` is as [`broadcast_axes`] gives it.
+pub(crate) fn broadcast(
+    from: &RegisterLayout,
+    to: &RegisterLayout,
+    axes: &[Option<usize>],
+) -> Option<Renaming> {
+    let step =
+        |position: &[u32]| axes.iter().map(|axis| axis.map_or(0, |axis| position[axis])).collect();
+    rename(from, to, &vec![0; axes.len()], step)
+}
+
+/// A box from `start`, whose axis `i` is the source's `axes[i]`.
+fn extract(
+    from: &RegisterLayout,
+    to: &RegisterLayout,
+    axes: &[usize],
+    start: Coords,
+) -> Option<Renaming> {
+    let step = |position: &[u32]| {
+        (0..start.len())
+            .map(|axis| axes.iter().position(|&own| own == axis).map_or(0, |own| position[own]))
+            .collect()
+    };
+    rename(from, to, &start, step)
+}
+
+fn reshape(from: &RegisterLayout, to: &RegisterLayout) -> Option<Renaming> {
+    let flat = |layout: &RegisterLayout, position: &[u32]| {
+        layout.layout().shape().iter().zip(position).fold(0, |flat, (size, at)| flat * size + at)
+    };
+    let lanes = |layout: &RegisterLayout| layout.lane_bases().map(|basis| flat(layout, &basis));
+    let is_padded = |layout: &RegisterLayout| {
+        (0..layout.layout().shape().len()).any(|axis| layout.layout().overhangs(axis))
+    };
+    if is_padded(from) || is_padded(to) || lanes(from) != lanes(to) {
+        return None;
+    }
+    let registers: FxHashMap<_, _> = (0..from.registers())
+        .map(|register| (flat(from, &from.position(0, register)), (0, register)))
+        .collect();
+    (0..to.registers())
+        .map(|register| registers.get(&flat(to, &to.position(0, register))).copied())
+        .collect()
+}
+
+fn concat(
+    layouts: &RegisterLayouts,
+    parts: &[Value],
+    to: &RegisterLayout,
+    axis: usize,
+) -> Option<Renaming> {
+    let lanes = to.lane_bases();
+    if parts.iter().any(|&part| layouts.of(part).lane_bases() != lanes) {
+        return None;
+    }
+    let lane_reach: u32 = lanes.iter().map(|basis| basis[axis]).sum();
+    let size = |part: usize| layouts.of(parts[part]).layout().shape()[axis];
+    let source = |register| {
+        let (mut position, mut part) = (to.position(0, register), 0);
+        while part + 1 < parts.len() && position[axis] >= size(part) {
+            (position[axis], part) = (position[axis] - size(part), part + 1);
+        }
+        let straddles = part + 1 < parts.len() && position[axis] + lane_reach >= size(part);
+        let register =
+            register_in_first_lane(layouts.of(parts[part]), &position).filter(|_| !straddles)?;
+        Some((part, register))
+    };
+    (0..to.registers()).map(source).collect()
+}

@@ -1,0 +1,72 @@
+//! Operations that move or combine the elements of tiles.
+
+use super::{Checked, Rule};
+use crate::{BinaryOp, Shape, Type, Value, limits, show_shape};
+use smalti_diag::{Diagnostic, codes};
+
+impl Rule<'_> {
+    pub(super) fn broadcast(&self, x: Value, shape: &[u32], axes: &[u32]) -> Checked<Type> {
+        let array = self.tile(x)?;
+        let result = self.new_tile(array.dtype, shape)?;
+        self.rising_axes(axes, shape.len())?;
+        let fits = |(&size, &axis): (&u32, &u32)| size == 1 || size == shape[axis as usize];
+        if axes.len() == array.shape.len() && array.shape.iter().zip(axes).all(fits) {
+            return Ok(result);
+        }
+        let message =
+            format!("{array} can't be broadcast to {} as its axes {axes:?}", show_shape(shape));
+        let help = "for each axis of the tile, name the axis of the result that has its size";
+        Err(self.made_at(Diagnostic::error(codes::SHAPE_MISMATCH, message), x).with_help(help))
+    }
+
+    pub(super) fn reshape(&self, x: Value, shape: &[u32]) -> Checked<Type> {
+        let array = self.tile(x)?;
+        let result = self.new_tile(array.dtype, shape)?;
+        if result.array().is_some_and(|result| result.elements() == array.elements()) {
+            return Ok(result);
+        }
+        let message = format!("{array} can't be reshaped to {}", show_shape(shape));
+        let help = format!("give sizes whose product is {}", array.elements());
+        Err(self.made_at(Diagnostic::error(codes::SHAPE_MISMATCH, message), x).with_help(help))
+    }
+
+    pub(super) fn concat(&self, parts: &[Value], axis: u32) -> Checked<Type> {
+        self.in_range("the number of tiles", parts.len() as i128, 1..=limits::TILE_ELEMENTS)?;
+        let first = self.tile(parts[0])?;
+        self.rising_axes(&[axis], first.shape.len())?;
+        let (axis, mut shape) = (axis as usize, first.shape.clone());
+        for &part in &parts[1..] {
+            let other = self.tile(part)?;
+            self.same_dtype(parts[0], part)?;
+            let agrees = |at: usize| at == axis || other.shape[at] == shape[at];
+            if other.shape.len() != shape.len() || !(0..shape.len()).all(agrees) {
+                let message = format!("{first} and {other} can't be joined along axis {axis}");
+                let error = self.mismatch(codes::SHAPE_MISMATCH, message, [parts[0], part]);
+                return Err(error.with_help("give them the same sizes on every other axis"));
+            }
+            shape[axis] = shape[axis].saturating_add(other.shape[axis]);
+        }
+        self.new_tile(first.dtype, &shape)
+    }
+
+    pub(super) fn reduce(&self, op: BinaryOp, x: Value, axes: &[u32]) -> Checked<Type> {
+        if !op.commutes() {
+            let message = format!("`{}` can't reduce a tile, because its order matters", op.name());
+            return Err(Diagnostic::error(codes::WRONG_OPERAND, message)
+                .with_help("use `add`, `mul`, `min`, `max`, `and`, `or` or `xor`"));
+        }
+        let array = Rule { name: op.name(), ..*self }.elementwise(op.domain(), &[x])?;
+        self.rising_axes(axes, array.shape.len())?;
+        let kept = array.shape.iter().zip(0..).filter(|(_, axis)| !axes.contains(axis));
+        self.new_tile(array.dtype, &kept.map(|(&size, _)| size).collect::<Shape>())
+    }
+
+    fn rising_axes(&self, axes: &[u32], rank: usize) -> Checked {
+        if axes.is_sorted_by(|a, b| a < b) && axes.iter().all(|&axis| (axis as usize) < rank) {
+            return Ok(());
+        }
+        let message = format!("`{}` names the axes {axes:?} of a tile that has {rank}", self.name);
+        Err(Diagnostic::error(codes::OUT_OF_RANGE, message)
+            .with_help("count axes from 0, and list each once, in rising order"))
+    }
+}

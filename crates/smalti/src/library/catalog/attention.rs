@@ -1,0 +1,100 @@
+use super::{Entry, Input, Settings, common_type};
+use crate::library::Attention;
+use crate::library::expected::Expected;
+use crate::{DType, Device, Diagnostic, Kernel, Result, Tensor};
+use ndarray::{Array2, Array4, ArrayView2, s};
+use smalti_diag::codes;
+
+pub(super) const ENTRY: Entry = Entry {
+    name: "attention",
+    inputs: &["q", "k", "v"],
+    settings: &["causal"],
+    complete,
+    build,
+    reference,
+    trials: &[
+        (&["f16:1x2x384x64", "f16:1x2x384x64", "f16:1x2x384x64"], &[]),
+        (&["bf16:2x2x300x128", "bf16:2x1x300x128", "bf16:2x1x300x128"], &[("causal", "true")]),
+        (&["f16:1x1x70x256", "f16:1x1x200x256", "f16:1x1x200x256"], &[]),
+        (&["f16:1x1x33x20", "f16:1x1x33x20", "f16:1x1x33x20"], &[("causal", "true")]),
+    ],
+};
+
+fn complete(given: &[Option<Input>]) -> Vec<Input> {
+    let like = |order: [usize; 3]| {
+        order
+            .iter()
+            .find_map(|&input| given[input].clone())
+            .unwrap_or((DType::F16, vec![1, 4, 512, 64]))
+    };
+    vec![like([0, 1, 2]), like([1, 2, 0]), like([2, 1, 0])]
+}
+
+fn is_causal(settings: &Settings) -> Result<bool> {
+    Ok(settings.get("causal", "`true` or `false`")?.unwrap_or(false))
+}
+
+fn build(inputs: &[Input], settings: &Settings, _: &Device) -> Result<Kernel> {
+    let dtype = common_type(&ENTRY, inputs, &[DType::F16, DType::BF16])?;
+    let (q, k, v) = (&inputs[0].1[..], &inputs[1].1[..], &inputs[2].1[..]);
+    match (q, k) {
+        (&[batch, heads, queries, size], &[key_batch, key_heads, keys, key_size])
+            if (batch, size, k) == (key_batch, key_size, v) =>
+        {
+            let mut attention = Attention::new(dtype, [batch, heads, queries, size]);
+            (attention.key_heads, attention.keys, attention.causal) =
+                (key_heads, keys, is_causal(settings)?);
+            attention.build()
+        }
+        _ => {
+            let message =
+                format!("`attention` can't take `q` of {q:?}, `k` of {k:?} and `v` of {v:?}");
+            let help =
+                "give each the axes [B, H, S, D], with one B and D, and `k` and `v` one shape";
+            Err(Diagnostic::error(codes::INPUT_MISMATCH, message).with_help(help).into())
+        }
+    }
+}
+
+fn reference(inputs: &[&Tensor], settings: &Settings) -> Result<Vec<Expected>> {
+    let [q, k, v] = [0, 1, 2].map(|input| {
+        let shape: [usize; 4] = inputs[input].shape().try_into().expect("the shapes were checked");
+        Array4::from_shape_vec(shape, inputs[input].to_f64()).expect("a tensor fills its shape")
+    });
+    let (causal, (batch, heads, ..)) = (is_causal(settings)?, q.dim());
+    let (mut values, mut slack) = (Vec::new(), Vec::new());
+    for (item, head) in (0..batch).flat_map(|item| (0..heads).map(move |head| (item, head))) {
+        let key_head = s![item, head / (heads / k.dim().1), .., ..];
+        let (q, k, v) = (q.slice(s![item, head, .., ..]), k.slice(key_head), v.slice(key_head));
+        let weights = weights(q, k, causal);
+        values.extend(weights.dot(&v));
+
+        // Each weight is rounded to the inputs' type, after the scores and sums were done in f32.
+        // In f16 a small one is subnormal, so its error is a fixed step instead.
+        let (rounding, least) = if inputs[0].dtype() == DType::F16 {
+            (2f64.powi(-11), 2f64.powi(-25))
+        } else {
+            (2f64.powi(-8), 0.0)
+        };
+        let largest_score =
+            q.abs().dot(&k.abs().t()).fold(0.0, |most: f64, score| most.max(*score))
+                / (q.ncols() as f64).sqrt();
+        let steps = 2.0 * largest_score * q.ncols() as f64 + k.nrows() as f64 + 256.0;
+        slack
+            .extend((weights * (rounding + steps * f64::from(f32::EPSILON)) + least).dot(&v.abs()));
+    }
+    Ok(vec![Expected::Rounded { values, slack }])
+}
+
+fn weights(q: ArrayView2<f64>, k: ArrayView2<f64>, causal: bool) -> Array2<f64> {
+    let mut scores = q.dot(&k.t()) / (q.ncols() as f64).sqrt();
+    for (query, mut row) in scores.rows_mut().into_iter().enumerate() {
+        if causal {
+            row.slice_mut(s![query + 1..]).fill(f64::NEG_INFINITY);
+        }
+        let peak = row.fold(f64::NEG_INFINITY, |peak, score| peak.max(*score));
+        row.mapv_inplace(|score| (score - peak).exp());
+        row /= row.sum();
+    }
+    scores
+}
