@@ -1,7 +1,8 @@
 //! The command line's grammar. Its doc comments are the help text.
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use smalti::{Device, Error, Result, SimulatorOptions};
+use smalti::{Device, Error, Result};
+use smalti_sim::Options;
 use std::path::PathBuf;
 
 /// Compiles tile kernels to PTX, and runs and checks them on a GPU or on any CPU.
@@ -100,7 +101,7 @@ pub struct Selftest {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum DeviceChoice {
-    /// The GPU if there is one, and otherwise the simulator
+    /// The GPU if there is one and no simulator flag is given, and otherwise the simulator
     Auto,
     /// The first GPU
     Gpu,
@@ -110,7 +111,7 @@ pub enum DeviceChoice {
     Eval,
 }
 
-#[derive(Args)]
+#[derive(Args, PartialEq)]
 #[command(next_help_heading = "Simulator")]
 pub struct Simulator {
     /// Pick another legal schedule and completion order
@@ -126,13 +127,19 @@ pub struct Simulator {
     #[arg(long)]
     no_checks: bool,
     /// Give up on a block after this many instructions
-    #[arg(long, value_name = "N", default_value_t = SimulatorOptions::default().step_limit)]
+    #[arg(long, value_name = "N", default_value_t = Options::default().step_limit)]
     step_limit: u64,
 }
 
 impl Simulator {
-    pub fn options(&self) -> SimulatorOptions {
-        let mut options = SimulatorOptions::default();
+    /// Whether any flag asks for something.
+    pub fn is_used(&self) -> bool {
+        let Options { seed, schedules, step_limit, .. } = Options::default();
+        *self != Simulator { seed, schedules, pedantic: false, no_checks: false, step_limit }
+    }
+
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
         options.seed = self.seed;
         options.schedules = self.schedules;
         options.pedantic = self.pedantic;

@@ -2,7 +2,7 @@
 
 use crate::report::Report;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use smalti::SimulatorOptions;
+use smalti_sim::Options;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ const PATIENCE: Duration = Duration::from_millis(700);
 pub struct ProgressLine(ProgressBar);
 
 impl ProgressLine {
-    pub fn attach(options: &mut SimulatorOptions, report: &Report) -> ProgressLine {
+    pub fn attach(options: &mut Options, report: &Report) -> ProgressLine {
         let style =
             ProgressStyle::with_template("  simulating {bar:30} {pos}/{len} blocks, {elapsed}");
         let bar = ProgressBar::hidden().with_style(style.expect("the template is valid"));

@@ -8,13 +8,15 @@ use std::time::Duration;
 
 pub struct Report {
     json: bool,
+    /// Whether an array is being written to standard output.
+    stdout_is_taken: bool,
     fields: Map<String, Value>,
     diagnostics: Vec<Diagnostic>,
 }
 
 impl Report {
     pub fn new(json: bool) -> Report {
-        Report { json, fields: Map::new(), diagnostics: Vec::new() }
+        Report { json, stdout_is_taken: false, fields: Map::new(), diagnostics: Vec::new() }
     }
 
     pub fn is_json(&self) -> bool {
@@ -22,10 +24,17 @@ impl Report {
     }
 
     pub fn line(&self, text: impl std::fmt::Display) {
-        if !self.json {
-            // A reader that has gone, such as `head`, is no reason to stop the work.
-            _ = writeln!(std::io::stdout(), "{text}");
+        // A reader that has gone, such as `head`, is no reason to stop the work.
+        match (self.json, self.stdout_is_taken) {
+            (true, _) => {}
+            (false, true) => _ = writeln!(std::io::stderr(), "{text}"),
+            (false, false) => _ = writeln!(std::io::stdout(), "{text}"),
         }
+    }
+
+    /// Sends the lines to standard error from now on.
+    pub fn leave_stdout(&mut self) {
+        self.stdout_is_taken = true;
     }
 
     /// A finished step. `key` names its time in JSON.

@@ -1,7 +1,8 @@
 //! From the command line's kernel, inputs and settings to a kernel and its data.
 
 use crate::args::KernelChoice;
-use smalti::internal::{CATALOG, Entry, Expected, Input, Settings, ir_of};
+use crate::report::Report;
+use smalti::internal::{CATALOG, Entry, Expected, Input, Settings, evaluate_with_warnings, ir_of};
 use smalti::{Device, Diagnostic, Kernel, Result, Target, Tensor};
 use smalti_diag::{closest, codes};
 use smalti_tensor::{looks_like_spec, parse_spec};
@@ -89,8 +90,9 @@ impl Request {
             .collect()
     }
 
-    /// What each output should hold: by a library kernel's own formula, or else by the evaluator.
-    pub fn reference(&self, inputs: &[&Tensor]) -> Result<Vec<Expected>> {
+    /// What each output should hold: by a library kernel's own formula, or else by the evaluator,
+    /// which may warn.
+    pub fn reference(&self, inputs: &[&Tensor], report: &mut Report) -> Result<Vec<Expected>> {
         if let Some((entry, settings)) = &self.entry {
             return (entry.reference)(inputs, settings);
         }
@@ -99,7 +101,9 @@ impl Request {
             let tolerance = agreement.for_output(output.dtype(), output.bytes());
             Expected::Near(output, tolerance)
         };
-        Ok(self.kernel.evaluate(inputs)?.into_iter().map(expect).collect())
+        let (outputs, warnings) = evaluate_with_warnings(&self.kernel, inputs)?;
+        report.warn(warnings);
+        Ok(outputs.into_iter().map(expect).collect())
     }
 }
 

@@ -9,6 +9,11 @@ pub struct Code {
 }
 
 impl Code {
+    /// The number after the `E`.
+    pub fn number(self) -> u16 {
+        self.number
+    }
+
     /// A kebab-case name, such as `shape-mismatch`.
     pub fn slug(self) -> String {
         self.name.to_ascii_lowercase().replace('_', "-")

@@ -50,11 +50,13 @@ struct Fields {
 
 impl Diagnostic {
     /// An error. The message names the cause, starts in lower case and has no full stop.
+    #[doc(hidden)]
     pub fn error(code: Code, message: impl Into<String>) -> Diagnostic {
         Diagnostic::new(code, Severity::Error, message.into())
     }
 
     /// A warning.
+    #[doc(hidden)]
     pub fn warning(code: Code, message: impl Into<String>) -> Diagnostic {
         Diagnostic::new(code, Severity::Warning, message.into())
     }
@@ -66,6 +68,7 @@ impl Diagnostic {
 
     /// Sets the main place, which comes before every label.
     #[must_use]
+    #[doc(hidden)]
     pub fn at(mut self, span: Span) -> Diagnostic {
         self.0.labels.insert(0, Label { span, text: String::new() });
         self
@@ -73,6 +76,7 @@ impl Diagnostic {
 
     /// Adds a place and what happens there. The first place is the main one.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_label(mut self, span: Span, text: impl Into<String>) -> Diagnostic {
         self.0.labels.push(Label { span, text: text.into() });
         self
@@ -80,6 +84,7 @@ impl Diagnostic {
 
     /// Adds a fact that explains the cause.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_note(mut self, note: impl Into<String>) -> Diagnostic {
         self.0.notes.push(note.into());
         self
@@ -87,6 +92,7 @@ impl Diagnostic {
 
     /// Says what to do instead.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_help(mut self, help: impl Into<String>) -> Diagnostic {
         self.0.help = Some(help.into());
         self
@@ -145,6 +151,7 @@ pub struct Error(Vec<Diagnostic>);
 
 impl Error {
     /// Fails with `diagnostics` if there are any.
+    #[doc(hidden)]
     pub fn if_any(diagnostics: Vec<Diagnostic>) -> Result<()> {
         if diagnostics.is_empty() { Ok(()) } else { Err(Error(diagnostics)) }
     }

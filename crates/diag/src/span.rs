@@ -71,12 +71,14 @@ pub struct Span {
 impl Span {
     /// The place that the calling function was called from.
     #[track_caller]
+    #[doc(hidden)]
     pub fn caller() -> Span {
         let location = Location::caller();
         Source::on_disk(location.file()).span(location.line(), location.column(), 0)
     }
 
     /// The file.
+    #[doc(hidden)]
     pub fn source(&self) -> &Source {
         &self.source
     }

@@ -51,6 +51,12 @@ impl Barrier {
                 "count each `copy_async` in `arrivals`, or `wait` before starting the next phase",
             ));
         }
+        if signal.arrives && self.waited.iter().all(|&waited| waited < self.phase) {
+            return Err(self.misuse(
+                format!("gets an arrival before anybody has waited for phase {}", self.phase - 1),
+                "`wait` for every phase, and use a second barrier to hold back whoever arrives",
+            ));
+        }
         self.arrived += u32::from(signal.arrives);
         self.balance += signal.bytes;
         self.has_copies |= signal.is_copy;

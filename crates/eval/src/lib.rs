@@ -54,8 +54,12 @@ pub struct Observation<'a> {
 /// Runs the kernel, and stops at its first fault.
 ///
 /// There is a buffer for each parameter, little-endian and row-major. Elements that the kernel
-/// doesn't write keep their bytes.
-pub fn run(kernel: &Verified, buffers: &mut [&mut [u8]], options: &Options) -> Result<()> {
+/// doesn't write keep their bytes, and the result has a warning for each output that has any.
+pub fn run(
+    kernel: &Verified,
+    buffers: &mut [&mut [u8]],
+    options: &Options,
+) -> Result<Vec<Diagnostic>> {
     trace(kernel, buffers, options, &mut |_| {})
 }
 
@@ -65,10 +69,20 @@ pub fn trace(
     buffers: &mut [&mut [u8]],
     options: &Options,
     observer: &mut dyn FnMut(Observation),
-) -> Result<()> {
+) -> Result<Vec<Diagnostic>> {
     check_buffers(kernel, buffers)?;
     let mut memory = Memory::new(kernel, buffers, options)?;
-    let mut steps = 0;
+    // Starting a block is a step, even if it has nothing to do.
+    let mut steps =
+        kernel.grid.iter().fold(1u64, |blocks, &size| blocks.saturating_mul(size.into()));
+    if steps > options.max_steps {
+        let message =
+            format!("the grid has {steps} blocks, and the limit is {} steps", options.max_steps);
+        return Err(Diagnostic::error(codes::EVAL_LIMIT, message)
+            .at(kernel.span.clone())
+            .with_help("evaluate a smaller grid")
+            .into());
+    }
     for z in 0..kernel.grid[2] {
         for y in 0..kernel.grid[1] {
             for x in 0..kernel.grid[0] {
@@ -77,7 +91,7 @@ pub fn trace(
             }
         }
     }
-    Ok(())
+    Ok(memory.unwritten_outputs())
 }
 
 fn check_buffers(kernel: &Kernel, buffers: &[&mut [u8]]) -> Result<(), Diagnostic> {

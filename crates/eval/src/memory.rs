@@ -3,7 +3,7 @@
 use crate::view::View;
 use crate::{Options, describe};
 use smalti_diag::{Diagnostic, codes};
-use smalti_ir::{Access, Definition, Kernel, Op, Space, Value};
+use smalti_ir::{Access, Definition, Kernel, Op, Param, Space, Value};
 use smalti_tensor::number::read_raw;
 use std::collections::BTreeMap;
 
@@ -74,6 +74,26 @@ impl<'a, 'b> Memory<'a, 'b> {
                 written[at] = view.life;
             }
         }
+    }
+
+    /// A warning for each output that still has elements which nothing wrote.
+    pub fn unwritten_outputs(&self) -> Vec<Diagnostic> {
+        let warning = |param: &Param| {
+            let written = self.written.get(&param.value)?;
+            let first = written.iter().position(|&life| life == 0)?;
+            let (count, total) = (written.iter().filter(|&&life| life == 0).count(), written.len());
+            let message =
+                format!("{count} of the {total} elements of `{}` are never written", param.name);
+            let first = View::whole(param.value, &param.array.shape, true).coordinates(first);
+            let warning =
+                Diagnostic::warning(codes::EVAL_UNWRITTEN_OUTPUT, message).at(param.span.clone());
+            Some(
+                warning.with_note(format!("the first is {first:?}")).with_help(
+                    "check that the grid and the loops cover it, rounding their counts up",
+                ),
+            )
+        };
+        self.kernel.params().iter().filter_map(warning).collect()
     }
 
     fn storage(&mut self, view: &View) -> (&mut [u8], Option<&mut Vec<u32>>) {

@@ -3,11 +3,14 @@
 use crate::Target;
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::Reach;
-use smalti_ir::{Kernel, Op, Region, RegisterPlan};
+use smalti_ir::{Kernel, Op, Region, RegisterPlan, limits};
 use smalti_layout::LANES;
 
 /// Registers that ptxas needs beside the accumulators, to issue a wgmma at all.
 pub(crate) const WORKING_REGISTERS: u32 = 32;
+
+/// Registers that all of a kernel's operations may compute or move. ptxas would take hours over more.
+const MOST_WORK: u64 = 1 << 20;
 
 type Checked = Result<(), Diagnostic>;
 
@@ -17,16 +20,36 @@ pub(crate) fn check_kernel(
     reach: &Reach,
     target: Target,
 ) -> Checked {
-    let limits = target.features().max_grid;
-    if let Some(axis) = (0..3).find(|&axis| kernel.grid[axis] > limits[axis]) {
-        let (size, limit) = (kernel.grid[axis], limits[axis]);
+    let most = target.features().max_grid;
+    if let Some(axis) = (0..3).find(|&axis| kernel.grid[axis] > most[axis]) {
+        let (size, limit) = (kernel.grid[axis], most[axis]);
         let message =
             format!("the grid has {size} blocks along axis {axis}, but {target} allows {limit}");
         return Err(Diagnostic::error(codes::LAUNCH_TOO_LARGE, message)
             .at(kernel.span.clone())
             .with_help("put the longest axis first, or loop over several tiles in each block"));
     }
+    check_size(kernel)?;
     check_accumulators(kernel, registers, reach, kernel.body(), 0)
+}
+
+fn check_size(kernel: &Kernel) -> Checked {
+    let mut work = 0;
+    for inst in kernel.walk() {
+        let values =
+            kernel.op(inst).operands().into_iter().chain(kernel.results(inst).iter().copied());
+        let is_view =
+            matches!(kernel.op(inst), Op::Slice { .. } | Op::Transpose { .. } | Op::Smem { .. });
+        let arrays = values.filter(|_| !is_view).filter_map(|value| kernel.ty(value).array());
+        let elements = arrays.map(|array| array.elements().min(limits::TILE_ELEMENTS.into())).max();
+        work += elements.unwrap_or(1).div_ceil(LANES.into());
+        if work > MOST_WORK {
+            let message = format!("the kernel would be more than {MOST_WORK} instructions");
+            return Err(Diagnostic::error(codes::KERNEL_TOO_LARGE, message).at(kernel.span_of(inst).clone())
+                .with_help("repeat work in a loop on the GPU, with `for_each` or `for`, or use smaller tiles"));
+        }
+    }
+    Ok(())
 }
 
 fn check_accumulators(

@@ -15,7 +15,7 @@ pub(crate) type Renaming = Vec<(usize, u32)>;
 
 pub(crate) enum Route {
     Registers(Renaming),
-    Scratch { memory: MemoryLayout, bytes: u64 },
+    Scratch { memory: Box<MemoryLayout>, bytes: u64 },
 }
 
 pub(crate) struct Routes(FxHashMap<Inst, Route>);
@@ -88,7 +88,7 @@ fn route(kernel: &Kernel, layouts: &RegisterLayouts, inst: Inst) -> Route {
             }
             _ => MemoryLayout::row_major(&shape),
         };
-        Route::Scratch { bytes: memory.size() * u64::from(bytes), memory }
+        Route::Scratch { bytes: memory.size() * u64::from(bytes), memory: Box::new(memory) }
     })
 }
 

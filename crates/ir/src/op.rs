@@ -171,6 +171,7 @@ pub enum Op {
         bytes: Value,
     },
     /// Waits for a phase: a thread's `n`th wait on a barrier is for that barrier's `n`th phase.
+    /// Some thread must have waited for a phase before anything signals the next.
     Wait {
         barrier: Value,
     },

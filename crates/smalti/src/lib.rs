@@ -36,13 +36,13 @@ pub use host::{
     SimulatorOptions, Target,
 };
 pub use patterns::{Pipeline, Ring, Slot};
-pub use smalti_diag::{Code, Diagnostic, Error, Kind, Result, Severity, Span};
+pub use smalti_diag::{Code, Diagnostic, Error, Kind, Label, Result, Severity, Span};
 pub use smalti_tensor::{DType, Element, Tensor, bf16, f16};
 
 /// For smalti's own command and tests. None of it is stable.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::host::{ir_of, launch_of};
+    pub use crate::host::{evaluate_with_warnings, ir_of, launch_of, simulator_with_raw};
     pub use crate::library::catalog::{CATALOG, Entry, Input, Settings};
     pub use crate::library::expected::Expected;
 }

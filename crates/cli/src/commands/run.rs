@@ -3,29 +3,23 @@ use crate::args::{self, DeviceChoice, find_gpu};
 use crate::progress::ProgressLine;
 use crate::report::Report;
 use crate::request::{Request, assign, check_outputs};
-use smalti::{Device, Result, Tensor};
+use smalti::internal::{evaluate_with_warnings, simulator_with_raw};
+use smalti::{Device, Diagnostic, Error, Result, Tensor};
+use smalti_diag::codes;
+use std::path::Path;
 use std::time::Instant;
 
 pub fn run(args: &args::Run, report: &mut Report) -> Result<()> {
     let mut options = args.simulator.options();
     let progress = ProgressLine::attach(&mut options, report);
-    let verdict = super::sim::verdict(&options);
-    let simulator = Device::simulator_with(options);
-    let (device, remark) = match args.device {
-        DeviceChoice::Gpu => (Device::gpu(0)?, String::new()),
-        DeviceChoice::Sim | DeviceChoice::Eval => (simulator, verdict),
-        DeviceChoice::Auto => match find_gpu()? {
-            Ok(gpu) => (gpu, String::new()),
-            Err(absence) => {
-                (simulator, format!("{verdict}; {}", super::selftest::why_no_gpu(&absence)))
-            }
-        },
-    };
+
+    let (device, remark) = choose_device(args, options)?;
 
     let mut request = Request::new(&args.choice, &device)?;
     let kernel = request.kernel.clone();
     let names: Vec<_> = kernel.outputs().map(|param| param.name.as_str()).collect();
     let destinations = assign(kernel.name(), "output", &names, &args.outputs)?;
+    check_destinations(&args.outputs, report)?;
     let suffix = match &request.random_inputs()[..] {
         [] => String::new(),
         random => format!(", with random {}", random.join(", ")),
@@ -52,7 +46,8 @@ pub fn run(args: &args::Run, report: &mut Report) -> Result<()> {
         None => {
             report.field("device", "eval");
             let start = Instant::now();
-            let outputs = kernel.evaluate(&inputs)?;
+            let (outputs, warnings) = evaluate_with_warnings(&kernel, &inputs)?;
+            report.warn(warnings);
             report.step("run", "ran on the evaluator", start.elapsed(), "");
             outputs
         }
@@ -70,6 +65,65 @@ pub fn run(args: &args::Run, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
+/// The device, and what to say after a run on it.
+fn choose_device(args: &args::Run, options: smalti_sim::Options) -> Result<(Device, String)> {
+    let (verdict, wants_simulator) = (super::sim::verdict(&options), args.simulator.is_used());
+    let simulator = simulator_with_raw(options);
+    match args.device {
+        DeviceChoice::Gpu | DeviceChoice::Eval if wants_simulator => Err(bad_arguments(
+            "the simulator's flags mean nothing on another device",
+            "drop them, or use `--device sim`",
+        )),
+        DeviceChoice::Eval if args.no_fallback => Err(bad_arguments(
+            "`--no-fallback` means nothing to the evaluator, which compiles nothing",
+            "drop it, or use `--device sim`",
+        )),
+        DeviceChoice::Gpu => Ok((Device::gpu(0)?, String::new())),
+        DeviceChoice::Auto if !wants_simulator => Ok(match find_gpu()? {
+            Ok(gpu) => (gpu, String::new()),
+            Err(absence) => {
+                (simulator, format!("{verdict}; {}", super::selftest::why_no_gpu(&absence)))
+            }
+        }),
+        _ => Ok((simulator, verdict)),
+    }
+}
+
+/// Finds what would stop the outputs being saved, before any time is spent on them.
+fn check_destinations(outputs: &[(String, String)], report: &mut Report) -> Result<()> {
+    for (index, (_, path)) in outputs.iter().enumerate() {
+        let absolute = |path: &str| std::path::absolute(path).ok();
+        if outputs[..index].iter().any(|(_, earlier)| absolute(earlier) == absolute(path)) {
+            return Err(bad_arguments(
+                &format!("two outputs would be saved as `{path}`"),
+                "give each its own file",
+            ));
+        }
+        let folder = Path::new(path).parent().filter(|folder| !folder.as_os_str().is_empty());
+        if let Some(folder) = folder.filter(|folder| !folder.is_dir()) {
+            let message =
+                format!("can't write `{path}`: there is no folder `{}`", folder.display());
+            return Err(Diagnostic::error(codes::UNWRITABLE_FILE, message)
+                .with_help("make the folder first")
+                .into());
+        }
+        if ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].contains(&path.as_str()) {
+            if report.is_json() {
+                return Err(bad_arguments(
+                    "an array and `--json` can't share standard output",
+                    "save the array in a file",
+                ));
+            }
+            report.leave_stdout();
+        }
+    }
+    Ok(())
+}
+
+fn bad_arguments(message: &str, help: &str) -> Error {
+    Diagnostic::error(codes::BAD_ARGUMENTS, message).with_help(help).into()
+}
+
 fn compare(
     request: &Request,
     inputs: &[&Tensor],
@@ -77,7 +131,7 @@ fn compare(
     report: &mut Report,
 ) -> Result<()> {
     let start = Instant::now();
-    let error = check_outputs(&request.kernel, &request.reference(inputs)?, outputs)?;
+    let error = check_outputs(&request.kernel, &request.reference(inputs, report)?, outputs)?;
     let what =
         if request.has_own_reference() { "matches the reference" } else { "matches the evaluator" };
     let detail =

@@ -3,7 +3,7 @@ use crate::report::Report;
 use crate::request::{Request, check_outputs};
 use serde_json::json;
 use smalti::internal::{CATALOG, Expected};
-use smalti::{Device, Error, Kernel, Result, Tensor};
+use smalti::{Compiled, Device, Diagnostic, Error, Kernel, Result, Tensor};
 use smalti_diag::codes;
 use smalti_examples::{EXAMPLES, TEXT_EXAMPLES};
 use smalti_tensor::{Tolerance, compare};
@@ -14,6 +14,12 @@ struct Case {
     kernel: Kernel,
     inputs: Vec<Tensor>,
     expected: Vec<Expected>,
+}
+
+/// What happened to a case on one device.
+struct Trial {
+    outputs: Option<Vec<Tensor>>,
+    verdict: Result<()>,
 }
 
 pub fn selftest(args: &args::Selftest, report: &mut Report) -> Result<()> {
@@ -28,7 +34,7 @@ pub fn selftest(args: &args::Selftest, report: &mut Report) -> Result<()> {
     });
     report.field("gpu", gpu.as_ref().ok().map(Device::to_string));
 
-    let cases = cases(main_device)?;
+    let cases = cases(main_device, report)?;
     let width = cases.iter().map(|case| case.name.len()).max().unwrap_or(0);
     let row =
         |[name, sim, gpu, both]: [&str; 4]| format!("{name:<width$}  {sim:<12}  {gpu:<12}  {both}");
@@ -36,32 +42,42 @@ pub fn selftest(args: &args::Selftest, report: &mut Report) -> Result<()> {
     let (mut rows, mut failures, mut failed) = (Vec::new(), Vec::new(), 0);
     for case in &cases {
         let compiled = case.kernel.compile(main_device.target())?;
-        let failures_before = failures.len();
-        let mut trial = |device: &Device| {
-            let run = device.run(&compiled, &case.inputs.iter().collect::<Vec<_>>());
-            let verdict = run.as_ref().map_err(Error::clone).and_then(|run| {
-                check_outputs(&case.kernel, &case.expected, &run.outputs)?;
-                Error::if_any(run.warnings.clone())
-            });
-            let cell = verdict
-                .as_ref()
-                .map_or_else(|error| format!("FAILED {}", error.code()), |()| "ok".to_owned());
-            for diagnostic in verdict.err().iter().flat_map(Error::diagnostics) {
-                failures
-                    .push(diagnostic.clone().with_note(format!("in `{}` on {device}", case.name)));
-            }
-            (cell, run.ok().map(|run| run.outputs))
+        let simulated = case.run(&compiled, &simulator);
+        let measured = gpu.as_ref().ok().map(|gpu| case.run(&compiled, gpu));
+        let difference = measured.as_ref().and_then(|measured| difference(&simulated, measured));
+        let both = match difference {
+            None => "-".to_owned(),
+            Some((0, _)) => "identical".to_owned(),
+            Some((count, largest)) => format!("{count} differ, by at most {largest:.1e}"),
         };
-        let (on_simulator, simulated) = trial(&simulator);
-        let (on_gpu, measured) = gpu.as_ref().map_or(("not run".to_owned(), None), &mut trial);
-        let both = simulated.zip(measured).map_or("-".to_owned(), |(a, b)| difference(&a, &b));
-        report.line(row([&case.name, &on_simulator, &on_gpu, &both]));
-        rows.push(json!({"kernel": case.name, "simulator": on_simulator, "gpu": on_gpu, "difference": both}));
-        failed += usize::from(failures.len() > failures_before);
+        let on_gpu = measured.as_ref().map_or("not run".to_owned(), Trial::cell);
+        report.line(row([&case.name, &simulated.cell(), &on_gpu, &both]));
+        rows.push(json!({
+            "kernel": case.name,
+            "simulator_ok": simulated.verdict.is_ok(),
+            "gpu_ok": measured.as_ref().map(|trial| trial.verdict.is_ok()),
+            "differing_elements": difference.map(|(count, _)| count),
+            "max_difference": difference.map(|(_, largest)| largest),
+        }));
+        let errors: Vec<_> = measured
+            .into_iter()
+            .chain([simulated])
+            .filter_map(|trial| trial.verdict.err())
+            .collect();
+        failed += usize::from(!errors.is_empty());
+        failures.extend(errors.iter().flat_map(Error::diagnostics).cloned());
     }
     report.line(format!("\n{} passed, {failed} failed", cases.len() - failed));
     report.field("results", rows);
     Error::if_any(failures)
+}
+
+impl Trial {
+    fn cell(&self) -> String {
+        self.verdict
+            .as_ref()
+            .map_or_else(|error| format!("FAILED {}", error.code()), |()| "ok".to_owned())
+    }
 }
 
 pub(super) fn why_no_gpu(absence: &Error) -> &str {
@@ -71,18 +87,19 @@ pub(super) fn why_no_gpu(absence: &Error) -> &str {
     }
 }
 
-/// Tensor cores may sum in another order than the simulator, so a difference alone is no failure.
-fn difference(first: &[Tensor], second: &[Tensor]) -> String {
-    let comparisons: Vec<_> =
-        first.iter().zip(second).map(|(a, b)| compare(a, b, Tolerance::EXACT)).collect();
-    let largest = comparisons.iter().map(|comparison| comparison.max_abs_error).fold(0.0, f64::max);
-    match comparisons.iter().map(|comparison| comparison.mismatches).sum::<usize>() {
-        0 => "identical".to_owned(),
-        count => format!("{count} differ, by at most {largest:.1e}"),
-    }
+/// How many elements differ, and by how much. Tensor cores may sum in another order than the
+/// simulator, so a difference alone is no failure.
+fn difference(first: &Trial, second: &Trial) -> Option<(usize, f64)> {
+    let pairs = first.outputs.as_ref()?.iter().zip(second.outputs.as_ref()?);
+    let comparisons = pairs.map(|(a, b)| compare(a, b, Tolerance::EXACT));
+    Some(
+        comparisons.fold((0, 0.0), |(count, largest), c| {
+            (count + c.mismatches, c.max_abs_error.max(largest))
+        }),
+    )
 }
 
-fn cases(device: &Device) -> Result<Vec<Case>> {
+fn cases(device: &Device, report: &mut Report) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
     for example in EXAMPLES {
         let (inputs, output) = (example.data)()?;
@@ -97,7 +114,7 @@ fn cases(device: &Device) -> Result<Vec<Case>> {
     for (name, text) in TEXT_EXAMPLES {
         let request =
             Request::of_kernel(Kernel::parse(name, text)?, &[], device.target(), Duration::ZERO)?;
-        cases.push(Case::new((*name).to_owned(), request)?);
+        cases.push(Case::new((*name).to_owned(), request, report)?);
     }
     for (entry, (specs, settings)) in
         CATALOG.iter().flat_map(|entry| entry.trials.iter().map(move |trial| (entry, trial)))
@@ -112,15 +129,28 @@ fn cases(device: &Device) -> Result<Vec<Case>> {
         let settings: String =
             settings.iter().map(|(key, value)| format!(" {key}={value}")).collect();
         let name = format!("{} {}{settings}", entry.name, specs.join(" "));
-        cases.push(Case::new(name, Request::new(&choice, device)?)?);
+        cases.push(Case::new(name, Request::new(&choice, device)?, report)?);
     }
     Ok(cases)
 }
 
 impl Case {
-    fn new(name: String, mut request: Request) -> Result<Case> {
+    fn new(name: String, mut request: Request, report: &mut Report) -> Result<Case> {
         let inputs = request.take_inputs()?;
-        let expected = request.reference(&inputs.iter().collect::<Vec<_>>())?;
+        let expected = request.reference(&inputs.iter().collect::<Vec<_>>(), report)?;
         Ok(Case { name, kernel: request.kernel, inputs, expected })
+    }
+
+    fn run(&self, compiled: &Compiled, device: &Device) -> Trial {
+        let run = device.run(compiled, &self.inputs.iter().collect::<Vec<_>>());
+        let verdict = run.as_ref().map_err(Error::clone).and_then(|run| {
+            check_outputs(&self.kernel, &self.expected, &run.outputs)?;
+            Error::if_any(run.warnings.clone())
+        });
+        let place =
+            |found: &Diagnostic| found.clone().with_note(format!("in `{}` on {device}", self.name));
+        let verdict =
+            verdict.or_else(|error| Error::if_any(error.diagnostics().iter().map(place).collect()));
+        Trial { outputs: run.ok().map(|run| run.outputs), verdict }
     }
 }

@@ -1,10 +1,10 @@
 use crate::args;
 use crate::progress::ProgressLine;
 use crate::report::{Report, count};
-use smalti::{Result, SimulatorOptions, Tensor};
+use smalti::{Result, Tensor};
 use smalti_diag::Source;
 use smalti_launch::LaunchFile;
-use smalti_sim::Module;
+use smalti_sim::{Module, Options};
 use smalti_tensor::file::read_text;
 use std::time::Instant;
 
@@ -50,7 +50,7 @@ pub fn sim(args: &args::Sim, report: &mut Report) -> Result<()> {
 }
 
 /// What a run that ended well has shown.
-pub(super) fn verdict(options: &SimulatorOptions) -> String {
+pub(super) fn verdict(options: &Options) -> String {
     match (options.checks, options.schedules) {
         (false, _) => "checks off".to_owned(),
         (true, 1) => "no faults".to_owned(),

@@ -27,7 +27,17 @@ fn bad_requests() {
         ("run $REPO/examples/text/vector_add.smalti --in x=f32:999", &["E0007", "shape [1000]"]),
         ("run matmul --set stage=2", &["E0006", "did you mean `stages`"]),
         ("run matmul --set stages=many", &["E0006", "whole number"]),
-        ("run matmul --set tile_k=0", &["E0006", "from 1"]),
+        ("run matmul --set tile_k=24", &["E0006", "`tile_k` is 24", "multiple of 16"]),
+        ("run matmul --device eval --pedantic", &["E0002", "--device sim"]),
+        (
+            "run $REPO/examples/text/gelu.smalti --out y=y.npy --out signs=./y.npy",
+            &["E0002", "its own file"],
+        ),
+        ("run softmax --in x=i32:4x4", &["E0007", "astype(np.float32)"]),
+        ("run rmsnorm --in x=f32:4x8 --in w=f32:4", &["E0007", "as long as the last"]),
+        ("run attention --in q=f16:1x3x8x8 --in k=f16:1x2x8x8", &["E0007", "divide"]),
+        ("run attention --in q=f16:8x8", &["E0007", "[B, H, S, D]"]),
+        ("run attention --set causal=yes", &["E0006", "`true` or `false`"]),
         ("run matmul --target sm_75", &["E0004", "sm_90a"]),
         ("run matmul --device gpu", &["E0801"]),
         ("run matmul --in a=a.npy --out c=no/such/folder/c.npy", &["E0102"]),
@@ -51,7 +61,7 @@ fn refused_settings_show_the_library_kernels_line_outside_the_checkout() {
     sandbox
         .smalti("run matmul --set stages=9")
         .expect(1, &["E0401", "k.smem::<T>([stages, bm, bk])", "fewer stages"]);
-    sandbox.smalti("run matmul --set tile_k=24").expect(1, &["E0404", "such as 32"]);
+
     sandbox
         .smalti("run matmul --in a=f16:4x50 --no-fallback")
         .expect(1, &["E0406", "pad its last axis"]);
@@ -102,4 +112,15 @@ fn a_failed_run_leaves_an_existing_output_alone() {
     sandbox.smalti("run fine.smalti --out y=y.npy").expect(0, &[]);
     assert_eq!(smalti::Tensor::load(sandbox.path("y.npy")).unwrap().to_f64(), [1.0; 4]);
     assert_eq!(sandbox.read("old"), b"precious");
+}
+
+#[test]
+fn an_output_that_the_grid_does_not_cover_is_warned_of() {
+    let sandbox = Sandbox::new();
+    sandbox.write("k.smalti", "kernel k(out y: i32[1000]) {\n  store %y[0:768], 1\n}\n");
+    for device in ["sim", "eval"] {
+        sandbox
+            .smalti(&format!("run k.smalti --device {device}"))
+            .expect(0, &["warning[E0509]: 232 of the 1000", "[768]"]);
+    }
 }

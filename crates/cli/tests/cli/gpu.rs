@@ -15,6 +15,7 @@ fn auto_takes_the_gpu_and_sizes_the_grid_for_it() {
         "gpu"
     );
     sandbox.smalti("run matmul --in a=f16:9x9 --device sim").expect(0, &["ran on the simulator"]);
+    sandbox.smalti("run matmul --in a=f16:9x9 --pedantic").expect(0, &["ran on the simulator"]);
 }
 
 #[test]
@@ -23,7 +24,7 @@ fn selftest_compares_the_gpu_with_the_simulator() {
     let results = json["results"].as_array().unwrap();
     assert!(results.len() > smalti_examples::EXAMPLES.len());
     assert!(
-        results.iter().all(|row| row["gpu"] == "ok" && row["difference"] == "identical"),
+        results.iter().all(|row| row["gpu_ok"] == true && row["differing_elements"] == 0),
         "{json}"
     );
 }

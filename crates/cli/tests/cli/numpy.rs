@@ -82,3 +82,74 @@ fn the_advice_for_float64_works() {
     sandbox.python(&format!("a = np.load('a.npy')\n{advice}"));
     sandbox.smalti("run matmul --in a=a.npy").expect(0, &["c: f16[8, 512]"]);
 }
+
+#[test]
+fn an_array_on_standard_output_is_all_that_is_there() {
+    let command = [
+        env!("CARGO_BIN_EXE_smalti"),
+        "run",
+        "softmax",
+        "--in",
+        "x=f32:1x1",
+        "--out",
+        "y=/dev/stdout",
+    ];
+    Sandbox::new().python(&format!(
+        "import io, subprocess
+assert np.load(io.BytesIO(subprocess.check_output({command:?}))).tolist() == [[1.0]]"
+    ));
+}
+
+#[test]
+fn softmax_and_rmsnorm_match_numpy() {
+    let sandbox = Sandbox::new();
+    let data = "rng = np.random.default_rng(0)
+xs = [(8 * rng.standard_normal(shape)).astype(np.float32) for shape in [(64, 512), (3, 5, 77), (2, 9001), (1,)]]
+ws = [rng.standard_normal(x.shape[-1]).astype(np.float32) for x in xs]
+";
+    sandbox.python(&format!(
+        "{data}
+for i, (x, w) in enumerate(zip(xs, ws)):
+    np.save(f'x{{i}}.npy', x)
+    np.save(f'w{{i}}.npy', w)"
+    ));
+    for i in 0..4 {
+        sandbox
+            .smalti(&format!("run softmax --in x=x{i}.npy --out y=soft{i}.npy --pedantic"))
+            .expect(0, &[]);
+        sandbox
+            .smalti(&format!(
+                "run rmsnorm --in x=x{i}.npy --in w=w{i}.npy --set eps=0.25 --out y=rms{i}.npy"
+            ))
+            .expect(0, &[]);
+    }
+    sandbox.python(&format!("{data}
+for i, (x, w) in enumerate(zip(xs, ws)):
+    x = x.astype(np.float64)
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    np.testing.assert_allclose(np.load(f'soft{{i}}.npy'), powers / powers.sum(-1, keepdims=True), rtol=2e-5, atol=1e-30)
+    np.testing.assert_allclose(np.load(f'rms{{i}}.npy'), x / np.sqrt((x * x).mean(-1, keepdims=True) + 0.25) * w, rtol=2e-6)"));
+}
+
+#[test]
+fn attention_matches_numpy() {
+    for (length, size, causal) in
+        [(256, 64, false), (201, 128, true), (130, 256, true), (1, 64, false)]
+    {
+        let sandbox = Sandbox::new();
+        let data = format!("rng = np.random.default_rng(0)
+q, k, v = (rng.standard_normal((2, heads, {length}, {size})).astype(np.float16) for heads in (4, 2, 2))
+");
+        sandbox.python(&format!(
+            "{data}for name, array in zip('qkv', (q, k, v)): np.save(name, array)"
+        ));
+        sandbox.smalti(&format!("run attention --in q=q.npy --in k=k.npy --in v=v.npy --set causal={causal} --out o=o.npy")).expect(0, &[]);
+        sandbox.python(&format!("{data}
+k, v = (np.repeat(array, 2, axis=1).astype(np.float64) for array in (k, v))
+scores = q @ k.swapaxes(2, 3) / np.sqrt({size})
+if '{causal}' == 'true':
+    scores = np.where(np.tri({length}, dtype=bool), scores, -np.inf)
+weights = np.exp(scores - scores.max(-1, keepdims=True))
+np.testing.assert_allclose(np.load('o.npy'), weights / weights.sum(-1, keepdims=True) @ v, rtol=1e-3, atol=1e-3)"));
+    }
+}

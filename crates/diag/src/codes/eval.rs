@@ -17,4 +17,6 @@ codes! {
     EVAL_LIMIT = 507, Refused;
     /// The buffers don't match the kernel's parameters.
     EVAL_BUFFERS = 508, Usage;
+    /// A kernel leaves elements of an output unwritten.
+    EVAL_UNWRITTEN_OUTPUT = 509, Uninitialized;
 }

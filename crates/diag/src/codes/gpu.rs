@@ -13,4 +13,6 @@ codes! {
     UNSUPPORTED_MMA_OPERAND = 405, Refused;
     /// An operation needs a fallback, and fallbacks are turned off.
     FALLBACK_FORBIDDEN = 406, Refused;
+    /// The kernel would be too many instructions.
+    KERNEL_TOO_LARGE = 407, Refused;
 }

@@ -4,23 +4,34 @@
 //! it. It then fences, since whoever waits expects what an asynchronous copy would have left. The
 //! copy stays where it was, with nothing left to do but signal that it has finished.
 
+use super::Copies;
 use smalti_diag::Span;
-use smalti_ir::{Index, Inst, Kernel, Op, Region, Value};
+use smalti_ir::analysis::root_of;
+use smalti_ir::{Index, Kernel, Op, Region, Value};
 
 /// Eight elements for each lane.
 const PIECE_ELEMENTS: u32 = 1024;
 
-pub(super) fn expand_copies(kernel: &mut Kernel, region: Region, chosen: &dyn Fn(Inst) -> bool) {
+pub(super) fn expand_copies(kernel: &mut Kernel, region: Region, copies: &Copies) {
     for inst in std::mem::take(kernel.insts_mut(region)) {
         match *kernel.op(inst) {
-            Op::CopyIn { source, target, .. } | Op::CopyOut { source, target } if chosen(inst) => {
+            Op::CopyIn { source, target, .. } | Op::CopyOut { source, target }
+                if copies.by_tma(inst).is_none() =>
+            {
                 let (shape, span) =
                     (kernel.array(source).shape.clone(), kernel.span_of(inst).clone());
                 Mover { kernel, source, target, span: &span }.pieces(region, &[], &shape);
-                kernel.push(region, Op::CommitSmem, span);
+                // What a copy out has moved matters to the asynchronous proxy only if TMA comes near it.
+                let [from, to] = [source, target].map(|view| root_of(kernel, view));
+                let is_near_tma =
+                    [from, to].iter().any(|&root| copies.written_by_tma.contains(root))
+                        || copies.read_by_tma.contains(to);
+                if is_near_tma || matches!(kernel.op(inst), Op::CopyIn { .. }) {
+                    kernel.push(region, Op::CommitSmem, span);
+                }
             }
             ref op => {
-                op.regions().into_iter().for_each(|inner| expand_copies(kernel, inner, chosen))
+                op.regions().into_iter().for_each(|inner| expand_copies(kernel, inner, copies))
             }
         }
         kernel.insts_mut(region).push(inst);

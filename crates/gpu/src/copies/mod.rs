@@ -10,7 +10,7 @@ use crate::layouts::SharedLayouts;
 use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, Error, Result, Span, codes};
 use smalti_ir::analysis::{Facts, View};
-use smalti_ir::{Inst, Kernel, Op};
+use smalti_ir::{EntitySet, Inst, Kernel, Op, Value};
 use smalti_launch::TensorMap;
 use tma::Direction;
 
@@ -32,6 +32,11 @@ pub struct Fallback {
 pub(crate) struct Copies {
     pub maps: Vec<TensorMap>,
     pub fallbacks: Vec<Fallback>,
+    pub has_tma_store: bool,
+    /// The parameters and allocations that TMA writes.
+    written_by_tma: EntitySet<Value>,
+    /// The parameters that TMA reads.
+    read_by_tma: EntitySet<Value>,
     /// The copies that TMA does, each with its position in `maps`.
     by_tma: FxHashMap<Inst, (usize, TmaCopy)>,
 }
@@ -48,6 +53,15 @@ impl Copies {
             let (global, shared) = (View::of(kernel, global), View::of(kernel, shared));
             match tma::plan(kernel, facts, direction, &global, &shared, layouts.of(shared.root)) {
                 Ok((map, copy)) => {
+                    copies.has_tma_store |= direction == Direction::Store;
+                    copies.written_by_tma.insert(if direction == Direction::Store {
+                        global.root
+                    } else {
+                        shared.root
+                    });
+                    copies
+                        .read_by_tma
+                        .extend((direction == Direction::Load).then_some(global.root));
                     let known = copies.maps.iter().position(|known| *known == map);
                     copies.by_tma.insert(inst, (known.unwrap_or(copies.maps.len()), copy));
                     copies.maps.extend(known.is_none().then_some(map));
@@ -84,6 +98,6 @@ impl Copies {
 
     /// Rewrites the copies that TMA can't do. The kernel needs simplifying afterwards.
     pub fn expand_fallbacks(&self, kernel: &mut Kernel) {
-        expand::expand_copies(kernel, kernel.body(), &|inst| !self.by_tma.contains_key(&inst));
+        expand::expand_copies(kernel, kernel.body(), self);
     }
 }

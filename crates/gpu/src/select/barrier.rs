@@ -3,17 +3,19 @@
 use super::Selector;
 use crate::allocate::BARRIER_BYTES;
 use crate::ptx::{Alu, Class, Opcode, Operand, Ty};
-use smalti_ir::Value;
 use smalti_ir::analysis::{View, root_of};
+use smalti_ir::{Inst, Value};
 
 impl Selector<'_> {
-    pub(super) fn arrive(&mut self, barrier: Value) {
+    pub(super) fn arrive(&mut self, inst: Inst, barrier: Value) {
         let address = self.barrier_address(barrier);
         if self.sync.arrivals_per_thread(root_of(self.kernel, barrier)) == 1 {
             return self.by_leader(Opcode::MbarrierArrive, &[address]);
         }
         // The elected lane speaks for its whole warp.
-        self.ptx.emit(Opcode::WarpSync, &[], &[]);
+        if self.sync.has_warp_sync_before(inst) {
+            self.ptx.emit(Opcode::WarpSync, &[], &[]);
+        }
         self.ptx.emit_if(Some(self.lanes.elected), Opcode::MbarrierArrive, &[], &[address]);
     }
 

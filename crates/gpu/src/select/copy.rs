@@ -3,7 +3,8 @@
 use super::Selector;
 use super::address::Address;
 use crate::copies::TmaCopy;
-use crate::ptx::{Class, Fence, Opcode, Operand};
+use crate::layouts::CHUNK_BYTES;
+use crate::ptx::{Alu, Class, Fence, Opcode, Operand, Ty};
 
 use smalti_ir::{Completion, Inst, Value};
 
@@ -39,12 +40,16 @@ impl Selector<'_> {
         if let Some(copy) = self.plan.copies.by_tma(inst) {
             self.boxes(Opcode::TensorStore, copy, target, source, None);
         }
-        // An empty group keeps the count that waits rely on.
-        self.by_leader(Opcode::BulkCommit, &[]);
+        // Among TMA stores, an empty group keeps the count that waits rely on.
+        if self.plan.copies.has_tma_store {
+            self.by_leader(Opcode::BulkCommit, &[]);
+        }
     }
 
     pub(super) fn wait_copy_out(&mut self, pending: u32, reads_only: bool) {
-        self.by_leader(Opcode::BulkWait { reads_only }, &[pending.into()]);
+        if self.plan.copies.has_tma_store {
+            self.by_leader(Opcode::BulkWait { reads_only }, &[pending.into()]);
+        }
     }
 
     pub(super) fn proxy_fence(&mut self) {
@@ -68,7 +73,15 @@ impl Selector<'_> {
             operands.extend(barrier);
             // The instruction lists the innermost coordinate first.
             for (axis, &step) in global_step.iter().enumerate().rev() {
-                let coordinate = self.ptx.add(global.origin[axis].0, step.into());
+                let (origin, start) = global.origin[axis];
+                let mut coordinate = self.ptx.add(origin, step.into());
+                if opcode == Opcode::TensorStore && start.max + i64::from(step) > i32::MAX.into() {
+                    // It is past the edge either way, but a store may not be negative.
+                    let is_row = axis + 1 == global_step.len();
+                    let unit = if is_row { CHUNK_BYTES / global.dtype.bytes() as u32 } else { 1 };
+                    let furthest = i32::MAX as u32 / unit * unit;
+                    coordinate = self.ptx.alu(Alu::Min, Ty::U32, &[coordinate, furthest.into()]);
+                }
                 operands.push(self.ptx.in_reg(Class::B32, coordinate).into());
             }
             self.by_leader(opcode, &operands);

@@ -21,7 +21,13 @@ impl Selector<'_> {
         match (op, ty) {
             (UnaryOp::Abs, Ty::U32 | Ty::U64) => x,
             (UnaryOp::Neg, Ty::U32 | Ty::U64) => ptx.alu(Alu::Sub, ty, &[0.into(), x]),
-            (UnaryOp::Abs, _) => ptx.alu(Alu::Abs, ty, &[x]),
+            (UnaryOp::Abs, Ty::F32) => ptx.alu(Alu::Abs, ty, &[x]),
+            // ptxas assumes that an integer `abs` is never negative, and 13.5 compares a 64-bit one by its high word.
+            (UnaryOp::Abs, _) => {
+                let sign = ptx.alu(Alu::Shr, ty, &[x, if ty == Ty::S64 { 63 } else { 31 }.into()]);
+                let flipped = ptx.alu(Alu::Xor, ty.class().bits(), &[x, sign]);
+                ptx.alu(Alu::Sub, ty, &[flipped, sign])
+            }
             (UnaryOp::Neg, _) => ptx.alu(Alu::Neg, ty, &[x]),
             (UnaryOp::Not, _) => ptx.alu(Alu::Not, ty.class().bits(), &[x]),
             (UnaryOp::Floor, _) => ptx.convert(Rounding::IntDown, ty, ty, x),

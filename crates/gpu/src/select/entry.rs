@@ -94,13 +94,7 @@ impl Selector<'_> {
     pub(super) fn epilogue(&mut self) {
         self.ptx.locate(&self.kernel.span);
         // Shared memory must outlive the copies that read it.
-        let is_tma_store = |inst| {
-            matches!(self.kernel.op(inst), Op::CopyOut { .. })
-                && self.plan.copies.by_tma(inst).is_some()
-        };
-        if self.kernel.walk().any(is_tma_store) {
-            self.wait_copy_out(0, false);
-        }
+        self.wait_copy_out(0, true);
         self.ptx.emit(Opcode::Return, &[], &[]);
     }
 

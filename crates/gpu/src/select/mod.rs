@@ -111,7 +111,7 @@ impl Selector<'_> {
             Op::CopyOut { source, target } => self.copy_out(inst, source, target),
             Op::WaitCopyOut { pending, reads_only } => self.wait_copy_out(pending, reads_only),
             Op::CommitSmem => self.proxy_fence(),
-            Op::Arrive { barrier } => self.arrive(barrier),
+            Op::Arrive { barrier } => self.arrive(inst, barrier),
             Op::ArriveExpectTx { barrier, bytes } => self.arrive_expect_tx(barrier, bytes),
             Op::CompleteTx { barrier, bytes } => self.complete_tx(barrier, bytes),
             Op::Wait { barrier } => self.wait(barrier),

@@ -23,7 +23,7 @@ impl Selector<'_> {
         };
 
         let (dtype, layout) = (kernel.array(result).dtype, plan.registers.of(result));
-        let mut window = self.scratch(inst, dtype, memory.clone());
+        let mut window = self.scratch(inst, dtype, MemoryLayout::clone(memory));
         let mut start = 0;
         for (&part, elements) in parts.iter().zip(&sources) {
             let mut place = Window { extent: kernel.array(part).shape.clone(), ..window.clone() };

@@ -11,7 +11,7 @@ use crate::ptx::{Class, Opcode, Operand, Ty};
 use crate::route::{Route, partial_type};
 use smalti_ir::analysis::Fact;
 use smalti_ir::{BinaryOp, Inst, Literal, Value};
-use smalti_layout::{Coords, WARP_LANE_BITS};
+use smalti_layout::{Coords, MemoryLayout, WARP_LANE_BITS};
 use smalti_tensor::DType;
 
 impl Selector<'_> {
@@ -50,7 +50,7 @@ impl Selector<'_> {
         let results = match plan.routes.of(inst) {
             Route::Registers(renaming) => renamed(&[totals], renaming),
             Route::Scratch { memory, .. } => {
-                let window = self.scratch(inst, wide, memory.clone());
+                let window = self.scratch(inst, wide, MemoryLayout::clone(memory));
                 self.write(window.clone(), &partial, &totals);
                 self.sync_warpgroup(inst);
                 self.combine_warps(inst, op, &window)

@@ -4,7 +4,7 @@
 
 use super::flow::{self, Analysis, State};
 use rustc_hash::FxHashMap;
-use smalti_ir::{Definition, Inst, Kernel, Op, Region, Space, limits};
+use smalti_ir::{Definition, Inst, Kernel, Op, Region, limits};
 
 /// Each wait leaves this many of the latest MMAs running.
 #[derive(Default)]
@@ -68,11 +68,7 @@ impl Analysis for Finder<'_> {
                 running.0.insert(inst, 0);
             }
             Op::WaitMma { pending } => running.wait(pending),
-            Op::Load { source: memory } | Op::Store { target: memory, .. }
-                if space(memory) == Some(Space::Accumulator) =>
-            {
-                running.wait(0);
-            }
+            ref op if super::waits_for_mma(self.kernel, op) => running.wait(0),
             _ => {}
         }
     }

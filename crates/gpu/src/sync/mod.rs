@@ -20,7 +20,7 @@ use access::Access;
 use flow::State;
 use mma_waits::MmaWaits;
 use smalti_ir::analysis::root_of;
-use smalti_ir::{EntitySet, Inst, Op, Region, Space, Value, limits};
+use smalti_ir::{EntitySet, Inst, Kernel, Op, Region, Space, Value, limits};
 
 /// Warps in a warpgroup.
 const WARPS: u32 = 4;
@@ -29,6 +29,7 @@ const MOST_ACCESSES: usize = 64;
 
 pub(crate) struct Synchronization {
     barrier_before: EntitySet<Inst>,
+    warp_sync_before: EntitySet<Inst>,
     led_barriers: EntitySet<Value>,
     /// Whether some parameter is accessed both by TMA and by ordinary loads or stores.
     pub global_proxy_fence: bool,
@@ -73,6 +74,7 @@ impl Synchronization {
 
         let result = Synchronization {
             barrier_before: EntitySet::new(),
+            warp_sync_before: EntitySet::new(),
             led_barriers,
             global_proxy_fence,
             mma_waits: MmaWaits::of(kernel),
@@ -87,8 +89,15 @@ impl Synchronization {
         self.barrier_before.contains(inst)
     }
 
+    /// Whether a warp's lanes meet before one of them arrives for all.
+    pub fn has_warp_sync_before(&self, inst: Inst) -> bool {
+        self.warp_sync_before.contains(inst)
+    }
+
     /// How many hardware arrivals make one of the language's. Where a barrier gets nothing but
     /// plain arrivals, each warp arrives for itself, and needs no warpgroup barrier to do so.
+    /// A fast warp can't count twice in a slow one's place, because the language lets nobody arrive
+    /// in a phase until the one before has been waited for.
     pub fn arrivals_per_thread(&self, root: Value) -> u32 {
         if self.led_barriers.contains(root) { 1 } else { WARPS }
     }
@@ -106,6 +115,10 @@ struct Pending {
     leader_ahead: bool,
     /// Lanes have read the thread's scratch space.
     scratch_read: bool,
+    /// Lanes have accessed memory, and nothing orders that before their warp's elected lane.
+    lanes_unordered: bool,
+    /// Some lanes of a warp may still be in a wait that its elected lane has left.
+    lanes_waiting: bool,
 }
 
 impl Pending {
@@ -133,6 +146,8 @@ impl State for Pending {
         self.fenced |= other.fenced;
         self.leader_ahead |= other.leader_ahead;
         self.scratch_read |= other.scratch_read;
+        self.lanes_unordered |= other.lanes_unordered;
+        self.lanes_waiting |= other.lanes_waiting;
     }
 }
 
@@ -154,6 +169,7 @@ impl flow::Analysis for Analysis<'_> {
             self.result.barrier_before.insert(inst);
             *pending = Pending::default();
         }
+        pending.lanes_unordered |= access.is_some();
         access.into_iter().for_each(|access| pending.add(access));
         self.apply(inst, pending);
     }
@@ -177,6 +193,15 @@ impl Analysis<'_> {
                 || pending.accesses.iter().any(|earlier| earlier.conflicts_with(access));
         }
         match *kernel.op(inst) {
+            // What the first round needs is then not repeated in every other.
+            Op::For { body, .. } => {
+                let first =
+                    kernel.insts(body).iter().copied().find(|&inner| !kernel.op(inner).is_pure());
+                first.is_some_and(|first| {
+                    self.needs_barrier(first, Access::of(self.plan, first).as_ref(), pending)
+                })
+            }
+            Op::CopyOut { .. } if self.plan.copies.by_tma(inst).is_none() => false,
             Op::CopyIn { source, target, .. } | Op::CopyOut { source, target } => {
                 let signals = matches!(kernel.op(inst), Op::CopyIn { .. });
                 pending.fenced
@@ -202,20 +227,25 @@ impl Analysis<'_> {
     fn apply(&mut self, inst: Inst, pending: &mut Pending) {
         let kernel = &self.plan.kernel;
         match *kernel.op(inst) {
-            Op::Wait { .. } => pending.warps_apart = true,
-            Op::Arrive { barrier } => {
-                pending.warps_apart |=
-                    self.result.arrivals_per_thread(root_of(kernel, barrier)) > 1;
+            Op::Wait { .. } => (pending.warps_apart, pending.lanes_waiting) = (true, true),
+            Op::Arrive { barrier }
+                if self.result.arrivals_per_thread(root_of(kernel, barrier)) > 1 =>
+            {
+                if pending.lanes_unordered || pending.lanes_waiting {
+                    self.result.warp_sync_before.insert(inst);
+                }
+                (pending.warps_apart, pending.lanes_unordered, pending.lanes_waiting) =
+                    (true, false, false);
             }
-            Op::CommitSmem => pending.fenced = true,
+            Op::CommitSmem => (pending.fenced, pending.lanes_unordered) = (true, true),
             Op::Smem { .. } => {
                 pending.fenced |= self.plan.allocation.is_recycled(kernel.result(inst))
             }
-            Op::WaitCopyOut { .. } => pending.leader_ahead = true,
-            Op::WaitMma { .. } => pending.merge(&self.mma_reads),
-            Op::Load { source: memory } | Op::Store { target: memory, .. }
-                if kernel.ty(memory).space() == Some(Space::Accumulator) =>
-            {
+            Op::WaitCopyOut { .. } => pending.leader_ahead |= self.plan.copies.has_tma_store,
+            // wgmma's instructions are `.sync`, and a wait covers the whole warp's MMAs.
+            Op::Mma { .. } => pending.lanes_waiting = false,
+            ref op if waits_for_mma(kernel, op) => {
+                pending.lanes_waiting = false;
                 pending.merge(&self.mma_reads);
             }
             // The warpgroup meets between writing its scratch space and reading it.
@@ -224,5 +254,14 @@ impl Analysis<'_> {
             }
             _ => {}
         }
+    }
+}
+
+fn waits_for_mma(kernel: &Kernel, op: &Op) -> bool {
+    match *op {
+        Op::Load { source: memory } | Op::Store { target: memory, .. } => {
+            kernel.ty(memory).space() == Some(Space::Accumulator)
+        }
+        _ => matches!(op, Op::WaitMma { .. }),
     }
 }

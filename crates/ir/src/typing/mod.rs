@@ -150,7 +150,11 @@ impl<'a> Rule<'a> {
     }
 
     fn mismatch(&self, code: smalti_diag::Code, message: String, pair: [Value; 2]) -> Diagnostic {
-        pair.into_iter().fold(Diagnostic::error(code, message), |d, value| self.made_at(d, value))
+        let distinct = if pair[0] == pair[1] { &pair[..1] } else { &pair[..] };
+        distinct
+            .iter()
+            .copied()
+            .fold(Diagnostic::error(code, message), |d, value| self.made_at(d, value))
     }
 
     fn tile(&self, value: Value) -> Checked<&'a Array> {

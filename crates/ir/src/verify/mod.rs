@@ -6,7 +6,8 @@
 //! 4. `yield` comes only last in a region of an operation.
 //! 5. Nothing writes to an input.
 //! 6. No slice is known to leave its source.
-//! 7. Each thread sets its registers at most once, and the block's pool can meet every request.
+//! 7. Each thread sets its registers at most once, before it waits or accumulates, and the block's
+//!    pool can meet every request.
 
 mod bounds;
 mod header;
@@ -44,6 +45,10 @@ impl std::ops::Deref for Verified {
 /// Checks a kernel, and reports every independent error in it.
 pub fn verify(kernel: Kernel) -> Result<Verified> {
     let mut errors = structure::check(&kernel, header::check(&kernel));
+    // Library code can make one mistake in several operations on one line.
+    errors.dedup_by_key(|error| {
+        (error.message().to_owned(), error.span().map(|span| (span.line(), span.column())))
+    });
     errors.truncate(limits::ERRORS);
     Error::if_any(errors)?;
 

@@ -33,7 +33,15 @@ impl RegisterPlan {
 
 pub(super) fn plan(kernel: &Kernel, reach: &Reach) -> Result<RegisterPlan, Diagnostic> {
     let mut requests: Vec<Option<(Inst, u32)>> = vec![None; kernel.threads as usize];
+    // For each thread, its first wait or accumulator.
+    let mut started: Vec<Option<Inst>> = vec![None; kernel.threads as usize];
     for inst in kernel.walk() {
+        if matches!(kernel.op(inst), Op::Wait { .. } | Op::Accumulator { .. }) {
+            reach
+                .threads(inst)
+                .iter()
+                .for_each(|thread| _ = started[thread as usize].get_or_insert(inst));
+        }
         let Op::SetRegisters { count } = *kernel.op(inst) else { continue };
         let misplaced = |message: &str| {
             Diagnostic::error(codes::MISPLACED_SET_REGISTERS, message)
@@ -46,6 +54,14 @@ pub(super) fn plan(kernel: &Kernel, reach: &Reach) -> Result<RegisterPlan, Diagn
             ));
         }
         for thread in reach.threads(inst).iter() {
+            // A wait could be for a thread that is itself waiting for these registers.
+            if let Some(earlier) = started[thread as usize] {
+                let name = kernel.op(earlier).name();
+                return Err(misplaced(&format!(
+                    "`set_registers` comes after the thread's first `{name}`"
+                ))
+                .with_label(kernel.span_of(earlier).clone(), "it must come before this"));
+            }
             if let Some((first, _)) = requests[thread as usize].replace((inst, count)) {
                 return Err(misplaced(&format!("thread {thread} runs `set_registers` twice"))
                     .with_label(kernel.span_of(first).clone(), "it ran here first"));

@@ -43,6 +43,7 @@ struct State {
     has_grid: bool,
     /// How many threads have been given a role.
     roles: u32,
+    in_role: bool,
 }
 
 /// A value, and the builder that it belongs to.
@@ -66,6 +67,7 @@ impl Builder {
             errors: vec![],
             has_grid: false,
             roles: 0,
+            in_role: false,
         };
         let builder = Builder { state: RefCell::new(state) };
         body(&builder);
@@ -107,6 +109,12 @@ impl Builder {
     /// Runs `body` in the next `count` threads that have no role yet, with their index from 0.
     #[track_caller]
     pub fn warpgroups<'k>(&'k self, name: &str, count: usize, body: impl FnOnce(Scalar<'k>)) {
+        if std::mem::replace(&mut self.state.borrow_mut().in_role, true) {
+            self.misuse(
+                format!("the role `{name}` is inside another, so no thread would run it"),
+                "declare roles side by side",
+            );
+        }
         let first = self.state.borrow().roles as usize;
         let end = first.saturating_add(count).min(i32::MAX as usize);
         self.state.borrow_mut().roles = end as u32;
@@ -115,6 +123,7 @@ impl Builder {
         self.state.borrow_mut().kernel.set_name(has_role.handle().value, name);
         let site = Location::caller();
         self.when(has_role, || body(self.at(site, || thread - first)));
+        self.state.borrow_mut().in_role = false;
     }
 
     /// Changes how many registers each lane of this thread owns, to a multiple of 8 from 24 to 256.

@@ -91,7 +91,7 @@ impl<'k, T: Element> Tile<'k, T> {
         /// Rounds up to an integer.
         ceil Ceil,
         /// Rounds to the nearest integer, with ties to even.
-        round Round,
+        round_ties_even Round,
         /// The square root.
         sqrt Sqrt,
         /// One over the square root, approximately.
@@ -101,7 +101,7 @@ impl<'k, T: Element> Tile<'k, T> {
         /// 2 to the power of each element, approximately.
         exp2 Exp2,
         /// The natural logarithm, approximately.
-        log Log,
+        ln Log,
         /// The logarithm to base 2, approximately.
         log2 Log2,
         /// The hyperbolic tangent, approximately.

@@ -1,13 +1,12 @@
-use super::{Compiled, Target, ir_of, launch_of};
+use super::simulator::simulate;
+use super::{Compiled, SimulatorOptions, Target, launch_of};
 use smalti_cuda::Gpu;
-use smalti_diag::{Diagnostic, Result, Source, codes};
+use smalti_diag::{Diagnostic, Result, codes};
 use smalti_launch::Launch;
 use smalti_tensor::Tensor;
 use std::ffi::c_void;
 use std::fmt;
-use std::time::{Duration, Instant};
-
-pub use smalti_sim::Options as SimulatorOptions;
+use std::time::Duration;
 
 /// Where compiled kernels run: a GPU, or the simulator. Both take the same PTX.
 #[derive(Clone)]
@@ -19,7 +18,7 @@ pub struct Device {
 #[derive(Clone)]
 enum Backend {
     Gpu(Gpu),
-    Simulator(SimulatorOptions),
+    Simulator(smalti_sim::Options),
 }
 
 /// The result of running a kernel.
@@ -73,7 +72,7 @@ impl Device {
 
     /// The simulator, with these options.
     pub fn simulator_with(options: SimulatorOptions) -> Device {
-        Device { backend: Backend::Simulator(options), target: Target::default() }
+        simulator_with_raw(options.into_raw())
     }
 
     /// Whether this is a GPU.
@@ -124,22 +123,9 @@ impl Device {
     }
 }
 
-fn simulate(
-    compiled: &Compiled,
-    buffers: &mut [&mut [u8]],
-    mut options: SimulatorOptions,
-) -> Result<(Duration, Vec<Diagnostic>)> {
-    // Faults then show their lines even if the kernel's text is in no file.
-    let ir = ir_of(compiled.kernel());
-    for source in ir.walk().map(|inst| ir.span_of(inst).source()) {
-        if options.sources.iter().all(|known| known.name() != source.name()) {
-            options.sources.push(source.clone());
-        }
-    }
-    let start = Instant::now();
-    let module = smalti_sim::Module::parse(&Source::new("kernel.ptx", compiled.ptx().to_owned()))?;
-    let report = smalti_sim::run(&module, launch_of(compiled), buffers, &options)?;
-    Ok((start.elapsed(), report.warnings))
+/// The simulator, with options that are not stable.
+pub fn simulator_with_raw(options: smalti_sim::Options) -> Device {
+    Device { backend: Backend::Simulator(options), target: Target::default() }
 }
 
 /// The GPU's name, or "the simulator".

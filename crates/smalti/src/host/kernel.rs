@@ -115,9 +115,7 @@ impl Kernel {
 
     /// Runs on the reference evaluator, which defines what the kernel means and compiles nothing.
     pub fn evaluate(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        let evaluate =
-            |buffers: &mut [&mut [u8]]| smalti_eval::run(&self.0.ir, buffers, &Default::default());
-        Ok(self.with_buffers(inputs, evaluate)?.0)
+        Ok(evaluate_with_warnings(self, inputs)?.0)
     }
 
     /// Calls `run` with a buffer for each parameter. Outputs start poisoned, so that an element
@@ -203,4 +201,14 @@ impl fmt::Debug for Kernel {
 /// The kernel's IR.
 pub fn ir_of(kernel: &Kernel) -> &Verified {
     &kernel.0.ir
+}
+
+/// As [`Kernel::evaluate`], and also gives the evaluator's warnings.
+pub fn evaluate_with_warnings(
+    kernel: &Kernel,
+    inputs: &[&Tensor],
+) -> Result<(Vec<Tensor>, Vec<Diagnostic>)> {
+    kernel.with_buffers(inputs, |buffers| {
+        smalti_eval::run(&kernel.0.ir, buffers, &Default::default())
+    })
 }

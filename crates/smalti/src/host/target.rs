@@ -2,7 +2,7 @@ use smalti_diag::{Diagnostic, Error, closest, codes};
 use std::fmt;
 use std::str::FromStr;
 
-/// The hardware to compile for.
+/// A generation of NVIDIA GPU to compile for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Default)]
 #[non_exhaustive]
 pub enum Target {

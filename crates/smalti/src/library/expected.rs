@@ -1,17 +1,20 @@
 use smalti_diag::{Diagnostic, Result, codes};
-use smalti_tensor::number::{decode, encode};
+use smalti_tensor::number::{decode, encode, read_raw};
 use smalti_tensor::{Tensor, Tolerance, compare};
+
+const REPORT_IT: &str = "if the simulator finds no race in it, this is a fault in smalti: please report it, with the kernel";
 
 /// What an output should hold.
 pub enum Expected {
     /// These elements, within a tolerance.
     Near(Tensor, Tolerance),
-    /// The rounding of something within `slack` of each of `values`.
+    /// For each element in row-major order, its exact value and a bound on its error before the
+    /// last rounding. They come in runs, so that a large output's are never all in memory.
     Rounded {
-        /// The exact results, in row-major order.
-        values: Vec<f64>,
-        /// A bound on each one's error before its last rounding.
-        slack: Vec<f64>,
+        /// How many runs there are.
+        runs: usize,
+        /// Computes one.
+        run: Box<dyn Fn(usize) -> Vec<(f64, f64)>>,
     },
 }
 
@@ -27,44 +30,58 @@ impl Expected {
                     Err(comparison.to_string())
                 }
             }
-            Expected::Rounded { values, slack } => check_rounded(got, values, slack),
+            Expected::Rounded { runs, run } => check_rounded(got, (0..*runs).flat_map(run)),
+        };
+        let help = match self {
+            Expected::Near(_, tolerance) if tolerance.rtol == 0.0 && got.dtype().is_float() => {
+                REPORT_IT
+            }
+            Expected::Near(..) => {
+                "approximate maths, MMAs and sums of floats may differ from the evaluator, and the \
+                 tolerance is a rule of thumb; if that is the cause, pass `--no-reference`"
+            }
+            Expected::Rounded { .. } => REPORT_IT,
         };
         verdict.map_err(|detail| {
-            Diagnostic::error(
-                codes::WRONG_RESULT,
-                format!("`{name}` differs from the reference: {detail}"),
-            )
-            .with_help(
-                "run it with `--device sim` to look for a race; if that finds none, this is a \
-                     fault in smalti: please report it, with the kernel",
-            )
-            .into()
+            let message = format!("`{name}` differs from the reference: {detail}");
+            Diagnostic::error(codes::WRONG_RESULT, message).with_help(help).into()
         })
     }
 }
 
-fn check_rounded(tensor: &Tensor, values: &[f64], slack: &[f64]) -> Result<f64, String> {
-    let round = |value| decode(tensor.dtype(), encode(tensor.dtype(), value));
-    let got = tensor.to_f64();
-    if got.len() != values.len() {
-        return Err(format!("it has {} elements instead of {}", got.len(), values.len()));
+fn check_rounded(got: &Tensor, expected: impl Iterator<Item = (f64, f64)>) -> Result<f64, String> {
+    let (dtype, total) = (got.dtype(), got.len());
+    let round = |value| decode(dtype, encode(dtype, value));
+    let elements = got.bytes().chunks(dtype.bytes()).map(|bytes| decode(dtype, read_raw(bytes)));
+    let (mut compared, mut wrong, mut first, mut worst) = (0, 0, None, 0.0f64);
+    for (got, (want, slack)) in elements.zip(expected) {
+        let is_right = match want {
+            _ if want.is_nan() => got.is_nan(),
+            _ if want.is_infinite() => got == want,
+            // Rounding keeps order, so this allows for it exactly, overflow included.
+            _ => {
+                (got - want).abs() <= slack
+                    || (round(want - slack)..=round(want + slack)).contains(&got)
+            }
+        };
+        if !is_right {
+            wrong += 1;
+            first.get_or_insert((compared, got, want));
+        } else if (got - want).is_finite() {
+            worst = worst.max((got - want).abs());
+        }
+        compared += 1;
     }
-    let is_right = |index: usize| match (got[index], values[index]) {
-        (got, want) if want.is_nan() => got.is_nan(),
-        (got, want) if want.is_infinite() => got == want,
-        // Rounding keeps order, so this allows for it exactly, overflow included.
-        (got, want) => (round(want - slack[index])..=round(want + slack[index])).contains(&got),
-    };
-    let mut wrong = (0..got.len()).filter(|&index| !is_right(index));
-    if let Some(first) = wrong.next() {
-        let (count, position) = (1 + wrong.count(), position_of(first, tensor.shape()));
-        let (total, got, want) = (got.len(), got[first], values[first]);
-        return Err(format!(
-            "{count} of {total} elements differ; {position:?} is {got} instead of {want}"
-        ));
+    match first {
+        _ if compared < total => Err(format!("it has {total} elements instead of {compared}")),
+        None => Ok(worst),
+        Some((index, value, want)) => {
+            let position = position_of(index, got.shape());
+            Err(format!(
+                "{wrong} of {total} elements differ; {position:?} is {value} instead of {want}"
+            ))
+        }
     }
-    let errors = got.iter().zip(values).map(|(got, want)| (got - want).abs());
-    Ok(errors.filter(|error| error.is_finite()).fold(0.0, f64::max))
 }
 
 fn position_of(mut index: usize, shape: &[usize]) -> Vec<usize> {
@@ -79,7 +96,9 @@ fn position_of(mut index: usize, shape: &[usize]) -> Vec<usize> {
 fn rounding_is_allowed_for_and_no_more() {
     let check = |got: f64, want: f64| {
         let got = Tensor::from_f64(crate::DType::F16, &[1], &[got]).unwrap();
-        Expected::Rounded { values: vec![want], slack: vec![0.1] }.check("c", &got).is_ok()
+        Expected::Rounded { runs: 1, run: Box::new(move |_| vec![(want, 0.1)]) }
+            .check("c", &got)
+            .is_ok()
     };
     assert!(check(2048.0, 2049.05) && check(2050.0, 2049.05) && check(f64::INFINITY, 1e6));
     assert!(!check(2048.0, 2049.2) && !check(f64::NAN, 1.0) && !check(1.0, f64::NAN));

@@ -1,7 +1,4 @@
-use crate::{
-    Builder, DType, Device, Diagnostic, Element, Kernel, Operand, Result, Scalar, bf16, f16,
-};
-use smalti_diag::codes;
+use crate::{Builder, DType, Device, Element, Kernel, Operand, Result, Scalar, bf16, f16};
 
 pub(super) const SOURCE: (&str, &str) = (file!(), include_str!("matmul.rs"));
 
@@ -50,11 +47,17 @@ impl Matmul {
 
     /// The kernel. Its inputs are `a` and `b`, and its output is `c`.
     pub fn build(&self) -> Result<Kernel> {
-        let counts = [self.group, self.blocks, self.stages.unwrap_or(1)];
-        if self.tile.iter().chain(&counts).any(|count| !(1..=1 << 16).contains(count)) {
-            let error =
-                Diagnostic::error(codes::BAD_SETTING, "a setting of `matmul` is out of range");
-            return Err(error.with_help("use values from 1 to 65536").into());
+        let ([m, n, k], stages) = (self.tile, self.stages.unwrap_or(1));
+        let settings = [
+            ("tile_m", m, 64, 512),
+            ("tile_n", n, 8, 512),
+            ("tile_k", k, 16, 1024),
+            ("stages", stages, 1, 32),
+            ("group", self.group, 1, 1 << 16),
+            ("blocks", self.blocks, 1, 1 << 16),
+        ];
+        for (name, value, unit, most) in settings {
+            super::check_setting(name, value, unit, most)?;
         }
         match self.dtype {
             DType::F16 => Kernel::build("matmul", |k| self.trace::<f16>(k)),

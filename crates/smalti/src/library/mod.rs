@@ -38,3 +38,12 @@ fn check_rows(kernel: &str, shape: &[usize]) -> Result<(), Diagnostic> {
     Err(Diagnostic::error(codes::INPUT_MISMATCH, message)
         .with_help("pass a vector, or an array of rows"))
 }
+
+fn check_setting(name: &str, value: usize, unit: usize, most: usize) -> Result<(), Diagnostic> {
+    if (unit..=most).contains(&value) && value.is_multiple_of(unit) {
+        return Ok(());
+    }
+    let kind = if unit == 1 { "a value".to_owned() } else { format!("a multiple of {unit}") };
+    Err(Diagnostic::error(codes::BAD_SETTING, format!("the setting `{name}` is {value}"))
+        .with_help(format!("use {kind} from {unit} to {most}")))
+}

@@ -33,7 +33,8 @@ impl<'k> Pipeline<'k> {
     }
 
     /// For each of `steps` steps, calls `fetch` to start its copies into the slot, and `work` once
-    /// they have landed. Both get the step and its slot.
+    /// they have landed. Both get the step and its slot. Work that lags must have finished before the
+    /// pipeline runs again.
     #[track_caller]
     pub fn run(
         self,
@@ -45,6 +46,8 @@ impl<'k> Pipeline<'k> {
         let (zero, steps) = (k.constant(0), steps.to_tile(k));
         let slot = |step| k.at(site, || self.stages.slot(step));
 
+        // An earlier run may have read the stages with ordinary loads.
+        k.commit_smem();
         k.for_each(zero..steps.min(count), |step| fetch(step, slot(step)));
         let round = |step: Scalar<'k>| {
             k.at(site, || slot(step).full.wait());

@@ -128,3 +128,17 @@ fn offsets_past_four_gibibytes_do_not_wrap() {
         .unwrap();
     assert_eq!(y, [7; 32]);
 }
+
+#[test]
+fn a_store_whose_second_box_would_wrap_is_dropped() {
+    let kernel = Kernel::build("wrap", |k| {
+        let (y, buffer) = (k.inout::<f32>("y", [512]), k.smem::<f32>([512]));
+        buffer.store(-1.0);
+        k.commit_smem();
+        k.copy_out(buffer, y.slice([512], [i32::MAX - 255]));
+    })
+    .unwrap();
+    let y = counting(DType::F32, &[512]);
+    assert_eq!(run(&kernel, std::slice::from_ref(&y)), y.to_f64());
+    assert!(fallback_causes(&kernel).is_empty());
+}

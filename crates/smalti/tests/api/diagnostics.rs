@@ -70,6 +70,11 @@ fn builder_misuse() {
     refused("E0313", "lag", &["2 stages"], |k| {
         _ = k.pipeline(2, 1).lag(2);
     });
+    refused("E0313", "inner", &["inside another"], |k| {
+        k.warpgroup("outer", || {
+            k.warpgroup("inner", || ());
+        });
+    });
     let outer = Kernel::build("outer", |outer| {
         let foreign = outer.constant(1);
         refused("E0313", "foreign", &["another kernel"], |k| {
@@ -101,6 +106,19 @@ fn what_the_hardware_cannot_hold() {
     refused("E0311", "240", &["40 + 240 + 240 = 520", "504", "by 16"], |k| {
         k.warpgroup("load", || k.set_registers(40));
         k.warpgroups("work", 2, |_| k.set_registers(240));
+    });
+    refused("E0312", "set_registers", &["after the thread's first `wait`"], |k| {
+        k.barrier(1).wait();
+        k.set_registers(40);
+    });
+    refused("E0407", "sum + x", &["loop on the GPU"], |k| {
+        let y = k.inout::<f32>("y", [256, 256]);
+        let x = y.load();
+        y.store((0..3000).fold(x, |sum, _| sum + x));
+    });
+    refused("E0401", "transpose", &["shared memory"], |k| {
+        let y = k.inout::<f32>("y", [256, 256]);
+        y.store(y.load().transpose([1, 0]));
     });
     refused("E0402", "[128, 256]", &["256 registers", "split it"], |k| {
         k.accumulator::<f32>([128, 256]).load();

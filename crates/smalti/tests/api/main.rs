@@ -10,3 +10,4 @@ mod ptxas;
 mod random;
 mod support;
 mod synchronization;
+mod tiles;

@@ -24,7 +24,7 @@ fn approximate_functions_are_close() {
     let functions: [(Function, Reference); 6] = [
         (|x| x.exp(), f64::exp),
         (|x| x.exp2(), f64::exp2),
-        (|x| x.log(), f64::ln),
+        (|x| x.ln(), f64::ln),
         (|x| x.log2(), f64::log2),
         (|x| x.rsqrt(), |x| 1.0 / x.sqrt()),
         (|x| x.tanh(), f64::tanh),
@@ -102,4 +102,17 @@ fn a_long_loop_stays_a_loop() {
         compile(&build(4)).ptx().lines().count()
     );
     assert_eq!(run(&build(65_536), &[]), [f64::from((0..65_536).fold(0, |sum, i| sum ^ (i * 3)))]);
+}
+
+#[test]
+fn integer_magnitudes_wrap_and_avoid_the_instruction_that_ptxas_folds_wrongly() {
+    let kernel = Kernel::build("magnitude", |k| {
+        k.output::<bool>("y", [3]).store(k.input::<i64>("x", [3]).load().abs().lt(0))
+    })
+    .unwrap();
+    assert_eq!(
+        run(&kernel, &[Tensor::from_slice(&[3], &[i64::MIN, i64::MIN + 1, -5]).unwrap()]),
+        [1.0, 0.0, 0.0]
+    );
+    assert!(!compile(&kernel).ptx().contains("abs.s"));
 }

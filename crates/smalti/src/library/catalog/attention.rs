@@ -2,7 +2,7 @@ use super::{Entry, Input, Settings, common_type};
 use crate::library::Attention;
 use crate::library::expected::Expected;
 use crate::{DType, Device, Diagnostic, Kernel, Result, Tensor};
-use ndarray::{Array2, Array4, ArrayView2, s};
+use ndarray::{Array2, ArrayView2, Ix4, s};
 use smalti_diag::codes;
 
 pub(super) const ENTRY: Entry = Entry {
@@ -57,40 +57,38 @@ fn build(inputs: &[Input], settings: &Settings, _: &Device) -> Result<Kernel> {
 }
 
 fn reference(inputs: &[&Tensor], settings: &Settings) -> Result<Vec<Expected>> {
-    let [q, k, v] = [0, 1, 2].map(|input| {
-        let shape: [usize; 4] = inputs[input].shape().try_into().expect("the shapes were checked");
-        Array4::from_shape_vec(shape, inputs[input].to_f64()).expect("a tensor fills its shape")
-    });
-    let (causal, (batch, heads, ..)) = (is_causal(settings)?, q.dim());
-    let (mut values, mut slack) = (Vec::new(), Vec::new());
-    for (item, head) in (0..batch).flat_map(|item| (0..heads).map(move |head| (item, head))) {
+    const BAND: usize = 256;
+    let [q, k, v] = [0, 1, 2].map(|input| super::to_array::<Ix4>(inputs[input]));
+    let (causal, (batch, heads, queries, size)) = (is_causal(settings)?, q.dim());
+    let bands = queries.div_ceil(BAND);
+    // Each weight is rounded to the inputs' type, after the scores and sums were done in f32.
+    // In f16 a small one is subnormal, so its error is a fixed step instead.
+    let (rounding, least) = match inputs[0].dtype() {
+        DType::F16 => (2f64.powi(-11), 2f64.powi(-25)),
+        _ => (2f64.powi(-8), 0.0),
+    };
+    let run = move |index: usize| {
+        let (item, head, first) =
+            (index / bands / heads, index / bands % heads, index % bands * BAND);
         let key_head = s![item, head / (heads / k.dim().1), .., ..];
-        let (q, k, v) = (q.slice(s![item, head, .., ..]), k.slice(key_head), v.slice(key_head));
-        let weights = weights(q, k, causal);
-        values.extend(weights.dot(&v));
+        let (k, v) = (k.slice(key_head), v.slice(key_head));
+        let q = q.slice(s![item, head, first..queries.min(first + BAND), ..]);
+        let weights = weights(q, k, causal.then_some(first));
 
-        // Each weight is rounded to the inputs' type, after the scores and sums were done in f32.
-        // In f16 a small one is subnormal, so its error is a fixed step instead.
-        let (rounding, least) = if inputs[0].dtype() == DType::F16 {
-            (2f64.powi(-11), 2f64.powi(-25))
-        } else {
-            (2f64.powi(-8), 0.0)
-        };
-        let largest_score =
-            q.abs().dot(&k.abs().t()).fold(0.0, |most: f64, score| most.max(*score))
-                / (q.ncols() as f64).sqrt();
-        let steps = 2.0 * largest_score * q.ncols() as f64 + k.nrows() as f64 + 256.0;
-        slack
-            .extend((weights * (rounding + steps * f64::from(f32::EPSILON)) + least).dot(&v.abs()));
-    }
-    Ok(vec![Expected::Rounded { values, slack }])
+        let largest = q.abs().dot(&k.abs().t()).fold(0.0, |most: f64, product| most.max(*product));
+        let steps = 2.0 * largest * (size as f64).sqrt() + k.nrows() as f64 + 256.0;
+        let errors = &weights * (rounding + steps * f64::from(f32::EPSILON)) + least;
+        weights.dot(&v).into_iter().zip(errors.dot(&v.abs())).collect()
+    };
+    Ok(vec![Expected::Rounded { runs: batch * heads * bands, run: Box::new(run) }])
 }
 
-fn weights(q: ArrayView2<f64>, k: ArrayView2<f64>, causal: bool) -> Array2<f64> {
+/// A causal mask needs the number of the first query.
+fn weights(q: ArrayView2<f64>, k: ArrayView2<f64>, first_query: Option<usize>) -> Array2<f64> {
     let mut scores = q.dot(&k.t()) / (q.ncols() as f64).sqrt();
     for (query, mut row) in scores.rows_mut().into_iter().enumerate() {
-        if causal {
-            row.slice_mut(s![query + 1..]).fill(f64::NEG_INFINITY);
+        if let Some(first) = first_query {
+            row.slice_mut(s![first + query + 1..]).fill(f64::NEG_INFINITY);
         }
         let peak = row.fold(f64::NEG_INFINITY, |peak, score| peak.max(*score));
         row.mapv_inplace(|score| (score - peak).exp());

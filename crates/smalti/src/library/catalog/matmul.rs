@@ -2,6 +2,7 @@ use super::{Entry, Input, Settings, common_type};
 use crate::library::Matmul;
 use crate::library::expected::Expected;
 use crate::{DType, Device, Kernel, Tensor};
+use ndarray::{Ix2, s};
 use smalti_diag::{Diagnostic, Result, codes};
 
 const DEFAULT_SIZE: usize = 512;
@@ -52,9 +53,9 @@ fn build(inputs: &[Input], settings: &Settings, device: &Device) -> Result<Kerne
         ("blocks", &mut matmul.blocks),
     ];
     for (name, field) in counts {
-        *field = settings.get(name, "a whole number")?.unwrap_or(*field);
+        *field = settings.get(name, "a positive whole number")?.unwrap_or(*field);
     }
-    matmul.stages = settings.get("stages", "a whole number")?;
+    matmul.stages = settings.get("stages", "a positive whole number")?;
     matmul.build()
 }
 
@@ -75,25 +76,16 @@ fn check_shapes(a: &[usize], b: &[usize]) -> Result<[usize; 3], Diagnostic> {
 }
 
 fn reference(inputs: &[&Tensor]) -> Vec<Expected> {
-    let size = [inputs[0].shape()[0], inputs[1].shape()[1], inputs[0].shape()[1]];
-    let (mut a, mut b) = (inputs[0].to_f64(), inputs[1].to_f64());
-    let values = product(&a, &b, size);
-
-    // The products are exact in f32, and each addition is off by at most one step of f32, in
-    // whatever order they are done. Tensor cores may also flush what is below f32's normal range.
-    a.iter_mut().chain(&mut b).for_each(|element| *element = element.abs());
-    let bound = |magnitude: f64| {
-        size[2] as f64 * (magnitude * f64::from(f32::EPSILON) + f64::from(f32::MIN_POSITIVE))
+    const BAND: usize = 256;
+    let [a, b] = [0, 1].map(|input| super::to_array::<Ix2>(inputs[input]));
+    let (runs, depth, b_sizes) = (a.nrows().div_ceil(BAND), a.ncols() as f64, b.abs());
+    let run = move |band: usize| {
+        let rows = a.slice(s![band * BAND..a.nrows().min((band + 1) * BAND), ..]);
+        // The products are exact in f32, and each addition is off by at most one step of f32, in
+        // whatever order they are done. Tensor cores may also flush what is below f32's normal range.
+        let bound =
+            |size: &f64| depth * (size * f64::from(f32::EPSILON) + f64::from(f32::MIN_POSITIVE));
+        rows.dot(&b).into_iter().zip(rows.abs().dot(&b_sizes).iter().map(bound)).collect()
     };
-    vec![Expected::Rounded {
-        values,
-        slack: product(&a, &b, size).into_iter().map(bound).collect(),
-    }]
-}
-
-fn product(a: &[f64], b: &[f64], [m, n, k]: [usize; 3]) -> Vec<f64> {
-    let view = |elements, shape| {
-        ndarray::ArrayView2::from_shape(shape, elements).expect("the shapes were checked")
-    };
-    view(a, (m, k)).dot(&view(b, (k, n))).iter().copied().collect()
+    vec![Expected::Rounded { runs, run: Box::new(run) }]
 }

@@ -84,3 +84,9 @@ fn common_type(entry: &Entry, inputs: &[Input], takes: &[DType]) -> Result<DType
     );
     Err(Diagnostic::error(codes::INPUT_MISMATCH, message).with_help(conversion_help(name, wanted)))
 }
+
+/// An input whose rank has been checked.
+fn to_array<D: ndarray::Dimension>(tensor: &Tensor) -> ndarray::Array<f64, D> {
+    let array = ndarray::ArrayD::from_shape_vec(tensor.shape(), tensor.to_f64());
+    array.and_then(ndarray::ArrayD::into_dimensionality).expect("the shapes were checked")
+}

@@ -62,10 +62,10 @@ fn complete_rmsnorm(given: &[Option<Input>]) -> Vec<Input> {
 }
 
 /// Applies `row` to each row, which gives each element's value and its slack.
-fn by_rows(x: &Tensor, row: impl Fn(&[f64]) -> Vec<(f64, f64)>) -> Vec<Expected> {
-    let columns = x.shape().last().map_or(1, |&columns| columns.max(1));
-    let (values, slack) = x.to_f64().chunks(columns).flat_map(row).unzip();
-    vec![Expected::Rounded { values, slack }]
+fn by_rows(x: &Tensor, row: impl Fn(&[f64]) -> Vec<(f64, f64)> + 'static) -> Vec<Expected> {
+    let (elements, columns) = (x.to_f64(), x.shape().last().map_or(1, |&columns| columns.max(1)));
+    let run = move |index: usize| row(&elements[index * columns..][..columns]);
+    vec![Expected::Rounded { runs: x.len() / columns, run: Box::new(run) }]
 }
 
 /// The steps that a sum of `count` positive terms can be off by. No lane adds more than one in 128
@@ -92,7 +92,7 @@ fn softmax_reference(x: &Tensor) -> Vec<Expected> {
 
 fn rmsnorm_reference(inputs: &[&Tensor], eps: f32) -> Vec<Expected> {
     let weights = inputs[1].to_f64();
-    by_rows(inputs[0], |row| {
+    by_rows(inputs[0], move |row| {
         let mean = row.iter().map(|x| x * x).sum::<f64>() / row.len() as f64;
         let values = row.iter().zip(&weights).map(|(x, w)| x / (mean + f64::from(eps)).sqrt() * w);
         let slack = |value: f64| {

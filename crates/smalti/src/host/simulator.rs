@@ -1,0 +1,65 @@
+use super::{Compiled, ir_of, launch_of};
+use smalti_diag::{Diagnostic, Result, Source};
+use std::time::{Duration, Instant};
+
+/// How the simulator runs a kernel. Start from the default, and set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SimulatorOptions {
+    /// Picks a legal schedule and completion order.
+    pub seed: u64,
+    /// How many schedules to try, from `seed` up.
+    pub schedules: u32,
+    /// Whether to look for races and reads of unwritten memory. What can't be run at all, such as
+    /// a deadlock, is reported either way.
+    pub checks: bool,
+    /// Whether to warn of what the PTX manual forbids but working compilers do.
+    pub pedantic: bool,
+    /// The most instructions that the warps of one block may run in all.
+    pub step_limit: u64,
+    /// The size of the simulated GPU.
+    pub multiprocessors: u32,
+}
+
+impl Default for SimulatorOptions {
+    fn default() -> SimulatorOptions {
+        let smalti_sim::Options {
+            seed,
+            schedules,
+            checks,
+            pedantic,
+            step_limit,
+            multiprocessors,
+            ..
+        } = Default::default();
+        SimulatorOptions { seed, schedules, checks, pedantic, step_limit, multiprocessors }
+    }
+}
+
+impl SimulatorOptions {
+    pub(super) fn into_raw(self) -> smalti_sim::Options {
+        let mut raw = smalti_sim::Options::default();
+        (raw.seed, raw.schedules, raw.step_limit) = (self.seed, self.schedules, self.step_limit);
+        (raw.checks, raw.pedantic, raw.multiprocessors) =
+            (self.checks, self.pedantic, self.multiprocessors);
+        raw
+    }
+}
+
+pub(super) fn simulate(
+    compiled: &Compiled,
+    buffers: &mut [&mut [u8]],
+    mut options: smalti_sim::Options,
+) -> Result<(Duration, Vec<Diagnostic>)> {
+    // Faults then show their lines even if the kernel's text is in no file.
+    let ir = ir_of(compiled.kernel());
+    for source in ir.walk().map(|inst| ir.span_of(inst).source()) {
+        if options.sources.iter().all(|known| known.name() != source.name()) {
+            options.sources.push(source.clone());
+        }
+    }
+    let start = Instant::now();
+    let module = smalti_sim::Module::parse(&Source::new("kernel.ptx", compiled.ptx().to_owned()))?;
+    let report = smalti_sim::run(&module, launch_of(compiled), buffers, &options)?;
+    Ok((start.elapsed(), report.warnings))
+}
