@@ -47,7 +47,7 @@ impl<'s> Global<'s> {
     /// `cluster` gets the replies, if it is still running.
     pub fn apply(
         &mut self,
-        log: Log,
+        log: &mut Log,
         arrays: &mut [&mut [u8]],
         mut cluster: Option<&mut Cluster>,
     ) -> Result<(), Diagnostic> {
@@ -99,7 +99,7 @@ impl<'s> Global<'s> {
             };
             self.version += u64::from(changed);
         }
-        for request in log.cancellations {
+        for request in log.cancellations.drain(..) {
             if let Some(cluster) = cluster.as_deref_mut() {
                 cluster.reply_to_cancellation(request, self.start_next());
             }

@@ -6,10 +6,11 @@
 
 mod commit;
 mod meter;
+mod window;
 
 pub use meter::Meter;
 
-use crate::machine::{Arrays, Cluster, Coverage, Pause, Turn};
+use crate::machine::{Arrays, Cluster, Coverage, Log, Pause, Turn};
 use crate::random::Random;
 use crate::report::{Warnings, plural};
 use crate::setup::Setup;
@@ -20,9 +21,7 @@ use smalti_diag::{Diagnostic, Result, codes};
 use smalti_launch::Launch;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// How many clusters start in a round. More start only if those can't finish without them.
-const WINDOW: usize = 128;
+use window::{Round, Window};
 
 /// Runs a kernel on `buffers`, which hold the data of `launch.buffers`.
 ///
@@ -110,6 +109,7 @@ struct Grid<'s> {
     /// Finished clusters, whose allocations the next ones reuse.
     #[allow(clippy::vec_box)]
     spare: Mutex<Vec<Box<Cluster<'s>>>>,
+    spare_logs: Mutex<Vec<Log>>,
     instructions: u64,
     executed: Coverage,
 }
@@ -128,15 +128,17 @@ impl<'s> Grid<'s> {
             slots: Vec::new(),
             global,
             spare,
+            spare_logs: Mutex::default(),
             instructions: 0,
             executed: Coverage::default(),
         }
     }
 
     fn run(&mut self, arrays: &mut [&mut [u8]]) -> Result<(), Diagnostic> {
-        let (mut window, mut random, mut idle_rounds) = (WINDOW, Random::new(self.seed), 0u64);
+        let (mut window, mut random) = (Window::default(), Random::new(self.seed));
+        let resident = self.setup.resident_clusters;
         loop {
-            while self.slots.len() < window.min(self.setup.resident_clusters)
+            while self.slots.len() < window.size().min(resident)
                 && let Some(index) = self.global.start_next()
             {
                 self.slots.push(Slot { index, cluster: None, stuck_at: None, turn: None });
@@ -149,22 +151,18 @@ impl<'s> Grid<'s> {
                     self.slots.swap(last, random.below(last + 1));
                 }
             }
-            let (version, ran) = (self.global.version, self.take_turns(arrays));
-            idle_rounds = if self.commit(arrays)? { 0 } else { idle_rounds + 1 };
-            let is_starved =
-                idle_rounds > 0 && (self.global.version == version || idle_rounds % 64 == 0);
-            let can_grow = window < self.setup.resident_clusters && self.global.unstarted() > 0;
-            if is_starved && can_grow {
-                window += WINDOW;
-            } else if ran == 0 {
+            self.take_turns(arrays);
+            let round = self.commit(arrays)?;
+            if round.turns == 0 && (self.slots.len() == resident || self.global.unstarted() == 0) {
                 return Err(self.deadlock());
             }
+            window.adapt(round);
         }
     }
 
-    /// Runs every cluster that can run until it pauses, and counts them.
-    fn take_turns(&mut self, arrays: &Arrays) -> usize {
-        let Grid { setup, seed, meter, ref spare, .. } = *self;
+    /// Runs every cluster that can run until it pauses.
+    fn take_turns(&mut self, arrays: &Arrays) {
+        let Grid { setup, seed, meter, ref spare, ref spare_logs, .. } = *self;
         let version = self.global.version;
         let ready: Vec<&mut Slot> =
             self.slots.iter_mut().filter(|slot| slot.stuck_at != Some(version)).collect();
@@ -185,7 +183,8 @@ impl<'s> Grid<'s> {
                     cluster.start(slot.index, seed);
                     cluster
                 });
-                let turn = cluster.run(arrays, version, meter, &is_moot);
+                let log = lock(spare_logs).pop().unwrap_or_default();
+                let turn = cluster.run(arrays, log, version, meter, &is_moot);
                 match turn.pause {
                     Pause::Finished => {
                         meter.add_blocks(setup.blocks_per_cluster as u64);
@@ -201,26 +200,28 @@ impl<'s> Grid<'s> {
             ..=1 => work(),
             workers => (0..workers).into_par_iter().with_max_len(1).for_each(|_| work()),
         }
-        count
     }
 
-    /// Applies the round's logs. False if the clusters only wait for each other.
-    fn commit(&mut self, arrays: &mut [&mut [u8]]) -> Result<bool, Diagnostic> {
-        let (version, mut is_advancing) = (self.global.version, false);
+    fn commit(&mut self, arrays: &mut [&mut [u8]]) -> Result<Round, Diagnostic> {
+        let (version, mut round) = (self.global.version, Round::default());
         for slot in &mut self.slots {
-            let Some(turn) = slot.turn.take() else { continue };
+            let Some(mut turn) = slot.turn.take() else { continue };
+            round.turns += 1;
+            round.log_bytes += turn.log.bytes();
+            round.is_advancing |= matches!(turn.pause, Pause::Finished | Pause::LogIsFull);
             self.instructions += turn.instructions;
             self.executed.extend(turn.executed);
             self.global.warnings.merge(turn.warnings);
-            self.global.apply(turn.log, arrays, slot.cluster.as_deref_mut())?;
+            self.global.apply(&mut turn.log, arrays, slot.cluster.as_deref_mut())?;
+            turn.log.clear();
+            lock(&self.spare_logs).push(turn.log);
             slot.stuck_at = matches!(turn.pause, Pause::Stuck).then_some(version);
-            is_advancing |= matches!(turn.pause, Pause::Finished | Pause::LogIsFull);
             if let Pause::Fault(fault) = turn.pause {
                 return Err(fault);
             }
         }
         self.slots.retain(|slot| slot.cluster.is_some());
-        Ok(is_advancing)
+        Ok(Round { changed_memory: self.global.version != version, ..round })
     }
 
     fn deadlock(&mut self) -> Diagnostic {

@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 /// A cluster's turn ends when its log takes about this many bytes.
-const FULL: usize = 512 << 10;
+const FULL: usize = 256 << 10;
 const LINE: u64 = 128;
 
 pub enum Action {
@@ -61,8 +61,22 @@ impl Log {
         self.entries.is_empty() && self.cancellations.is_empty()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.data.len() + size_of_val(&self.entries[..]) + size_of_val(&self.runs[..])
+    }
+
     pub fn is_full(&self) -> bool {
-        self.data.len() + size_of_val(&self.entries[..]) + size_of_val(&self.runs[..]) > FULL
+        self.bytes() > FULL
+    }
+
+    /// Keeps the allocations, for another turn.
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.runs.clear();
+        self.data.clear();
+        self.cancellations.clear();
+        self.unapplied.clear();
+        self.has_strong = false;
     }
 
     pub fn may_be_stale(&self) -> bool {

@@ -61,11 +61,12 @@ impl<'s> Cluster<'s> {
     pub fn run(
         &mut self,
         arrays: &Arrays,
+        empty_log: Log,
         global_version: u64,
         meter: &Meter,
         is_moot: &dyn Fn() -> bool,
     ) -> Turn {
-        self.tally.global_version = global_version;
+        (self.log, self.tally.global_version) = (empty_log, global_version);
         self.warps.iter_mut().for_each(|warp| warp.wake(|wait| wait == Wait::Commit));
         let (start, mut metered) = (self.tally.steps, self.tally.steps);
         let pause = loop {
