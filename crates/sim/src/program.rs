@@ -4,6 +4,8 @@ use crate::lanes::{Kernel, Reg, Row};
 use crate::math::combine::Combine;
 use crate::ptx::{Bounds, Loc, Position, Ty};
 
+use rustc_hash::FxHashMap;
+
 /// A position in [`Program::code`].
 pub type Pc = u32;
 
@@ -28,6 +30,8 @@ pub struct Program {
     pub dynamic_shared: Region,
     pub local_bytes: u32,
     pub uses: Uses,
+    /// The loads that count only for the lanes which run a later store, each with that store.
+    pub checked_at_store: FxHashMap<Pc, Pc>,
 }
 
 /// A variable's place in its state space.

@@ -7,6 +7,7 @@ mod compare;
 mod control;
 mod convert;
 mod copy;
+mod discards;
 mod float;
 mod integer;
 mod matrix;
@@ -118,6 +119,7 @@ impl<'a> Decoder<'a> {
         let mut program = std::mem::take(&mut self.program);
         program.specials = self.specials.iter().map(|(&special, &reg)| (reg, special)).collect();
         program.uses = pointers::analyse(&program, self.rows.iter().map(|row| row.1).collect());
+        program.checked_at_store = discards::find(&program, self.rows.len());
         allocate::allocate(&mut program, &self.rows.iter().map(|row| row.0).collect::<Vec<_>>());
         if program.rows > limits::LIVE_REGISTERS {
             let (rows, limit) = (program.rows, limits::LIVE_REGISTERS);

@@ -8,7 +8,7 @@ use crate::lanes::{self, Mask, Reg, Registers, Row};
 use crate::math::combine::Combine;
 use crate::math::simd;
 use crate::order::{Epoch, Stream};
-use crate::program::{Scope, Space, Transfer};
+use crate::program::{Pc, Scope, Space, Transfer};
 use crate::ptx::Ty;
 use crate::report::{Place, Who};
 use crate::shadow::{Access, Effect, Event, Proxy, Remarks, Run, Shape, Unchanged};
@@ -148,7 +148,7 @@ impl<'s> Cluster<'s> {
                     self.check_foreseen(at, array, Effect::Read)?;
                     if self.setup.arrays[array].is_tracked {
                         let event = self.located_event(at, Effect::Read, located, width);
-                        self.log(array, Action::Read, event, &[], self.standpoint(at.warp));
+                        self.log_load(at, array, event);
                     }
                 }
                 Place::Shared(rank) if self.checks || rank != at.block => {
@@ -182,7 +182,39 @@ impl<'s> Cluster<'s> {
         Ok(Flow::Next)
     }
 
+    fn log_load(&mut self, at: At, array: usize, event: Event) {
+        let Some(&store) = self.setup.program.checked_at_store.get(&at.pc) else {
+            return self.log(array, Action::Read, event, &[], self.standpoint(at.warp));
+        };
+        let loads = &mut self.warps[at.warp].unchecked_loads;
+        loads.retain(|(_, _, old)| old.pc != at.pc || old.lanes & event.lanes == 0);
+        loads.push((store, array, event));
+    }
+
+    /// Logs the loads whose values this store's lanes turn out to use.
+    fn log_used_loads(&mut self, at: At) {
+        let is_due =
+            |load: &mut (Pc, usize, Event)| load.0 == at.pc && load.2.lanes & at.lanes != 0;
+        let due: SmallVec<[_; 2]> =
+            self.warps[at.warp].unchecked_loads.extract_if(.., is_due).collect();
+        for (_, array, mut event) in due {
+            if event.lanes & !at.lanes != 0
+                && let Some(all) = event.spread.take()
+            {
+                event.lanes &= at.lanes;
+                let offsets =
+                    Row::from_fn(|lane| all.offsets[lane] & lanes::ones_in(event.lanes, lane));
+                event.spread =
+                    Some(self.spreads.get(offsets, event.lanes, all.width, Shape::Lanes));
+            }
+            self.log(array, Action::Read, event, &[], self.standpoint(at.warp));
+        }
+    }
+
     pub(super) fn store(&mut self, at: At<'s>, transfer: Transfer) -> Ran<Flow> {
+        if !self.warps[at.warp].unchecked_loads.is_empty() {
+            self.log_used_loads(at);
+        }
         if transfer.ordering.scope != Scope::Weak {
             return self.strong(at, transfer, Some(Combine::Exchange), &[]);
         }

@@ -91,6 +91,8 @@ pub struct Warp<'s> {
     pub hazards: Hazards<'s>,
     /// The reads of each lane's last bulk store.
     pub stores: Vec<Event>,
+    /// Loads that are checked at a later store, each with that store.
+    pub unchecked_loads: Vec<(Pc, usize, Event)>,
     pub max_registers: u32,
     /// The generation of the cluster barrier at which it has arrived.
     pub cluster_arrival: Option<u32>,
@@ -115,6 +117,7 @@ impl<'s> Warp<'s> {
             queues: Default::default(),
             hazards: Hazards::default(),
             stores: Vec::new(),
+            unchecked_loads: Vec::new(),
             max_registers: setup.registers,
             cluster_arrival: None,
         }

@@ -29,6 +29,12 @@ fn arithmetic_at_the_edges() {
         ("cvt.rz.f16.f32 %h0, 1e9; cvt.u32.u16 %r0, %h0", 0x7BFF),
         ("cvt.rna.tf32.f32 %r0, 0f3F801000", 0x3F80_2000),
         ("cvt.rn.satfinite.e4m3x2.f32 %h0, 1000.0, -1.0; cvt.u32.u16 %r0, %h0", 0x7EB8),
+        ("cvt.rn.satfinite.e2m3x2.f32 %h0, 100.0, -0.125; cvt.u32.u16 %r0, %h0", 0x1F21),
+        ("cvt.rn.satfinite.e3m2x2.f32 %h0, 28.0, 1.0; cvt.rn.f16x2.e3m2x2 %r0, %h0", 0x4F00_3C00),
+        (
+            ".reg .b8 %q; cvt.rn.satfinite.e2m1x2.f32 %q, 5.0, -9.0; cvt.rn.f16x2.e2m1x2 %r0, %q",
+            0x4400_C600,
+        ),
         ("add.rm.f32 %r0, 1.0, -1.0", 0x8000_0000),
         ("add.rp.f32 %r0, 1.0, 0f00000001", 0x3F80_0001),
         ("mul.ftz.f32 %r0, 0f80800000, 0.5", 0x8000_0000),
@@ -86,6 +92,15 @@ fn rows_are_gathered_by_index() {
         [y[0], y[27], y[28], y[32], y[64], y[96]],
         [9 * 32 + 4, 9 * 32 + 31, 0, 2 * 32 + 4, 0, 31 * 32 + 4]
     );
+}
+
+#[test]
+fn rows_are_scattered_by_index() {
+    let body = "st.shared.u32 [%mine], %t; fence.proxy.async; bar.sync 0; @!%first ret;
+        cp.async.bulk.tensor.2d.global.shared::cta.tile::scatter4.bulk_group [%map, {0, 7, 99, 1, 3}], [tile];
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;
+        ld.global.u32 %r0, [%x+900]; ld.global.u32 %r1, [%x+132]; st.global.v2.u32 [%y], {%r0, %r1};";
+    assert_eq!(kernel(128, body).on("sm_100a").result()[..2], [1, 65]);
 }
 
 #[test]

@@ -52,6 +52,18 @@ fn stores_of_one_value_do_not_race() {
 }
 
 #[test]
+fn a_load_counts_only_for_the_lanes_that_use_it() {
+    let body = "ld.global.u32 %r0, [%y]; add.u32 %r1, %r0, 5; setp.eq.u32 %p0, %t, 0; @%p0 st.global.u32 [%y], %r1;";
+    assert_eq!(kernel(64, body).result()[0], 5);
+    kernel(64, body).blocks(2).fails(DATA_RACE);
+    kernel(64, &format!("{body} st.shared.u32 [%mine], %r0;")).fails(DATA_RACE);
+    kernel(64, &format!("{body} setp.eq.u32 %p1, %t, 40; @%p1 st.global.u32 [%yt], %r1;"))
+        .fails(DATA_RACE);
+    let elsewhere = "@%first st.global.u32 [%y], 1; ld.global.u32 %r0, [%y]; setp.eq.u32 %p0, %t, 40; @%p0 st.global.u32 [%yt], %r0;";
+    kernel(64, elsewhere).fails(DATA_RACE);
+}
+
+#[test]
 fn a_thread_reads_its_own_global_writes() {
     let body = "mov.u32 %r0, 0;
         next: ld.global.u32 %r1, [%yt]; add.u32 %r1, %r1, %t; st.global.u32 [%yt], %r1;

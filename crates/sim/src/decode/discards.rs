@@ -1,0 +1,64 @@
+//! Finds the global loads whose values matter only to the lanes that run one guarded store.
+//!
+//! Where a tensor has fewer elements than threads, Triton has every thread load and compute, and
+//! only one of each element's owners store. In `x[i] += 1` the others then race with that store,
+//! but discard what they read. So such a load is checked at its store, for the lanes that store.
+
+use crate::lanes::Reg;
+use crate::program::{Op, Ordering, Pc, Program, Space};
+use rustc_hash::FxHashMap;
+
+/// How far after its load the store may be.
+const WINDOW: usize = 128;
+
+/// Each such load, and its store. Registers must not share rows yet.
+pub fn find(program: &Program, rows: usize) -> FxHashMap<Pc, Pc> {
+    let mut reads = vec![0u32; rows];
+    for instr in &program.code {
+        let sources = &program.operands_of(instr)[instr.results.into()..];
+        for reg in sources.iter().chain(instr.guard.as_ref().map(|guard| &guard.0)) {
+            if !reg.is_constant() {
+                reads[reg.index()] += 1;
+            }
+        }
+    }
+    let loads = (0..)
+        .zip(&program.code)
+        .filter(|(_, instr)| matches!(instr.op, Op::Load(it) if it.space == Space::Global));
+    loads.filter_map(|(pc, _)| Some((pc, only_store(program, &reads, pc)?))).collect()
+}
+
+fn only_store(program: &Program, reads: &[u32], pc: Pc) -> Option<Pc> {
+    let load = &program.code[pc as usize];
+    // What depends on the load, and how many reads of each haven't been seen yet.
+    let unseen = |&reg: &Reg| (reg, reads[reg.index()]);
+    let mut tainted: Vec<(Reg, u32)> =
+        program.operands_of(load)[..load.results.into()].iter().map(unseen).collect();
+    for (at, instr) in (pc + 1..).zip(&program.code[pc as usize + 1..]).take(WINDOW) {
+        let (results, sources) = program.operands_of(instr).split_at(instr.results.into());
+        let mut depends = false;
+        for (reg, left) in &mut tainted {
+            let count = sources.iter().filter(|source| *source == reg).count() as u32;
+            (*left, depends) = (*left - count, depends || count > 0);
+        }
+        match instr.op {
+            Op::Compute(_) | Op::Move if depends => {
+                let new: Vec<_> = results
+                    .iter()
+                    .filter(|reg| tainted.iter().all(|it| it.0 != **reg))
+                    .map(unseen)
+                    .collect();
+                tainted.extend(new);
+            }
+            Op::Store(_) if depends => {
+                let is_narrower = instr.guard.is_some() && instr.guard != load.guard;
+                return (is_narrower && tainted.iter().all(|it| it.1 == 0)).then_some(at);
+            }
+            Op::Compute(_) | Op::Move => {}
+            // Anything that could synchronise ends the search.
+            Op::Load(it) | Op::Store(it) if !depends && it.ordering == Ordering::WEAK => {}
+            _ => return None,
+        }
+    }
+    None
+}
