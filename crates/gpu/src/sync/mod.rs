@@ -20,7 +20,7 @@ use access::Access;
 use flow::State;
 use mma_waits::MmaWaits;
 use smalti_ir::analysis::root_of;
-use smalti_ir::{EntitySet, Inst, Kernel, Op, Region, Space, Value, limits};
+use smalti_ir::{EntitySet, Inst, Kernel, Op, Region, SecondaryMap, Space, Value, limits};
 
 /// Warps in a warpgroup.
 const WARPS: u32 = 4;
@@ -42,6 +42,7 @@ impl Synchronization {
         let root = |value| root_of(kernel, value);
         let mut led_barriers = EntitySet::new();
         let mut mma_reads = Pending::default();
+        let mut stores: SecondaryMap<Value, Vec<Inst>> = SecondaryMap::new();
         let (mut ordinary, mut by_tma) = (EntitySet::new(), Vec::new());
         for inst in kernel.walk() {
             match *kernel.op(inst) {
@@ -57,8 +58,10 @@ impl Synchronization {
                     .into_iter()
                     .filter(|&x| kernel.ty(x).space().is_some())
                     .for_each(|x| mma_reads.add(Access::anywhere(root(x), false))),
-                Op::Load { source: memory } | Op::Store { target: memory, .. } => {
-                    _ = ordinary.insert(root(memory))
+                Op::Load { source } => _ = ordinary.insert(root(source)),
+                Op::Store { target, .. } => {
+                    ordinary.insert(root(target));
+                    stores[root(target)].push(inst);
                 }
                 _ => {}
             }
@@ -79,7 +82,7 @@ impl Synchronization {
             global_proxy_fence,
             mma_waits: MmaWaits::of(kernel),
         };
-        let mut analysis = Analysis { plan, result, mma_reads };
+        let mut analysis = Analysis { plan, result, mma_reads, stores };
         flow::run(kernel, &mut analysis);
         analysis.result
     }
@@ -156,6 +159,8 @@ struct Analysis<'a> {
     result: Synchronization,
     /// What an MMA that has just been waited for may have read.
     mma_reads: Pending,
+    /// The stores to each root.
+    stores: SecondaryMap<Value, Vec<Inst>>,
 }
 
 impl flow::Analysis for Analysis<'_> {
@@ -215,7 +220,13 @@ impl Analysis<'_> {
             }
             Op::Arrive { .. } | Op::ArriveExpectTx { .. } => pending.is_anything(),
             Op::CompleteTx { .. } => pending.warps_apart,
-            Op::Mma { .. } => pending.fenced,
+            Op::Mma { a, b, .. } => {
+                let is_own = |&store: &Inst| {
+                    self.plan.reach.threads(store).meets(self.plan.reach.threads(inst))
+                };
+                let wrote = |operand| self.stores[root_of(kernel, operand)].iter().any(is_own);
+                pending.fenced && (wrote(a) || wrote(b))
+            }
             // Its bytes were another allocation's, which the accesses above don't know.
             Op::Smem { .. } if self.plan.allocation.is_recycled(kernel.result(inst)) => {
                 !pending.accesses.is_empty() || pending.leader_ahead

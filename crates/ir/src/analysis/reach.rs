@@ -14,6 +14,11 @@ impl ThreadSet {
         self.0.count_ones()
     }
 
+    /// Whether some thread is in both.
+    pub fn meets(self, other: ThreadSet) -> bool {
+        self.0 & other.0 != 0
+    }
+
     /// The one thread in the set, if there is exactly one.
     pub fn only(self) -> Option<u32> {
         (self.len() == 1).then(|| self.0.trailing_zeros())

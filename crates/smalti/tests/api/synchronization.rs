@@ -60,11 +60,14 @@ fn a_hazard_round_a_loop_is_found() {
 
 #[test]
 fn the_matmuls_multiplying_loop_has_none() {
-    let kernel = smalti::library::Matmul::new(DType::F16, [512; 3], &smalti::Device::simulator())
-        .build()
-        .unwrap();
-    let compiled = compile(&kernel);
-    let (_, multipliers) = compiled.ptx().split_once("setmaxnreg.inc").unwrap();
-    let (main_loop, _) = multipliers.split_once("wgmma.wait_group.sync.aligned 0").unwrap();
-    assert!(main_loop.contains("mbarrier.arrive") && !main_loop.contains("bar.sync"));
+    for size in [512, 511] {
+        let kernel =
+            smalti::library::Matmul::new(DType::F16, [size; 3], &smalti::Device::simulator())
+                .build()
+                .unwrap();
+        let compiled = compile(&kernel);
+        let (_, multipliers) = compiled.ptx().split_once("setmaxnreg.inc").unwrap();
+        let (main_loop, _) = multipliers.split_once("wgmma.wait_group.sync.aligned 0").unwrap();
+        assert!(main_loop.contains("mbarrier.arrive") && !main_loop.contains("bar.sync"));
+    }
 }
