@@ -48,6 +48,7 @@ fn product<T: Element>(span: usize, flipped: bool) -> Named {
             for start in [0, 64] {
                 sum.mma(a.slice([64, 64], [start, start]), b.slice([64, columns], [start, start]));
             }
+            sum.mma(a.slice([64, 16], [0, 0]).load(), b.slice([16, columns], [0, 0]));
             k.output(&format!("c{index}"), [64, columns]).store(sum.load());
         }
     })

@@ -64,7 +64,13 @@ fn instruction_forms(instruction: &Instruction) -> Vec<String> {
             other if other % 16 == 8 => "an odd multiple of 8",
             _ => "another multiple of 16",
         };
-        return vec![format!("{head}.m64nNk{tail}"), format!("{head} with N = {width}")];
+        // Inline PTX may put the operands on later lines, and then they count as neither.
+        let source = match instruction.operands.split_once("},") {
+            Some((_, rest)) if rest.trim_start().starts_with('{') => ", A in registers",
+            Some((_, rest)) if !rest.is_empty() => ", A in shared memory",
+            _ => "",
+        };
+        return vec![format!("{head}.m64nNk{tail}{source}"), format!("{head} with N = {width}")];
     }
     let operands = match instruction.count() {
         Some(0) if opcode.contains("wait_group") => " 0",
