@@ -28,12 +28,10 @@ impl Selector<'_> {
     }
 
     pub(super) fn read_accumulator(&mut self, accumulator: Value) -> Vec<Operand> {
-        self.wait_mma(0);
         self.copied(&self.values[accumulator].clone())
     }
 
     pub(super) fn write_accumulator(&mut self, accumulator: Value, value: Value) {
-        self.wait_mma(0);
         let elements = self.spread(value, self.register_count(accumulator));
         for (target, element) in self.values[accumulator].clone().into_iter().zip(elements) {
             let target = self.ptx.in_reg(Class::B32, target);

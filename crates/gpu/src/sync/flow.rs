@@ -1,6 +1,7 @@
 //! A forward analysis over regions, for one thread's view of a kernel.
 
 use rustc_hash::FxHashMap;
+use smalti_ir::analysis::Reach;
 use smalti_ir::{Inst, Kernel, Op, Region};
 
 /// What *may* be true at a place. Merging only ever adds to it, and it can't grow for ever.
@@ -20,13 +21,18 @@ pub(super) trait Analysis {
     fn next_round(&mut self, _: &mut Self::State) {}
 }
 
-pub(super) fn run<A: Analysis>(kernel: &Kernel, analysis: &mut A) {
-    Walk { kernel, analysis, loops: FxHashMap::default() }
-        .region(kernel.body(), &mut A::State::default());
+/// Follows each thread in turn, so that one role's state doesn't reach the next role's code.
+pub(super) fn run<A: Analysis>(kernel: &Kernel, reach: &Reach, analysis: &mut A) {
+    for thread in 0..kernel.threads {
+        Walk { kernel, reach, thread, analysis, loops: FxHashMap::default() }
+            .region(kernel.body(), &mut A::State::default());
+    }
 }
 
 struct Walk<'a, A: Analysis> {
     kernel: &'a Kernel,
+    reach: &'a Reach,
+    thread: u32,
     analysis: &'a mut A,
     /// The state at the top of each loop. Keeping it saves nested loops from starting over.
     loops: FxHashMap<Inst, A::State>,
@@ -35,6 +41,9 @@ struct Walk<'a, A: Analysis> {
 impl<A: Analysis> Walk<'_, A> {
     fn region(&mut self, region: Region, state: &mut A::State) {
         for &inst in self.kernel.insts(region) {
+            if !self.reach.threads(inst).iter().any(|thread| thread == self.thread) {
+                continue;
+            }
             self.analysis.step(inst, state);
             match *self.kernel.op(inst) {
                 Op::If { then, otherwise, .. } => {

@@ -1,9 +1,10 @@
 //! Waits that protect the registers of MMAs in flight, which the language doesn't make a kernel
-//! think about: an accumulator's when its region ends, and a tile operand's when the same MMA
-//! comes round again.
+//! think about: an accumulator's when it is used or its region ends, and a tile operand's when the
+//! same MMA comes round again.
 
 use super::flow::{self, Analysis, State};
 use rustc_hash::FxHashMap;
+use smalti_ir::analysis::Reach;
 use smalti_ir::{Definition, Inst, Kernel, Op, Region, limits};
 
 /// Each wait leaves this many of the latest MMAs running.
@@ -14,9 +15,9 @@ pub(crate) struct MmaWaits {
 }
 
 impl MmaWaits {
-    pub(super) fn of(kernel: &Kernel) -> MmaWaits {
+    pub(super) fn of(kernel: &Kernel, reach: &Reach) -> MmaWaits {
         let mut finder = Finder { kernel, waits: MmaWaits::default() };
-        flow::run(kernel, &mut finder);
+        flow::run(kernel, reach, &mut finder);
         finder.waits
     }
 }
@@ -68,7 +69,10 @@ impl Analysis for Finder<'_> {
                 running.0.insert(inst, 0);
             }
             Op::WaitMma { pending } => running.wait(pending),
-            ref op if super::waits_for_mma(self.kernel, op) => running.wait(0),
+            ref op if super::waits_for_mma(self.kernel, op) => {
+                let any = (!running.0.is_empty()).then_some(0);
+                running.wait_for(any, &mut self.waits.before, inst);
+            }
             _ => {}
         }
     }

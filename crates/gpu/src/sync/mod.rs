@@ -80,10 +80,10 @@ impl Synchronization {
             warp_sync_before: EntitySet::new(),
             led_barriers,
             global_proxy_fence,
-            mma_waits: MmaWaits::of(kernel),
+            mma_waits: MmaWaits::of(kernel, &plan.reach),
         };
         let mut analysis = Analysis { plan, result, mma_reads, stores };
-        flow::run(kernel, &mut analysis);
+        flow::run(kernel, &plan.reach, &mut analysis);
         analysis.result
     }
 
@@ -256,7 +256,9 @@ impl Analysis<'_> {
             // wgmma's instructions are `.sync`, and a wait covers the whole warp's MMAs.
             Op::Mma { .. } => pending.lanes_waiting = false,
             ref op if waits_for_mma(kernel, op) => {
-                pending.lanes_waiting = false;
+                let is_emitted = matches!(op, Op::WaitMma { .. })
+                    || self.result.mma_waits.before.contains_key(&inst);
+                pending.lanes_waiting &= !is_emitted;
                 pending.merge(&self.mma_reads);
             }
             // The warpgroup meets between writing its scratch space and reading it.
