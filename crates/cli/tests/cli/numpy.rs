@@ -153,3 +153,18 @@ weights = np.exp(scores - scores.max(-1, keepdims=True))
 np.testing.assert_allclose(np.load('o.npy'), weights / weights.sum(-1, keepdims=True) @ v, rtol=1e-3, atol=1e-3)"));
     }
 }
+
+#[test]
+fn attentions_reference_copes_with_numbers_that_are_not_finite() {
+    let sandbox = Sandbox::new();
+    sandbox.python(
+        "q, k, v = np.random.default_rng(0).standard_normal((3, 1, 1, 200, 16)).astype(np.float16)
+k[..., 20, 3], v[..., 150, 5] = np.inf, np.nan
+np.save('k', k), np.save('v', v)",
+    );
+    for causal in [false, true] {
+        sandbox
+            .smalti(&format!("run attention --in k=k.npy --in v=v.npy --set causal={causal}"))
+            .expect(0, &["matches"]);
+    }
+}

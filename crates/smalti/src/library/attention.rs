@@ -27,7 +27,8 @@ pub struct Attention {
     pub key_heads: usize,
     /// The length of `k` and `v`.
     pub keys: usize,
-    /// Whether query `i` sees only the keys up to `i`. There must be as many keys as queries.
+    /// Whether query `i` sees only the keys up to `i`. There must be as many keys as queries. A
+    /// value that isn't finite may then make its column NaN for earlier queries too.
     pub causal: bool,
 }
 

@@ -2,19 +2,21 @@ use smalti_diag::{Diagnostic, Result, codes};
 use smalti_tensor::number::{decode, encode, read_raw};
 use smalti_tensor::{Tensor, Tolerance, compare};
 
-const REPORT_IT: &str = "if the simulator finds no race in it, this is a fault in smalti: please report it, with the kernel";
+/// An element's exact value, and the most that it may be off by before its last rounding. `None` is
+/// for an element that the kernel's documentation leaves unspecified.
+pub type Bound = Option<(f64, f64)>;
 
 /// What an output should hold.
 pub enum Expected {
     /// These elements, within a tolerance.
     Near(Tensor, Tolerance),
-    /// For each element in row-major order, its exact value and a bound on its error before the
-    /// last rounding. They come in runs, so that a large output's are never all in memory.
+    /// A [`Bound`] for each element, in row-major order. They come in runs, so that a large
+    /// output's are never all in memory.
     Rounded {
         /// How many runs there are.
         runs: usize,
         /// Computes one.
-        run: Box<dyn Fn(usize) -> Vec<(f64, f64)>>,
+        run: Box<dyn Fn(usize) -> Vec<Bound>>,
     },
 }
 
@@ -34,13 +36,16 @@ impl Expected {
         };
         let help = match self {
             Expected::Near(_, tolerance) if tolerance.rtol == 0.0 && got.dtype().is_float() => {
-                REPORT_IT
+                "if the simulator finds no race, this is a fault in smalti: please report it"
             }
             Expected::Near(..) => {
                 "approximate maths, MMAs and sums of floats may differ from the evaluator, and the \
                  tolerance is a rule of thumb; if that is the cause, pass `--no-reference`"
             }
-            Expected::Rounded { .. } => REPORT_IT,
+            Expected::Rounded { .. } => {
+                "library kernels compute in f32, so scale the inputs if their products or sums leave its \
+                 range; otherwise this is a fault in smalti: please report it"
+            }
         };
         verdict.map_err(|detail| {
             let message = format!("`{name}` differs from the reference: {detail}");
@@ -49,12 +54,14 @@ impl Expected {
     }
 }
 
-fn check_rounded(got: &Tensor, expected: impl Iterator<Item = (f64, f64)>) -> Result<f64, String> {
+fn check_rounded(got: &Tensor, expected: impl Iterator<Item = Bound>) -> Result<f64, String> {
     let (dtype, total) = (got.dtype(), got.len());
     let round = |value| decode(dtype, encode(dtype, value));
     let elements = got.bytes().chunks(dtype.bytes()).map(|bytes| decode(dtype, read_raw(bytes)));
     let (mut compared, mut wrong, mut first, mut worst) = (0, 0, None, 0.0f64);
-    for (got, (want, slack)) in elements.zip(expected) {
+    for (got, bound) in elements.zip(expected) {
+        compared += 1;
+        let Some((want, slack)) = bound else { continue };
         let is_right = match want {
             _ if want.is_nan() => got.is_nan(),
             _ if want.is_infinite() => got == want,
@@ -66,11 +73,10 @@ fn check_rounded(got: &Tensor, expected: impl Iterator<Item = (f64, f64)>) -> Re
         };
         if !is_right {
             wrong += 1;
-            first.get_or_insert((compared, got, want));
+            first.get_or_insert((compared - 1, got, want));
         } else if (got - want).is_finite() {
             worst = worst.max((got - want).abs());
         }
-        compared += 1;
     }
     match first {
         _ if compared < total => Err(format!("it has {total} elements instead of {compared}")),
@@ -96,7 +102,7 @@ fn position_of(mut index: usize, shape: &[usize]) -> Vec<usize> {
 fn rounding_is_allowed_for_and_no_more() {
     let check = |got: f64, want: f64| {
         let got = Tensor::from_f64(crate::DType::F16, &[1], &[got]).unwrap();
-        Expected::Rounded { runs: 1, run: Box::new(move |_| vec![(want, 0.1)]) }
+        Expected::Rounded { runs: 1, run: Box::new(move |_| vec![Some((want, 0.1))]) }
             .check("c", &got)
             .is_ok()
     };

@@ -75,10 +75,23 @@ fn reference(inputs: &[&Tensor], settings: &Settings) -> Result<Vec<Expected>> {
         let q = q.slice(s![item, head, first..queries.min(first + BAND), ..]);
         let weights = weights(q, k, causal.then_some(first));
 
-        let largest = q.abs().dot(&k.abs().t()).fold(0.0, |most: f64, product| most.max(*product));
-        let steps = 2.0 * largest * (size as f64).sqrt() + k.nrows() as f64 + 256.0;
-        let errors = &weights * (rounding + steps * f64::from(f32::EPSILON)) + least;
-        weights.dot(&v).into_iter().zip(errors.dot(&v.abs())).collect()
+        let mut errors = q.abs().dot(&k.abs().t());
+        for (mut row, weights) in errors.rows_mut().into_iter().zip(weights.rows()) {
+            let counted = row.iter().zip(weights).filter(|(_, weight)| **weight > 0.0);
+            let largest = counted.fold(0.0, |most: f64, (product, _)| most.max(*product));
+            let steps = 2.0 * largest * (size as f64).sqrt() + k.nrows() as f64 + 256.0;
+            row.assign(&(&weights * (rounding + steps * f64::from(f32::EPSILON)) + least));
+        }
+        // A masked value is multiplied by zero or skipped, which differ if it isn't finite.
+        let last_odd: Vec<_> = v
+            .columns()
+            .into_iter()
+            .map(|column| column.iter().rposition(|x| !x.is_finite()))
+            .collect();
+        let is_specified =
+            |at: usize| !causal || last_odd[at % size].is_none_or(|key| key <= first + at / size);
+        let bounds = weights.dot(&v).into_iter().zip(errors.dot(&v.abs()));
+        bounds.enumerate().map(|(at, bound)| is_specified(at).then_some(bound)).collect()
     };
     Ok(vec![Expected::Rounded { runs: batch * heads * bands, run: Box::new(run) }])
 }

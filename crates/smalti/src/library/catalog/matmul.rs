@@ -85,7 +85,7 @@ fn reference(inputs: &[&Tensor]) -> Vec<Expected> {
         // whatever order they are done. Tensor cores may also flush what is below f32's normal range.
         let bound =
             |size: &f64| depth * (size * f64::from(f32::EPSILON) + f64::from(f32::MIN_POSITIVE));
-        rows.dot(&b).into_iter().zip(rows.abs().dot(&b_sizes).iter().map(bound)).collect()
+        rows.dot(&b).into_iter().zip(rows.abs().dot(&b_sizes).iter().map(bound)).map(Some).collect()
     };
     vec![Expected::Rounded { runs, run: Box::new(run) }]
 }

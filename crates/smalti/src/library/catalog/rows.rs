@@ -64,7 +64,9 @@ fn complete_rmsnorm(given: &[Option<Input>]) -> Vec<Input> {
 /// Applies `row` to each row, which gives each element's value and its slack.
 fn by_rows(x: &Tensor, row: impl Fn(&[f64]) -> Vec<(f64, f64)> + 'static) -> Vec<Expected> {
     let (elements, columns) = (x.to_f64(), x.shape().last().map_or(1, |&columns| columns.max(1)));
-    let run = move |index: usize| row(&elements[index * columns..][..columns]);
+    let run = move |index: usize| {
+        row(&elements[index * columns..][..columns]).into_iter().map(Some).collect()
+    };
     vec![Expected::Rounded { runs: x.len() / columns, run: Box::new(run) }]
 }
 
