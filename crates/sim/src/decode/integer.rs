@@ -143,11 +143,14 @@ impl<'a> Decoder<'a> {
             sources.extend(self.source(ty)?);
         }
         let carry = self.carry_flag();
-        sources.push(if name.ends_with('c') { carry } else { self.constant(0) });
+        let takes_carry = name.ends_with('c');
+        sources.push(if takes_carry { carry } else { self.constant(0) });
+        // The manual calls the flag a borrow, but ptxas subtracts by adding the complement, so the
+        // flag is set when there is no borrow. nvcc's 128-bit division reads it with `addc`.
         let total = move |[a, b, carry, _]: [u64; 4]| {
-            let [a, b, carry] =
-                [a, b, carry].map(|value| i128::from(value & low_bits(ty.bits().into())));
-            if subtracts { a - b - carry } else { a + b + carry }
+            let carry = if takes_carry { carry } else { subtracts.into() };
+            let terms = [a, if subtracts { !b } else { b }, carry];
+            terms.iter().map(|term| u128::from(term & low_bits(ty.bits().into()))).sum::<u128>()
         };
         let types = [ty, ty, Pred];
         let carries = Box::new(move |values| u64::from(total(values) >> ty.bits() != 0));

@@ -170,3 +170,36 @@ fn tensor_memory_is_checked_like_any_other() {
         .replacing("@%warp0 tcgen05.dealloc", "ret; tcgen05.dealloc")
         .fails(TENSOR_MEMORY_MISUSE);
 }
+
+#[test]
+fn a_subtraction_sets_the_carry_flag_unless_it_borrows() {
+    let cases: &[(&str, u32)] = &[
+        ("sub.cc.u32 %r1, 1, 0; addc.u32 %r0, 0, 0", 1),
+        ("sub.cc.u32 %r1, 1, 1; addc.u32 %r0, 0, 0", 1),
+        ("sub.cc.u32 %r1, 1, 2; addc.u32 %r0, 0, 0", 0),
+        ("sub.cc.s64 %rd0, 1, 2; subc.cc.s64 %rd0, 3, 2; addc.u32 %r0, 0, 0", 1),
+        ("sub.cc.s64 %rd0, 1, 2; subc.cc.s64 %rd0, 2, 2; addc.u32 %r0, 0, 0", 0),
+        ("sub.cc.u32 %r1, 2, 1; madc.lo.u32 %r0, 2, 3, 4", 11),
+        ("add.cc.u32 %r1, -1, 1; subc.u32 %r0, 5, 2", 3),
+        ("add.cc.u32 %r1, 1, 1; subc.u32 %r0, 5, 2", 2),
+    ];
+    for &(code, want) in cases {
+        assert_eq!(value(code), want, "{code}");
+    }
+}
+
+#[test]
+fn carry_chains_add_and_subtract_128_bits() {
+    let numbers = [0, 1, 1 << 32, u64::MAX.into(), 1 << 96, u128::MAX, u128::MAX / 7];
+    for (a, b) in numbers.iter().flat_map(|&a| numbers.map(|b| (a, b))) {
+        for (name, want) in [("add", a.wrapping_add(b)), ("sub", a.wrapping_sub(b))] {
+            let word = |value: u128, index: usize| (value >> (32 * index)) as u32;
+            let steps = [".cc", "c.cc", "c.cc", "c"].iter().enumerate().map(|(index, form)| {
+                let (a, b, offset) = (word(a, index), word(b, index), 4 * index);
+                format!("{name}{form}.u32 %r0, {a}, {b}; st.global.u32 [%y+{offset}], %r0;")
+            });
+            let (_, y) = kernel(1, &steps.collect::<String>()).run(0).unwrap();
+            assert_eq!(y[..4], [0, 1, 2, 3].map(|index| word(want, index)), "{name} {a}, {b}");
+        }
+    }
+}
