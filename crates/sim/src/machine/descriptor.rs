@@ -55,6 +55,10 @@ impl Layout {
         Layout { parts, ..self }
     }
 
+    pub fn with_rows(self, rows: std::ops::Range<u32>) -> Layout {
+        Layout { first: rows.start, extent: rows.len() as u32, ..self }
+    }
+
     pub fn mode(self, operand: char) -> Mode {
         let differ = |a: Layout, b: Layout| a.chunks() != b.chunks();
         Mode::Descriptor {
@@ -155,6 +159,10 @@ impl Cluster<'_> {
         layout: Layout,
     ) -> Ran<Arc<Footprint>> {
         self.cover(at.pc, || layout.mode(operand));
+        self.bytes_of(at, layout)
+    }
+
+    pub(super) fn bytes_of(&mut self, at: At, layout: Layout) -> Ran<Arc<Footprint>> {
         if let Some(known) = self.footprints.get(&layout) {
             return Ok(known.clone());
         }

@@ -111,6 +111,7 @@ impl<'s> Cluster<'s> {
             effect,
             scope: Scope::Weak,
             proxy: Proxy::Async,
+            is_presumed: false,
             base: 0,
             spread: None,
         }

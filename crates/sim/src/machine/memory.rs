@@ -80,6 +80,7 @@ impl<'s> Cluster<'s> {
             effect,
             scope: Scope::Weak,
             proxy: Proxy::Generic,
+            is_presumed: false,
             base: 0,
             spread: None,
         }
@@ -356,7 +357,7 @@ impl<'s> Cluster<'s> {
         {
             self.overwrite_mbarriers(rank, event, runs);
         }
-        if self.checks && event.epoch.actor.stream != Stream::Barrier {
+        if self.checks && event.epoch.actor.stream != Stream::Barrier && !event.is_presumed {
             self.expose_deliveries(rank, event.base, runs)?;
         }
         let warp = usize::from(event.warp);

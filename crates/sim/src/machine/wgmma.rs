@@ -42,12 +42,21 @@ impl<'s> Cluster<'s> {
         transposed: Option<Ty>,
     ) -> Ran<Arc<Footprint>> {
         let span = [16, 128, 64, 32][(descriptor >> 62) as usize];
-        let footprint =
-            self.footprint(at, operand, Layout::new(descriptor, span, rows, transposed))?;
+        let layout = Layout::new(descriptor, span, rows, transposed);
+        let footprint = self.footprint(at, operand, layout)?;
         if self.checks {
             let epoch = Epoch::new(Stream::Wgmma, at.warp, self.warps[at.warp].time);
             let event = Event { epoch, proxy: Proxy::Async, ..self.event(at, Effect::Read) };
             self.touch_shared(at.block, &event, &footprint.runs, None)?;
+            // The manual doesn't say which warp reads which rows through a descriptor. Rows that
+            // are out of bounds are left for their own warp to report.
+            if self.setup.pedantic
+                && operand == 'a'
+                && let Ok(all) = self.bytes_of(at, layout.with_rows(0..64))
+            {
+                let event = Event { is_presumed: true, ..event };
+                self.touch_shared(at.block, &event, &all.runs, None)?;
+            }
         }
         Ok(footprint)
     }

@@ -145,11 +145,13 @@ impl Setup<'_> {
     pub fn warn_of(&self, conflict: &Conflict, place: Place, warnings: &mut Warnings) {
         warnings.add(codes::PEDANTIC_MISSING_FENCE, conflict.later.0.pc, || {
             let (message, help) = self.explain(conflict, place);
-            self.with_both_accesses(
-                Diagnostic::warning(codes::PEDANTIC_MISSING_FENCE, message),
-                conflict,
-            )
-            .with_help(help)
+            let warning = Diagnostic::warning(codes::PEDANTIC_MISSING_FENCE, message);
+            let warning = self.with_both_accesses(warning, conflict).with_help(help);
+            match conflict.earlier.0.is_presumed || conflict.later.0.is_presumed {
+                true => warning
+                    .with_note("the manual lets each warp of a `wgmma` read all 64 rows of A"),
+                false => warning,
+            }
         });
     }
 

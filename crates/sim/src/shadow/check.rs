@@ -93,6 +93,7 @@ impl<'a> Checker<'a> {
         }
         let event = self.judge.event;
         if event.effect != Effect::Write
+            && !event.is_presumed
             && node.write == NO_EVENT
             && node.holds & holds::STRONG_WRITE == 0
         {
@@ -158,6 +159,16 @@ impl<'a> Checker<'a> {
 
 impl Judge<'_> {
     fn against(&mut self, earlier: &Event, remarks: &mut Remarks) -> Result<(), Box<Conflict>> {
+        match self.verdict(earlier, remarks) {
+            Err(conflict) if earlier.is_presumed || self.event.is_presumed => {
+                remarks.pedantic.get_or_insert(conflict);
+                Ok(())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verdict(&mut self, earlier: &Event, remarks: &mut Remarks) -> Result<(), Box<Conflict>> {
         let (event, view) = (self.event, self.access.view);
         let shared_scope =
             if earlier.cluster == event.cluster { Scope::Cluster } else { Scope::Grid };

@@ -34,6 +34,8 @@ pub struct Event {
     pub effect: Effect,
     pub scope: Scope,
     pub proxy: Proxy,
+    /// The manual allows the access, but no known GPU makes it. Its conflicts are only warnings.
+    pub is_presumed: bool,
     pub base: u64,
     /// Which lane has which bytes from `base`. Without it, all of `lanes` have every byte.
     pub spread: Option<Arc<Spread>>,

@@ -111,7 +111,8 @@ impl Histories {
         let kept: Vec<EventId> = (self.events_of(history))
             .filter(|&id| {
                 let event = &self.events[id as usize];
-                let key = (event.cluster, event.epoch.actor, event.effect as u8, event.scope as u8);
+                let kind = (event.effect as u8, event.scope as u8, event.is_presumed);
+                let key = (event.cluster, event.epoch.actor, kind);
                 let (count, newer) = seen.entry(key).or_insert((0, id));
                 let later = &self.events[*newer as usize];
                 let is_same = (later.lanes, later.base) == (event.lanes, event.base)

@@ -1,6 +1,6 @@
 //! Each kernel is clean under `pedantic`, and gives a warning and no error with one step missing.
 
-use crate::kernel::{Kernel, kernel};
+use crate::kernel::{Kernel, assert_says, kernel};
 use crate::{barriers, races};
 use smalti_diag::codes::*;
 
@@ -79,4 +79,35 @@ fn tensor_memory() {
         .without("tcgen05.fence::after_thread_sync;")
         .warns(PEDANTIC_MISSING_FENCE, "after_thread_sync");
     kernel().without("tcgen05.wait::ld.sync.aligned;").warns(PEDANTIC_MISSING_FENCE, "wait::ld");
+}
+
+/// Each warp writes its own 16 rows of A, multiplies, and overwrites them.
+fn own_rows() -> Kernel {
+    let body = "st.shared.u32 [%mine+2048], 0x3C003C00; fence.proxy.async; bar.sync 0;
+        mov.u32 %r0, tile; mad.lo.u32 %r5, %t, 16, %r0;
+        shr.u32 %r0, %r0, 4; or.b32 %r0, %r0, 0x80000;
+        mov.b64 %rd0, {%r0, 16}; add.u64 %rd1, %rd0, 128;
+        mov.b32 %r1, 0x40004000; st.shared.v4.u32 [%r5], {%r1, %r1, %r1, %r1};
+        fence.proxy.async; bar.warp.sync -1; bar.sync 1;
+        wgmma.fence.sync.aligned;
+        wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%r1, %r2, %r3, %r4}, %rd0, %rd1, 0, 1, 1, 0, 0;
+        wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;
+        bar.sync 2; st.shared.u32 [%r5], 0; st.global.u32 [%yt], %r3;";
+    kernel(128, body).with(|options| options.pedantic = true)
+}
+
+#[test]
+fn any_warp_of_a_product_may_read_any_row_of_a() {
+    assert_eq!(own_rows().result()[100], 32f32.to_bits());
+    for barrier in ["bar.sync 1;", "bar.sync 2;"] {
+        // The write and the read meet in both orders, and each order has its own warning.
+        let loose = own_rows().without(barrier);
+        let warnings = loose.run(0).unwrap().0.warnings;
+        assert_eq!(warnings.len(), 2);
+        warnings.iter().for_each(|warning| assert_says(warning, &["E0780", "all 64 rows"]));
+        loose.with(|options| options.pedantic = false).result();
+    }
+    own_rows()
+        .replacing("bar.sync 2; st.shared.u32 [%r5]", "st.shared.u32 [%mine]")
+        .fails(DATA_RACE);
 }
