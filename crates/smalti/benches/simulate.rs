@@ -3,7 +3,7 @@
 //!
 //! Each workload runs in a process of its own, so that the peak memory is its own.
 
-use smalti::internal::CATALOG;
+use smalti::internal::{CATALOG, Settings};
 use smalti::library::Matmul;
 use smalti::{DType, Device, Kernel, SimulatorOptions, Tensor};
 use std::hint::black_box;
@@ -87,13 +87,13 @@ fn speed() {
     let kernel =
         Matmul::new(DType::F16, [SIZE; 3], &Device::simulator()).build().expect("it builds");
     let entry = CATALOG.iter().find(|entry| entry.name == "matmul").expect("it is in the library");
+    let defaults = Settings::new(entry, Vec::new()).expect("it needs no settings");
     for (what, checks) in
         [("f16, simulated with all checks", true), ("f16, simulated with no checks", false)]
     {
         let (times, inputs, outputs) = simulate(&kernel, checks, RUNS);
-        (entry.reference)(&[&inputs[0], &inputs[1]])[0]
-            .check("c", &outputs[0])
-            .expect("it is right");
+        let expected = (entry.reference)(&[&inputs[0], &inputs[1]], &defaults).expect("it has one");
+        expected[0].check("c", &outputs[0]).expect("it is right");
         show(what, times);
     }
 
