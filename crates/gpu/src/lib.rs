@@ -61,8 +61,11 @@ pub fn compile(verified: &Verified, options: Options) -> Result<Output> {
     limits::check_kernel(&kernel, verified.registers(), &reach, target)?;
 
     let mut registers = RegisterLayouts::infer(&kernel, &facts);
-    let shared = SharedLayouts::infer(&kernel, &facts, &registers)?;
-    let mut allocation = Allocation::of(&kernel, &reach, &shared, target)?;
+    let mut shared = SharedLayouts::infer(&kernel, &facts, &registers)?;
+    let mut allocation = Allocation::of(&kernel, &reach, &shared, target).or_else(|_| {
+        shared.remove_padding();
+        Allocation::of(&kernel, &reach, &shared, target)
+    })?;
 
     let copies = Copies::plan(&kernel, &facts, &shared);
     if !copies.fallbacks.is_empty() {

@@ -75,6 +75,18 @@ impl SharedLayouts {
         Ok(SharedLayouts(demands.iter().map(choose).collect()))
     }
 
+    /// Gives up the padding that lets TMA address single rows. Such copies then fall back.
+    pub fn remove_padding(&mut self) {
+        for layout in self.0.values_mut() {
+            let shape = layout.layout().shape();
+            if layout.size()
+                > shape.iter().fold(1, |size: u64, &side| size.saturating_mul(side.into()))
+            {
+                *layout = MemoryLayout::row_major(shape);
+            }
+        }
+    }
+
     pub fn of(&self, root: Value) -> &MemoryLayout {
         &self.0[&root]
     }
@@ -92,9 +104,10 @@ impl Demands {
             .alignment(BOX_SIDE)
             .min(power_of_two_factor(columns));
         // A copy that TMA could never do has no say.
-        if panel * kernel.array(view.root).dtype.bytes() as u32 >= CHUNK_BYTES {
-            narrow(&mut self.copy_panel, panel);
+        if panel * (kernel.array(view.root).dtype.bytes() as u32) < CHUNK_BYTES {
+            return;
         }
+        narrow(&mut self.copy_panel, panel);
         let row = kernel.array(view.root).shape[outer.len()];
         self.copies_need_panels |=
             outer.last().is_some_and(|&rows| rows > 1) && (columns > BOX_SIDE || columns < row);

@@ -142,3 +142,25 @@ fn a_store_whose_second_box_would_wrap_is_dropped() {
     assert_eq!(run(&kernel, std::slice::from_ref(&y)), y.to_f64());
     assert!(fallback_causes(&kernel).is_empty());
 }
+
+#[test]
+fn rows_are_padded_for_tma_only_where_it_helps_and_fits() {
+    for (shape, bytes, fallbacks) in
+        [([100, 8], 100 * 128, 0), ([100, 3], 600, 2), ([4000, 8], 64_000, 2)]
+    {
+        let kernel = Kernel::build("rows", |k| {
+            let (x, y) = (k.input::<f16>("x", shape), k.output::<f16>("y", [shape[1]]));
+            let (row, landed) = (k.smem::<f16>(shape).at(99), k.barrier(1));
+            k.copy_async(x.at(7), row, landed);
+            landed.wait();
+            k.copy_out(row, y);
+        })
+        .unwrap();
+        let x = counting(DType::F16, &shape);
+        assert_eq!(run(&kernel, std::slice::from_ref(&x)), x.to_f64()[7 * shape[1]..8 * shape[1]]);
+        assert_eq!(
+            (compile(&kernel).shared_bytes(), fallback_causes(&kernel).len()),
+            (bytes + 8, fallbacks)
+        );
+    }
+}
