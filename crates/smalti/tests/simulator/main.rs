@@ -2,6 +2,7 @@
 
 mod forms;
 mod limits;
+mod mutation;
 mod ptx;
 #[allow(dead_code, reason = "the other test binary uses the rest")]
 #[path = "../api/support.rs"]

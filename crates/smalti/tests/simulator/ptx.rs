@@ -13,6 +13,8 @@ pub fn in_repository(path: &str) -> PathBuf {
 
 #[derive(Clone, Copy)]
 pub struct Instruction<'a> {
+    /// Such as `@%p1`, or empty.
+    pub guard: &'a str,
     /// With its modifiers.
     pub opcode: &'a str,
     pub operands: &'a str,
@@ -25,10 +27,10 @@ impl<'a> Instruction<'a> {
         let code = line.split("//").next().unwrap_or_default();
         code.split(';').filter_map(move |statement| {
             let statement = statement.trim_start_matches([' ', '\t', '{', '}']);
-            let (_, rest) =
+            let (guard, rest) =
                 if statement.starts_with('@') { word(statement) } else { ("", statement) };
             let (opcode, operands) = word(rest.trim());
-            (!opcode.is_empty()).then_some(Instruction { opcode, operands: operands.trim() })
+            (!opcode.is_empty()).then_some(Instruction { guard, opcode, operands: operands.trim() })
         })
     }
 
