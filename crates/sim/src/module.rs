@@ -3,7 +3,7 @@ use crate::limits;
 use crate::program::Program;
 use crate::ptx;
 use crate::target::Target;
-use smalti_diag::{Diagnostic, Result, Source, codes};
+use smalti_diag::{Diagnostic, Result, Source, closest, codes};
 use std::fmt;
 
 /// A PTX file, parsed and ready to [`run`](crate::run).
@@ -14,8 +14,10 @@ pub struct Module {
     pub(crate) files: Vec<(u32, String)>,
     pub(crate) globals: Globals,
     /// One for each of `entries`.
-    pub(crate) programs: Vec<Program>,
+    programs: Vec<Program>,
     entries: Vec<Entry>,
+    /// The kernels that can't run, and why.
+    refused: Vec<(String, Diagnostic)>,
     version: (u32, u32),
 }
 
@@ -75,7 +77,8 @@ impl Entry {
 }
 
 impl Module {
-    /// Parses and decodes every kernel. Anything that the simulator can't run is refused here.
+    /// Parses and decodes every kernel. One that the simulator can't run is refused when it is
+    /// asked for, or here if there is no other.
     pub fn parse(source: &Source) -> Result<Module> {
         let name = source.name();
         let text = source.text().ok_or_else(|| {
@@ -100,17 +103,71 @@ impl Module {
         let globals = Globals::new(&file, source)?;
         let functions = file.functions.iter().filter(|it| !it.is_entry && it.body.is_some());
         let functions = functions.map(|function| (function.name, function)).collect();
-        let context =
-            decode::Context { source, file: &file, target: &target, globals: &globals, functions };
-        let kernels = decode::decode(&context)?.into_iter();
-        let (entries, programs) = kernels.map(|(name, it)| (Entry::new(name, &it), it)).unzip();
+        let function_names = file.functions.iter().map(|function| function.name).collect();
+        let context = decode::Context {
+            source,
+            file: &file,
+            target: &target,
+            globals: &globals,
+            functions,
+            function_names,
+        };
+        let (mut entries, mut programs, mut refused) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, decoded) in decode::decode(&context) {
+            match decoded {
+                Ok(program) => {
+                    entries.push(Entry::new(name, &program));
+                    programs.push(program);
+                }
+                Err(cause) => refused.push((name, cause)),
+            }
+        }
+        if let ([], [(_, cause)]) = (&entries[..], &refused[..]) {
+            return Err(cause.clone().into());
+        }
         let (files, version) = (file.files.clone(), file.version);
-        Ok(Module { source: source.clone(), target, files, globals, programs, entries, version })
+        Ok(Module {
+            source: source.clone(),
+            target,
+            files,
+            globals,
+            programs,
+            entries,
+            refused,
+            version,
+        })
     }
 
-    /// The module's kernels.
+    /// The kernels that can run.
     pub fn entries(&self) -> &[Entry] {
         &self.entries
+    }
+
+    /// The kernel called `name`, or why it can't run.
+    pub fn entry(&self, name: &str) -> Result<&Entry> {
+        Ok(&self.entries[self.find(name)?])
+    }
+
+    pub(crate) fn program(&self, name: &str) -> Result<&Program> {
+        Ok(&self.programs[self.find(name)?])
+    }
+
+    fn find(&self, name: &str) -> Result<usize> {
+        if let Some(index) = self.entries.iter().position(|entry| entry.name == name) {
+            return Ok(index);
+        }
+        if let Some((_, cause)) = self.refused.iter().find(|kernel| kernel.0 == name) {
+            return Err(cause.clone().into());
+        }
+        let names = self.entries.iter().map(|entry| entry.name.as_str());
+        let names: Vec<&str> = names.chain(self.refused.iter().map(|it| it.0.as_str())).collect();
+        let help = match closest(name, names.iter().copied()) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None if names.is_empty() => "the PTX has no `.entry` at all".into(),
+            None => format!("its kernels are `{}`", names[..names.len().min(8)].join("`, `")),
+        };
+        let message = format!("`{}` has no kernel called `{name}`", self.source.name());
+        Err(Diagnostic::error(codes::NO_SUCH_ENTRY, message).with_help(help).into())
     }
 
     /// The `.target`, such as `sm_90a`.

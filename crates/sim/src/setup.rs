@@ -4,7 +4,7 @@ use crate::address::{self, PARAM_START};
 use crate::program::{Program, Region, Roots, Special, root};
 use crate::target::REGISTERS_PER_MULTIPROCESSOR;
 use crate::{Module, Options, limits, tensor_map};
-use smalti_diag::{Code, Diagnostic, Result, Source, closest, codes};
+use smalti_diag::{Code, Diagnostic, Result, Source, codes};
 use smalti_launch::{Launch, Param};
 
 /// An array in global memory: a module's variable or a launch's buffer.
@@ -53,7 +53,7 @@ fn coordinates(index: u32, [x, y, _]: [u32; 3]) -> [u32; 3] {
 impl<'a> Setup<'a> {
     pub fn new(module: &'a Module, launch: &'a Launch, options: &'a Options) -> Result<Setup<'a>> {
         launch.validate()?;
-        let program = find_program(module, &launch.entry)?;
+        let program = module.program(&launch.entry)?;
         let source = |name: &str| options.sources.iter().find(|it| it.name() == name).cloned();
         let files = module.files.iter();
         let cluster = launch.cluster.or(program.bounds.reqnctapercluster).unwrap_or([1; 3]);
@@ -357,18 +357,4 @@ impl<'a> Setup<'a> {
             Special::DynamicShared => shared(self.program.dynamic_shared.start),
         }
     }
-}
-
-fn find_program<'m>(module: &'m Module, name: &str) -> Result<&'m Program> {
-    let names: Vec<&str> = module.entries().iter().map(|entry| entry.name.as_str()).collect();
-    if let Some(index) = names.iter().position(|&it| it == name) {
-        return Ok(&module.programs[index]);
-    }
-    let help = match closest(name, names.iter().copied()) {
-        Some(near) => format!("did you mean `{near}`?"),
-        None if names.is_empty() => "the PTX has no `.entry` at all".into(),
-        None => format!("its kernels are `{}`", names[..names.len().min(8)].join("`, `")),
-    };
-    let message = format!("`{}` has no kernel called `{name}`", module.source.name());
-    Err(Diagnostic::error(codes::NO_SUCH_ENTRY, message).with_help(help).into())
 }

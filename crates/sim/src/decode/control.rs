@@ -63,6 +63,7 @@ impl<'a> Decoder<'a> {
     pub(super) fn call(&mut self) -> Decoded {
         self.modifiers.take("uni");
         let (results, name, arguments) = (self.list(), self.name()?, self.list());
+        self.context.globals.check_usable(name)?;
         let Some(&function) = self.context.functions.get(name) else {
             return match name {
                 "__assertfail" => self.assertion_failed(arguments),

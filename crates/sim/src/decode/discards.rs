@@ -1,8 +1,8 @@
-//! Finds the global loads whose values matter only to the lanes that run one guarded store.
+//! Finds the global loads whose values matter only to the lanes that pass one guard to store.
 //!
 //! Where a tensor has fewer elements than threads, Triton has every thread load and compute, and
 //! only one of each element's owners store. In `x[i] += 1` the others then race with that store,
-//! but discard what they read. So such a load is checked at its store, for the lanes that store.
+//! but discard what they read. So such a load is checked at its first store, for the lanes that store.
 
 use crate::lanes::Reg;
 use crate::program::{Op, Ordering, Pc, Program, Space};
@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 /// How far after its load the store may be.
 const WINDOW: usize = 128;
 
-/// Each such load, and its store. Registers must not share rows yet.
+/// Each such load, and its first store. Registers must not share rows yet.
 pub fn find(program: &Program, rows: usize) -> FxHashMap<Pc, Pc> {
     let mut reads = vec![0u32; rows];
     for instr in &program.code {
@@ -25,17 +25,21 @@ pub fn find(program: &Program, rows: usize) -> FxHashMap<Pc, Pc> {
     let loads = (0..)
         .zip(&program.code)
         .filter(|(_, instr)| matches!(instr.op, Op::Load(it) if it.space == Space::Global));
-    loads.filter_map(|(pc, _)| Some((pc, only_store(program, &reads, pc)?))).collect()
+    loads.filter_map(|(pc, _)| Some((pc, first_store(program, &reads, pc)?))).collect()
 }
 
-fn only_store(program: &Program, reads: &[u32], pc: Pc) -> Option<Pc> {
+fn first_store(program: &Program, reads: &[u32], pc: Pc) -> Option<Pc> {
     let load = &program.code[pc as usize];
     // What depends on the load, and how many reads of each haven't been seen yet.
     let unseen = |&reg: &Reg| (reg, reads[reg.index()]);
     let mut tainted: Vec<(Reg, u32)> =
         program.operands_of(load)[..load.results.into()].iter().map(unseen).collect();
+    let mut first = None;
     for (at, instr) in (pc + 1..).zip(&program.code[pc as usize + 1..]).take(WINDOW) {
         let (results, sources) = program.operands_of(instr).split_at(instr.results.into());
+        if first.is_some_and(|(_, (predicate, _))| results.contains(&predicate)) {
+            return None;
+        }
         let mut depends = false;
         for (reg, left) in &mut tainted {
             let count = sources.iter().filter(|source| *source == reg).count() as u32;
@@ -50,9 +54,18 @@ fn only_store(program: &Program, reads: &[u32], pc: Pc) -> Option<Pc> {
                     .collect();
                 tainted.extend(new);
             }
-            Op::Store(_) if depends => {
-                let is_narrower = instr.guard.is_some() && instr.guard != load.guard;
-                return (is_narrower && tainted.iter().all(|it| it.1 == 0)).then_some(at);
+            Op::Store(it) if depends => {
+                let guard = instr.guard.filter(|_| instr.guard != load.guard)?;
+                let (store, first_guard) = *first.get_or_insert((at, guard));
+                if guard != first_guard {
+                    return None;
+                }
+                if tainted.iter().all(|it| it.1 == 0) {
+                    return Some(store);
+                }
+                if it.ordering != Ordering::WEAK {
+                    return None;
+                }
             }
             Op::Compute(_) | Op::Move => {}
             // Anything that could synchronise ends the search.

@@ -29,7 +29,7 @@ use crate::ptx::{File, Function, Instruction, Loc, Operand, Position, Statement}
 use crate::target::{Feature, Target};
 use modifiers::Modifiers;
 use names::Scope;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smalti_diag::{Code, Diagnostic, Source, codes};
 
 type Decoded<T = ()> = Result<T, Diagnostic>;
@@ -38,6 +38,8 @@ type Decoded<T = ()> = Result<T, Diagnostic>;
 pub struct Context<'a> {
     pub source: &'a Source,
     pub file: &'a File<'a>,
+    /// Of every kernel, function and declaration of one.
+    pub function_names: FxHashSet<&'a str>,
     pub target: &'a Target,
     pub globals: &'a Globals,
     /// Those that have a body and aren't kernels.
@@ -71,13 +73,14 @@ struct Decoder<'a> {
     guard: Option<(Reg, u32)>,
 }
 
-/// Decodes every kernel of the module.
-pub fn decode(context: &Context) -> Decoded<Vec<(String, Program)>> {
+/// Decodes every kernel of the module, each to its program or to why it can't run.
+pub fn decode(context: &Context) -> Vec<(String, Decoded<Program>)> {
     let statements_left = std::cell::Cell::new(limits::STATEMENTS);
     let entries = context.file.functions.iter().filter(|it| it.is_entry && it.body.is_some());
-    entries
-        .map(|entry| Ok((entry.name.into(), Decoder::new(context, &statements_left).entry(entry)?)))
-        .collect()
+    let decoded = entries
+        .map(|entry| (entry.name.into(), Decoder::new(context, &statements_left).entry(entry)));
+    let unparsed = context.file.refused.iter().filter(|it| it.is_entry);
+    decoded.chain(unparsed.map(|it| (it.name.into(), Err(it.cause.clone())))).collect()
 }
 
 impl<'a> Decoder<'a> {
@@ -132,8 +135,8 @@ impl<'a> Decoder<'a> {
 
     fn body(&mut self, statements: &'a [Statement<'a>]) -> Decoded {
         self.scopes.push(Scope::default());
-        self.declare_labels(statements)?;
         self.spend(statements.len() + 1)?;
+        self.declare_labels(statements)?;
         if self.scopes.len() > 4 * limits::NESTING {
             return Err(self.over_limit("calls and scopes nest too deeply".into()));
         }

@@ -42,6 +42,34 @@ impl Scope<'_> {
     }
 }
 
+/// The manual's special registers that the simulator has no value for, or no form of.
+fn is_unmodelled_register(name: &str) -> bool {
+    const VECTORS: [&str; 8] = [
+        "tid",
+        "ntid",
+        "ctaid",
+        "nctaid",
+        "clusterid",
+        "nclusterid",
+        "cluster_ctaid",
+        "cluster_nctaid",
+    ];
+    let Some(name) = name.strip_prefix('%') else { return false };
+    let is_below = |number: &str, count: u32| number.parse().is_ok_and(|it: u32| it < count);
+    if let Some(number) = name.strip_prefix("envreg") {
+        is_below(number, 32)
+    } else if let Some(number) = name.strip_prefix("pm") {
+        is_below(number.strip_suffix("_64").unwrap_or(number), 8)
+    } else if let Some(part) = name.strip_prefix("reserved_smem_offset_") {
+        matches!(part, "begin" | "end" | "cap" | "0" | "1")
+    } else if let Some((vector, axis)) = name.split_once('.') {
+        VECTORS.contains(&vector) && matches!(axis, "w" | "r" | "g" | "b" | "a")
+    } else {
+        VECTORS.contains(&name)
+            || matches!(name, "gridid" | "aggr_smem_size" | "current_graph_exec")
+    }
+}
+
 impl<'a> Decoder<'a> {
     pub(super) fn bind(&mut self, name: &'a str, symbol: Symbol<'a>) -> Decoded {
         let innermost = self.scopes.len() - 1;
@@ -67,8 +95,23 @@ impl<'a> Decoder<'a> {
     }
 
     pub(super) fn symbol(&mut self, name: &'a str) -> Decoded<Symbol<'a>> {
-        self.lookup(name)?
-            .ok_or_else(|| self.invalid(format!("uses `{name:.80}`, which isn't declared")))
+        if let Some(symbol) = self.lookup(name)? {
+            return Ok(symbol);
+        }
+        self.refuse_if_unmodelled(name)?;
+        Err(self.invalid(format!("uses `{name:.80}`, which isn't declared")))
+    }
+
+    /// Some names that no scope holds are valid PTX all the same.
+    fn refuse_if_unmodelled(&self, name: &str) -> Decoded {
+        let what = if is_unmodelled_register(name) {
+            "the special register"
+        } else if self.context.function_names.contains(name) {
+            "the address of"
+        } else {
+            return Ok(());
+        };
+        Err(self.unsupported_because(&format!("{what} `{name:.80}` in ")))
     }
 
     pub(super) fn temporary(&mut self, ty: Ty) -> Rows {
@@ -129,7 +172,7 @@ impl<'a> Decoder<'a> {
                     return Ok(Some(self.read_clock()));
                 }
                 "%clock_hi" | "%globaltimer_hi" => return Ok(Some([self.read_clock()[1], zero])),
-                _ => return Ok(None),
+                _ => return self.refuse_if_unmodelled(name).map(|()| None),
             },
         };
         Ok(Some([self.special(special), zero]))

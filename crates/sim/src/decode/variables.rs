@@ -24,11 +24,14 @@ pub struct Globals {
     pub constants: Vec<Region>,
     /// For each name: its place in the file's variables, and in `variables` or `constants`.
     positions: FxHashMap<String, (usize, usize)>,
+    /// The variables and functions that no kernel can use, and why.
+    refused: FxHashMap<String, Diagnostic>,
 }
 
 impl Globals {
     pub fn new(file: &File, source: &Source) -> Decoded<Globals> {
         let mut globals = Globals { constant_bytes: vec![0; CONST_START], ..Globals::default() };
+        globals.refused.extend(file.refused.iter().map(|it| (it.name.into(), it.cause.clone())));
         let mut total = 0;
         for (index, variable) in file.variables.iter().enumerate() {
             let name = variable.name;
@@ -48,20 +51,27 @@ impl Globals {
                     .ok_or_else(|| refuse(codes::UNSUPPORTED_PTX, problem, "fill it in the kernel"))
             };
             let position = match variable.storage {
-                Storage::Global => {
-                    globals.variables.push((name.into(), bytes()?));
+                Storage::Global => bytes().map(|bytes| {
+                    globals.variables.push((name.into(), bytes));
                     globals.variables.len() - 1
-                }
-                Storage::Const => globals.add_constant(variable, bytes()?),
-                Storage::Shared => 0,
+                }),
+                Storage::Const => bytes().map(|bytes| globals.add_constant(variable, bytes)),
+                Storage::Shared => Ok(0),
                 _ => {
                     let problem = "is declared outside any function";
-                    return Err(refuse(codes::UNSUPPORTED_PTX, problem, "move it into the kernel"));
+                    Err(refuse(codes::UNSUPPORTED_PTX, problem, "move it into the kernel"))
                 }
             };
-            globals.positions.insert(name.into(), (index, position));
+            match position {
+                Ok(position) => globals.positions.extend([(name.into(), (index, position))]),
+                Err(cause) => globals.refused.extend([(name.into(), cause)]),
+            }
         }
         Ok(globals)
+    }
+
+    pub(super) fn check_usable(&self, name: &str) -> Decoded {
+        self.refused.get(name).cloned().map_or(Ok(()), Err)
     }
 
     fn add_constant(&mut self, variable: &Variable, bytes: Vec<u8>) -> usize {
@@ -182,6 +192,7 @@ impl<'a> Decoder<'a> {
     /// A kernel has only those of the module's shared variables that it names.
     pub(super) fn module_variable(&mut self, name: &'a str) -> Decoded<Option<Symbol<'a>>> {
         let globals = self.context.globals;
+        globals.check_usable(name)?;
         let Some(&(index, position)) = globals.positions.get(name) else { return Ok(None) };
         let variable = &self.context.file.variables[index];
         let symbol = match variable.storage {

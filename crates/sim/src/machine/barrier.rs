@@ -78,11 +78,15 @@ impl<'s> Cluster<'s> {
             return Ok(None);
         }
         let warp = &mut self.warps[at.warp];
-        // Lanes that simply return early are let off, as the hardware does.
-        match std::mem::take(&mut warp.strayed) & !warp.alive {
-            0 => Ok(Some(Party::from_buf([at]))),
-            strayed => Err(self.diverged(at, strayed, "go on without it")),
+        // A barrier doesn't wait for lanes that exit. nvcc merges an early return's store with the
+        // kernel's last, so such a return can't be told from a branch round the barrier.
+        let strayed = std::mem::take(&mut warp.strayed) & !warp.alive;
+        if strayed != 0 {
+            let message = self.only_part_runs(at, strayed, "store and exit without it");
+            let help = "unless they are meant to return early, move it out of the condition";
+            self.warn(codes::DIVERGENT_COLLECTIVE, self.who(at), message, help);
         }
+        Ok(Some(Party::from_buf([at])))
     }
 
     fn barrier_operands(&self, at: At, counted: bool) -> Ran<(usize, Option<u32>)> {

@@ -25,14 +25,18 @@ impl Warp<'_> {
 }
 
 impl<'s> Cluster<'s> {
-    #[cold]
-    pub(super) fn diverged(&self, at: At, missing: Mask, why: &str) -> Diagnostic {
+    pub(super) fn only_part_runs(&self, at: At, missing: Mask, why: &str) -> String {
         let first = at.warp % self.setup.warps_per_block * 32;
         let threads = ranges(lanes::each(missing).map(|lane| first + lane));
-        let message = format!(
+        format!(
             "only part of a warp runs `{}`: threads {threads} {why}",
             self.setup.mnemonic(at.pc)
-        );
+        )
+    }
+
+    #[cold]
+    pub(super) fn diverged(&self, at: At, missing: Mask, why: &str) -> Diagnostic {
+        let message = self.only_part_runs(at, missing, why);
         self.fault(
             codes::DIVERGENT_COLLECTIVE,
             at,
@@ -166,10 +170,12 @@ impl<'s> Cluster<'s> {
                     pooled = [0, 1, 2].map(|index| self.pooled(&party, index));
                     pooled.each_ref()
                 };
-                simd::widest(
+                let (word, truth, strays) = simd::widest(
                     #[inline(always)]
-                    || shuffle(mode, sources),
-                )
+                    || shuffle(mode, sources, &masks),
+                );
+                self.warn_of_stray_reads(&party, strays);
+                (word, truth)
             }
             Collective::Vote(mode) => vote(mode, self.pooled_predicate(&party, 0), &masks),
             Collective::Match { all } => matching(
@@ -207,6 +213,18 @@ impl<'s> Cluster<'s> {
         Ok(self.disperse(&party))
     }
 
+    /// Not an error, since reductions often read such a value and then discard it.
+    fn warn_of_stray_reads(&mut self, party: &Party, strays: Mask) {
+        for &at in party.iter().filter(|at| at.lanes & strays != 0) {
+            self.warn(
+                codes::DIVERGENT_COLLECTIVE,
+                self.who(At { lanes: at.lanes & strays, ..at }),
+                "a shuffle reads a lane that has exited or isn't in its member mask, so its result is undefined",
+                "run it in the lanes that it reads too, or don't use that result",
+            );
+        }
+    }
+
     /// Orders memory among the lanes that name each other.
     pub(super) fn sync_lanes(&mut self, at: At, mut lanes: Mask, masks: &Row) {
         while self.checks && lanes != 0 {
@@ -220,8 +238,9 @@ impl<'s> Cluster<'s> {
     }
 }
 
+/// The results, the lanes whose source is in range, and those whose source isn't in their mask.
 #[inline(always)]
-fn shuffle(mode: Shuffle, [values, deltas, bounds]: [&Row; 3]) -> (Row, Mask) {
+fn shuffle(mode: Shuffle, [values, deltas, bounds]: [&Row; 3], masks: &Row) -> (Row, Mask, Mask) {
     let [up, down, butterfly] =
         [Shuffle::Up, Shuffle::Down, Shuffle::Butterfly].map(|it| ones_if(it == mode));
     let (mut sources, mut valid) = (Row::splat(0), Row::splat(0));
@@ -234,8 +253,14 @@ fn shuffle(mode: Shuffle, [values, deltas, bounds]: [&Row; 3]) -> (Row, Mask) {
         valid[lane] = blend(up, ones_if(from as i32 >= bound), ones_if(from as i32 <= bound));
         sources[lane] = blend(valid[lane], from, own);
     }
-    let shuffled = Row::from_fn(|lane| values[sources[lane] as usize & 31]);
-    (shuffled, lanes::mask_where(|lane| valid[lane] != 0))
+    let named = Row::from_fn(|lane| ones_if(masks[lane] >> (sources[lane] & 31) & 1 != 0));
+    let shuffled =
+        Row::from_fn(|lane| blend(named[lane], values[sources[lane] as usize & 31], POISON));
+    (
+        shuffled,
+        lanes::mask_where(|lane| valid[lane] != 0),
+        lanes::mask_where(|lane| named[lane] == 0),
+    )
 }
 
 fn vote(mode: Vote, ayes: Mask, masks: &Row) -> (Row, Mask) {

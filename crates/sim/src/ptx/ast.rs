@@ -1,5 +1,5 @@
 use super::Ty;
-use smalti_diag::{Source, Span};
+use smalti_diag::{Diagnostic, Source, Span};
 
 /// A place in the PTX text.
 #[derive(Clone, Copy, PartialEq, Eq, Debug, Default)]
@@ -22,6 +22,14 @@ pub struct File<'a> {
     pub files: Vec<(u32, String)>,
     pub variables: Vec<Variable<'a>>,
     pub functions: Vec<Function<'a>>,
+    pub refused: Vec<Refused<'a>>,
+}
+
+/// A function or variable that holds something which the simulator doesn't model.
+pub struct Refused<'a> {
+    pub name: &'a str,
+    pub is_entry: bool,
+    pub cause: Diagnostic,
 }
 
 pub struct Function<'a> {

@@ -136,7 +136,10 @@ impl<'a> Parser<'a> {
             _ => return Err(self.expected("an operand")),
         };
         self.bump();
-        if token == Token::Word("generic") && self.token == Token::Symbol('(') {
+        // `generic(name)`, or one byte of an address, as in `0xFF00(name)`.
+        if matches!(token, Token::Word("generic") | Token::Number(_))
+            && self.token == Token::Symbol('(')
+        {
             return Err(self.unsupported("addresses in initialisers"));
         }
         if let Some(operand) = simple {

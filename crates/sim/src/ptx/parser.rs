@@ -13,6 +13,7 @@ pub fn parse<'a>(source: &'a Source, text: &'a str) -> Parsed<File<'a>> {
     Parser { source, lexer, token, position, depth: 0 }.file()
 }
 
+#[derive(Clone)]
 pub(super) struct Parser<'a> {
     source: &'a Source,
     lexer: Lexer<'a>,
@@ -116,8 +117,8 @@ impl<'a> Parser<'a> {
             let Token::Directive(name) = self.token else {
                 return Err(self.expected("a directive"));
             };
-            if storage(name).is_some() {
-                file.variables.extend(self.declaration()?);
+            if storage(name).is_some() || matches!(name, "entry" | "func") {
+                self.item(name, &mut file)?;
                 continue;
             }
             match name {
@@ -135,8 +136,8 @@ impl<'a> Parser<'a> {
                 "visible" | "extern" | "weak" | "common" => self.bump(),
                 "file" => file.files.push(self.source_file()?),
                 "section" => self.skip_past('}')?,
-                "pragma" => self.skip_past(';')?,
-                "entry" | "func" => file.functions.push(self.function(name == "entry")?),
+                // A call to an alias is refused, as it has no body.
+                "pragma" | "alias" => self.skip_past(';')?,
                 _ => return Err(self.unsupported(&format!("the directive `.{name:.40}`"))),
             }
         }
@@ -144,6 +145,44 @@ impl<'a> Parser<'a> {
             return Err(self.expected("a `.target` directive"));
         }
         Ok(file)
+    }
+
+    /// A function or a declaration. One that isn't modelled is set aside, as a kernel may not use it.
+    fn item(&mut self, directive: &str, file: &mut File<'a>) -> Parsed<()> {
+        let (start, is_entry) = (self.clone(), directive == "entry");
+        let parsed = match storage(directive) {
+            Some(_) => self.declaration().map(|variables| file.variables.extend(variables)),
+            None => self.function(is_entry).map(|function| file.functions.push(function)),
+        };
+        match parsed {
+            Err(cause) if cause.code() == codes::UNSUPPORTED_PTX => {
+                *self = start;
+                let Some(name) = self.skip_item() else { return Err(cause) };
+                file.refused.push(Refused { name, is_entry, cause });
+                Ok(())
+            }
+            parsed => parsed,
+        }
+    }
+
+    /// The item's name, or None if its end can't be found.
+    fn skip_item(&mut self) -> Option<&'a str> {
+        let (mut name, mut depth) = (None, 0usize);
+        loop {
+            let token = self.token;
+            self.bump();
+            match token {
+                Token::End => return None,
+                Token::Word(word) if depth == 0 => name = name.or(Some(word)),
+                Token::Symbol('(' | '{') => depth += 1,
+                Token::Symbol(')' | '}') => depth = depth.checked_sub(1)?,
+                _ => {}
+            }
+            if depth == 0 && matches!(token, Token::Symbol(';' | '}')) {
+                self.eat_symbol(';');
+                return name.filter(|_| matches!(self.token, Token::Directive(_) | Token::End));
+            }
+        }
     }
 
     fn version(&mut self) -> Parsed<(u32, u32)> {

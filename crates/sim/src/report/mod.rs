@@ -141,23 +141,26 @@ impl Setup<'_> {
         self.program.sites[pc as usize].position.span(&self.module.source)
     }
 
-    /// The kernel's own line if the PTX names it, else the PTX's.
+    /// The user's own line if the PTX names it, else the PTX's.
     pub fn line(&self, pc: Pc) -> Span {
-        self.source_spans(pc).pop().unwrap_or_else(|| self.ptx_span(pc))
+        let spans = self.source_spans(pc);
+        own_frame(&spans).map_or_else(|| self.ptx_span(pc), |own| spans[own].clone())
     }
 
     /// Adds a label at an instruction's source line, and a note that names its PTX line.
     pub fn label(&self, diagnostic: Diagnostic, pc: Pc, text: impl Into<String>) -> Diagnostic {
-        let mut spans = self.source_spans(pc);
-        let Some(outermost) = spans.pop() else {
+        let spans = self.source_spans(pc);
+        let Some(own) = own_frame(&spans) else {
             return diagnostic.with_label(self.ptx_span(pc), text);
         };
-        let inlined: String =
-            spans.iter().rev().take(8).map(|span| format!(", by way of {span}")).collect();
+        // What a library's function calls in turn would only bury the user's lines.
+        let callee = spans[..own].last().map(|span| format!(", by way of {span}"));
+        let callers = spans[own + 1..].iter().take(8).map(|span| format!(", called from {span}"));
+        let frames: String = callee.into_iter().chain(callers).collect();
         let note =
-            format!("{outermost}{inlined} is `{}` at {}", self.opcode(pc), self.ptx_span(pc));
+            format!("{}{frames} is `{}` at {}", spans[own], self.opcode(pc), self.ptx_span(pc));
         let is_new = !diagnostic.notes().contains(&note);
-        let diagnostic = diagnostic.with_label(outermost, text);
+        let diagnostic = diagnostic.with_label(spans[own].clone(), text);
         if is_new { diagnostic.with_note(note) } else { diagnostic }
     }
 
@@ -256,6 +259,16 @@ impl Setup<'_> {
             _ => self.byte(place, offset),
         }
     }
+}
+
+/// The innermost of `frames` that is in the kernel's file, or in a file known to be beside it.
+fn own_frame(frames: &[Span]) -> Option<usize> {
+    let folder = |span: &Span| span.file().rsplit_once(['/', '\\']).map(|it| it.0.to_owned());
+    let kernel = frames.last()?;
+    let home = folder(kernel);
+    frames
+        .iter()
+        .position(|it| it.file() == kernel.file() || (home.is_some() && folder(it) == home))
 }
 
 /// nvcc calls a kernel's variable `tile` something like `_ZZ6kernelPfE4tile`.

@@ -36,21 +36,41 @@ fn completion(event: &Event) -> Option<&'static str> {
     })
 }
 
+/// The fix for accesses that may not be meant to have an order, as the end of a help.
+fn other_way(earlier: &Event, later: &Event, place: Place) -> &'static str {
+    let events = [earlier, later];
+    let is_shared_by_lanes =
+        |event: &&Event| event.spread.as_ref().is_some_and(|it| !it.is_exclusive);
+    if events.iter().any(|event| event.epoch.actor.stream != Stream::Thread) {
+        ""
+    } else if events.iter().any(|event| event.effect == Effect::Update) {
+        "; or, if either order will do, make the plain access volatile or atomic"
+    } else if events.iter().any(|event| event.scope != Scope::Weak) {
+        ""
+    } else if matches!(place, Place::Array(_))
+        || events.iter().filter(|it| it.writes()).any(is_shared_by_lanes)
+    {
+        "; if several threads are meant to update it, use an atomic"
+    } else {
+        ""
+    }
+}
+
 impl Setup<'_> {
     fn barrier_between(&self, a: &Event, b: &Event) -> &'static str {
         let block = |event: &Event| usize::from(event.warp) / self.warps_per_block;
         if a.cluster != b.cluster {
-            "a release and an acquire of GPU scope, since blocks run in any order"
+            "a release and an acquire of GPU scope, since blocks run in any order: in CUDA, a `__threadfence()` before the atomic that signals, and a `__threadfence()` after the atomic that sees the signal"
         } else if block(a) != block(b) {
             "`barrier.cluster` or an mbarrier"
         } else if a.warp != b.warp {
             "`bar.sync`, or an mbarrier that every thread involved arrives on or is synchronised with"
         } else {
-            "`bar.warp.sync`, since the lanes of a warp don't run in step"
+            "`bar.sync`, or `bar.warp.sync` if only this warp shares the data, since its lanes don't run in step"
         }
     }
 
-    fn missing_order(&self, earlier: &Event, later: &Event) -> String {
+    fn missing_order(&self, earlier: &Event, later: &Event, place: Place) -> String {
         let barrier = self.barrier_between(earlier, later);
         if earlier.scope != Scope::Weak && later.scope != Scope::Weak {
             return "give both atomics `.gpu` scope".into();
@@ -72,7 +92,9 @@ impl Setup<'_> {
                     "to use the copy's data, first do {wait}; to overwrite data that is in use, issue the copy only after {barrier}"
                 )
             }
-            (None, None) => format!("order the two with {barrier}"),
+            (None, None) => {
+                format!("order the two with {barrier}{}", other_way(earlier, later, place))
+            }
         }
     }
 
@@ -112,7 +134,7 @@ impl Setup<'_> {
         match conflict.problem {
             Problem::Unordered => (
                 format!("race on {byte}: nothing orders {first} and {second}"),
-                self.missing_order(earlier, later),
+                self.missing_order(earlier, later, place),
             ),
             Problem::NoProxyFence => {
                 let space = if matches!(place, Place::Array(_)) { "global" } else { "shared::cta" };

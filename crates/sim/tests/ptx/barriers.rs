@@ -101,7 +101,7 @@ fn two_groups_of_warps_cannot_share_a_barrier() {
 #[test]
 fn threads_may_return_before_a_barrier_but_not_skip_it() {
     kernel(64, "setp.ge.u32 %p0, %t, 20; @%p0 bra end; bar.sync 0; end:").result();
-    kernel(64, "setp.ge.u32 %p0, %t, 20; @%p0 bra on; bar.sync 0; on: st.global.u32 [%yt], 1;")
+    kernel(64, "setp.ge.u32 %p0, %t, 20; @%p0 bra on; bar.sync 0; on: bar.sync 0;")
         .fails(DIVERGENT_COLLECTIVE);
     kernel(64, "@%first bar.sync 0;").fails(DIVERGENT_COLLECTIVE);
 }
@@ -137,4 +137,32 @@ fn a_spin_on_shared_memory_ends_or_is_a_deadlock() {
         raise: st.volatile.shared.u32 [tile], 1;";
     kernel(64, body).result();
     kernel(64, body).replacing("[tile], 1", "[tile], 0").fails(DEADLOCK);
+}
+
+#[test]
+fn threads_may_store_before_they_return() {
+    // As nvcc compiles `if (t >= 20) { y[t] = -1; return; } ...; __syncthreads(); y[t] = ...;`
+    let body = "setp.ge.u32 %p0, %t, 20; mov.u32 %r0, -1; @%p0 bra end;
+        st.shared.u32 [%mine], %t; bar.sync 0; ld.shared.u32 %r0, [tile+12];
+        end: st.global.u32 [%yt], %r0;";
+    assert_eq!(kernel(64, body).result()[19..21], [3, !0]);
+    kernel(64, body).warns(DIVERGENT_COLLECTIVE, "threads 20 to 31 store and exit");
+    // Those that go round the barrier gain no order from it.
+    kernel(64, body).replacing("end:", "end: ld.shared.u32 %r0, [tile];").fails(DATA_RACE);
+}
+
+#[test]
+fn a_shuffle_from_an_absent_lane_gives_nan() {
+    let shuffle = "shfl.sync.down.b32 %r0, %t, 8, 31, %r1; st.global.u32 [%yt], %r0;";
+    let absences = [
+        "setp.ge.u32 %p0, %t, 16; @%p0 ret; mov.u32 %r1, -1;",
+        "setp.ge.u32 %p0, %t, 16; selp.b32 %r1, 0xFFFF0000, 0xFFFF, %p0;",
+    ];
+    for absence in absences {
+        let stray = kernel(32, &format!("{absence} {shuffle}"));
+        let y = stray.result();
+        assert!(y[7] == 15 && f32::from_bits(y[8]).is_nan(), "{:?}", &y[..16]);
+        stray.warns(DIVERGENT_COLLECTIVE, "threads 8 to 15");
+    }
+    kernel(32, &format!("mov.u32 %r1, -1; {shuffle}")).with(|it| it.pedantic = true).result();
 }

@@ -59,6 +59,9 @@ fn a_load_counts_only_for_the_lanes_that_use_it() {
     kernel(64, &format!("{body} st.shared.u32 [%mine], %r0;")).fails(DATA_RACE);
     kernel(64, &format!("{body} setp.eq.u32 %p1, %t, 40; @%p1 st.global.u32 [%yt], %r1;"))
         .fails(DATA_RACE);
+    let again = "@%p0 st.global.u32 [%y+4], %r0;";
+    assert_eq!(kernel(64, &format!("{body} {again}")).result()[..2], [5, 0]);
+    kernel(64, &format!("{body} setp.eq.u32 %p0, %t, 40; {again}")).fails(DATA_RACE);
     let elsewhere = "@%first st.global.u32 [%y], 1; ld.global.u32 %r0, [%y]; setp.eq.u32 %p0, %t, 40; @%p0 st.global.u32 [%yt], %r0;";
     kernel(64, elsewhere).fails(DATA_RACE);
 }

@@ -126,3 +126,47 @@ fn a_module_describes_its_kernels() {
         entry.params.iter().map(|it| (it.name.as_str(), it.size, it.align)).collect();
     assert_eq!(params, [("x", 8, 8), ("y", 8, 8), ("map", 128, 64)]);
 }
+
+#[test]
+fn the_manuals_special_registers_are_never_called_invalid() {
+    for name in ["%envreg31", "%pm7", "%reserved_smem_offset_1", "%aggr_smem_size", "%tid.w"] {
+        refused(&format!("mov.u32 %r0, {name};"), UNSUPPORTED_PTX, &format!("`{name}`"));
+    }
+    for name in ["%gridid", "%pm0_64", "%current_graph_exec"] {
+        refused(&format!("mov.u64 %rd0, {name};"), UNSUPPORTED_PTX, &format!("`{name}`"));
+    }
+    refused("mov.u32 %r0, %envreg32;", INVALID_PTX, "`%envreg32`");
+    refused("mov.u64 %rd0, test;", UNSUPPORTED_PTX, "the address of `test`");
+}
+
+#[test]
+fn a_refusal_concerns_only_the_kernels_that_use_its_cause() {
+    let others = ".global .u32 word; .global .u64 pointers[1] = {generic(word)};
+        .global .u8 packed[2] = {0xFF(word), 0xFF00(word)}; .const .u64 plain = word;
+        .global .texref image;
+        .func (.reg .b32 out) indirect() { { shape: .callprototype _ (); } }
+        .entry video() { .reg .b32 %r; vabsdiff4.u32.u32.u32 %r, %r, %r, %r; }
+        .entry wrong() { bra nowhere; }
+        .entry vectors() { .reg .v4 .b32 %v; }
+        .entry caller() { .reg .b32 %r; call (%r), indirect; }
+        .entry pointer() { .reg .b64 %r; ld.global.u64 %r, [pointers]; }
+        .entry constant() { .reg .b64 %r; ld.const.u64 %r, [plain]; }";
+    let good = || kernel(1, "st.global.u32 [%y], 7;").after(others);
+    assert_eq!(good().result()[0], 7);
+    let module = good().module().unwrap();
+    assert_eq!((module.entries().len(), module.entry("test").unwrap().params.len()), (1, 3));
+    let refusals = [
+        ("video", UNSUPPORTED_PTX, "`vabsdiff4"),
+        ("wrong", INVALID_PTX, "`nowhere`"),
+        ("vectors", UNSUPPORTED_PTX, "`.v4`"),
+        ("caller", UNSUPPORTED_PTX, "`.callprototype`"),
+        ("pointer", UNSUPPORTED_PTX, "addresses in initialisers"),
+        ("constant", UNSUPPORTED_PTX, "`plain`"),
+        ("vidoe", NO_SUCH_ENTRY, "`video`"),
+    ];
+    for (name, code, text) in refusals {
+        let mut other = good();
+        other.launch.entry = name.into();
+        assert_says(&other.fails(code), &[text]);
+    }
+}

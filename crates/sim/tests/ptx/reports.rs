@@ -58,3 +58,41 @@ fn a_deadlock_shows_each_stuck_warpgroup() {
     ];
     assert_says(&kernel(384, body).fails(DEADLOCK), &texts);
 }
+
+#[test]
+fn inlined_code_is_shown_at_the_users_innermost_line() {
+    let body = ".loc 1 23 1
+        .loc 1 18 1, function_name $reduce, inlined_at 1 23 1
+        st.shared.u32 [%mine], %t;
+        .loc 2 5 1, function_name $peek, inlined_at 1 23 1
+        .loc 3 70 1, function_name $load, inlined_at 2 5 1
+        .loc 3 90 1, function_name $detail, inlined_at 3 70 1
+        @%first ld.shared.u32 %r0, [tile+132];";
+    let files = r#".file 1 "app/a.cu" .file 2 "app/a.cuh" .file 3 "app/vendor/lib.h""#;
+    let report = kernel(64, body).after(files).fails(DATA_RACE);
+    let labels = report.labels().iter().map(|label| &label.span);
+    let mut places: Vec<_> =
+        report.span().into_iter().chain(labels).map(|it| (it.file(), it.line())).collect();
+    places.dedup();
+    assert_eq!(places, [("app/a.cu", 18), ("app/a.cuh", 5)]);
+    assert_says(
+        &report,
+        &["app/a.cuh:5, by way of app/vendor/lib.h:70, called from app/a.cu:23 is"],
+    );
+}
+
+#[test]
+fn a_races_help_names_the_likely_fix() {
+    let help = |threads, blocks, body: &str, text| {
+        assert_says(&kernel(threads, body).blocks(blocks).fails(DATA_RACE), &[text]);
+    };
+    let swap = "st.shared.u32 [%mine], %t; ld.shared.u32 %r0, [tile];";
+    help(64, 1, swap, "`bar.sync`");
+    help(32, 1, swap, "`bar.warp.sync` if only this warp");
+    let count = "ld.global.u32 %r0, [%y]; add.u32 %r0, %r0, 1; st.global.u32 [%y], %r0;";
+    help(32, 1, count, "use an atomic");
+    help(1, 2, count, "`__threadfence()` after");
+    let swap_if_same = "ld.global.u32 %r0, [%y]; atom.global.cas.b32 %r0, [%y], %r0, %t;";
+    help(32, 1, swap_if_same, "volatile");
+    kernel(32, swap_if_same).replacing("ld.", "ld.volatile.").run(0).unwrap();
+}
