@@ -156,6 +156,13 @@ impl Error {
         if diagnostics.is_empty() { Ok(()) } else { Err(Error(diagnostics)) }
     }
 
+    /// Rewrites each diagnostic.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn map(self, rewrite: impl FnMut(Diagnostic) -> Diagnostic) -> Error {
+        Error(self.0.into_iter().map(rewrite).collect())
+    }
+
     /// The diagnostics, of which there is at least one.
     pub fn diagnostics(&self) -> &[Diagnostic] {
         &self.0

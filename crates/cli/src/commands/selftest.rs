@@ -147,10 +147,8 @@ impl Case {
             check_outputs(&self.kernel, &self.expected, &run.outputs)?;
             Error::if_any(run.warnings.clone())
         });
-        let place =
-            |found: &Diagnostic| found.clone().with_note(format!("in `{}` on {device}", self.name));
-        let verdict =
-            verdict.or_else(|error| Error::if_any(error.diagnostics().iter().map(place).collect()));
+        let place = |found: Diagnostic| found.with_note(format!("in `{}` on {device}", self.name));
+        let verdict = verdict.map_err(|error| error.map(place));
         Trial { outputs: run.ok().map(|run| run.outputs), verdict }
     }
 }

@@ -1,5 +1,5 @@
 use super::{Compiled, ir_of, launch_of};
-use smalti_diag::{Diagnostic, Result, Source};
+use smalti_diag::{Diagnostic, Result, Source, codes};
 use std::time::{Duration, Instant};
 
 /// How the simulator runs a kernel. Start from the default, and set fields.
@@ -60,6 +60,29 @@ pub(super) fn simulate(
     }
     let start = Instant::now();
     let module = smalti_sim::Module::parse(&Source::new("kernel.ptx", compiled.ptx().to_owned()))?;
-    let report = smalti_sim::run(&module, launch_of(compiled), buffers, &options)?;
+    let report = smalti_sim::run(&module, launch_of(compiled), buffers, &options)
+        .map_err(|error| error.map(reword))?;
     Ok((start.elapsed(), report.warnings))
+}
+
+/// The simulator advises in PTX, which the kernel's author didn't write.
+fn reword(fault: Diagnostic) -> Diagnostic {
+    let help = match fault.code() {
+        codes::DATA_RACE => {
+            "wait for the copy or the MMA first, or have one thread `arrive` and the other `wait`; \
+             two blocks must use separate elements"
+        }
+        codes::MISSING_PROXY_FENCE => {
+            "put a `commit_smem` after the store, in the thread that makes it"
+        }
+        codes::DEADLOCK => {
+            "give each phase its `arrivals`, counting one for each `copy_async`, and complete \
+             every byte that `arrive_expect_tx` announces"
+        }
+        codes::BARRIER_PHASE_OVERRUN => {
+            "`wait` for every phase, and use a second barrier to hold back whoever arrives"
+        }
+        _ => return fault,
+    };
+    fault.with_help(help)
 }

@@ -10,7 +10,7 @@ pub type Bound = Option<(f64, f64)>;
 pub enum Expected {
     /// These elements, within a tolerance.
     Near(Tensor, Tolerance),
-    /// A [`Bound`] for each element, in row-major order. They come in runs, so that a large
+    /// A `Bound` for each element, in row-major order. They come in runs, so that a large
     /// output's are never all in memory.
     Rounded {
         /// How many runs there are.

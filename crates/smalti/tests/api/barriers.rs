@@ -159,6 +159,7 @@ fn a_fault_names_its_kind_and_the_rust_line() {
     let cases = [
         (fault(false, true, 1), Kind::Race, "buffer.load()"),
         (fault(true, false, 1), Kind::Race, "k.copy_out(buffer, y)"),
+        (fault(true, false, 1), Kind::Race, "help: put a `commit_smem`"),
         (fault(true, true, 2), Kind::Deadlock, "landed.wait()"),
     ];
     for (error, kind, line) in cases {
