@@ -1,7 +1,8 @@
 //! The simulator's speed, and how its time and memory grow with the work.
 //! `benches/mosaic_interpret.py` times JAX's interpreter on the first matmul.
 //!
-//! Each workload runs in a process of its own, so that the peak memory is its own.
+//! For growth, each run has a process of its own. Its peak memory is then its own, and it pays for
+//! fresh pages at either size: the allocator would keep only a small run's pages for the next.
 
 use smalti::internal::{CATALOG, Settings};
 use smalti::library::Matmul;
@@ -117,11 +118,11 @@ fn peak_bytes() -> f64 {
         .map_or(f64::NAN, |kib: f64| 1024.0 * kib)
 }
 
-/// Prints the median time, the peak memory and the buffers' size, for [`measure`].
+/// Prints the time, the peak memory and the buffers' size, for [`measure`].
 fn child(workload: usize, scale: usize) {
-    let ([_, median], inputs, outputs) = simulate(&WORKLOADS[workload].1(scale), true, 5);
+    let ([time, _], inputs, outputs) = simulate(&WORKLOADS[workload].1(scale), true, 1);
     let buffers: usize = inputs.iter().chain(&outputs).map(|it| it.bytes().len()).sum();
-    println!("{median} {} {buffers}", peak_bytes());
+    println!("{time} {} {buffers}", peak_bytes());
 }
 
 fn measure(workload: usize, scale: usize) -> [f64; 3] {
@@ -137,13 +138,18 @@ fn measure(workload: usize, scale: usize) -> [f64; 3] {
 }
 
 fn scaling() {
-    println!("\nTen times the work, with all checks. Allowed memory is 4 x buffers + 256 MiB.");
+    println!(
+        "\nTen times the work, with all checks: the median of three ratios.\nAllowed memory is 4 x buffers + 256 MiB."
+    );
     println!(
         "  {:28}{:>9}{:>9}{:>7}{:>22}{:>22}",
         "", "1x ms", "10x ms", "ratio", "1x peak/allowed MiB", "10x peak/allowed MiB"
     );
     for (index, (name, _)) in WORKLOADS.iter().enumerate() {
-        let [small, large] = [1, 10].map(|scale| measure(index, scale));
+        let mut pairs = [(); 3].map(|()| [1, 10].map(|scale| measure(index, scale)));
+        let ratio = |[small, large]: &[[f64; 3]; 2]| large[0] / small[0];
+        pairs.sort_by(|x, y| ratio(x).total_cmp(&ratio(y)));
+        let [small, large] = pairs[1];
         let [low, high] = [small, large].map(|[_, peak, buffers]| {
             format!("{:.0} / {:.0}", peak / MIB, 4.0 * buffers / MIB + 256.0)
         });
