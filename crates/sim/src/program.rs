@@ -94,6 +94,25 @@ impl Program {
     pub fn operands_of(&self, instr: &Instr) -> &[Reg] {
         &self.operands[instr.start as usize..][..instr.operands as usize]
     }
+
+    /// Whether `to` can run after `from`, with no jump backwards.
+    pub fn leads_to(&self, from: Pc, to: Pc) -> bool {
+        let mut ahead = std::collections::BTreeSet::from([from]);
+        while let Some(pc) = ahead.pop_first().filter(|&pc| pc <= to) {
+            if pc == to {
+                return true;
+            }
+            let instr = &self.code[pc as usize];
+            let (targets, leaves): (&[Pc], _) = match &instr.op {
+                Op::Branch(target) => (std::slice::from_ref(target), true),
+                Op::BranchTable(targets) => (targets, true),
+                op => (&[], matches!(op, Op::Exit)),
+            };
+            ahead.extend(targets.iter().filter(|&&target| target > pc));
+            ahead.extend((!leaves || instr.guard.is_some()).then_some(pc + 1));
+        }
+        false
+    }
 }
 
 /// An address takes two rows. Each variant lists its operands as results, then sources.

@@ -78,9 +78,12 @@ impl<'s> Cluster<'s> {
             return Ok(None);
         }
         let warp = &mut self.warps[at.warp];
-        // A barrier doesn't wait for lanes that exit. nvcc merges an early return's store with the
-        // kernel's last, so such a return can't be told from a branch round the barrier.
+        // A barrier doesn't wait for lanes that exit, so they may return early. But those that run
+        // code which follows it have gone round it.
         let strayed = std::mem::take(&mut warp.strayed) & !warp.alive;
+        if strayed != 0 && self.setup.program.leads_to(at.pc, warp.stray_store) {
+            return Err(self.diverged(at, strayed, "go on without it"));
+        }
         if strayed != 0 {
             let message = self.only_part_runs(at, strayed, "store and exit without it");
             let help = "unless they are meant to return early, move it out of the condition";

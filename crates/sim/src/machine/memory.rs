@@ -242,7 +242,7 @@ impl<'s> Cluster<'s> {
             && located.place != Place::Local
             && warp.is_awaited_at_barrier(self.setup.program)
         {
-            warp.strayed |= at.lanes;
+            (warp.strayed, warp.stray_store) = (warp.strayed | at.lanes, at.pc);
         }
         match located.place {
             Place::Array(array) => {

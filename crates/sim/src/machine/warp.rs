@@ -83,6 +83,8 @@ pub struct Warp<'s> {
     pub alive: Mask,
     /// Lanes that stored something while others waited for them at an aligned barrier.
     pub strayed: Mask,
+    /// The last such store.
+    pub stray_store: Pc,
     pub time: u32,
     /// Shared with the operations in flight that were issued under it.
     pub view: Arc<View>,
@@ -111,6 +113,7 @@ impl<'s> Warp<'s> {
             paths: [Path::new(0, alive)][..].into(),
             alive,
             strayed: 0,
+            stray_store: 0,
             time: 1,
             view: Arc::new(View::new(index, clock)),
             fences: Fences::default(),

@@ -103,6 +103,8 @@ fn threads_may_return_before_a_barrier_but_not_skip_it() {
     kernel(64, "setp.ge.u32 %p0, %t, 20; @%p0 bra end; bar.sync 0; end:").result();
     kernel(64, "setp.ge.u32 %p0, %t, 20; @%p0 bra on; bar.sync 0; on: bar.sync 0;")
         .fails(DIVERGENT_COLLECTIVE);
+    kernel(64, "setp.ge.u32 %p0, %t, 20; @%p0 bra on; bar.sync 0; on: st.global.u32 [%yt], 1;")
+        .fails(DIVERGENT_COLLECTIVE);
     kernel(64, "@%first bar.sync 0;").fails(DIVERGENT_COLLECTIVE);
 }
 
@@ -141,14 +143,15 @@ fn a_spin_on_shared_memory_ends_or_is_a_deadlock() {
 
 #[test]
 fn threads_may_store_before_they_return() {
-    // As nvcc compiles `if (t >= 20) { y[t] = -1; return; } ...; __syncthreads(); y[t] = ...;`
-    let body = "setp.ge.u32 %p0, %t, 20; mov.u32 %r0, -1; @%p0 bra end;
+    // `if (t >= 20) { y[t] = -1; return; } ...; __syncthreads(); y[t] = ...;`
+    let body = "setp.ge.u32 %p0, %t, 20; @%p0 bra early;
         st.shared.u32 [%mine], %t; bar.sync 0; ld.shared.u32 %r0, [tile+12];
-        end: st.global.u32 [%yt], %r0;";
+        st.global.u32 [%yt], %r0; ret;
+        early: st.global.u32 [%yt], -1;";
     assert_eq!(kernel(64, body).result()[19..21], [3, !0]);
     kernel(64, body).warns(DIVERGENT_COLLECTIVE, "threads 20 to 31 store and exit");
-    // Those that go round the barrier gain no order from it.
-    kernel(64, body).replacing("end:", "end: ld.shared.u32 %r0, [tile];").fails(DATA_RACE);
+    // Those that return gain no order from the barrier.
+    kernel(64, body).replacing("early:", "early: ld.shared.u32 %r0, [tile];").fails(DATA_RACE);
 }
 
 #[test]
