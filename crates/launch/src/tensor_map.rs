@@ -34,7 +34,8 @@ impl TensorMap {
     /// Checks the rules of `cuTensorMapEncodeTiled`, and that the view lies in `buffer`, whose own
     /// address is taken to be a multiple of 16.
     pub fn validate(&self, buffer: &Buffer) -> Result<()> {
-        self.check_rank()
+        self.check_type()
+            .and_then(|()| self.check_rank())
             .and_then(|()| self.check_view())
             .and_then(|()| self.check_box())
             .and_then(|()| self.check_extent(buffer.size()))
@@ -49,6 +50,14 @@ impl TensorMap {
         let steps = self.shape.iter().zip(&self.strides);
         let steps = steps.map(|(size, &stride)| size.saturating_sub(1).saturating_mul(stride));
         steps.fold(1, u64::saturating_add).saturating_mul(self.dtype.bytes() as u64)
+    }
+
+    fn check_type(&self) -> Rule {
+        if self.dtype.bits() < 8 {
+            let cause = format!("its elements are {}, which is less than a byte", self.dtype);
+            return Err((cause, "view the buffer as u8, with half as many columns"));
+        }
+        Ok(())
     }
 
     fn check_rank(&self) -> Rule {

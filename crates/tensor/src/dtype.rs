@@ -23,6 +23,10 @@ pub enum DType {
     BF16,
     F32,
     F64,
+    /// From −8 to 7. Arrays hold two in a byte, the first in the low bits.
+    I4,
+    /// From 0 to 15, and packed like `I4`.
+    U4,
 }
 
 use DType::*;
@@ -30,12 +34,14 @@ use DType::*;
 impl DType {
     /// Every type.
     pub const ALL: &[DType] =
-        &[Bool, I8, U8, I16, U16, I32, U32, I64, U64, F8E4M3, F8E5M2, F16, BF16, F32, F64];
+        &[Bool, I4, U4, I8, U8, I16, U16, I32, U32, I64, U64, F8E4M3, F8E5M2, F16, BF16, F32, F64];
 
     /// The spelling in kernels, launch files and on the command line, such as `bf16`.
     pub fn name(self) -> &'static str {
         match self {
             Bool => "bool",
+            I4 => "i4",
+            U4 => "u4",
             I8 => "i8",
             U8 => "u8",
             I16 => "i16",
@@ -61,6 +67,7 @@ impl DType {
     /// The bits that an element takes in memory.
     pub fn bits(self) -> u32 {
         match self {
+            I4 | U4 => 4,
             Bool | I8 | U8 | F8E4M3 | F8E5M2 => 8,
             I16 | U16 | F16 | BF16 => 16,
             I32 | U32 | F32 => 32,
@@ -68,7 +75,7 @@ impl DType {
         }
     }
 
-    /// The bytes that an element takes in memory.
+    /// The bytes that an element takes in memory, rounded up: 4-bit elements share theirs.
     pub fn bytes(self) -> usize {
         self.bits().div_ceil(8) as usize
     }
@@ -85,7 +92,7 @@ impl DType {
 
     /// Whether this is a signed integer type.
     pub fn is_signed_int(self) -> bool {
-        matches!(self, I8 | I16 | I32 | I64)
+        matches!(self, I4 | I8 | I16 | I32 | I64)
     }
 }
 

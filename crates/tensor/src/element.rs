@@ -1,4 +1,4 @@
-use crate::{DType, bf16, f16};
+use crate::{DType, bf16, f8e4m3, f8e5m2, f16, i4, u4};
 
 /// A Rust type that stands for a [`DType`].
 pub trait Element: Copy + Send + Sync + 'static + sealed::Sealed {
@@ -37,6 +37,8 @@ macro_rules! elements {
 
 elements! {
     bool: Bool, |v| v, |raw| raw as u8 != 0;
+    i4: I4, |v| v.to_bits(), |raw| i4::from_bits(raw as u8);
+    u4: U4, |v| v.to_bits(), |raw| u4::from_bits(raw as u8);
     i8: I8, |v| v as u8, |raw| raw as i8;
     u8: U8, |v| v, |raw| raw as u8;
     i16: I16, |v| v as u16, |raw| raw as i16;
@@ -45,6 +47,8 @@ elements! {
     u32: U32, |v| v, |raw| raw as u32;
     i64: I64, |v| v as u64, |raw| raw as i64;
     u64: U64, |v| v, |raw| raw;
+    f8e4m3: F8E4M3, |v| v.to_bits(), |raw| f8e4m3::from_bits(raw as u8);
+    f8e5m2: F8E5M2, |v| v.to_bits(), |raw| f8e5m2::from_bits(raw as u8);
     f16: F16, |v| v.to_bits(), |raw| f16::from_bits(raw as u16);
     bf16: BF16, |v| v.to_bits(), |raw| bf16::from_bits(raw as u16);
     f32: F32, |v| v.to_bits(), |raw| f32::from_bits(raw as u32);

@@ -6,11 +6,12 @@ use smalti_diag::Result;
 /// An array in which an element that nothing wrote stands out: NaN for floats, bytes of `0xA5`
 /// for integers, and true for `Bool`.
 pub fn poisoned(dtype: DType, shape: &[usize]) -> Result<Tensor> {
-    let raw = match dtype.is_int() {
-        true => u64::from_le_bytes([0xa5; 8]),
-        false => number::encode(dtype, f64::NAN),
-    };
-    Tensor::from_raw(dtype, shape, std::iter::repeat(raw))
+    if !dtype.is_int() {
+        return Tensor::from_raw(dtype, shape, std::iter::repeat(number::encode(dtype, f64::NAN)));
+    }
+    let mut tensor = Tensor::zeros(dtype, shape)?;
+    tensor.bytes_mut().fill(0xa5);
+    Ok(tensor)
 }
 
 /// The bit patterns of [`Tensor::random`]. People's saved results depend on them, so they never

@@ -52,6 +52,44 @@ pub fn encode(dtype: DType, value: f64) -> u64 {
     }
 }
 
+/// As [`encode`], but a float that overflows or is infinite gives the largest finite value of its
+/// sign, as PTX's `cvt.rn.satfinite` does. NaN stays NaN.
+#[inline]
+pub fn encode_saturating(dtype: DType, value: f64) -> u64 {
+    let largest = match dtype {
+        DType::F8E4M3 => decode(dtype, E4M3.overflow - 1),
+        DType::F8E5M2 => decode(dtype, E5M2.overflow - 1),
+        DType::F16 => decode(dtype, HALF.overflow - 1),
+        DType::BF16 => decode(dtype, BRAIN.overflow - 1),
+        DType::F32 => f32::MAX.into(),
+        _ => f64::MAX,
+    };
+    encode(dtype, value.clamp(-largest, largest))
+}
+
+/// The bit pattern of element `index` of a dense array, extended with zeros. The element must lie
+/// within `bytes`.
+#[inline]
+pub fn read_element(dtype: DType, bytes: &[u8], index: usize) -> u64 {
+    match dtype.bits() {
+        4 => u64::from(bytes[index / 2] >> (index % 2 * 4) & 0xf),
+        _ => read_raw(&bytes[index * dtype.bytes()..][..dtype.bytes()]),
+    }
+}
+
+/// Sets element `index` of a dense array to the low bits of `raw`, and changes no other. The
+/// element must lie within `bytes`.
+#[inline]
+pub fn write_element(dtype: DType, bytes: &mut [u8], index: usize, raw: u64) {
+    if dtype.bits() == 4 {
+        let (byte, shift) = (&mut bytes[index / 2], index % 2 * 4);
+        *byte = *byte & !(0xf << shift) | (raw as u8 & 0xf) << shift;
+    } else {
+        let width = dtype.bytes();
+        bytes[index * width..][..width].copy_from_slice(&raw.to_le_bytes()[..width]);
+    }
+}
+
 /// The bit pattern in `bytes`, which are one little-endian element.
 #[inline]
 pub fn read_raw(bytes: &[u8]) -> u64 {

@@ -21,6 +21,7 @@ pub fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize> {
     let bytes = shape.iter().try_fold(dtype.bytes(), |bytes, &size| bytes.checked_mul(size.max(1)));
     match bytes.filter(|&bytes| isize::try_from(bytes).is_ok()) {
         Some(_) if shape.contains(&0) => Ok(0),
+        Some(count) if dtype.bits() == 4 => Ok(count.div_ceil(2)),
         Some(bytes) => Ok(bytes),
         None => {
             let message = format!("an array of {dtype}{shape:?} is too large to address");
@@ -29,6 +30,11 @@ pub fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize> {
                 .into())
         }
     }
+}
+
+/// The elements of a dense array, unless that can't be addressed.
+pub(crate) fn element_count(dtype: DType, shape: &[usize]) -> Result<usize> {
+    byte_size(dtype, shape).map(|_| shape.iter().product())
 }
 
 /// The name of each type in NumPy, JAX and PyTorch.

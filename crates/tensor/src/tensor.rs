@@ -1,9 +1,11 @@
+use crate::shape::element_count;
 use crate::{DType, Element, byte_size, file, fill, number};
 use smalti_diag::{Diagnostic, Error, Result, codes};
 use std::fmt;
 use std::path::Path;
 
-/// A dense array on the host: row-major and little-endian.
+/// A dense array on the host: row-major and little-endian. Elements of 4 bits are packed two to a
+/// byte across rows, the first in the low bits.
 ///
 /// Two tensors are equal when their types, shapes and bits are.
 ///
@@ -14,7 +16,7 @@ use std::path::Path;
 /// assert_eq!(tensor.to_vec::<f32>()?[3], 4.0);
 /// # Ok::<(), smalti_diag::Error>(())
 /// ```
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
@@ -37,7 +39,7 @@ impl Tensor {
 
     /// An array with a copy of `values`, in row-major order.
     pub fn from_slice<T: Element>(shape: &[usize], values: &[T]) -> Result<Tensor> {
-        check_count(shape, byte_size(T::DTYPE, shape)? / T::DTYPE.bytes(), values.len(), "values")?;
+        check_count(shape, element_count(T::DTYPE, shape)?, values.len(), "values")?;
         Tensor::from_raw(T::DTYPE, shape, values.iter().map(|value| value.to_raw()))
     }
 
@@ -45,7 +47,7 @@ impl Tensor {
     ///
     /// Floats overflow to infinity, or to NaN where the type has none. Integers saturate.
     pub fn from_f64(dtype: DType, shape: &[usize], values: &[f64]) -> Result<Tensor> {
-        check_count(shape, byte_size(dtype, shape)? / dtype.bytes(), values.len(), "values")?;
+        check_count(shape, element_count(dtype, shape)?, values.len(), "values")?;
         Tensor::from_raw(dtype, shape, values.iter().map(|&value| number::encode(dtype, value)))
     }
 
@@ -86,7 +88,7 @@ impl Tensor {
 
     /// The number of elements.
     pub fn len(&self) -> usize {
-        self.bytes.len() / self.dtype.bytes()
+        self.shape.iter().product()
     }
 
     /// Whether some dimension is 0.
@@ -120,7 +122,7 @@ impl Tensor {
     }
 
     pub(crate) fn raw_elements(&self) -> impl Iterator<Item = u64> {
-        self.bytes.chunks_exact(self.dtype.bytes()).map(number::read_raw)
+        (0..self.len()).map(|index| number::read_element(self.dtype, &self.bytes, index))
     }
 
     pub(crate) fn from_raw(
@@ -134,10 +136,13 @@ impl Tensor {
             }
         }
         let mut tensor = Tensor::zeros(dtype, shape)?;
-        match dtype.bytes() {
-            1 => store::<1>(&mut tensor.bytes, elements),
-            2 => store::<2>(&mut tensor.bytes, elements),
-            4 => store::<4>(&mut tensor.bytes, elements),
+        match dtype.bits() {
+            4 => (0..tensor.len()).zip(elements).for_each(|(index, raw)| {
+                number::write_element(dtype, &mut tensor.bytes, index, raw);
+            }),
+            8 => store::<1>(&mut tensor.bytes, elements),
+            16 => store::<2>(&mut tensor.bytes, elements),
+            32 => store::<4>(&mut tensor.bytes, elements),
             _ => store::<8>(&mut tensor.bytes, elements),
         }
         Ok(tensor)
@@ -157,6 +162,16 @@ fn check_count(shape: &[usize], needed: usize, given: usize, unit: &str) -> Resu
     let message = format!("an array of shape {shape:?} takes {needed} {unit}, but got {given}");
     let error = Diagnostic::error(codes::ARRAY_DATA_MISMATCH, message);
     Err(error.with_help("give the shape that the data has").into())
+}
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Tensor) -> bool {
+        // The spare half of a packed array's last byte doesn't count.
+        let is_packed = self.dtype.bits() == 4;
+        (self.dtype, &self.shape) == (other.dtype, &other.shape)
+            && (self.bytes == other.bytes
+                || is_packed && self.raw_elements().eq(other.raw_elements()))
+    }
 }
 
 /// The type, the shape and the first few values.

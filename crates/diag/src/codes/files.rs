@@ -13,7 +13,7 @@ codes! {
     NOT_AN_ARRAY_FILE = 105, File;
     /// An array file is cut short, or its header is invalid.
     DAMAGED_ARRAY_FILE = 106, File;
-    /// An array file's element type is unsupported or ambiguous.
+    /// An array file's element type is unsupported or ambiguous, or its format lacks the type.
     UNSUPPORTED_ARRAY_TYPE = 107, File;
     /// A `.safetensors` file has no array of the wanted name.
     ARRAY_NOT_IN_FILE = 108, File;

@@ -55,6 +55,7 @@ fn scalar(node: Node, dtype: DType) -> Result<Param> {
         DType::I32 | DType::U32 => Param::I32(raw as i32),
         DType::I64 | DType::U64 => Param::I64(raw as i64),
         DType::F32 => Param::F32(f32::from_bits(raw as u32)),
+        DType::I4 => Param::Bytes(vec![raw as u8 & 0xf]),
         _ => Param::Bytes(raw.to_le_bytes()[..dtype.bytes()].to_vec()),
     })
 }
@@ -87,7 +88,7 @@ fn tensor_map(node: Node, buffers: &[Buffer]) -> Result<TensorMap> {
     map.offset = object.optional("offset", Node::u64)?.unwrap_or(0);
     match object.optional("shape", |node| node.list(Node::u64))? {
         Some(shape) => (map.strides, map.shape) = (row_major_strides(&shape), shape),
-        None if map.dtype.bytes() != buffers[id].dtype.bytes() => {
+        None if map.dtype.bits() != buffers[id].dtype.bits() => {
             let message = "a view with elements of another size needs a `shape`";
             return Err(
                 node.error(message, format!("add the view's shape, in elements of {}", map.dtype))

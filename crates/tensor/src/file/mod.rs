@@ -31,11 +31,9 @@ pub fn load_array(path: &Path, name: Option<&str>, raw_type: Option<DType>) -> R
 }
 
 pub(crate) fn save_array(path: &Path, tensor: &Tensor) -> Result<()> {
-    let header = match path.extension() {
-        Some(extension) if extension.eq_ignore_ascii_case("safetensors") => {
-            safetensors::header(&path.file_stem().unwrap_or_default().to_string_lossy(), tensor)
-        }
-        _ => npy::header(tensor),
-    };
-    write::write_parts(path, &[&header, tensor.bytes()])
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors")) {
+        write::write_parts(path, &[&safetensors::header(path, tensor)?, tensor.bytes()])
+    } else {
+        write::write_parts(path, &[&npy::header(tensor), npy::data(tensor)?.bytes()])
+    }
 }

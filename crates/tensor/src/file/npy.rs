@@ -5,6 +5,7 @@ use super::reader::Reader;
 use crate::shape::numpy_name;
 use crate::{DType, Tensor, number};
 use smalti_diag::Result;
+use std::borrow::Cow;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: u64 = 1 << 20;
@@ -25,17 +26,38 @@ pub(super) fn read(reader: &mut Reader, raw_type: Option<DType>) -> Result<Tenso
         return Err(reader.unsupported("records with named fields", help));
     };
     let dtype = element_type(reader, descr, raw_type)?;
-    let mut bytes = reader.exactly(reader.array_size(dtype, &shape)?, "data")?;
+    let stored = if dtype.bits() == 4 { DType::U8 } else { dtype };
+    let mut bytes = reader.exactly(reader.array_size(stored, &shape)?, "data")?;
     if !reader.up_to(1)?.is_empty() {
         return Err(reader.damaged(format_args!("it goes on after its array of {dtype}{shape:?}")));
     }
     if descr.starts_with('>') {
         bytes.chunks_exact_mut(dtype.bytes()).for_each(<[u8]>::reverse);
     }
-    match fortran_order {
-        true => from_column_major(dtype, &shape, &bytes),
-        false => Tensor::from_bytes(dtype, &shape, bytes),
+    let tensor = match fortran_order {
+        true => from_column_major(stored, &shape, &bytes)?,
+        false => Tensor::from_bytes(stored, &shape, bytes)?,
+    };
+    if stored == dtype { Ok(tensor) } else { pack(reader, dtype, &tensor) }
+}
+
+/// NumPy gives a 4-bit element a byte of its own, extended with zeros or with its sign.
+fn pack(reader: &Reader, dtype: DType, spread: &Tensor) -> Result<Tensor> {
+    let fits = |byte: u8| byte < 16 || dtype.is_signed_int() && byte >= 0xf8;
+    if let Some(byte) = spread.bytes().iter().find(|&&byte| !fits(byte)) {
+        let what = format!("the byte {byte:#04x}, which isn't one element of {dtype}");
+        let help = format!("save an array of `ml_dtypes.{}`, unpacked", numpy_name(dtype));
+        return Err(reader.unsupported(what, &help));
     }
+    Tensor::from_raw(dtype, spread.shape(), spread.raw_elements())
+}
+
+/// What follows the header.
+pub(super) fn data(tensor: &Tensor) -> Result<Cow<'_, Tensor>> {
+    Ok(match tensor.dtype().bits() {
+        4 => Cow::Owned(Tensor::from_raw(DType::U8, tensor.shape(), tensor.raw_elements())?),
+        _ => Cow::Borrowed(tensor),
+    })
 }
 
 fn read_header(reader: &mut Reader) -> Result<String> {
@@ -74,12 +96,12 @@ fn fields<'a>(header: &'a Literal<'a>) -> Option<(&'a Literal<'a>, bool, Vec<usi
 }
 
 /// The type's `descr` without its byte order. NumPy has no codes for the types of `ml_dtypes`: it
-/// writes bf16 as two raw bytes, and knows the 8-bit floats by name once that is imported.
+/// writes bf16 as two raw bytes, and knows the narrower ones by name once that is imported.
 fn type_code(dtype: DType) -> String {
     match dtype {
         DType::Bool => "b1".into(),
         DType::BF16 => "V2".into(),
-        DType::F8E4M3 | DType::F8E5M2 => numpy_name(dtype),
+        DType::I4 | DType::U4 | DType::F8E4M3 | DType::F8E5M2 => numpy_name(dtype),
         _ if dtype.is_float() => format!("f{}", dtype.bytes()),
         _ if dtype.is_signed_int() => format!("i{}", dtype.bytes()),
         _ => format!("u{}", dtype.bytes()),
@@ -137,7 +159,7 @@ fn from_column_major(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tens
 pub(super) fn header(tensor: &Tensor) -> Vec<u8> {
     let dtype = tensor.dtype();
     let order = match dtype.bytes() {
-        1 if dtype.is_float() => "",
+        1 if type_code(dtype) == numpy_name(dtype) => "",
         1 => "|",
         _ => "<",
     };

@@ -5,6 +5,7 @@ use super::reader::Reader;
 use crate::{DType, Tensor, number};
 use serde_json::{Map, Value, json};
 use smalti_diag::{Diagnostic, Error, Result, closest, codes};
+use std::path::Path;
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -19,11 +20,12 @@ pub(super) fn recognises(start: &[u8]) -> bool {
     })
 }
 
-fn type_code(dtype: DType) -> String {
+fn type_code(dtype: DType) -> Option<String> {
     match dtype {
-        DType::F8E4M3 => "F8_E4M3".into(),
-        DType::F8E5M2 => "F8_E5M2".into(),
-        _ => dtype.name().to_ascii_uppercase(),
+        DType::I4 | DType::U4 => None,
+        DType::F8E4M3 => Some("F8_E4M3".into()),
+        DType::F8E5M2 => Some("F8_E5M2".into()),
+        _ => Some(dtype.name().to_ascii_uppercase()),
     }
 }
 
@@ -39,8 +41,11 @@ pub(super) fn read(reader: &mut Reader, wanted: Option<&str>) -> Result<Tensor> 
     let (code, shape, [start, end]) = fields(entry).ok_or_else(|| {
         reader.damaged(format_args!("`{name}` has no valid `dtype`, `shape` and `data_offsets`"))
     })?;
-    let dtype =
-        DType::ALL.iter().copied().find(|&dtype| type_code(dtype) == code).ok_or_else(|| {
+    let dtype = DType::ALL
+        .iter()
+        .copied()
+        .find(|&dtype| type_code(dtype).as_deref() == Some(code))
+        .ok_or_else(|| {
             let help = "convert the array to a supported type, such as float32, and save it again";
             reader.unsupported(format_args!("elements of an unsupported type (`{code}`)"), help)
         })?;
@@ -88,12 +93,18 @@ fn no_such_array(reader: &Reader, arrays: &Map<String, Value>, wanted: Option<&s
 }
 
 /// Everything before the data.
-pub(super) fn header(name: &str, tensor: &Tensor) -> Vec<u8> {
-    let name = if name == METADATA_KEY { "array" } else { name };
-    let (dtype, offsets) = (type_code(tensor.dtype()), [0, tensor.bytes().len()]);
+pub(super) fn header(path: &Path, tensor: &Tensor) -> Result<Vec<u8>> {
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    let name = if name == METADATA_KEY { "array" } else { &name };
+    let dtype = type_code(tensor.dtype()).ok_or_else(|| {
+        let (path, dtype) = (path.display(), tensor.dtype());
+        let message = format!("can't write `{path}`: .safetensors has no type for {dtype}");
+        Diagnostic::error(codes::UNSUPPORTED_ARRAY_TYPE, message).with_help("save it as .npy")
+    })?;
+    let offsets = [0, tensor.bytes().len()];
     let header =
         json!({ name: { "dtype": dtype, "shape": tensor.shape(), "data_offsets": offsets } });
     let mut text = header.to_string().into_bytes();
     text.resize(text.len().next_multiple_of(8), b' ');
-    [&(text.len() as u64).to_le_bytes()[..], &text].concat()
+    Ok([&(text.len() as u64).to_le_bytes()[..], &text].concat())
 }

@@ -103,6 +103,10 @@ fn every_type_and_shape_round_trips() {
             (&[3, 2], "x.safetensors"),
         ] {
             let (tensor, path) = (Tensor::random(dtype, shape, 3).unwrap(), dir.path().join(name));
+            if dtype.bits() == 4 && name == "x.safetensors" {
+                refused(tensor.save(&path), UNSUPPORTED_ARRAY_TYPE, "has no type for");
+                continue;
+            }
             tensor.save(&path).unwrap();
             assert_eq!(Tensor::load(&path).unwrap(), tensor);
             assert_eq!(fs::read(&path).unwrap().starts_with(b"\x93NUMPY"), name != "x.safetensors");

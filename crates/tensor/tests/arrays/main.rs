@@ -1,4 +1,5 @@
 mod files;
+mod narrow;
 mod numbers;
 mod tensors;
 mod text;

@@ -44,8 +44,10 @@ fn poison_is_never_a_plausible_result() {
     for &dtype in DType::ALL {
         let value = poisoned(dtype, &[3]).unwrap().to_f64()[2];
         assert_eq!(value.is_nan(), dtype.is_float(), "{dtype}");
-        assert!(!dtype.is_int() || value.abs() > 90.0, "{dtype}");
+        // Every 4-bit value is plausible.
+        assert!(!dtype.is_int() || dtype.bits() == 4 || value.abs() > 90.0, "{dtype}");
     }
+    assert_eq!(poisoned(I4, &[3]).unwrap().to_f64(), [5.0, -6.0, 5.0]);
 }
 
 #[test]
