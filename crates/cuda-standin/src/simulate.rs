@@ -4,6 +4,7 @@ use crate::status::*;
 use smalti_diag::Kind;
 use smalti_launch::Launch;
 use smalti_sim::{Module, Options};
+use std::io::Write;
 
 pub enum Ending {
     Finished,
@@ -20,8 +21,14 @@ pub fn simulate(
 ) -> Ending {
     let mut options = Options::default();
     options.multiprocessors = multiprocessors;
-    let Err(error) = smalti_sim::run(module, launch, buffers, &options) else {
-        return Ending::Finished;
+    let error = match smalti_sim::run(module, launch, buffers, &options) {
+        Ok(report) => {
+            // As with a real driver, a closed standard output doesn't fail the kernel.
+            let mut out = std::io::stdout();
+            _ = out.write_all(report.printed.as_bytes()).and_then(|()| out.flush());
+            return Ending::Finished;
+        }
+        Err(error) => error,
     };
     eprintln!("stand-in CUDA driver: the simulator stopped the kernel:\n{error}");
     match error.code().kind() {

@@ -38,6 +38,7 @@
 //! | `machine` | Runs one cluster: warps, barriers, copies and matrix products |
 //! | `grid` | Runs clusters on all cores, and applies their writes to global memory in a fixed order |
 //! | `order`, `shadow` | What happens before what, and who last touched each byte |
+//! | `printf` | C's format strings |
 //! | `report` | Puts faults into words |
 
 // A loop over lane numbers indexes several rows at once, and is the form that vectorises best.
@@ -53,6 +54,7 @@ mod math;
 mod module;
 mod options;
 mod order;
+mod printf;
 mod program;
 mod ptx;
 mod random;

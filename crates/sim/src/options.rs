@@ -68,6 +68,9 @@ pub struct Report {
     pub resident_blocks: u64,
     /// The instructions that warps ran, in the last schedule.
     pub instructions: u64,
+    /// What `vprintf` wrote in the last schedule: block by block, each in the order in which it ran.
+    /// Past [`limits::PRINTED_BYTES`](crate::limits::PRINTED_BYTES), a last line says that it is cut.
+    pub printed: String,
     /// The schedules that ran.
     pub schedules: u32,
     /// What ran, if [`Options::coverage`] asked for it.

@@ -90,6 +90,12 @@ pub struct Instr {
     pub watched: bool,
 }
 
+impl Instr {
+    pub fn is_promise(&self) -> bool {
+        matches!(self.op, Op::Promise { .. })
+    }
+}
+
 impl Program {
     pub fn operands_of(&self, instr: &Instr) -> &[Reg] {
         &self.operands[instr.start as usize..][..instr.operands as usize]
@@ -128,6 +134,12 @@ pub enum Op {
     Trap,
     /// `; message address, file address, line`
     AssertionFailed,
+    /// `number of arguments; format address, arguments' address`
+    Print,
+    /// `; value`. It is a comment, so it takes no step and touches no register.
+    Promise {
+        limit: u64,
+    },
     /// `low, high;`
     Clock,
     /// `values; address`

@@ -11,7 +11,7 @@ use smalti_launch::{Launch, Param};
 pub struct Array {
     pub name: String,
     pub size: u64,
-    pub element_bytes: u64,
+    pub element_bits: u64,
     pub shape: Vec<usize>,
     pub is_read: bool,
     pub is_written: bool,
@@ -270,14 +270,14 @@ impl<'a> Setup<'a> {
             }
         }
         let variables =
-            variables.iter().map(|(name, bytes)| (name, bytes.len() as u64, 1, vec![bytes.len()]));
+            variables.iter().map(|(name, bytes)| (name, bytes.len() as u64, 8, vec![bytes.len()]));
         let buffers = self
             .launch
             .buffers
             .iter()
-            .map(|it| (&it.name, it.size(), it.dtype.bytes() as u64, it.shape.clone()));
+            .map(|it| (&it.name, it.size(), u64::from(it.dtype.bits()), it.shape.clone()));
         let uses = self.program.uses;
-        for ((name, size, element_bytes, shape), roots) in variables.chain(buffers).zip(roots) {
+        for ((name, size, element_bits, shape), roots) in variables.chain(buffers).zip(roots) {
             if size > limits::BUFFER_BYTES {
                 let message = format!("`{name}` has more than {} GiB", limits::BUFFER_BYTES >> 30);
                 return self.refuse(codes::SIMULATOR_LIMIT, message, "simulate a smaller problem");
@@ -287,7 +287,7 @@ impl<'a> Setup<'a> {
             self.arrays.push(Array {
                 name: name.clone(),
                 size,
-                element_bytes,
+                element_bits,
                 shape,
                 is_read,
                 is_written,

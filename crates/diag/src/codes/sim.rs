@@ -38,6 +38,8 @@ codes! {
     MISALIGNED_ACCESS = 721, Misaligned;
     /// A read of shared or tensor memory that nothing wrote.
     UNINITIALIZED_READ = 722, Uninitialized;
+    /// A value is outside the range that a `// promise` comment gives it.
+    BROKEN_PROMISE = 723, OutOfBounds;
     /// A collective instruction that only some of its threads run.
     DIVERGENT_COLLECTIVE = 730, Divergence;
     /// An mbarrier that is used before `mbarrier.init`, or after it was destroyed.
@@ -54,6 +56,8 @@ codes! {
     REGISTER_POOL_MISUSE = 752, Fault;
     /// Tensor memory is allocated or freed against the rules.
     TENSOR_MEMORY_MISUSE = 753, Fault;
+    /// `vprintf` is given a format that it can't follow.
+    BAD_PRINT_FORMAT = 754, Fault;
 
     /// A fence or wait that the manual asks for, and working compilers leave out.
     PEDANTIC_MISSING_FENCE = 780, Race;

@@ -1,6 +1,7 @@
 use crate::sample;
 use smalti_diag::codes;
 use smalti_launch::{Launch, Param, Swizzle, TensorMap};
+use smalti_tensor::DType;
 
 /// A change to something valid, and words of the error that it causes.
 type Case<T> = (fn(&mut T), &'static str);
@@ -36,7 +37,8 @@ fn each_limit_of_a_launch_is_checked() {
 
 #[test]
 fn each_rule_of_a_tensor_map_is_checked() {
-    let cases: [Case<TensorMap>; 16] = [
+    let cases: [Case<TensorMap>; 17] = [
+        (|m| m.dtype = DType::U4, "less than a byte"),
         (|m| m.shape.clear(), "0 dimensions"),
         (|m| m.shape = vec![1; 6], "6 dimensions"),
         (|m| m.box_shape = vec![64], "box has 1"),

@@ -3,7 +3,7 @@
 use super::names::{Scope, Symbol};
 use super::{Decoded, Decoder};
 use crate::lanes::{copy_rows, map_masks};
-use crate::program::{Op, Ordering, Space, Transfer};
+use crate::program::Op;
 use crate::ptx::{Operand, Storage, Ty, Variable};
 
 impl<'a> Decoder<'a> {
@@ -67,11 +67,7 @@ impl<'a> Decoder<'a> {
         let Some(&function) = self.context.functions.get(name) else {
             return match name {
                 "__assertfail" => self.assertion_failed(arguments),
-                // What a kernel prints isn't shown.
-                "vprintf" => {
-                    self.emit(Op::Nop, &[], &[]);
-                    Ok(())
-                }
+                "vprintf" => self.print(results, arguments),
                 _ => {
                     Err(self
                         .unsupported_because(&format!("`{name:.80}`, which has no body here, in ")))
@@ -131,29 +127,12 @@ impl<'a> Decoder<'a> {
         Ok(Symbol::Register(ty, self.compute(copy, ty, &value)))
     }
 
-    fn passed_variable(&mut self, actual: &'a Operand<'a>) -> Decoded<u32> {
+    pub(super) fn passed_variable(&mut self, actual: &'a Operand<'a>) -> Decoded<u32> {
         if let Operand::Name(name, 0) = *actual
             && let Symbol::Local(address) = self.symbol(name)?
         {
             return Ok(address);
         }
         Err(self.unsupported_because("arguments that aren't `.param` variables in "))
-    }
-
-    fn assertion_failed(&mut self, arguments: &'a [Operand<'a>]) -> Decoded {
-        let [message, file, line, ..] = arguments else {
-            return Err(self.invalid("doesn't match the declaration of `__assertfail`"));
-        };
-        let mut values = Vec::new();
-        for (argument, ty) in [(message, Ty::B64), (file, Ty::B64), (line, Ty::B32)] {
-            let address = self.passed_variable(argument)?;
-            let (address, value) = (self.constant64(address.into()), self.temporary(ty));
-            let transfer =
-                Transfer { space: Space::Local, ty, count: 1, offset: 0, ordering: Ordering::WEAK };
-            self.emit(Op::Load(transfer), &value, &address);
-            values.extend(value);
-        }
-        self.emit(Op::AssertionFailed, &[], &values);
-        Ok(())
     }
 }

@@ -14,7 +14,7 @@ const WINDOW: usize = 128;
 /// Each such load, and its first store. Registers must not share rows yet.
 pub fn find(program: &Program, rows: usize) -> FxHashMap<Pc, Pc> {
     let mut reads = vec![0u32; rows];
-    for instr in &program.code {
+    for instr in program.code.iter().filter(|instr| !instr.is_promise()) {
         let sources = &program.operands_of(instr)[instr.results.into()..];
         for reg in sources.iter().chain(instr.guard.as_ref().map(|guard| &guard.0)) {
             if !reg.is_constant() {
@@ -35,7 +35,8 @@ fn first_store(program: &Program, reads: &[u32], pc: Pc) -> Option<Pc> {
     let mut tainted: Vec<(Reg, u32)> =
         program.operands_of(load)[..load.results.into()].iter().map(unseen).collect();
     let mut first = None;
-    for (at, instr) in (pc + 1..).zip(&program.code[pc as usize + 1..]).take(WINDOW) {
+    let later = (pc + 1..).zip(&program.code[pc as usize + 1..]);
+    for (at, instr) in later.filter(|(_, instr)| !instr.is_promise()).take(WINDOW) {
         let (results, sources) = program.operands_of(instr).split_at(instr.results.into());
         if first.is_some_and(|(_, (predicate, _))| results.contains(&predicate)) {
             return None;

@@ -7,6 +7,7 @@ mod compare;
 mod control;
 mod convert;
 mod copy;
+mod debugging;
 mod discards;
 mod float;
 mod integer;
@@ -150,6 +151,7 @@ impl<'a> Decoder<'a> {
                 Statement::Declare(variable) => self.declare(variable)?,
                 Statement::Scope(inner) => self.body(inner)?,
                 Statement::Loc { at, inlined_at } => self.set_origin(*at, *inlined_at),
+                Statement::Promise(promise) => self.promise(promise),
                 Statement::BranchTargets(..) => {}
             }
         }

@@ -90,6 +90,9 @@ impl Analysis {
                 self.access(self.roots(&sources[..2]), true, true, Scope::Weak);
                 self.in_memory |= self.roots(&sources[2..]);
             }
+            Op::Print | Op::AssertionFailed => {
+                self.access(self.roots(sources) | self.in_memory, true, false, Scope::Weak)
+            }
             Op::StoreMatrix { .. } | Op::StoreAsync(..) | Op::Tensor(_) => {
                 self.in_memory |= self.roots(sources)
             }

@@ -6,6 +6,7 @@
 
 mod commit;
 mod meter;
+mod printed;
 mod window;
 
 pub use meter::Meter;
@@ -16,6 +17,7 @@ use crate::report::{Warnings, plural};
 use crate::setup::Setup;
 use crate::{Executed, Module, Options, Report};
 use commit::Global;
+use printed::Printed;
 use rayon::prelude::*;
 use smalti_diag::{Diagnostic, Result, codes};
 use smalti_launch::Launch;
@@ -55,10 +57,12 @@ pub fn run(
             arrays[*index].copy_from_slice(original);
         }
         let mut grid = Grid::new(&setup, seed, &meter);
-        grid.run(&mut arrays).map_err(|fault| match schedules {
+        let outcome = grid.run(&mut arrays).map_err(|fault| match schedules {
             1 => fault,
             _ => fault.with_note(format!("this is the schedule of seed {seed}")),
-        })?;
+        });
+        outcome.map_err(|fault| grid.printed.annotate(fault))?;
+        report.printed = grid.printed.into_text();
         report.instructions = grid.instructions;
         let line = |pc: u32| setup.program.sites[pc as usize].position.line;
         report
@@ -112,6 +116,7 @@ struct Grid<'s> {
     spare_logs: Mutex<Vec<Log>>,
     instructions: u64,
     executed: Coverage,
+    printed: Printed,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -131,6 +136,7 @@ impl<'s> Grid<'s> {
             spare_logs: Mutex::default(),
             instructions: 0,
             executed: Coverage::default(),
+            printed: Printed::default(),
         }
     }
 
@@ -212,6 +218,9 @@ impl<'s> Grid<'s> {
             self.instructions += turn.instructions;
             self.executed.extend(turn.executed);
             self.global.warnings.merge(turn.warnings);
+            for (block, text) in turn.log.printed.drain(..) {
+                self.printed.add(block, &turn.log.data[text]);
+            }
             self.global.apply(&mut turn.log, arrays, slot.cluster.as_deref_mut())?;
             turn.log.clear();
             lock(&self.spare_logs).push(turn.log);

@@ -48,6 +48,8 @@ pub struct Log {
     pub data: Vec<u8>,
     pub cancellations: Vec<Cancellation>,
     pub has_strong: bool,
+    /// What blocks have printed, in order, each as a block and a range of `data`.
+    pub printed: Vec<([u32; 3], Range<usize>)>,
     /// The lines with writes in the log, for the arrays that are also read.
     unapplied: FxHashSet<(usize, u64)>,
 }
@@ -75,8 +77,16 @@ impl Log {
         self.runs.clear();
         self.data.clear();
         self.cancellations.clear();
+        self.printed.clear();
         self.unapplied.clear();
         self.has_strong = false;
+    }
+
+    pub fn print(&mut self, block: [u32; 3], text: &[u8]) {
+        if !text.is_empty() {
+            self.printed.push((block, self.data.len()..self.data.len() + text.len()));
+            self.data.extend_from_slice(text);
+        }
     }
 
     pub fn may_be_stale(&self) -> bool {

@@ -440,25 +440,4 @@ impl<'s> Cluster<'s> {
             "pad the data, or move the rest with ordinary loads and stores",
         ))
     }
-
-    pub(super) fn assertion_failed(&self, at: At, arrays: &Arrays) -> Diagnostic {
-        let lane = lanes::first(at.lanes);
-        let text = |index| match self.global_address(at, self.wide(at, index, lane), 1, 1) {
-            Ok((array, offset)) => {
-                let bytes = arrays[array][offset as usize..]
-                    .iter()
-                    .take(400)
-                    .take_while(|&&byte| byte != 0);
-                String::from_utf8_lossy(&bytes.copied().collect::<Vec<_>>()).into_owned()
-            }
-            Err(_) => "?".into(),
-        };
-        let message = format!(
-            "the assertion at {}:{} failed: {}",
-            text(2),
-            self.source(at, 4)[lane],
-            text(0)
-        );
-        self.fault(codes::KERNEL_TRAPPED, at, message, "see why the condition doesn't hold")
-    }
 }

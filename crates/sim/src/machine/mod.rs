@@ -5,6 +5,7 @@ mod barrier;
 mod collective;
 mod copy;
 mod deadlock;
+mod debugging;
 mod deliver;
 mod descriptor;
 mod exit;
@@ -197,7 +198,7 @@ impl<'s> Cluster<'s> {
     fn execute(&mut self, instr: &'s Instr, at: At<'s>, arrays: &Arrays) -> Ran<Flow> {
         let done = |()| Flow::Next;
         match instr.op {
-            Op::Compute(_) | Op::Branch(_) | Op::Nop => Ok(Flow::Next),
+            Op::Compute(_) | Op::Branch(_) | Op::Nop | Op::Promise { .. } => Ok(Flow::Next),
             Op::Move => self.move_watched(at, instr).map(done),
             Op::BranchTable(ref targets) => self.branch_table(at, targets),
             Op::Exit => self.exit(at, arrays),
@@ -207,7 +208,8 @@ impl<'s> Cluster<'s> {
                 "the kernel ran `trap`",
                 "see why the kernel gave up at this line",
             )),
-            Op::AssertionFailed => Err(self.assertion_failed(at, arrays)),
+            Op::AssertionFailed => self.fail_assertion(at, arrays),
+            Op::Print => self.print(at, arrays),
             Op::Clock => {
                 let now = self.tally.steps;
                 self.set(at, 0, &Row::splat(now as u32));

@@ -45,8 +45,8 @@ pub struct Turn {
 #[derive(Default)]
 pub struct Tally {
     pub steps: u64,
-    /// Steps charged for polling in vain.
-    penalty: u64,
+    /// Steps charged for polling in vain, and for printing.
+    pub penalty: u64,
     /// How often shared memory or an mbarrier has changed.
     pub changes: u64,
     pub global_version: u64,
@@ -260,8 +260,8 @@ impl<'s> Cluster<'s> {
             let lanes = instr
                 .guard
                 .map_or(all, |(guard, flip)| all & (state.registers.predicate(guard) ^ flip));
-            self.tally.steps += 1;
-            if covers && lanes != 0 {
+            self.tally.steps += u64::from(!instr.is_promise());
+            if covers && lanes != 0 && !instr.is_promise() {
                 self.findings.executed.insert((pc, Mode::Plain));
             }
             let mut next = pc + 1;
@@ -278,6 +278,10 @@ impl<'s> Cluster<'s> {
                         return Ok(Flow::Reschedule);
                     }
                     next = target;
+                }
+                &Op::Promise { limit } => {
+                    let at = At { warp, block, path, pc, lanes, results: &[], sources: operands };
+                    self.check_promise(at, limit)?;
                 }
                 op => {
                     state.paths[path].pc = pc;

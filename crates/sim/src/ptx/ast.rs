@@ -1,4 +1,4 @@
-use super::Ty;
+use super::{Promise, Ty};
 use smalti_diag::{Diagnostic, Source, Span};
 
 /// A place in the PTX text.
@@ -93,6 +93,7 @@ pub enum Statement<'a> {
     BranchTargets(&'a str, Vec<&'a str>),
     Declare(Box<Variable<'a>>),
     Scope(Vec<Statement<'a>>),
+    Promise(Promise<'a>),
     Loc { at: Loc, inlined_at: Option<Loc> },
 }
 

@@ -8,7 +8,11 @@ impl<'a> Parser<'a> {
     pub(super) fn scope(&mut self) -> Parsed<Vec<Statement<'a>>> {
         self.expect('{')?;
         let mut statements = Vec::new();
-        while !self.eat_symbol('}') {
+        loop {
+            statements.extend(self.lexer.promises.drain(..).map(Statement::Promise));
+            if self.eat_symbol('}') {
+                return Ok(statements);
+            }
             match self.token {
                 Token::Symbol('{') => statements.push(Statement::Scope(self.nested(Self::scope)?)),
                 Token::Symbol(';') => self.bump(),
@@ -27,7 +31,6 @@ impl<'a> Parser<'a> {
                 _ => return Err(self.expected("an instruction or `}`")),
             }
         }
-        Ok(statements)
     }
 
     fn loc(&mut self) -> Parsed<Statement<'a>> {

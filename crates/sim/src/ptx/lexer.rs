@@ -1,4 +1,4 @@
-use super::Position;
+use super::{Position, Promise};
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Token<'a> {
@@ -19,6 +19,8 @@ pub struct Lexer<'a> {
     at: usize,
     line: u32,
     line_start: usize,
+    /// Those between the last two tokens.
+    pub promises: Vec<Promise<'a>>,
 }
 
 fn is_name_part(byte: u8) -> bool {
@@ -28,10 +30,11 @@ fn is_name_part(byte: u8) -> bool {
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str) -> Lexer<'a> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        Lexer { text, at: 0, line: 1, line_start: 0 }
+        Lexer { text, at: 0, line: 1, line_start: 0, promises: Vec::new() }
     }
 
     pub fn next(&mut self) -> (Token<'a>, Position) {
+        self.promises.clear();
         self.skip_blanks();
         let start = self.at;
         let token = match self.text[start..].chars().next() {
@@ -48,8 +51,12 @@ impl<'a> Lexer<'a> {
                 Token::Symbol(other)
             }
         };
+        (token, self.since(start))
+    }
+
+    fn since(&self, start: usize) -> Position {
         let column = (start - self.line_start + 1) as u32;
-        (token, Position { line: self.line, column, length: (self.at - start) as u32 })
+        Position { line: self.line, column, length: (self.at - start) as u32 }
     }
 
     fn peek(&self, ahead: usize) -> u8 {
@@ -70,7 +77,7 @@ impl<'a> Lexer<'a> {
             match (self.peek(0), self.peek(1)) {
                 // A module image in memory ends with a zero byte.
                 (b' ' | b'\t' | b'\r' | b'\n' | 0, _) => self.advance(),
-                (b'/', b'/') => self.at += self.text[self.at..].find('\n').unwrap_or(end - self.at),
+                (b'/', b'/') => self.comment(),
                 (b'/', b'*') => {
                     let close = self.text[self.at + 2..].find("*/");
                     let stop = close.map_or(end, |close| self.at + close + 4);
@@ -80,6 +87,14 @@ impl<'a> Lexer<'a> {
                 }
                 _ => return,
             }
+        }
+    }
+
+    fn comment(&mut self) {
+        let start = self.at;
+        self.at = self.text[start..].find('\n').map_or(self.text.len(), |length| start + length);
+        if self.text[self.line_start..start].trim_start().is_empty() {
+            self.promises.extend(Promise::parse(&self.text[start..self.at], self.since(start)));
         }
     }
 

@@ -4,8 +4,10 @@ mod ast;
 mod body;
 mod lexer;
 mod parser;
+mod promise;
 mod types;
 
 pub use ast::*;
 pub use parser::parse;
+pub use promise::Promise;
 pub use types::Ty;

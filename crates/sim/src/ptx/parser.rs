@@ -16,7 +16,7 @@ pub fn parse<'a>(source: &'a Source, text: &'a str) -> Parsed<File<'a>> {
 #[derive(Clone)]
 pub(super) struct Parser<'a> {
     source: &'a Source,
-    lexer: Lexer<'a>,
+    pub lexer: Lexer<'a>,
     pub token: Token<'a>,
     pub position: Position,
     depth: usize,

@@ -224,7 +224,7 @@ impl Setup<'_> {
         match (place, self.region_near(place, offset)) {
             (Place::Array(index), _) => {
                 let array = &self.arrays[index];
-                let mut rest = offset / array.element_bytes;
+                let mut rest = offset.wrapping_mul(8) / array.element_bits;
                 let mut indices = vec![0; array.shape.len()];
                 for (index, &size) in indices.iter_mut().zip(&array.shape).rev() {
                     (*index, rest) = (rest % size.max(1) as u64, rest / size.max(1) as u64);

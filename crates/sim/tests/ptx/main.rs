@@ -1,6 +1,7 @@
 //! Small kernels in PTX text, for each check, refusal and option.
 
 mod barriers;
+mod debugging;
 mod instructions;
 mod kernel;
 mod options;

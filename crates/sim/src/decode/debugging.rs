@@ -1,0 +1,79 @@
+//! Promises, and calls to the driver's `vprintf` and `__assertfail`.
+
+use super::names::Symbol;
+use super::operands::Rows;
+use super::{Decoded, Decoder};
+use crate::program::{Op, Ordering, Space, Transfer};
+use crate::ptx::{Operand, Promise, Ty};
+
+fn parameter(ty: Ty) -> Transfer {
+    Transfer { space: Space::Local, ty, count: 1, offset: 0, ordering: Ordering::WEAK }
+}
+
+impl<'a> Decoder<'a> {
+    /// Unless it names a 32-bit register and a predicate, it is only a comment.
+    pub(super) fn promise(&mut self, promise: &Promise<'a>) {
+        let mut register = |name, bits| match self.lookup(name) {
+            Ok(Some(Symbol::Register(ty, rows))) if ty.bits() == bits => Some(rows[0]),
+            _ => None,
+        };
+        let Some(value) = register(promise.register, 32) else { return };
+        let guard = match promise.guard {
+            None => None,
+            Some((name, is_negated)) => {
+                let Some(predicate) = register(name, Ty::Pred.bits()) else { return };
+                Some((predicate, if is_negated { !0 } else { 0 }))
+            }
+        };
+        (self.opcode, self.position, self.guard) = ("promise", promise.position, guard);
+        self.emit(Op::Promise { limit: promise.limit }, &[], &[value]);
+    }
+
+    pub(super) fn print(
+        &mut self,
+        results: &'a [Operand<'a>],
+        arguments: &'a [Operand<'a>],
+    ) -> Decoded {
+        let ([] | [_], [format, values]) = (results, arguments) else {
+            return Err(self.invalid("doesn't match the declaration of `vprintf`"));
+        };
+        let sources = self.arguments(&[(format, Ty::B64), (values, Ty::B64)])?;
+        self.opcode = "vprintf";
+        let variable = results.first().and_then(|result| self.passed_variable(result).ok());
+        let count = match (results, variable) {
+            ([result], None) => self.place_of(result, Ty::B32, false)?,
+            _ => self.temporary(Ty::B32),
+        };
+        self.emit(Op::Print, &count, &sources);
+        if let Some(address) = variable {
+            let [low, high] = self.constant64(address.into());
+            self.emit(Op::Store(parameter(Ty::B32)), &[], &[low, high, count[0]]);
+        }
+        Ok(())
+    }
+
+    pub(super) fn assertion_failed(&mut self, arguments: &'a [Operand<'a>]) -> Decoded {
+        let [message, file, line, ..] = arguments else {
+            return Err(self.invalid("doesn't match the declaration of `__assertfail`"));
+        };
+        let sources = self.arguments(&[(message, Ty::B64), (file, Ty::B64), (line, Ty::B32)])?;
+        self.opcode = "__assertfail";
+        self.emit(Op::AssertionFailed, &[], &sources);
+        Ok(())
+    }
+
+    /// Each is a `.param` variable, a register or a constant.
+    fn arguments(&mut self, arguments: &[(&'a Operand<'a>, Ty)]) -> Decoded<Rows> {
+        let mut rows = Rows::new();
+        for &(argument, ty) in arguments {
+            let Ok(address) = self.passed_variable(argument) else {
+                rows.extend(self.value(argument, ty, false)?);
+                continue;
+            };
+            let (address, value) = (self.constant64(address.into()), self.temporary(ty));
+            self.emit(Op::Load(parameter(ty)), &value, &address);
+            rows.extend(value);
+        }
+        Ok(rows)
+    }
+}
