@@ -18,6 +18,7 @@ Fault = Literal[
     "uninitialized",
     "misaligned",
     "barrier-misuse",
+    "fault",
 ]
 
 
@@ -114,6 +115,7 @@ class Case:
     edit: Edit | None = None
     # Keeps line information. The report must name the lines with a `blamed: NAME` comment.
     blame: bool = False
+    printed: str = ""
 
     def buffers(self) -> list[Buffer]:
         named = [a.buffer if isinstance(a, TensorMap) else a for a in self.arguments]

@@ -102,5 +102,7 @@ def write_case(case: Case, folder: Path, homes: Homes) -> None:
     (folder / "launch.json").write_text(f"{{\n{lines}\n}}\n")
     if case.fault:
         (folder / "fault.txt").write_text(f"{case.fault}\n")
+    elif case.printed:
+        (folder / "printed.txt").write_text(case.printed)
     if case.blame:
         (folder / "blamed.txt").write_text(_blamed_lines(case))

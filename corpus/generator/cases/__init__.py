@@ -1,9 +1,22 @@
 """Every case: each module pairs kernels with inputs, NumPy's answers and faulty twins."""
 
 from ..case import Case
-from . import arithmetic, blackwell, copies, cuda_async, cuda_threads, hopper, matmul, rows
+from . import (
+    arithmetic,
+    blackwell,
+    copies,
+    cuda_async,
+    cuda_threads,
+    hopper,
+    matmul,
+    narrow_products,
+    printing,
+    reductions,
+    rows,
+)
 
 
 def all_cases() -> list[Case]:
     modules = [hopper, blackwell, matmul, copies, rows, cuda_threads, cuda_async, arithmetic]
+    modules += [narrow_products, reductions, printing]
     return [case for module in modules for case in module.cases()]

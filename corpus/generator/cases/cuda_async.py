@@ -86,6 +86,10 @@ def _tensor_copies() -> Iterator[Case]:
     yield all_ranks("cta", start=1).twin("box_misaligned_in_global", "misaligned")
     yield all_ranks("cta", shared_bytes=6 * 128 - 1).twin("box_past_shared_end", "out-of-bounds")
 
+    y_of_each = answer(np.stack([tiles] * 4))
+    case = cuda("cluster", "all_ranks_multicast", 32, *maps, y_of_each, sm="90a")
+    yield reshaped(case, cluster=4)
+
 
 def _clusters() -> Iterator[Case]:
     x = integers("x", "i32", 2, 4, 32, low=-1000, high=1000)
@@ -99,6 +103,10 @@ def _clusters() -> Iterator[Case]:
     y = answer(np.stack([factor * np.roll(rows, 1, axis=0) for factor in [1, 2, 3]]))
     case = cuda("cluster", "pass_on", 32, X, y, sm="90")
     yield from with_twins(reshaped(case, cluster=4), remote_copy_not_awaited="race")
+
+    y = answer(np.roll(rows, 1, axis=0)[:, ::-1])
+    case = cuda("cluster", "remote_copy_by_hand", 32, X, y, sm="90")
+    yield from with_twins(reshaped(case, cluster=4), remote_complete_tx_without_fence="race")
 
     source, y = given("x", rows), answer(np.tile(np.arange(1, 5) @ rows, (4, 1)))
     case = cuda("cluster", "multicast", 32, TensorMap(source, [1, 32]), source, y, sm="90a")

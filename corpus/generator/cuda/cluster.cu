@@ -103,3 +103,53 @@ KERNEL multicast(MAP map, const int* x, int* y) {
   y[blockIdx.x * 32 + i] = rows[0][i] + 2 * rows[1][i] + 3 * rows[2][i] + 4 * rows[3][i];
   cluster_sync();
 }
+
+// Copies a row to the next block with ordinary stores, and signals it as a bulk copy would.
+KERNEL remote_copy_by_hand(const int* x, int* y) {
+  __shared__ int received[32];
+  __shared__ u64 copied;
+  int i = threadIdx.x;
+  u32 next = (rank() + 1) % 4;
+  block_barrier_init(&copied, 1);
+  if (i == 0) arrive_expect(&copied, sizeof received);
+  cluster_sync();
+  asm volatile("st.shared::cluster.s32 [%0], %1;" ::"r"(in_block(&received[i], next)),
+               "r"(x[blockIdx.x * 32 + i])
+               : "memory");
+  if (!TWIN(remote_complete_tx_without_fence)) asm volatile("fence.acq_rel.cluster;" ::: "memory");
+  asm volatile("mbarrier.complete_tx.relaxed.cluster.shared::cluster.b64 [%0], 4;" ::"r"(
+                   in_block(&copied, next))
+               : "memory");
+  WAIT_WITH("try_wait.parity.acquire.cluster", &copied, 0);
+  y[blockIdx.x * 32 + i] = received[31 - i];
+  cluster_sync();
+}
+
+// The blocks take turns to prefetch a box and bring it to all four.
+#define MULTICAST_BOX(dimensions, map, coordinates)                                              \
+  if (i == 0 && rank() == dimensions % 4)                                                        \
+  asm volatile("cp.async.bulk.prefetch.tensor." #dimensions "d.L2.global.tile [%1, {" coordinates \
+               "}];\n"                                                                           \
+               "cp.async.bulk.tensor." #dimensions "d.shared::cluster.global"                    \
+               ".mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {" coordinates       \
+               "}], [%2], %6;" ::"r"(shared(tiles[dimensions - 1])),                             \
+               "l"(&map), "r"(shared(&loaded)), "r"(-1), "r"(0), "r"(-4), "h"(u16(0b1111))       \
+               : "memory")
+
+// A 128-byte box of each rank, starting before the array in the outermost dimension.
+KERNEL all_ranks_multicast(MAP x1, MAP x2, MAP x3, MAP x4, MAP x5, int* y) {
+  __shared__ alignas(128) int tiles[5][32];
+  __shared__ u64 loaded;
+  int i = threadIdx.x;
+  block_barrier_init(&loaded, 1);
+  if (i == 0) arrive_expect(&loaded, sizeof tiles);
+  cluster_sync();
+  MULTICAST_BOX(1, x1, "%5");
+  MULTICAST_BOX(2, x2, "%4, %3");
+  MULTICAST_BOX(3, x3, "%4, %4, %3");
+  MULTICAST_BOX(4, x4, "%4, %4, %4, %3");
+  MULTICAST_BOX(5, x5, "%4, %4, %4, %4, %3");
+  wait(&loaded, 0);
+  for (int n = 0; n < 5; ++n) y[(blockIdx.x * 5 + n) * 32 + i] = tiles[n][i];
+  cluster_sync();
+}

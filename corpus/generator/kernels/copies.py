@@ -109,3 +109,28 @@ def cluster_transpose(x: gl.tensor, y: gl.tensor, SIDE: gl.constexpr) -> None:
     new_row = gl.arange(0, SIDE, gl.SliceLayout(1, by_columns))[:, None]
     new_column = gl.arange(0, SIDE, gl.SliceLayout(0, by_columns))[None, :]
     gl.store(y + new_column * SIDE + new_row, tile)
+
+
+@gluon_jit
+def tma_reduce_boxes(
+    x: gl.tensor, y: tma.tensor_descriptor, FOLDS: gl.constexpr, STARTS: gl.constexpr
+) -> None:
+    """Every block folds its box of `x` into `y` with each of `FOLDS`, at that one's start."""
+    tile = tile_for(y)
+    at = gl.arange(0, tile.numel, gl.BlockedLayout([1], [32], [1], [0]))
+    tile.store(gl.load(x + gl.program_id(0) * tile.numel + at).reshape(y.block_shape))
+    hopper.fence_async_shared()
+    for index in gl.static_range(len(FOLDS)):
+        if FOLDS[index] == "add":
+            tma.async_atomic_add(y, STARTS[index], tile)
+        elif FOLDS[index] == "min":
+            tma.async_atomic_min(y, STARTS[index], tile)
+        elif FOLDS[index] == "max":
+            tma.async_atomic_max(y, STARTS[index], tile)
+        elif FOLDS[index] == "and":
+            tma.async_atomic_and(y, STARTS[index], tile)
+        elif FOLDS[index] == "or":
+            tma.async_atomic_or(y, STARTS[index], tile)
+        else:
+            tma.async_atomic_xor(y, STARTS[index], tile)
+    tma.store_wait(0)

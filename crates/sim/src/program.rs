@@ -184,6 +184,8 @@ pub enum Op {
     CopyBulk(Bulk),
     /// `; shared address, map address, barrier address, block mask, coordinates`
     CopyTensor(Bulk),
+    /// Likewise, with zeros for all but the map and the coordinates.
+    PrefetchTensor,
     /// `; address, barrier address, values`
     StoreAsync(Transfer, Option<Combine>),
     /// `; address, size`

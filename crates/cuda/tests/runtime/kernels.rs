@@ -41,12 +41,50 @@ fn other_compilers_kernels_give_their_results() {
         "cases/gluon_tma_rank3_sw64_f32",
         "cases/gluon_tma_rank4_sw128_u8",
         "cases/gluon_tma_rank5_sw32_i32",
+        "cases/gluon_multicast_sm90",
+        "cases/cuda_all_ranks_multicast_sm90",
     ];
     with_gpu(&[], |gpu, _| {
         for name in names {
             run(&gpu, &case(name)).unwrap_or_else(|error| panic!("{name}: {error}"));
         }
     });
+}
+
+/// A reduction's arithmetic comes from nothing but the type that the driver is given.
+#[test]
+fn reductions_get_their_element_types() {
+    with_gpu(&[], |gpu, _| {
+        let wide = ["0_i32", "32_u32", "32_i64", "32_u64", "32_f32"];
+        let wide = wide.map(|it| format!("reduce_rank2_sw{it}"));
+        let narrow = ["f16", "bf16"].map(|it| format!("reductions_{it}"));
+        for name in wide.iter().chain(&narrow) {
+            let case = case(&format!("cases/gluon_tma_{name}"));
+            run(&gpu, &case).unwrap_or_else(|error| panic!("{name}: {error}"));
+        }
+    });
+}
+
+#[test]
+fn strides_may_come_in_any_order() {
+    // The input's outer dimensions change places in memory, and the map's strides undo that.
+    let (ptx, mut file) = case("cases/gluon_tma_rank3_sw64_f32");
+    let rows: Vec<_> = file.buffers[0].bytes().chunks(64).collect();
+    let bytes = (0..14).flat_map(|at| rows[at % 2 * 7 + at / 2]).copied().collect();
+    file.buffers[0] = Tensor::from_bytes(DType::F32, &[2, 7, 16], bytes).unwrap();
+    let Param::TensorMap(map) = &mut file.launch.params[0] else { panic!("it starts with a map") };
+    map.strides = vec![16, 32, 1];
+    with_gpu(&[], |gpu, _| run(&gpu, &(ptx, file)).unwrap());
+}
+
+#[test]
+fn packed_elements_move_as_bytes() {
+    let (ptx, mut file) = case("cases/gluon_tma_rank4_sw128_u8");
+    let shape = vec![2 * file.buffers[0].len()];
+    let bytes = file.buffers[0].bytes().to_vec();
+    file.buffers[0] = Tensor::from_bytes(DType::U4, &shape, bytes).unwrap();
+    file.launch.buffers[0] = Buffer { name: "x".into(), dtype: DType::U4, shape };
+    with_gpu(&[], |gpu, _| run(&gpu, &(ptx, file)).unwrap());
 }
 
 #[test]

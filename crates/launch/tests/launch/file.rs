@@ -49,6 +49,29 @@ fn a_file_loads_with_its_arrays() {
 }
 
 #[test]
+fn packed_buffers_are_mapped_as_bytes() {
+    let load = |view: &str| {
+        let map = format!(r#"{{"tensor_map": {{"buffer": "w", "box": [3, 16]{view}}}}}"#);
+        let buffers = r#"{"w": {"dtype": "i4", "shape": [3, 32]}}"#;
+        let text = format!(
+            r#"{{"entry": "k", "grid": [1], "block": [1], "buffers": {buffers}, "params": [{map}]}}"#
+        );
+        parse(&text, &folder())
+    };
+    let file = load(r#", "dtype": "u8", "shape": [3, 16]"#).unwrap();
+    assert_eq!((file.launch.buffers[0].size(), file.buffers[0].bytes().len()), (48, 48));
+    assert_eq!(parse(&file.launch.to_json(), &folder()).unwrap().launch, file.launch);
+    for (view, words) in [
+        ("", "less than a byte"),
+        (r#", "dtype": "u8""#, "needs a `shape`"),
+        (r#", "dtype": "u8", "shape": [3, 32]"#, "a buffer of 48 bytes"),
+    ] {
+        let error = load(view).unwrap_err();
+        assert!(error.to_string().contains(words), "{error}");
+    }
+}
+
+#[test]
 fn results_are_checked_within_the_tolerance() {
     let file = parse(FILE, &folder()).unwrap();
     let off_by = |error: f64| {
@@ -71,6 +94,7 @@ fn scalars_of_every_width_keep_their_bits() {
         (r#""i32": 4.0"#, Param::I32(4)),
         (r#""i64": -9223372036854775807"#, Param::I64(-i64::MAX)),
         (r#""i16": -2"#, Param::Bytes(vec![0xfe, 0xff])),
+        (r#""i4": -2"#, Param::Bytes(vec![0x0e])),
         (r#""bf16": 1"#, Param::Bytes(vec![0x80, 0x3f])),
         (r#""f64": 0.1"#, Param::Bytes(0.1f64.to_le_bytes().into())),
         (r#""bool": true"#, Param::Bytes(vec![1])),

@@ -12,6 +12,8 @@ use crate::ptx::Ty::*;
 use crate::target::Feature;
 use crate::tensor_map::field;
 
+const RANKS: [(&str, usize); 5] = [("1d", 1), ("2d", 2), ("3d", 3), ("4d", 4), ("5d", 5)];
+
 impl<'a> Decoder<'a> {
     pub(super) fn copy(&mut self) -> Decoded {
         let reduces = self.modifiers.take("reduce");
@@ -22,7 +24,7 @@ impl<'a> Decoder<'a> {
             return Ok(());
         }
         match is_bulk {
-            true if self.modifiers.take("prefetch") => self.timing_hint("prefetch"),
+            true if self.modifiers.take("prefetch") => self.prefetch(),
             true => self.bulk_copy(reduces),
             false if reduces => Err(self.unsupported()),
             false if self.modifiers.take("mbarrier") => self.arrive_after_copies(),
@@ -138,7 +140,7 @@ impl<'a> Decoder<'a> {
 
     fn tensor_copy(&mut self, mut bulk: Bulk) -> Decoded {
         let is_store = bulk.route == Route::SharedToGlobal;
-        let rank = self.choose(&[("1d", 1), ("2d", 2), ("3d", 3), ("4d", 4), ("5d", 5)])?;
+        let rank = self.choose(&RANKS)?;
         self.modifiers.take("tile");
         bulk.four_rows = rank == 2
             && self.modifiers.take(if is_store { "tile::scatter4" } else { "tile::gather4" });
@@ -163,6 +165,21 @@ impl<'a> Decoder<'a> {
         let sources = [&shared[..], &map, &self.completion(bulk)?, &coordinates].concat();
         self.emit(Op::CopyTensor(bulk), &[], &sources);
         Ok(())
+    }
+
+    /// Nothing moves, but a tiled box is checked as for a load.
+    fn prefetch(&mut self) -> Decoded {
+        let other_modes = ["tile::gather4", "im2col", "im2col::w", "im2col::w::128"];
+        if !self.modifiers.take("tensor") || self.modifiers.take_any(&other_modes).is_some() {
+            return self.timing_hint("prefetch");
+        }
+        let (rank, has_policy) = (self.choose(&RANKS)?, self.cache_modifiers());
+        self.expect(&["L2", "global"])?;
+        self.modifiers.take("tile");
+        let ((map, coordinates), zero) = (self.tensor_address(rank)?, self.constant(0));
+        let sources = [&[zero; 2][..], &map, &[zero; 3], &coordinates].concat();
+        self.emit(Op::PrefetchTensor, &[], &sources);
+        self.cache_policy(has_policy)
     }
 
     /// `[map, {x, y, ...}]`

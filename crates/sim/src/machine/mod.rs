@@ -234,6 +234,7 @@ impl<'s> Cluster<'s> {
             Op::CopyAsync { size } => self.copy_async(at, size, arrays),
             Op::CopyBulk(bulk) => self.copy_bulk(at, bulk),
             Op::CopyTensor(bulk) => self.copy_tensor(at, bulk, arrays),
+            Op::PrefetchTensor => self.prefetch_tensor(at, arrays),
             Op::StoreAsync(transfer, combine) => self.store_async(at, transfer, combine).map(done),
             Op::ZeroShared(space) => self.zero_shared(at, space).map(done),
             Op::ReplaceInMap { space, offset, size } => {

@@ -7,6 +7,7 @@ use super::warp::Wait;
 use super::{Arrays, At, Cluster, Flow, Ran};
 use crate::Mode;
 use crate::lanes;
+use crate::math::combine::Combine;
 use crate::program::{Bulk, Ordering, Route, Space, Transfer};
 use crate::ptx::Ty;
 use crate::report::Place;
@@ -97,7 +98,11 @@ impl<'s> Cluster<'s> {
                 "only loads may start before the tensor",
             );
         }
-        if bulk.reduce.is_some_and(|combine| !combine.takes(map.ty)) {
+        // The manual's table for tensors is shorter than the one for atomics.
+        let is_listed = |combine: Combine| {
+            combine.takes(map.ty) && !matches!((combine, map.ty), (Combine::Add, Ty::S64 | Ty::F64))
+        };
+        if !bulk.reduce.is_none_or(is_listed) {
             return invalid(
                 format!(
                     "`{}` can't reduce elements of type {}",
@@ -135,11 +140,33 @@ impl<'s> Cluster<'s> {
         Ok(())
     }
 
-    fn plan(&self, at: At, bulk: Bulk, map: &Map) -> Ran<Planned> {
+    fn coordinates(&self, at: At) -> SmallVec<[i64; 5]> {
         let lane = lanes::first(at.lanes);
-        let coordinates: SmallVec<[i64; 5]> = (COORDINATES..at.sources.len())
-            .map(|index| (self.source(at, index)[lane] as i32).into())
-            .collect();
+        let sources = COORDINATES..at.sources.len();
+        sources.map(|index| (self.source(at, index)[lane] as i32).into()).collect()
+    }
+
+    pub(super) fn prefetch_tensor(&mut self, at: At, arrays: &Arrays) -> Ran<Flow> {
+        let load = Bulk {
+            route: Route::GlobalToShared,
+            space: Space::Shared,
+            multicast: false,
+            pair: false,
+            four_rows: false,
+            reduce: None,
+            ty: Ty::B8,
+        };
+        for at in lanes::each(at.lanes).map(|lane| at.lane(lane)) {
+            let Some(map) = self.read_map(at, arrays)? else {
+                return Ok(self.park(at, Wait::Commit));
+            };
+            self.check_box(at, load, &map, &self.coordinates(at))?;
+        }
+        Ok(Flow::Next)
+    }
+
+    fn plan(&self, at: At, bulk: Bulk, map: &Map) -> Ran<Planned> {
+        let coordinates = self.coordinates(at);
         self.check_box(at, bulk, map, &coordinates)?;
         let (row_bytes, element) = (map.row_bytes(), i64::from(map.ty.bytes()));
         let rows: u64 = if bulk.four_rows {

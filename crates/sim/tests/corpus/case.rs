@@ -36,7 +36,10 @@ impl Case {
         let file = LaunchFile::load(self.dir.join("launch.json")).map_err(rendered)?;
         match (self.run(&file, seed), &self.fault) {
             (Ok(_), None) if file.expect.is_empty() => Err("the case expects no result".into()),
-            (Ok(results), None) => file.check(&results).map_err(rendered),
+            (Ok((_, printed)), None) if printed != self.text("printed.txt") => {
+                Err(format!("it printed other text:\n{printed}"))
+            }
+            (Ok((results, _)), None) => file.check(&results).map_err(rendered),
             (Ok(_), Some(kind)) => Err(format!("no `{kind}` was reported")),
             (Err(error), None) => Err(rendered(error)),
             (Err(error), Some(kind)) => self
@@ -45,15 +48,21 @@ impl Case {
         }
     }
 
-    fn run(&self, file: &LaunchFile, seed: u64) -> Result<Vec<Tensor>> {
+    /// Empty if the case has no such file.
+    fn text(&self, name: &str) -> String {
+        fs::read_to_string(self.dir.join(name)).unwrap_or_default()
+    }
+
+    /// The buffers, and what was printed.
+    fn run(&self, file: &LaunchFile, seed: u64) -> Result<(Vec<Tensor>, String)> {
         let ptx = fs::read_to_string(self.dir.join("kernel.ptx")).unwrap();
         let module = Module::parse(&Source::new("kernel.ptx", ptx))?;
         let mut options = Options::default();
         options.seed = seed;
         let mut buffers = file.buffers.clone();
         let mut memory: Vec<&mut [u8]> = buffers.iter_mut().map(Tensor::bytes_mut).collect();
-        smalti_sim::run(&module, &file.launch, &mut memory, &options)?;
-        Ok(buffers)
+        let report = smalti_sim::run(&module, &file.launch, &mut memory, &options)?;
+        Ok((buffers, report.printed))
     }
 
     /// Every error must be of the right kind, and between them they must name the blamed lines.
@@ -63,7 +72,7 @@ impl Case {
         if errors.is_empty() || errors.iter().any(|each| each.code().kind().name() != kind) {
             return Err(format!("expected `{kind}` alone"));
         }
-        let blamed = fs::read_to_string(self.dir.join("blamed.txt")).unwrap_or_default();
+        let blamed = self.text("blamed.txt");
         match blamed.lines().find(|line| !errors.iter().any(|each| names_line(each, line))) {
             Some(line) => Err(format!("the report doesn't name {line}")),
             None => Ok(()),

@@ -3,6 +3,8 @@
 use crate::kernel::{assert_says, kernel};
 use crate::pedantic::through_tensor_memory;
 use smalti_diag::codes::*;
+use smalti_launch::Param;
+use smalti_tensor::DType;
 
 /// The value that `code` leaves in `%r0`.
 #[track_caller]
@@ -78,6 +80,31 @@ fn traps_and_assertions_stop_the_kernel() {
     assert_says(&kernel(1, body).after(module).fails(KERNEL_TRAPPED), &[":12 failed: n>0"]);
     kernel(32, "targets: .branchtargets one; brx.idx %t, targets; one:")
         .fails(INVALID_OPERAND_VALUE);
+}
+
+#[test]
+fn a_prefetch_is_checked_like_a_load() {
+    let prefetch = |rank, at| {
+        kernel(1, &format!("cp.async.bulk.prefetch.tensor.{rank}d.L2.global [%map, {{{at}}}];"))
+    };
+    prefetch(2, "-4, 40").result();
+    prefetch(2, "1, 0").fails(MISALIGNED_ACCESS);
+    prefetch(1, "0").fails(INVALID_OPERAND_VALUE);
+}
+
+#[test]
+fn tensors_are_reduced_only_in_the_types_that_the_manual_lists() {
+    let body = "st.shared.u32 [%mine], 0; fence.proxy.async; bar.sync 0;
+        @%first cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group [%map, {0, 0}], [tile];
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;";
+    let adding = |dtype| {
+        let mut kernel = kernel(32, body);
+        let Param::TensorMap(map) = &mut kernel.launch.params[2] else { panic!("it is the map") };
+        (map.dtype, map.shape[1], map.strides[0], map.box_shape[1]) = (dtype, 16, 16, 16);
+        kernel
+    };
+    adding(DType::U64).result();
+    assert_says(&adding(DType::I64).fails(INVALID_OPERAND_VALUE), &["elements of type s64"]);
 }
 
 #[test]

@@ -80,6 +80,20 @@ fn an_untyped_byte_is_not_guessed() {
 }
 
 #[test]
+fn numpys_4_bit_elements_are_packed_as_they_load() {
+    let values: Vec<_> = (-6..6).map(f64::from).collect();
+    let want = Tensor::from_f64(I4, &[2, 3, 2], &values).unwrap();
+    assert_eq!(file::load_array(&fixture("i4.npy"), None, Some(I4)).unwrap(), want);
+    let load = |descr: &str, data: &[u8]| {
+        let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': (2,)}}");
+        load_bytes(&npy(&header, data))
+    };
+    assert_eq!(load("int4", &[0x0f, 0xff]).unwrap().to_f64(), [-1.0, -1.0]);
+    refused(load("uint4", &[0x01, 0x21]), UNSUPPORTED_ARRAY_TYPE, "0x21");
+    assert_eq!(load("<i4", &[0; 8]).unwrap().dtype(), I32);
+}
+
+#[test]
 fn saving_writes_the_bytes_that_numpy_does() {
     let dir = tempfile::tempdir().unwrap();
     for name in ["f16.npy", "bf16.npy", "scalar.npy", "empty.npy", "bool.npy"] {

@@ -16,6 +16,7 @@ def main() -> None:
         "bf16": counting.astype(ml_dtypes.bfloat16),
         "f8e4m3": counting.astype(ml_dtypes.float8_e4m3fn),
         "f8e5m2": np.array([0.5, -3, np.inf]).astype(ml_dtypes.float8_e5m2),
+        "i4": np.asfortranarray((counting - 6).astype(ml_dtypes.int4)),
         "fortran_big_endian": np.asfortranarray(counting.astype(">f4")),
         "scalar": np.array(-7, "i8"),
         "empty": np.zeros((0, 3), "u2"),
