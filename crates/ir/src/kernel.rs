@@ -1,4 +1,4 @@
-use crate::{Array, Literal, Op, Space, Type, typing};
+use crate::{Argument, Array, Literal, Op, Space, Type, typing};
 use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -42,6 +42,8 @@ pub enum Access {
     Out,
     /// The caller supplies it, and the kernel updates it.
     InOut,
+    /// The kernel updates it. It is full of zeros at the start.
+    Zeroed,
 }
 
 /// A row-major array in global memory. No two parameters overlap.
@@ -60,6 +62,8 @@ pub struct Kernel {
     pub name: String,
     /// Blocks along each axis.
     pub grid: [u32; 3],
+    /// Blocks of a cluster along each axis. They run at the same time, and can reach one another.
+    pub cluster: [u32; 3],
     /// Warpgroups in a block.
     pub threads: u32,
     /// Where the kernel, or its grid, is declared.
@@ -101,6 +105,7 @@ impl Kernel {
         Kernel {
             name: name.into(),
             grid: [1; 3],
+            cluster: [1; 3],
             threads: 1,
             span,
             params: Vec::new(),
@@ -144,9 +149,31 @@ impl Kernel {
 
     /// An empty body for an [`Op::For`] that carries `init`.
     pub fn add_loop_body(&mut self, init: &[Value]) -> Region {
-        let body = self.add_region();
         let carried: Vec<_> = init.iter().map(|&value| self.ty(value).clone()).collect();
-        for ty in std::iter::once(Type::scalar(DType::I32)).chain(carried) {
+        self.add_region_with(std::iter::once(Type::scalar(DType::I32)).chain(carried))
+    }
+
+    /// An empty body for an [`Op::While`] that carries `init`.
+    pub fn add_while_body(&mut self, init: &[Value]) -> Region {
+        let carried: Vec<_> = init.iter().map(|&value| self.ty(value).clone()).collect();
+        self.add_region_with(carried)
+    }
+
+    /// An empty body for an [`Op::WarpMap`].
+    pub fn add_warp_body(&mut self) -> Region {
+        self.add_region_with([Type::scalar(DType::I32)])
+    }
+
+    /// An empty body for an [`Op::Custom`].
+    pub fn add_custom_body(&mut self, arguments: &[Argument]) -> Region {
+        let seen = |argument: &Argument| typing::lane_type(self.ty(argument.value), &argument.form);
+        let types: Vec<_> = arguments.iter().map(|a| seen(a).unwrap_or(Type::Invalid)).collect();
+        self.add_region_with(types)
+    }
+
+    fn add_region_with(&mut self, params: impl IntoIterator<Item = Type>) -> Region {
+        let body = self.add_region();
+        for ty in params {
             let param = self.add_value(ty, Definition::RegionParam(body));
             self.regions[body].params.push(param);
         }
@@ -180,7 +207,9 @@ impl Kernel {
 
     /// The types that `op` gives, or `None` if an operand is already invalid.
     pub(crate) fn result_types(&self, op: &Op) -> Result<Option<typing::Types>, Diagnostic> {
-        let yielded = op.regions().into_iter().flat_map(|region| self.yields(region).to_vec());
+        // A custom primitive declares its results, whatever it returns.
+        let regions = op.regions().into_iter().filter(|_| !matches!(op, Op::Custom { .. }));
+        let yielded = regions.flat_map(|region| self.yields(region).to_vec());
         if op.operands().into_iter().chain(yielded).any(|v| *self.ty(v) == Type::Invalid) {
             return Ok(None);
         }
@@ -202,6 +231,11 @@ impl Kernel {
         &mut self.insts[inst].op
     }
 
+    /// Changes a value's type, for a pass that rewrites all that it reaches.
+    pub fn set_type(&mut self, value: Value, ty: Type) {
+        self.values[value].ty = ty;
+    }
+
     /// A region's operations, for rewriting.
     pub fn insts_mut(&mut self, region: Region) -> &mut Vec<Inst> {
         &mut self.regions[region].insts
@@ -218,6 +252,16 @@ impl Kernel {
         &self.params
     }
 
+    /// How many blocks differ only along these axes of the cluster.
+    pub fn group_size(&self, axes: &[u32]) -> u32 {
+        axes.iter().fold(1, |size, &axis| size.saturating_mul(self.cluster[axis as usize]))
+    }
+
+    /// How many blocks a cluster has.
+    pub fn cluster_size(&self) -> u32 {
+        self.group_size(&[0, 1, 2])
+    }
+
     pub fn body(&self) -> Region {
         self.body
     }
@@ -230,10 +274,10 @@ impl Kernel {
         &self.regions[region].params
     }
 
-    /// What the region's final [`Op::Yield`] gives, or nothing.
+    /// What the region's final [`Op::Yield`] or [`Op::Return`] gives, or nothing.
     pub fn yields(&self, region: Region) -> &[Value] {
         match self.insts(region).last().map(|&inst| self.op(inst)) {
-            Some(Op::Yield { values }) => values,
+            Some(Op::Yield { values } | Op::Return { values }) => values,
             _ => &[],
         }
     }
@@ -308,7 +352,12 @@ impl Kernel {
 
     /// Every operation of the kernel in program order, each before those in its regions.
     pub fn walk(&self) -> impl Iterator<Item = Inst> {
-        let mut stack = vec![self.insts(self.body).iter()];
+        self.walk_region(self.body)
+    }
+
+    /// As [`Kernel::walk`], for one region.
+    pub fn walk_region(&self, region: Region) -> impl Iterator<Item = Inst> {
+        let mut stack = vec![self.insts(region).iter()];
         std::iter::from_fn(move || {
             loop {
                 let Some(&inst) = stack.last_mut()?.next() else {

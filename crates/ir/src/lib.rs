@@ -5,8 +5,10 @@
 //! kernel that back ends and the evaluator demand.
 
 pub mod analysis;
+mod attributes;
 mod kernel;
 mod op;
+mod operands;
 pub mod passes;
 mod scalar_op;
 pub mod text;
@@ -14,9 +16,11 @@ mod types;
 mod typing;
 mod verify;
 
+pub use attributes::{Argument, AtomicOp, Completion, Form, Index, Level, OutOfRange, Sharing};
 pub use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 pub use kernel::{Access, Definition, Inst, Kernel, Param, Region, Value};
-pub use op::{Completion, Index, Op};
+pub use op::Op;
 pub use scalar_op::{BinaryOp, CompareOp, UnaryOp};
+pub use smalti_layout::{NamedLayout, Step};
 pub use types::{Array, Literal, Shape, Space, Type, show_shape};
 pub use verify::{RegisterPlan, Verified, limits, verify};

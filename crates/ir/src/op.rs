@@ -1,5 +1,7 @@
-use crate::{Array, BinaryOp, CompareOp, Region, Shape, UnaryOp, Value};
-use smallvec::{SmallVec, smallvec};
+use crate::{
+    Argument, Array, AtomicOp, BinaryOp, CompareOp, Completion, Form, Index, NamedLayout,
+    OutOfRange, Region, Shape, Sharing, Step, UnaryOp, Value,
+};
 use smalti_tensor::DType;
 
 /// An operation. Every thread of every block runs the kernel's body, and a thread is a warpgroup.
@@ -14,6 +16,8 @@ pub enum Op {
     },
     /// The thread's position in its block, as an `i32`.
     ThreadIndex,
+    /// The lane's position in its thread, from 0 to 127. Only in an [`Op::Custom`].
+    LaneIndex,
 
     Unary {
         op: UnaryOp,
@@ -35,10 +39,24 @@ pub enum Op {
         x: Value,
         y: Value,
     },
-    /// Converts each element. To a float it rounds once, to nearest even. From a float to an
+    /// `x * y + z` in `f32`, rounded once.
+    Fma {
+        x: Value,
+        y: Value,
+        z: Value,
+    },
+    /// Converts each element. To a float it rounds once, to nearest even, and to an 8-bit float it
+    /// also saturates, infinities included. Arithmetic on those does the same.
+    /// From a float to an
     /// integer it rounds towards zero and saturates, and NaN gives 0. Between integers it extends
     /// by the source's sign, or wraps. To a bool it gives `x != 0`, and from one, 0 or 1.
     Cast {
+        x: Value,
+        dtype: DType,
+    },
+    /// The same bits as another type, which is not `bool`. Between types of different widths, the
+    /// last axis grows or shrinks, and the first of the narrow neighbours has the lowest bits.
+    Bitcast {
         x: Value,
         dtype: DType,
     },
@@ -88,11 +106,57 @@ pub enum Op {
         axes: Shape,
     },
 
+    /// `x` itself. A back end holds it in this layout, unless the tensor cores or another such
+    /// operation want the same registers in another.
+    Relayout {
+        x: Value,
+        layout: NamedLayout,
+    },
+    /// As [`Op::Gather`], from a tile.
+    TileGather {
+        x: Value,
+        indices: Value,
+        axis: u32,
+        out_of_range: OutOfRange,
+    },
+    /// `a × b` for tiles of `[M, K]` and `[K, N]` of any sizes, in `f32` or `i32`. The types and the
+    /// accuracy are those of [`Op::Mma`]. It first waits for all the thread's MMAs into accumulators.
+    Dot {
+        a: Value,
+        b: Value,
+        tf32: bool,
+    },
+
     /// Shared memory that holds nothing yet, and lasts to the end of the enclosing region. All the
     /// threads of a block that run this operation get the same memory. What a thread writes after
     /// its `n`th run of it is there for the others after their `n`th.
+    ///
+    /// `layout` has the steps that make it a row-major array. Without it a back end chooses.
     Smem {
         array: Array,
+        layout: Option<Vec<Step>>,
+    },
+    /// Another array in the bytes of an [`Op::Smem`], from `offset`, which is a multiple of 128.
+    ///
+    /// What is written through one array can be read through another only if both declare their
+    /// layouts. Otherwise a write leaves nothing, as other arrays see it, in any byte of its array.
+    Alias {
+        source: Value,
+        offset: u32,
+        array: Array,
+        layout: Option<Vec<Step>>,
+    },
+    /// Tensor memory of `[128, N]`, which is shared and lasts as an [`Op::Smem`] does. Its views are
+    /// slices of whole columns.
+    Tmem {
+        array: Array,
+    },
+    /// Shared memory that stands for a view of a parameter, which must not depend on the thread. It
+    /// starts with the view's elements, unless that is of an `out` parameter. Unless it is of an `in`
+    /// parameter, all of it is written back when all the block's threads have finished. Only in the
+    /// kernel's own body.
+    Window {
+        source: Value,
     },
     /// One barrier, or a row of `count`. A phase completes when `arrivals` arrivals are in and all
     /// expected bytes have completed. A block has one set for each such operation, made at entry,
@@ -122,6 +186,39 @@ pub enum Op {
         permutation: Shape,
     },
 
+    /// A view of the same elements, in row-major order, in another shape. Axes that it joins must
+    /// follow one another in their array, and in a parameter they must not have been sliced.
+    ///
+    /// A reshape of a whole parameter, or of such a reshape, has edges as a parameter does. Any other
+    /// narrows all its axes, and so do [`Op::Stride`] and [`Op::Swizzle`].
+    ReshapeView {
+        source: Value,
+        shape: Shape,
+    },
+    /// A view of every `steps[i]`th position of axis `i`, from the first.
+    Stride {
+        source: Value,
+        steps: Shape,
+    },
+    /// A view in which, with `c` chunks of 16 bytes in a row of `bytes`, chunk `j` of row `i` is the
+    /// source's chunk `j ^ (i * bytes / 128 % c)`. The last two axes are the rows and the columns.
+    ///
+    /// In shared memory they are whole rows of a row-major array, and it declares that layout for an
+    /// array that has none. A swizzled view of a parameter can only be copied, and then the same must
+    /// hold of the copy's other side.
+    Swizzle {
+        source: Value,
+        bytes: u32,
+    },
+    /// The same view of shared memory, in the block of the cluster that has this rank. Ranks count
+    /// along the cluster's first axis fastest. It can be loaded, stored and updated atomically, once
+    /// that block has made the allocation, which a barrier between them must ensure unless it is in
+    /// the kernel's own body.
+    Peer {
+        source: Value,
+        block: Value,
+    },
+
     /// The elements of a reference, as a tile. One thread's loads and stores behave in program
     /// order. On an accumulator it first waits for all the thread's MMAs.
     Load {
@@ -134,6 +231,33 @@ pub enum Op {
         value: Value,
     },
 
+    /// NumPy's `take_along_axis` on a reference: at each position of `indices`, an `i32` tile, the
+    /// element of `source` at that position with the index in place of `axis`. A negative index counts
+    /// from the end. The other axes have the same sizes in both.
+    Gather {
+        source: Value,
+        indices: Value,
+        axis: u32,
+        out_of_range: OutOfRange,
+    },
+    /// The reverse of [`Op::Gather`]. Elements whose index is out of range are dropped. Different
+    /// values for one element are a race.
+    Scatter {
+        target: Value,
+        indices: Value,
+        value: Value,
+        axis: u32,
+    },
+    /// Updates each element of a reference as one step, which orders no other memory. With `fetch`,
+    /// the result has the old values, and 0 past a parameter's edges. With floats, `add` may flush
+    /// subnormals, and `min` and `max` may give either operand if one is NaN or both are zeros.
+    Atomic {
+        op: AtomicOp,
+        target: Value,
+        value: Value,
+        fetch: bool,
+    },
+
     /// Starts a copy from global to shared memory, which signals `barrier` when it has landed. Some
     /// thread must wait for it before the block ends.
     CopyIn {
@@ -141,11 +265,27 @@ pub enum Op {
         target: Value,
         barrier: Value,
         completion: Completion,
+        /// A tile of one axis, with the index along the first axis of the global view for each along
+        /// the shared one's. An index outside that view, a negative one too, is as if past an edge.
+        rows: Option<Value>,
+        sharing: Option<Sharing>,
+        /// If it is false, nothing is copied or signalled.
+        predicate: Option<Value>,
     },
     /// Starts a copy from shared to global memory. A thread's copies finish before it exits.
     CopyOut {
         source: Value,
         target: Value,
+        /// As for [`Op::CopyIn`].
+        rows: Option<Value>,
+        /// Combines each element with the one that is there, as [`Op::Atomic`] does.
+        reduce: Option<BinaryOp>,
+        /// If it is false, nothing is copied, but waits count it as a copy.
+        predicate: Option<Value>,
+    },
+    /// A hint that a view of a parameter will soon be read.
+    Prefetch {
+        source: Value,
     },
     /// Waits until at most the thread's latest `pending` copies out are unfinished. With
     /// `reads_only`, a copy counts as finished once its source may be overwritten.
@@ -157,8 +297,10 @@ pub enum Op {
     CommitSmem,
 
     /// One arrival. Whoever waits for the phase sees the thread's earlier loads and stores.
+    /// With `block`, it arrives on that barrier in the block of the cluster that has this rank.
     Arrive {
         barrier: Value,
+        block: Option<Value>,
     },
     /// Adds `bytes` to what the current phase expects, then arrives.
     ArriveExpectTx {
@@ -176,15 +318,49 @@ pub enum Op {
         barrier: Value,
     },
 
+    /// Adds the scalar `amount` to one `i32` of a parameter. Whoever waits for it, in any block, sees
+    /// the thread's earlier loads and stores, and the copies out that it has waited for.
+    Signal {
+        semaphore: Value,
+        amount: Value,
+    },
+    /// Waits until one `i32` of a parameter is at least `amount`, and takes that much from it unless
+    /// it is told to `keep` it.
+    WaitSignal {
+        semaphore: Value,
+        amount: Value,
+        keep: bool,
+    },
+
     /// Starts `accumulator += a × b`, for `a` of `[M, K]` and `b` of `[K, N]` in shared memory.
-    /// `a` may be a tile instead.
-    /// The order and rounding of the sum are unspecified, but no worse than in `f32`.
+    ///
+    /// The operands are both `f16`, both `bf16`, both `f32`, or any two 8-bit floats, into `f32`; or
+    /// any two 8-bit integers, into `i32`. The order and rounding of a sum of floats are unspecified,
+    /// but no worse than in `f32`, except that tensor cores keep fewer bits of a sum of 8-bit floats.
+    ///
+    /// With an [`Op::Accumulator`], `a` may be a tile. With an accumulator in tensor memory, `a` may be
+    /// there too, and only [`Op::CommitMma`] tells when it has finished. Those of one thread or warp
+    /// into the same view of tensor memory take effect in order.
     Mma {
         accumulator: Value,
         a: Value,
         b: Value,
+        /// Operands of `f32` must have it, and lose all but 10 bits of their mantissas.
+        tf32: bool,
+        /// In tensor memory: if this scalar is false, the product replaces what is there.
+        accumulate: Option<Value>,
+        /// In tensor memory: it is for the *pair* of blocks whose ranks differ in the lowest bit, and
+        /// only the first of them may run it. Each block's `b` has half the columns, the first block's
+        /// first, and each block's accumulator gets its own `a` times both halves.
+        paired: bool,
     },
-    /// Waits until at most the thread's latest `pending` MMAs are unfinished.
+    /// One arrival, when the thread's earlier MMAs into tensor memory have finished. With `paired` it
+    /// is for paired MMAs, and arrives on that barrier in both blocks.
+    CommitMma {
+        barrier: Value,
+        paired: bool,
+    },
+    /// Waits until at most the thread's latest `pending` MMAs into accumulators are unfinished.
     WaitMma {
         pending: u32,
     },
@@ -194,6 +370,33 @@ pub enum Op {
         count: u32,
     },
 
+    /// Asks to take over the work of a cluster, or a lone block, that hasn't started, which then
+    /// never does. It may always fail, and must not be tried again once a failure has been seen.
+    /// Every block of the cluster runs it, and gets the answer in `response`, which is `i32[4]` in
+    /// shared memory, as it would a multicast copy that arrives on `barrier`.
+    TryCancel {
+        response: Value,
+        barrier: Value,
+    },
+    /// Reads such an answer: whether it succeeded, and the [`Op::BlockIndex`] along each of the
+    /// three axes that this block would have had in that cluster, or 0 if it failed.
+    Cancelled {
+        response: Value,
+    },
+
+    /// Prints a line, with a value in place of each `{}`. With tiles, which have one shape, it prints a
+    /// line for each position, in any order, that starts as `[1, 2] ` does. Floats are as C's `%g`
+    /// prints them, and a `bool` is 0 or 1.
+    Print {
+        format: String,
+        values: Vec<Value>,
+    },
+    /// A fault, with this message, unless every element of `condition` holds.
+    Assert {
+        condition: Value,
+        message: String,
+    },
+
     /// Runs `body` for each `i32` from `start` while it is less than `end`. The body's parameters
     /// are that index, then the carried tiles: `init` at first, and then what it last yielded.
     /// The results are the last carried tiles.
@@ -201,6 +404,13 @@ pub enum Op {
         start: Value,
         end: Value,
         step: u32,
+        init: Vec<Value>,
+        body: Region,
+    },
+    /// Runs `body` while a scalar bool holds: `condition` at first, and then the first value that the
+    /// body yields. The rest are carried, as by [`Op::For`], and are the body's parameters.
+    While {
+        condition: Value,
         init: Vec<Value>,
         body: Region,
     },
@@ -214,204 +424,45 @@ pub enum Op {
     Scope {
         body: Region,
     },
+    /// Each of the thread's four warps runs `body` on its own, with its index as the parameter. What
+    /// this specification says of a thread then holds of a warp: it has its own tiles, its own copies
+    /// out, and its own count of the phases that it has waited for, and its arrival is one arrival.
+    /// The body may use scalars, references and barriers from outside, but no tiles or accumulators.
+    ///
+    /// A wait outside counts for all four warps, which must be at the same phase. A
+    /// `wait_copy_out 0` outside covers their copies too.
+    ///
+    /// With `auto_barriers`, the warps meet before and after it. Without, only barriers order a warp's
+    /// accesses in the body with what the others do before and after it.
+    WarpMap {
+        body: Region,
+        auto_barriers: bool,
+    },
+    /// Each lane runs `body` on its own, with a parameter for each argument, and uses nothing else from
+    /// outside. Its last operation is an [`Op::Return`] of the lane's part of each result. Lanes that
+    /// hold the same element, as all do of a scalar, must return the same bits. Nothing orders one
+    /// lane's accesses with another's, but all are in the thread's program order.
+    Custom {
+        arguments: Vec<Argument>,
+        results: Vec<(Array, Form)>,
+        body: Region,
+    },
+    /// PTX, only in an [`Op::Custom`]. In `template`, `$0`, `$1` and so on are the results and then the
+    /// operands, each in a register. An operand is a scalar, a barrier, or a reference, which stands for
+    /// the address of its first element.
+    Ptx {
+        template: String,
+        operands: Vec<Value>,
+        results: Vec<DType>,
+        /// The PTX version that it needs, if that is more than the target does.
+        version: Option<(u32, u32)>,
+    },
+    /// Ends the body of an [`Op::Custom`].
+    Return {
+        values: Vec<Value>,
+    },
     /// Ends a region with these tiles. A region that yields nothing may leave it out.
     Yield {
         values: Vec<Value>,
     },
-}
-
-/// How a slice treats one axis.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub enum Index {
-    /// One position. The axis is dropped.
-    At(Value),
-    /// `size` positions from `start`.
-    Range { start: Value, size: u32 },
-}
-
-impl Index {
-    /// The first position, a scalar `i32`.
-    pub fn start(self) -> Value {
-        match self {
-            Index::At(start) | Index::Range { start, .. } => start,
-        }
-    }
-
-    pub fn start_mut(&mut self) -> &mut Value {
-        match self {
-            Index::At(start) | Index::Range { start, .. } => start,
-        }
-    }
-
-    /// The number of positions.
-    pub fn size(self) -> u32 {
-        match self {
-            Index::At(_) => 1,
-            Index::Range { size, .. } => size,
-        }
-    }
-}
-
-/// What a copy does to its barrier when it has landed.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub enum Completion {
-    /// It completes one arrival.
-    Arrival,
-    /// It completes its size in bytes, filled elements included, which an
-    /// [`Op::ArriveExpectTx`] announces.
-    Bytes,
-}
-
-/// Lists each operand once, for both shared and mutable access.
-macro_rules! visit_operands {
-    ($op:expr, $visit:ident) => {
-        match $op {
-            Op::BlockIndex { .. }
-            | Op::ThreadIndex
-            | Op::Iota { .. }
-            | Op::Smem { .. }
-            | Op::Barriers { .. }
-            | Op::Accumulator { .. }
-            | Op::WaitCopyOut { .. }
-            | Op::CommitSmem
-            | Op::WaitMma { .. }
-            | Op::SetRegisters { .. }
-            | Op::Scope { .. } => {}
-            Op::Unary { x, .. }
-            | Op::Cast { x, .. }
-            | Op::Splat { x, .. }
-            | Op::Broadcast { x, .. }
-            | Op::TileTranspose { x, .. }
-            | Op::Reshape { x, .. }
-            | Op::Reduce { x, .. }
-            | Op::Transpose { source: x, .. }
-            | Op::Load { source: x }
-            | Op::Arrive { barrier: x }
-            | Op::Wait { barrier: x }
-            | Op::If { condition: x, .. } => $visit(x),
-            Op::Binary { x, y, .. }
-            | Op::Compare { x, y, .. }
-            | Op::Store { target: x, value: y }
-            | Op::CopyOut { source: x, target: y }
-            | Op::ArriveExpectTx { barrier: x, bytes: y }
-            | Op::CompleteTx { barrier: x, bytes: y } => [x, y].into_iter().for_each($visit),
-            Op::Select { condition: x, x: y, y: z }
-            | Op::CopyIn { source: x, target: y, barrier: z, .. }
-            | Op::Mma { accumulator: x, a: y, b: z } => [x, y, z].into_iter().for_each($visit),
-            Op::Slice { source, indices } | Op::TileSlice { x: source, indices } => {
-                $visit(source);
-                for Index::At(start) | Index::Range { start, .. } in indices {
-                    $visit(start);
-                }
-            }
-            Op::For { start, end, init, .. } => {
-                [start, end].into_iter().chain(init).for_each($visit)
-            }
-            Op::Yield { values } | Op::Concat { parts: values, .. } => {
-                values.into_iter().for_each($visit)
-            }
-        }
-    };
-}
-
-impl Op {
-    /// The values that the operation itself uses, leaving out those used in its regions.
-    pub fn operands(&self) -> SmallVec<[Value; 4]> {
-        let mut operands = SmallVec::new();
-        let mut collect = |operand: &Value| operands.push(*operand);
-        visit_operands!(self, collect);
-        operands
-    }
-
-    /// Replaces each operand.
-    pub fn map_operands(&mut self, mut replace: impl FnMut(Value) -> Value) {
-        let mut update = |operand: &mut Value| *operand = replace(*operand);
-        visit_operands!(self, update);
-    }
-
-    pub fn regions(&self) -> SmallVec<[Region; 2]> {
-        match *self {
-            Op::For { body, .. } | Op::Scope { body } => smallvec![body],
-            Op::If { then, otherwise, .. } => smallvec![then, otherwise],
-            _ => smallvec![],
-        }
-    }
-
-    /// Whether the result depends on the operands alone, and nothing else happens.
-    pub fn is_pure(&self) -> bool {
-        self.is_elementwise()
-            || self.rearranges()
-            || matches!(
-                self,
-                Op::BlockIndex { .. }
-                    | Op::ThreadIndex
-                    | Op::Splat { .. }
-                    | Op::Iota { .. }
-                    | Op::Slice { .. }
-                    | Op::Transpose { .. }
-            )
-    }
-
-    /// Whether it makes a tile from elements at other positions of other tiles.
-    pub fn rearranges(&self) -> bool {
-        matches!(
-            self,
-            Op::Broadcast { .. }
-                | Op::TileTranspose { .. }
-                | Op::TileSlice { .. }
-                | Op::Reshape { .. }
-                | Op::Concat { .. }
-                | Op::Reduce { .. }
-        )
-    }
-
-    /// Whether each element of the result comes from the same element of each operand.
-    pub fn is_elementwise(&self) -> bool {
-        use Op::{Binary, Cast, Compare, Select, Unary};
-        matches!(self, Unary { .. } | Binary { .. } | Compare { .. } | Select { .. } | Cast { .. })
-    }
-
-    /// The spelling in the text form, which messages use too.
-    pub fn name(&self) -> &'static str {
-        match self {
-            Op::BlockIndex { .. } => "block_index",
-            Op::ThreadIndex => "thread_index",
-            Op::Unary { op, .. } => op.name(),
-            Op::Binary { op, .. } => op.name(),
-            Op::Compare { op, .. } => op.name(),
-            Op::Select { .. } => "select",
-            Op::Cast { .. } => "cast",
-            Op::Splat { .. } => "splat",
-            Op::Iota { .. } => "iota",
-            Op::Smem { .. } => "smem",
-            Op::Barriers { count: None, .. } => "barrier",
-            Op::Barriers { .. } => "barriers",
-            Op::Accumulator { .. } => "accumulator",
-            Op::Slice { .. } | Op::TileSlice { .. } => "slice",
-            Op::Transpose { .. } | Op::TileTranspose { .. } => "transpose",
-            Op::Broadcast { .. } => "broadcast",
-            Op::Reshape { .. } => "reshape",
-            Op::Concat { .. } => "concat",
-            Op::Reduce { .. } => "reduce",
-            Op::Load { .. } => "load",
-            Op::Store { .. } => "store",
-            Op::CopyIn { completion: Completion::Arrival, .. } => "copy_async",
-            Op::CopyIn { completion: Completion::Bytes, .. } => "copy_async_tx",
-            Op::CopyOut { .. } => "copy_out",
-            Op::WaitCopyOut { reads_only: false, .. } => "wait_copy_out",
-            Op::WaitCopyOut { reads_only: true, .. } => "wait_copy_out_reads",
-            Op::CommitSmem => "commit_smem",
-            Op::Arrive { .. } => "arrive",
-            Op::ArriveExpectTx { .. } => "arrive_expect_tx",
-            Op::CompleteTx { .. } => "complete_tx",
-            Op::Wait { .. } => "wait",
-            Op::Mma { .. } => "mma",
-            Op::WaitMma { .. } => "wait_mma",
-            Op::SetRegisters { .. } => "set_registers",
-            Op::For { .. } => "for",
-            Op::If { .. } => "if",
-            Op::Scope { .. } => "scope",
-            Op::Yield { .. } => "yield",
-        }
-    }
 }

@@ -11,6 +11,7 @@ pub(crate) enum Domain {
     Any,
     Numbers,
     Floats,
+    Single,
     Integers,
     Bits,
 }
@@ -21,6 +22,7 @@ impl Domain {
             Domain::Any => true,
             Domain::Numbers => dtype != DType::Bool,
             Domain::Floats => dtype.is_float(),
+            Domain::Single => dtype == DType::F32,
             Domain::Integers => dtype.is_int(),
             Domain::Bits => !dtype.is_float(),
         }
@@ -31,6 +33,7 @@ impl Domain {
             Domain::Any => "any type",
             Domain::Numbers => "integers or floats",
             Domain::Floats => "floats",
+            Domain::Single => "f32",
             Domain::Integers => "integers",
             Domain::Bits => "integers or bools",
         }
@@ -68,6 +71,14 @@ operations! {
         Ceil "ceil" Floats,
         /// To the nearest integer, with ties to even.
         Round "round" Floats,
+                /// Towards zero.
+        Trunc "trunc" Floats,
+        /// -1, 0 or 1. A zero or a NaN stays as it is.
+        Sign "sign" Numbers,
+        /// How many bits are set.
+        Popcount "popcount" Integers,
+        /// How many of the type's highest bits are clear.
+        Clz "clz" Integers,
         Sqrt "sqrt" Floats,
         /// Approximate.
         Rsqrt "rsqrt" Floats,
@@ -80,7 +91,18 @@ operations! {
         /// Approximate.
         Log2 "log2" Floats,
         /// Approximate.
-        Tanh "tanh" Floats,
+                Tanh "tanh" Floats,
+        /// Approximate.
+        Sin "sin" Floats,
+        /// Approximate.
+        Cos "cos" Floats,
+        /// Approximate.
+        Erf "erf" Floats,
+        /// Approximate.
+        Log1p "log1p" Floats,
+        /// Approximate.
+        Expm1 "expm1" Floats,
+
     }
 }
 
@@ -92,8 +114,9 @@ operations! {
         Mul "mul" Numbers,
         /// Integers round towards zero. Dividing one by zero, or the least by -1, is a fault.
         Div "div" Numbers,
-        /// What [`BinaryOp::Div`] leaves, with the sign of the dividend and the same faults.
-        Rem "rem" Integers,
+        /// What division towards zero leaves, with the sign of the dividend. For integers it has the
+        /// faults of [`BinaryOp::Div`], and for floats it is exact, as C's `fmod` is.
+        Rem "rem" Numbers,
         /// NaN if either is NaN. -0 is less than +0.
         Min "min" Numbers,
         /// NaN if either is NaN. -0 is less than +0.
@@ -104,7 +127,13 @@ operations! {
         /// The amount is read as unsigned, and one of the width or more shifts every bit out.
         Shl "shl" Integers,
         /// Arithmetic for signed types, logical for unsigned. Amounts are as for [`BinaryOp::Shl`].
-        Shr "shr" Integers,
+                Shr "shr" Integers,
+        /// The magnitude of the first, with the sign of the second.
+        Copysign "copysign" Floats,
+        /// Approximate, with the special cases of C's `pow`.
+        Pow "pow" Floats,
+        /// The angle of the point (second, first). Approximate, with the special cases of C's `atan2`.
+        Atan2 "atan2" Floats,
     }
 }
 

@@ -28,7 +28,10 @@ impl Array {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.elements().saturating_mul(self.dtype.bytes() as u64)
+        match self.dtype.bits() {
+            4 => self.elements().div_ceil(2),
+            bits => self.elements().saturating_mul((bits / 8).into()),
+        }
     }
 }
 
@@ -46,6 +49,10 @@ pub enum Space {
     Global,
     /// Memory that the threads of one block share.
     Shared,
+    /// The shared memory of a block of the cluster.
+    Peer,
+    /// Memory of the tensor cores, which the threads of one block share.
+    Tensor,
     /// One thread's registers, which the tensor cores update asynchronously.
     Accumulator,
 }
@@ -55,6 +62,8 @@ impl Space {
         match self {
             Space::Global => "global",
             Space::Shared => "shared",
+            Space::Peer => "peer",
+            Space::Tensor => "tensor",
             Space::Accumulator => "accumulator",
         }
     }

@@ -35,15 +35,19 @@
 mod layout;
 mod linear;
 mod memory;
+mod named;
 mod register;
+mod step;
 mod transfer;
 
 pub use layout::Layout;
 pub use linear::Linear;
 pub use memory::MemoryLayout;
+pub use named::NamedLayout;
 pub use register::{LANE_BITS, LANES, LaneBases, RegisterLayout, WARP_LANE_BITS};
 pub use smallvec::smallvec as coords;
-pub use transfer::{Placement, Transfer};
+pub use step::Step;
+pub use transfer::{Axis, Placement, Transfer};
 
 /// A position in an array, or a size for each of its axes. The outermost axis is first.
 pub type Coords = smallvec::SmallVec<[u32; 4]>;

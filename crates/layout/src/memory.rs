@@ -15,7 +15,8 @@ pub struct MemoryLayout {
     /// For each axis, the offset from one atom to the next.
     strides: SmallVec<[u64; 4]>,
     size: u64,
-    swizzle_bytes: Option<u32>,
+    /// The bytes that a swizzle spans, and the bits of an element.
+    swizzle: Option<(u32, u32)>,
 }
 
 impl MemoryLayout {
@@ -35,35 +36,53 @@ impl MemoryLayout {
     /// Cuts the last axis into panels of `width` columns, and stores every row of one panel before
     /// the next. The rank is at least 2, and `width` is a power of two that divides the last axis.
     pub fn panels(shape: &[u32], width: u32) -> MemoryLayout {
-        MemoryLayout::panelled(Layout::new(shape, &row_bases(shape.len(), width)), None)
+        let rank = shape.len();
+        MemoryLayout::panelled(
+            Layout::new(shape, &row_bases(rank, width)),
+            [rank - 2, rank - 1],
+            None,
+        )
     }
 
     /// [Panels](Self::panels) of `span_bytes` (16, 32, 64 or 128), swizzled as TMA and wgmma do
     /// it. The number of rows is a multiple of 8. A span of 16 bytes has nothing to permute.
     pub fn swizzled(shape: &[u32], element_bytes: u32, span_bytes: u32) -> MemoryLayout {
         let rank = shape.len();
-        let mut bases = row_bases(rank, span_bytes / element_bytes);
-        for row in (0..SWIZZLE_ROWS.ilog2()).map(|bit| 1 << bit) {
-            let line = row * span_bytes / LINE_BYTES;
-            let mut basis = along(rank, rank - 2, row);
-            basis[rank - 1] = line * CHUNK_BYTES / element_bytes;
-            bases.push(basis);
-        }
-        MemoryLayout::panelled(Layout::new(shape, &bases), Some(span_bytes))
+        MemoryLayout::swizzled_along(shape, element_bytes, span_bytes, [rank - 2, rank - 1])
     }
 
-    fn panelled(layout: Layout, swizzle_bytes: Option<u32>) -> MemoryLayout {
+    /// As [`MemoryLayout::swizzled`], with these of the last two axes as the rows and the columns.
+    pub fn swizzled_along(
+        shape: &[u32],
+        element_bytes: u32,
+        span_bytes: u32,
+        [rows, columns]: [usize; 2],
+    ) -> MemoryLayout {
+        let (rank, width) = (shape.len(), span_bytes / element_bytes);
+        let mut bases: Vec<_> =
+            (0..width.ilog2()).map(|bit| along(rank, columns, 1 << bit)).collect();
+        for row in (0..SWIZZLE_ROWS.ilog2()).map(|bit| 1 << bit) {
+            let line = row * span_bytes / LINE_BYTES;
+            let mut basis = along(rank, rows, row);
+            basis[columns] = line * CHUNK_BYTES / element_bytes;
+            bases.push(basis);
+        }
+        let swizzle = Some((span_bytes, 8 * element_bytes));
+        MemoryLayout::panelled(Layout::new(shape, &bases), [rows, columns], swizzle)
+    }
+
+    fn panelled(layout: Layout, inner: [usize; 2], swizzle: Option<(u32, u32)>) -> MemoryLayout {
         let rank = layout.shape().len();
-        let order = [rank - 2, rank - 1].into_iter().chain((0..rank - 2).rev());
-        MemoryLayout::stacked(layout, order, &vec![1; rank], swizzle_bytes)
+        let order = inner.into_iter().chain((0..rank - 2).rev());
+        MemoryLayout::stacked(layout, order, &vec![1; rank], swizzle)
     }
 
     /// Lays the atoms out along the axes in `order`, fastest first.
-    fn stacked(
+    pub(crate) fn stacked(
         layout: Layout,
         order: impl Iterator<Item = usize>,
         alignment: &[u32],
-        swizzle_bytes: Option<u32>,
+        swizzle: Option<(u32, u32)>,
     ) -> MemoryLayout {
         let mut strides: SmallVec<[u64; 4]> = smallvec::smallvec![0; alignment.len()];
         let mut size: u64 = 1 << layout.index_bits();
@@ -72,7 +91,7 @@ impl MemoryLayout {
             strides[axis] = size.checked_next_multiple_of(alignment.into()).unwrap_or(u64::MAX);
             size = strides[axis].saturating_mul(layout.repeats()[axis].into());
         }
-        MemoryLayout { layout, strides, size, swizzle_bytes }
+        MemoryLayout { layout, strides, size, swizzle }
     }
 
     pub fn layout(&self) -> &Layout {
@@ -84,9 +103,9 @@ impl MemoryLayout {
         self.size
     }
 
-    /// The span of a layout made by [`MemoryLayout::swizzled`].
+    /// The span of its swizzle.
     pub fn swizzle_bytes(&self) -> Option<u32> {
-        self.swizzle_bytes
+        self.swizzle.map(|(span, _)| span)
     }
 
     /// The offset from one atom to the next along `axis`.
@@ -98,6 +117,32 @@ impl MemoryLayout {
         let atoms = position.iter().zip(self.layout.atom()).map(|(at, side)| u64::from(at / side));
         let grid: u64 = atoms.zip(&self.strides).map(|(count, stride)| count * stride).sum();
         grid + u64::from(self.layout.index_of(position))
+    }
+
+    /// The offset before the swizzle, which is how TMA and the tensor cores are told of it. It is
+    /// the sum of a part from each axis.
+    pub fn unswizzled_offset(&self, position: &[u32]) -> u64 {
+        let offset = self.offset(position);
+        let Some((span, bits)) = self.swizzle else { return offset };
+        let elements = |bytes: u32| u64::from(bytes * 8 / bits);
+        offset
+            ^ (offset / elements(LINE_BYTES) % u64::from(span / CHUNK_BYTES)
+                * elements(CHUNK_BYTES))
+    }
+
+    /// The steps along `axis` from which the unswizzled offset moves at a new rate, each with the
+    /// offset of that step. The first is 1.
+    pub fn rates(&self, axis: usize) -> SmallVec<[(u32, u64); 4]> {
+        let mut rates: SmallVec<[(u32, u64); 4]> = SmallVec::new();
+        let (rank, size) = (self.strides.len(), self.layout.shape()[axis]);
+        let steps = (0..=self.layout.atom()[axis].ilog2()).map(|bit| 1 << bit);
+        for step in steps.filter(|&step| step == 1 || step < size) {
+            let offset = self.unswizzled_offset(&along(rank, axis, step));
+            if rates.last().is_none_or(|&(from, rate)| rate * u64::from(step / from) != offset) {
+                rates.push((step, offset));
+            }
+        }
+        rates
     }
 
     /// What a step along `axis` adds to the offset, if it adds the same everywhere.

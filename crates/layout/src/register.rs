@@ -29,27 +29,48 @@ impl RegisterLayout {
     /// The layout of a wgmma accumulator. Each warp has 16 rows of every 64, and each group of
     /// four lanes has pairs of neighbours in two rows that are 8 apart.
     pub fn wgmma(shape: [u32; 2]) -> RegisterLayout {
-        let lanes = [[0, 2], [0, 4], [1, 0], [2, 0], [4, 0], [16, 0], [32, 0]];
-        let bases = lanes.iter().chain(&[[0, 1], [8, 0]]).map(|basis| basis[..].into());
+        RegisterLayout::wgmma_operand(shape, 2)
+    }
+
+    /// The layout of a wgmma's left operand: as [`RegisterLayout::wgmma`], with `run` neighbours,
+    /// which fill a word, in place of each pair.
+    pub fn wgmma_operand(shape: [u32; 2], run: u32) -> RegisterLayout {
+        let lanes = [[0, run], [0, 2 * run], [1, 0], [2, 0], [4, 0], [16, 0], [32, 0]];
+        let registers = (0..run.ilog2()).map(|bit| [0, 1 << bit]).chain([[8, 0]]);
+        let bases = lanes.into_iter().chain(registers).map(|basis| basis[..].into());
         RegisterLayout::filled(&shape, bases.collect(), &[1, 0])
     }
 
+    /// The layout with these lanes, whose registers run along the last axis first.
+    pub fn of_lanes(shape: &[u32], lanes: LaneBases) -> RegisterLayout {
+        let rank = shape.len();
+        let gaps = |axis: usize| {
+            let used = lanes.iter().fold(0, |bits, basis| bits | basis[axis]);
+            let below = (0..u32::BITS).map(|bit| 1 << bit).take_while(move |&bit| bit < used);
+            below.filter(move |bit| used & bit == 0).map(move |bit| along(rank, axis, bit))
+        };
+        let bases = lanes.iter().cloned().chain((0..rank).rev().flat_map(gaps)).collect();
+        RegisterLayout::filled(shape, bases, &(0..rank).rev().collect::<Vec<_>>())
+    }
+
     /// A layout for moving memory: each lane has up to `vector` neighbours along `order[0]`, and
-    /// the next lane has the next ones. `order` lists every axis, fastest first.
+    /// the next lane has the next ones. `order` lists every axis, fastest first. Only the low
+    /// `lane_bits` of a lane's number count, for a tile that one warp or one lane has to itself.
     pub fn strided(
         shape: &[u32],
         order: &[usize],
         vector: u32,
         element_bytes: u32,
+        lane_bits: usize,
     ) -> RegisterLayout {
         let Some(&fastest) = order.first() else { return RegisterLayout::scalar() };
-        let share = (shape.iter().product::<u32>() / LANES).max(1);
+        let share = (shape.iter().product::<u32>() >> lane_bits).max(1);
         let vector = vector.min(power_of_two_factor(shape[fastest])).min(1 << share.ilog2());
 
         let mut covered: Coords = coords![1; shape.len()];
         covered[fastest] = vector;
         let mut bases = Vec::new();
-        while bases.len() < LANE_BITS {
+        while bases.len() < lane_bits {
             let left = |axis: usize| shape[axis].div_ceil(covered[axis]);
             let fills_sector = covered[fastest] * element_bytes >= SECTOR_BYTES;
             let axis = if !fills_sector && left(fastest) > 1 {
@@ -62,6 +83,7 @@ impl RegisterLayout {
             bases.push(along(shape.len(), axis, covered[axis]));
             covered[axis] *= 2;
         }
+        bases.resize(LANE_BITS, coords![0; shape.len()]);
         bases.extend((0..vector.ilog2()).map(|bit| along(shape.len(), fastest, 1 << bit)));
         RegisterLayout::filled(shape, bases, order)
     }
@@ -75,6 +97,36 @@ impl RegisterLayout {
             shape,
             self.lane_bases().each_ref().map(map),
             self.register_bases().iter().map(map),
+        )
+    }
+
+    /// The layout in which each element is `parts` neighbours along the last axis, in its lane.
+    pub fn refined(&self, parts: u32) -> RegisterLayout {
+        let rank = self.0.shape().len();
+        let inner = (0..parts.ilog2()).map(|bit| along(rank, rank - 1, 1 << bit));
+        self.rescaled(|at| at * parts, inner)
+    }
+
+    /// The layout in which `parts` neighbours along the last axis are one element. Lanes that shared
+    /// such a group hold replicas.
+    pub fn coarsened(&self, parts: u32) -> RegisterLayout {
+        self.rescaled(|at| at / parts, std::iter::empty())
+    }
+
+    fn rescaled(
+        &self,
+        scale: impl Fn(u32) -> u32,
+        first_registers: impl Iterator<Item = Coords>,
+    ) -> RegisterLayout {
+        let map = |mut position: Coords| {
+            position.last_mut().into_iter().for_each(|at| *at = scale(*at));
+            position
+        };
+        let registers = first_registers.chain(self.register_bases().into_iter().map(map));
+        RegisterLayout::with_lanes(
+            &map(self.0.shape().into()),
+            self.lane_bases().map(map),
+            registers,
         )
     }
 
@@ -164,6 +216,18 @@ impl RegisterLayout {
             repeat /= self.0.repeats()[axis];
         }
         position
+    }
+
+    /// A lane's registers, in the row-major order of their positions, which is the same for all.
+    pub fn registers_in_order(&self) -> Vec<u32> {
+        let mut registers: Vec<_> = (0..self.registers()).collect();
+        registers.sort_by_cached_key(|&register| self.position(0, register));
+        registers
+    }
+
+    /// Whether some register of some lane holds no element of the tile.
+    pub fn is_padded(&self) -> bool {
+        (0..self.0.shape().len()).any(|axis| self.0.overhangs(axis))
     }
 
     /// A lane and a register that hold `position`.

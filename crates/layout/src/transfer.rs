@@ -3,12 +3,22 @@ use crate::{Coords, LaneBases, MemoryLayout, RegisterLayout, coords};
 /// The widest access that one lane can make.
 const VECTOR_BYTES: u32 = 16;
 
+/// How one axis of a view runs through an array.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct Axis {
+    /// The array's axis. Several of a view's may share one.
+    pub along: usize,
+    /// How far one step goes along it.
+    pub scale: u32,
+    pub size: u32,
+}
+
 /// Where a tile lies within an array in memory.
 pub struct Placement<'a> {
     pub memory: &'a MemoryLayout,
     pub element_bytes: u32,
-    /// For each axis of the tile, the array's axis.
-    pub axes: &'a [usize],
+    /// The tile's axes. One of size 1 may be along an axis that the array doesn't have.
+    pub axes: &'a [Axis],
     /// For each axis of the array, a power of two that divides where the tile starts.
     pub alignment: &'a [u32],
 }
@@ -16,22 +26,29 @@ pub struct Placement<'a> {
 impl Placement<'_> {
     /// A position in the tile, along the array's axes.
     pub fn embed(&self, position: &[u32]) -> Coords {
-        let mut embedded = coords![0; self.alignment.len()];
-        self.axes.iter().zip(position).for_each(|(&axis, &at)| embedded[axis] = at);
+        let mut embedded: Coords = coords![0; self.alignment.len()];
+        for (axis, &at) in self.axes.iter().zip(position).filter(|(axis, _)| axis.size > 1) {
+            embedded[axis.along] = embedded[axis.along].wrapping_add(at.wrapping_mul(axis.scale));
+        }
         embedded
     }
 
     /// How many of `bases`, from the first, span neighbours in memory that are aligned as a whole
-    /// and are either all inside `shape` or all outside.
-    fn contiguous_bases(&self, bases: &[Coords], shape: &[u32]) -> usize {
+    /// and are either all inside the tile or all outside.
+    pub fn contiguous_bases(&self, bases: &[Coords]) -> usize {
         let holds = |(bit, basis): &(usize, &Coords)| {
             let run = 2 << bit;
             let Some(tile_axis) = basis.iter().position(|&at| at == run / 2) else { return false };
-            let axis = self.axes[tile_axis];
-            run * self.element_bytes <= VECTOR_BYTES
+            let Axis { along, scale, size } = self.axes[tile_axis];
+            let keeps_alignment = |(index, other): (usize, &Axis)| {
+                index == tile_axis || other.along != along || other.scale.is_multiple_of(run)
+            };
+            scale == 1
+                && size.is_multiple_of(run)
+                && run * self.element_bytes <= VECTOR_BYTES
                 && self.memory.offset(&self.embed(basis)) == u64::from(run / 2)
-                && run <= self.memory.layout().atom()[axis].min(self.alignment[axis])
-                && shape[tile_axis].is_multiple_of(run)
+                && run <= self.memory.layout().atom()[along].min(self.alignment[along])
+                && self.axes.iter().enumerate().all(keeps_alignment)
         };
         bases.iter().enumerate().take_while(holds).count()
     }
@@ -51,7 +68,7 @@ impl Transfer {
     /// The widest vectors that move the tile.
     pub fn vector(registers: &RegisterLayout, place: &Placement) -> Transfer {
         let bases = registers.register_bases();
-        Transfer::Vector { width: 1 << place.contiguous_bases(&bases, registers.layout().shape()) }
+        Transfer::Vector { width: 1 << place.contiguous_bases(&bases) }
     }
 
     /// The fewest instructions that move the tile, where matrix instructions are allowed too.
@@ -70,15 +87,17 @@ impl Transfer {
     }
 
     fn matrix(registers: &RegisterLayout, place: &Placement) -> Option<Transfer> {
-        let (layout, bases) = (registers.layout(), registers.register_bases());
-        let padded = (0..layout.shape().len()).any(|axis| layout.overhangs(axis));
-        if place.element_bytes != 2 || padded || registers.replicated_lane_bits() != 0 {
+        let bases = registers.register_bases();
+        if place.element_bytes != 2
+            || registers.is_padded()
+            || registers.replicated_lane_bits() != 0
+        {
             return None;
         }
         // The instruction gives each lane a pair, and each group of four lanes a row of eight.
         let [l0, l1, l2, l3, l4, w0, w1] = registers.lane_bases();
         let (along_row, across_rows) = ([bases.first()?.clone(), l0, l1], [l2, l3, l4]);
-        let is_row = |bases: &[Coords]| place.contiguous_bases(bases, layout.shape()) == 3;
+        let is_row = |bases: &[Coords]| place.contiguous_bases(bases) == 3;
         let (transposed, [r0, r1, r2]) = match (is_row(&along_row), is_row(&across_rows)) {
             (true, _) => (false, across_rows),
             (_, true) => (true, along_row),

@@ -27,6 +27,26 @@ codes! {
     MISPLACED_SET_REGISTERS = 312, Refused;
     /// The builder's calls don't make one kernel.
     BUILDER_MISUSE = 313, Refused;
+        /// The body of a custom primitive has no `return`.
+    MISSING_RETURN = 314, Refused;
+    /// The body of a custom primitive has more than one `return`.
+    SECOND_RETURN = 315, Refused;
+    /// `return` is not the last operation of a custom primitive's body.
+    RETURN_NOT_LAST = 316, Refused;
+    /// A custom primitive returns values of other types than it declares.
+    RETURN_MISMATCH = 317, Refused;
+    /// The body of a custom primitive or a `warp_map` uses a value from outside that it can't.
+    CAPTURED_VALUE = 318, Refused;
+    /// An operation is in a kind of region that can't run it.
+    MISPLACED_OPERATION = 319, Refused;
+    /// A view can't be described by strides, or can't be used in this way.
+    UNSUPPORTED_VIEW = 320, Refused;
+    /// A declared layout doesn't suit its array, or contradicts another.
+    BAD_LAYOUT = 321, Refused;
+    /// The text of a `print` or of inline PTX doesn't match its operands.
+    BAD_TEMPLATE = 322, Refused;
+    /// A cluster doesn't divide the grid or is too large, or an operation doesn't suit it.
+    BAD_CLUSTER = 323, Refused;
     /// A fault in smalti itself, found by its own checks.
     INTERNAL = 399, Refused;
 }

@@ -85,7 +85,7 @@ impl Fact {
         }
     }
 
-    pub(super) fn binary(op: BinaryOp, x: Fact, y: Fact, dtype: DType) -> Fact {
+    pub fn binary(op: BinaryOp, x: Fact, y: Fact, dtype: DType) -> Fact {
         unwrapped(op, x, y, dtype).map_or(Fact::any(dtype), |fact| fact.wrap(dtype))
     }
 
@@ -138,7 +138,9 @@ fn unwrapped(op: BinaryOp, x: Fact, y: Fact, dtype: DType) -> Option<Fact> {
                 divisor: common,
             })
         }),
-        BinaryOp::Div | BinaryOp::Rem => None,
+        BinaryOp::Div | BinaryOp::Rem | BinaryOp::Copysign | BinaryOp::Pow | BinaryOp::Atan2 => {
+            None
+        }
         BinaryOp::Shl => unwrapped(BinaryOp::Mul, x, Fact::exactly(power()?), dtype),
         BinaryOp::Shr => {
             let by: i64 = power()?;

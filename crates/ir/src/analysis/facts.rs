@@ -47,25 +47,50 @@ impl Facts {
                         self.retract(assumption);
                     }
                 }
-                Op::For { body, .. } | Op::Scope { body } => {
-                    self.define_loop_params(kernel, inst);
-                    self.region(kernel, body);
+                ref op => {
+                    self.define_params(kernel, inst);
+                    op.regions().into_iter().for_each(|body| self.region(kernel, body));
                 }
-                _ => {}
             }
             self.define_results(kernel, inst);
         }
     }
 
-    pub(crate) fn define_loop_params(&mut self, kernel: &Kernel, inst: Inst) {
-        let Op::For { start, end, step, init, body } = kernel.op(inst) else { return };
-        let (start, end) = (self.get(kernel, *start), self.get(kernel, *end));
-        let params = kernel.region_params(*body);
-        let index = Fact { divisor: gcd(start.divisor, (*step).into()), ..Fact::any(DType::I32) };
-        self.known[params[0]] = Some(index.clamp(start.min, (end.max - 1).max(start.min)));
+    /// The parameters of an operation's region.
+    pub(crate) fn define_params(&mut self, kernel: &Kernel, inst: Inst) {
+        match kernel.op(inst) {
+            Op::For { start, end, step, init, body } => {
+                let (start, end) = (self.get(kernel, *start), self.get(kernel, *end));
+                let params = kernel.region_params(*body);
+                let index =
+                    Fact { divisor: gcd(start.divisor, (*step).into()), ..Fact::any(DType::I32) };
+                self.known[params[0]] = Some(index.clamp(start.min, (end.max - 1).max(start.min)));
+                self.define_carried(kernel, &params[1..], init, kernel.yields(*body));
+            }
+            Op::While { init, body, .. } => {
+                self.define_carried(
+                    kernel,
+                    kernel.region_params(*body),
+                    init,
+                    &kernel.yields(*body)[1..],
+                );
+            }
+            Op::WarpMap { body, .. } => {
+                self.known[kernel.region_params(*body)[0]] = Some(Fact::between(0, 3))
+            }
+            _ => {}
+        }
+    }
 
+    fn define_carried(
+        &mut self,
+        kernel: &Kernel,
+        params: &[Value],
+        init: &[Value],
+        yielded: &[Value],
+    ) {
         // A counter that moves by a constant keeps its alignment.
-        for ((&param, &first), &next) in params[1..].iter().zip(init).zip(kernel.yields(*body)) {
+        for ((&param, &first), &next) in params.iter().zip(init).zip(yielded) {
             let Some(dtype) = tracked_type(kernel, param) else { continue };
             if let Some(&Op::Binary { op: BinaryOp::Add | BinaryOp::Sub, x, y }) =
                 kernel.defining_op(next)
@@ -98,6 +123,8 @@ impl Facts {
         };
         match *op {
             Op::BlockIndex { axis } => Some(below(kernel.grid[axis as usize])),
+            Op::LaneIndex => Some(below(smalti_layout::LANES)),
+            Op::Cancelled { .. } => position.checked_sub(1).map(|axis| below(kernel.grid[axis])),
             Op::ThreadIndex => {
                 Some(self.thread.map_or(below(kernel.threads), |t| Fact::exactly(t.into())))
             }

@@ -1,11 +1,13 @@
 //! What can be known about a well-formed kernel without running it.
 
+mod declared;
 mod fact;
 mod facts;
 mod reach;
 mod view;
 
+pub use declared::DeclaredLayouts;
 pub use fact::Fact;
 pub use facts::Facts;
 pub use reach::{Reach, ThreadSet};
-pub use view::{View, root_of};
+pub use view::{Origin, View, allocation_of, root_of};

@@ -1,5 +1,5 @@
 use super::Facts;
-use crate::{Inst, Kernel, Op, Region, SecondaryMap};
+use crate::{Inst, Kernel, Level, Op, Region, SecondaryMap};
 
 /// Some of a block's threads.
 #[derive(Clone, Copy, PartialEq, Eq, Default, Debug)]
@@ -38,11 +38,23 @@ struct Place {
     threads: ThreadSet,
     conditional: bool,
     in_loop: bool,
+    level: Level,
 }
 
 impl Reach {
     pub fn of(kernel: &Kernel) -> Reach {
         let mut reach = Reach(SecondaryMap::new());
+        // An operation that no thread reaches has a level too.
+        for inst in kernel.walk() {
+            let level = match kernel.op(inst) {
+                Op::WarpMap { .. } => Level::Warp,
+                Op::Custom { .. } => Level::Lane,
+                _ => reach.level(inst),
+            };
+            for region in kernel.op(inst).regions() {
+                kernel.insts(region).iter().for_each(|&inner| reach.0[inner].level = level);
+            }
+        }
         for thread in 0..kernel.threads {
             let place = Place { threads: ThreadSet(1 << thread), ..Place::default() };
             reach.mark(kernel, &Facts::of_thread(kernel, thread), kernel.body(), place);
@@ -61,6 +73,10 @@ impl Reach {
 
     pub fn is_in_loop(&self, inst: Inst) -> bool {
         self.0[inst].in_loop
+    }
+
+    pub fn level(&self, inst: Inst) -> Level {
+        self.0[inst].level
     }
 
     fn mark(&mut self, kernel: &Kernel, facts: &Facts, region: Region, place: Place) {
@@ -91,7 +107,15 @@ impl Reach {
                 {
                     self.mark(kernel, facts, body, Place { in_loop: true, ..place });
                 }
-                Op::Scope { body } => self.mark(kernel, facts, body, place),
+                Op::While { body, .. } => self.mark(
+                    kernel,
+                    facts,
+                    body,
+                    Place { in_loop: true, conditional: true, ..place },
+                ),
+                Op::Scope { body } | Op::WarpMap { body, .. } | Op::Custom { body, .. } => {
+                    self.mark(kernel, facts, body, place)
+                }
                 _ => {}
             }
         }

@@ -22,7 +22,12 @@ fn sweep(kernel: &mut Kernel, region: Region, used: &mut EntitySet<Value>) {
 
 fn has_effect(kernel: &Kernel, inst: Inst) -> bool {
     match kernel.op(inst) {
-        Op::Smem { .. } | Op::Barriers { .. } | Op::Accumulator { .. } => false,
+        Op::Smem { .. }
+        | Op::Tmem { .. }
+        | Op::Barriers { .. }
+        | Op::Accumulator { .. }
+        | Op::Gather { .. }
+        | Op::Cancelled { .. } => false,
         // Reading an accumulator is also a wait.
         Op::Load { source } => kernel.ty(*source).space() == Some(Space::Accumulator),
         Op::Yield { values } => !values.is_empty(),

@@ -21,6 +21,7 @@ pub(super) fn fold(pass: &mut Simplifier, inst: Inst) -> Folded {
         | Op::Splat { x, .. }
         | Op::Broadcast { x, .. }
         | Op::Reshape { x, .. }
+        | Op::Bitcast { x, .. }
         | Op::TileSlice { x, .. } => Folded::Value(x),
         Op::Select { condition, x, y } => match pass.kernel.int_constant(condition) {
             Some(holds) => Folded::Value(if holds == 0 { y } else { x }),

@@ -2,6 +2,8 @@
 
 mod dead_code;
 mod fold;
+mod rewrite;
 mod simplify;
 
+pub use rewrite::{Emitter, rewrite};
 pub use simplify::simplify;

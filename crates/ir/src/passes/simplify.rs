@@ -1,12 +1,13 @@
 use super::dead_code::remove_dead_code;
 use super::fold::{Folded, fold};
 use crate::analysis::Facts;
-use crate::{Inst, Kernel, Literal, Op, Region, SecondaryMap, Value};
+use crate::{Form, Inst, Kernel, Literal, Op, Region, SecondaryMap, Value};
 use rustc_hash::FxHashMap;
 use smalti_diag::Span;
 
 /// Folds constants and whatever ranges decide, shares common subexpressions, drops dead code, and
-/// turns every view into at most a transpose of a slice of its root.
+/// joins slices and transposes of views. In a custom primitive, it puts each argument that is not a
+/// tile in place of its parameter, which the verifier would refuse.
 ///
 /// The kernel must be well formed. Values that survive keep their handles.
 pub fn simplify(kernel: &mut Kernel) {
@@ -81,16 +82,37 @@ impl Simplifier<'_> {
                     }
                     return;
                 }
-                self.facts.define_loop_params(self.kernel, inst);
+                self.facts.define_params(self.kernel, inst);
                 let index = self.kernel.region_params(body)[0];
                 self.replacement[index] = self.as_constant(index);
                 self.region(body);
             }
             Op::Scope { body } => self.region(body),
+            Op::While { body, .. } => {
+                self.facts.define_params(self.kernel, inst);
+                self.region(body);
+            }
+            Op::WarpMap { body, .. } => self.enclosed(inst, body),
+            Op::Custom { ref arguments, body, .. } => {
+                for (argument, &param) in arguments.iter().zip(self.kernel.region_params(body)) {
+                    if !matches!(argument.form, Form::Registers(_)) {
+                        self.replacement[param] = Some(argument.value);
+                    }
+                }
+                self.enclosed(inst, body);
+            }
             _ => {}
         }
         self.facts.define_results(self.kernel, inst);
         self.output.push(inst);
+    }
+
+    /// A region whose tiles are held by other lanes than those outside, so that none can be shared.
+    fn enclosed(&mut self, inst: Inst, body: Region) {
+        let outside = std::mem::take(&mut self.available);
+        self.facts.define_params(self.kernel, inst);
+        self.region(body);
+        self.available = outside;
     }
 
     fn pure(&mut self, inst: Inst) -> Value {
@@ -106,6 +128,11 @@ impl Simplifier<'_> {
                 return self.pure(inst);
             }
             Folded::Unchanged => {}
+        }
+        // Each may want its own layout for its users, and each alias has its own.
+        if matches!(self.kernel.op(inst), Op::Relayout { .. } | Op::Alias { .. }) {
+            self.output.push(inst);
+            return result;
         }
         *self.available.entry(self.kernel.op(inst).clone()).or_insert_with(|| {
             self.output.push(inst);

@@ -1,6 +1,6 @@
 //! Moving through tokens, and the small pieces of grammar that need no kernel.
 
-use super::lexer::{Kind, Token, tokenize};
+use super::lexer::{Kind, Token, tokenize, unquote};
 use crate::{Array, Shape};
 use smalti_diag::{Diagnostic, Source, Span, closest, codes};
 use smalti_tensor::DType;
@@ -170,6 +170,15 @@ impl<'a> Cursor<'a> {
             counts.push(self.count(wanted)?);
         }
         Ok(counts)
+    }
+
+    pub fn string(&mut self, wanted: &str) -> Parsed<String> {
+        let token = self.take(Kind::Quoted, wanted)?;
+        unquote(token.text).ok_or_else(|| {
+            Diagnostic::error(codes::SYNTAX, format!("{} has an unknown escape", token.describe()))
+                .at(self.span(token))
+                .with_help(r#"the escapes are `\\`, `\"` and `\u{a}`"#)
+        })
     }
 
     pub fn dtype(&mut self) -> Parsed<DType> {

@@ -12,6 +12,7 @@ pub(super) fn access_keyword(access: Access) -> &'static str {
         Access::In => "in",
         Access::Out => "out",
         Access::InOut => "inout",
+        Access::Zeroed => "zeroed",
     }
 }
 
@@ -49,9 +50,12 @@ impl Parser<'_> {
     }
 
     fn param(&mut self) -> Parsed {
-        let (first, all) = (self.cursor.peek(), [Access::In, Access::Out, Access::InOut]);
+        let (first, all) =
+            (self.cursor.peek(), [Access::In, Access::Out, Access::InOut, Access::Zeroed]);
         let Some(access) = all.into_iter().find(|&a| self.cursor.eat(access_keyword(a))) else {
-            return Err(self.cursor.unexpected("`in`, `out` or `inout`", &all.map(access_keyword)));
+            return Err(self
+                .cursor
+                .unexpected("`in`, `out`, `inout` or `zeroed`", &all.map(access_keyword)));
         };
         let name = self.cursor.take(Kind::Word, "the parameter's name").map_err(|error| {
             error.with_help("declare it as `in a: f32[8]`, and use it as `%a` in the body")
@@ -65,32 +69,32 @@ impl Parser<'_> {
         Ok(())
     }
 
-    /// `grid` and `threads`, each at most once, in either order.
+    /// `grid`, `cluster` and `threads`, each at most once, in any order.
     fn settings(&mut self) -> Parsed {
-        let mut left = vec!["grid", "threads"];
+        let mut left = vec!["grid", "cluster", "threads"];
         loop {
             self.cursor.skip_newlines();
             let Some(position) = left.iter().position(|keyword| self.cursor.eat(keyword)) else {
                 break;
             };
             match left.remove(position) {
-                "grid" => self.grid()?,
+                "grid" => self.kernel.grid = self.blocks("grid")?,
+                "cluster" => self.kernel.cluster = self.blocks("cluster")?,
                 _ => self.kernel.threads = self.cursor.count("the number of threads")?,
             }
         }
         if self.cursor.at("{") { Ok(()) } else { Err(self.cursor.unexpected("`{`", &left)) }
     }
 
-    fn grid(&mut self) -> Parsed {
+    fn blocks(&mut self, what: &str) -> Parsed<[u32; 3]> {
         let first = self.cursor.peek();
         let sizes = self.cursor.counts("a number of blocks")?;
         if !(1..=3).contains(&sizes.len()) {
-            let message = format!("the grid has {} axes", sizes.len());
+            let message = format!("the {what} has {} axes", sizes.len());
             return Err(Diagnostic::error(codes::OUT_OF_RANGE, message)
                 .at(self.cursor.span_from(first))
                 .with_help("use from 1 to 3 axes"));
         }
-        self.kernel.grid[..sizes.len()].copy_from_slice(&sizes);
-        Ok(())
+        Ok(std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(1)))
     }
 }

@@ -3,6 +3,7 @@
 //! Printing what was parsed from a print gives the same text. The parser builds the kernel as it
 //! reads, in one pass, and leaves type errors to the verifier.
 
+mod clause;
 mod cursor;
 mod header;
 mod lexer;
@@ -12,6 +13,8 @@ mod operand;
 mod operation;
 mod parser;
 mod printer;
+mod region;
+mod spelling;
 
 use crate::{Kernel, Verified, verify};
 pub use operation::operation_names;

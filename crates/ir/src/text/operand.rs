@@ -106,6 +106,17 @@ impl<'a> Parser<'a> {
         Ok(self.typed(operand, dtype))
     }
 
+    /// One operand, with the element type of `model` for a bare number.
+    pub(super) fn value_like(&mut self, model: Value) -> Parsed<Value> {
+        let operand = self.tile_operand()?;
+        Ok(self.typed_like(operand, Some(model)))
+    }
+
+    /// A constant, or a value of any kind with any slices of it.
+    pub(super) fn any_operand(&mut self) -> Parsed<Value> {
+        if self.cursor.peek().kind == Kind::Name { self.reference() } else { self.value(None) }
+    }
+
     /// Two operands of one element type.
     pub(super) fn pair(&mut self) -> Parsed<(Value, Value)> {
         let x = self.tile_operand()?;

@@ -3,11 +3,12 @@
 use super::cursor::{Parsed, suggest};
 use super::lexer::{Kind, Token};
 use super::parser::Parser;
+use super::region::WITH_REGIONS;
 use crate::{BinaryOp, CompareOp, Completion, Op, Type, UnaryOp, Value};
-use smalti_diag::{Diagnostic, Span, codes};
+use smalti_diag::{Diagnostic, codes};
 use smalti_tensor::DType;
 
-const I32: Option<DType> = Some(DType::I32);
+pub(super) const I32: Option<DType> = Some(DType::I32);
 
 /// Reads what follows an operation's name.
 type Syntax = fn(&mut Parser) -> Parsed<Op>;
@@ -30,7 +31,76 @@ const OPERATIONS: &[(&str, Syntax)] = &[
         let shape = p.cursor.counts("a size")?;
         Ok(Op::Iota { shape, axis: p.after("axis")?.cursor.count("an axis")? })
     }),
-    ("smem", |p| Ok(Op::Smem { array: p.cursor.array()? })),
+    ("lane_index", |_| Ok(Op::LaneIndex)),
+    ("fma", |p| {
+        let single = Some(DType::F32);
+        Ok(Op::Fma {
+            x: p.value(single)?,
+            y: p.comma()?.value(single)?,
+            z: p.comma()?.value(single)?,
+        })
+    }),
+    ("bitcast", |p| Ok(Op::Bitcast { x: p.value(None)?, dtype: p.after("to")?.cursor.dtype()? })),
+    ("relayout", |p| {
+        Ok(Op::Relayout { x: p.value(None)?, layout: p.after("to")?.register_layout()? })
+    }),
+    ("dot", |p| {
+        Ok(Op::Dot { a: p.value(None)?, b: p.comma()?.value(None)?, tf32: p.cursor.eat("tf32") })
+    }),
+    ("smem", |p| {
+        Ok(Op::Smem { array: p.cursor.array()?, layout: p.clause("layout", Parser::steps)? })
+    }),
+    ("alias", |p| {
+        let (source, offset) =
+            (p.reference()?, p.cursor.count_after("at", "an offset in bytes", 0)?);
+        let array = p.after("as")?.cursor.array()?;
+        Ok(Op::Alias { source, offset, array, layout: p.clause("layout", Parser::steps)? })
+    }),
+    ("tmem", |p| Ok(Op::Tmem { array: p.cursor.array()? })),
+    ("window", |p| Ok(Op::Window { source: p.reference()? })),
+    ("stride", |p| {
+        Ok(Op::Stride { source: p.reference_before_list()?, steps: p.cursor.counts("a step")? })
+    }),
+    ("swizzle", |p| {
+        Ok(Op::Swizzle { source: p.reference()?, bytes: p.cursor.count("a number of bytes")? })
+    }),
+    ("peer", |p| Ok(Op::Peer { source: p.reference()?, block: p.comma()?.value(I32)? })),
+    ("gather", |p| p.gather()),
+    ("scatter", |p| {
+        let (target, indices) = (p.reference()?, p.comma()?.value(I32)?);
+        let value = p.comma()?.value_like(target)?;
+        Ok(Op::Scatter { target, indices, value, axis: p.after("axis")?.cursor.count("an axis")? })
+    }),
+    ("atomic", |p| p.atomic(false)),
+    ("fetch", |p| p.atomic(true)),
+    ("prefetch", |p| Ok(Op::Prefetch { source: p.reference()? })),
+    ("signal", |p| Ok(Op::Signal { semaphore: p.reference()?, amount: p.comma()?.value(I32)? })),
+    ("wait_signal", |p| {
+        let (semaphore, amount) = (p.reference()?, p.comma()?.value(I32)?);
+        Ok(Op::WaitSignal { semaphore, amount, keep: p.cursor.eat("keep") })
+    }),
+    ("commit_mma", |p| {
+        Ok(Op::CommitMma { barrier: p.reference()?, paired: p.cursor.eat("paired") })
+    }),
+    ("try_cancel", |p| {
+        Ok(Op::TryCancel { response: p.reference()?, barrier: p.comma()?.reference()? })
+    }),
+    ("cancelled", |p| Ok(Op::Cancelled { response: p.reference()? })),
+    ("print", |p| {
+        let (format, mut values) = (p.cursor.string("a text in quotes")?, Vec::new());
+        while p.cursor.eat(",") {
+            values.push(p.value(None)?);
+        }
+        Ok(Op::Print { format, values })
+    }),
+    ("assert", |p| {
+        Ok(Op::Assert {
+            condition: p.value(None)?,
+            message: p.comma()?.cursor.string("a message in quotes")?,
+        })
+    }),
+    ("ptx", |p| p.ptx()),
+    ("return", |p| Ok(Op::Return { values: p.yielded()? })),
     ("barrier", |p| p.barriers(None)),
     ("barriers", |p| {
         let count = p.cursor.count("the number of barriers")?;
@@ -53,7 +123,11 @@ const OPERATIONS: &[(&str, Syntax)] = &[
         Ok(Op::Broadcast { x, shape, axes: p.after("axes")?.cursor.counts("an axis")? })
     }),
     ("reshape", |p| {
-        Ok(Op::Reshape { x: p.value(None)?, shape: p.after("to")?.cursor.counts("a size")? })
+        let (source, shape) = (p.any_operand()?, p.after("to")?.cursor.counts("a size")?);
+        Ok(match p.kernel.ty(source) {
+            Type::Tile(_) => Op::Reshape { x: source, shape },
+            _ => Op::ReshapeView { source, shape },
+        })
     }),
     ("concat", |p| {
         let mut parts = vec![p.value(None)?];
@@ -69,16 +143,17 @@ const OPERATIONS: &[(&str, Syntax)] = &[
     ("load", |p| Ok(Op::Load { source: p.reference()? })),
     ("store", |p| {
         let target = p.reference()?;
-        let value = p.comma()?.tile_operand()?;
-        Ok(Op::Store { target, value: p.typed_like(value, Some(target)) })
+        Ok(Op::Store { target, value: p.comma()?.value_like(target)? })
     }),
     ("copy_async", |p| p.copy_in(Completion::Arrival)),
     ("copy_async_tx", |p| p.copy_in(Completion::Bytes)),
-    ("copy_out", |p| Ok(Op::CopyOut { source: p.reference()?, target: p.comma()?.reference()? })),
+    ("copy_out", |p| p.copy_out()),
     ("wait_copy_out", |p| Ok(Op::WaitCopyOut { pending: p.pending()?, reads_only: false })),
     ("wait_copy_out_reads", |p| Ok(Op::WaitCopyOut { pending: p.pending()?, reads_only: true })),
     ("commit_smem", |_| Ok(Op::CommitSmem)),
-    ("arrive", |p| Ok(Op::Arrive { barrier: p.reference()? })),
+    ("arrive", |p| {
+        Ok(Op::Arrive { barrier: p.reference()?, block: p.clause("on", |p| p.value(I32))? })
+    }),
     ("arrive_expect_tx", |p| {
         Ok(Op::ArriveExpectTx { barrier: p.reference()?, bytes: p.comma()?.value(I32)? })
     }),
@@ -87,12 +162,21 @@ const OPERATIONS: &[(&str, Syntax)] = &[
     }),
     ("wait", |p| Ok(Op::Wait { barrier: p.reference()? })),
     ("mma", |p| {
-        let accumulator = p.reference()?;
-        Ok(Op::Mma { accumulator, a: p.comma()?.reference()?, b: p.comma()?.reference()? })
+        let (accumulator, a, b) =
+            (p.reference()?, p.comma()?.reference()?, p.comma()?.reference()?);
+        let (tf32, paired) = (p.cursor.eat("tf32"), p.cursor.eat("paired"));
+        Ok(Op::Mma {
+            accumulator,
+            a,
+            b,
+            tf32,
+            paired,
+            accumulate: p.clause("accumulate", |p| p.value(None))?,
+        })
     }),
     ("wait_mma", |p| Ok(Op::WaitMma { pending: p.pending()? })),
     ("set_registers", |p| Ok(Op::SetRegisters { count: p.cursor.count("a number of registers")? })),
-    ("yield", |p| p.yielded()),
+    ("yield", |p| Ok(Op::Yield { values: p.yielded()? })),
 ];
 
 /// Every word that can start an operation.
@@ -101,7 +185,8 @@ pub fn operation_names() -> impl Iterator<Item = &'static str> {
         .chain(UnaryOp::ALL.iter().map(|op| op.name()))
         .chain(BinaryOp::ALL.iter().map(|op| op.name()))
         .chain(CompareOp::ALL.iter().map(|op| op.name()))
-        .chain(["const", "for", "if", "scope"])
+        .chain(WITH_REGIONS.iter().map(|&(name, _)| name))
+        .chain(["const"])
 }
 
 impl<'a> Parser<'a> {
@@ -113,17 +198,10 @@ impl<'a> Parser<'a> {
                 _ => error,
             }
         })?;
-        // The span of an operation with regions stops before them.
-        let (op, span) = match word.text {
-            "const" => return Ok(vec![self.constant()?]),
-            "for" => self.for_loop(word)?,
-            "if" => self.branch(word)?,
-            "scope" => {
-                let body = self.kernel.add_region();
-                self.region(body, &[], Vec::new())?;
-                (Op::Scope { body }, self.cursor.span(word))
-            }
-            _ => (self.simple_operation(word)?, self.cursor.span_from(word)),
+        let (op, span) = match WITH_REGIONS.iter().find(|(name, _)| *name == word.text) {
+            Some((_, syntax)) => syntax(self, word)?,
+            None if word.text == "const" => return Ok(vec![self.constant()?]),
+            None => (self.simple_operation(word)?, self.cursor.span_from(word)),
         };
         let inst = self.push(op, span);
         Ok(self.kernel.results(inst).to_vec())
@@ -153,11 +231,11 @@ impl<'a> Parser<'a> {
             .with_help(help.as_deref().unwrap_or("the language reference lists the operations")))
     }
 
-    fn after(&mut self, text: &str) -> Parsed<&mut Self> {
+    pub(super) fn after(&mut self, text: &str) -> Parsed<&mut Self> {
         self.cursor.expect(text).map(|()| self)
     }
 
-    fn comma(&mut self) -> Parsed<&mut Self> {
+    pub(super) fn comma(&mut self) -> Parsed<&mut Self> {
         self.after(",")
     }
 
@@ -169,7 +247,7 @@ impl<'a> Parser<'a> {
         self.value(None)
     }
 
-    fn combiner(&mut self) -> Parsed<BinaryOp> {
+    pub(super) fn combiner(&mut self) -> Parsed<BinaryOp> {
         let found = BinaryOp::ALL.iter().copied().find(|op| self.cursor.eat(op.name()));
         found.ok_or_else(|| {
             let error = self.cursor.unexpected("the operation to reduce with", &[]);
@@ -186,12 +264,7 @@ impl<'a> Parser<'a> {
         Ok(Op::Barriers { count, arrivals })
     }
 
-    fn copy_in(&mut self, completion: Completion) -> Parsed<Op> {
-        let (source, target) = (self.reference()?, self.comma()?.reference()?);
-        Ok(Op::CopyIn { source, target, barrier: self.comma()?.reference()?, completion })
-    }
-
-    fn yielded(&mut self) -> Parsed<Op> {
+    fn yielded(&mut self) -> Parsed<Vec<Value>> {
         let mut values = Vec::new();
         let mut more = !self.cursor.at_line_end() && !self.cursor.at("@");
         while more {
@@ -199,37 +272,6 @@ impl<'a> Parser<'a> {
             values.push(self.typed_like(operand, self.wanted_yields.get(values.len()).copied()));
             more = self.cursor.eat(",");
         }
-        Ok(Op::Yield { values })
-    }
-
-    fn for_loop(&mut self, word: Token) -> Parsed<(Op, Span)> {
-        let mut names = vec![self.cursor.take(Kind::Name, "the index's name, such as `%i`")?];
-        let (start, end) = (self.after("=")?.value(I32)?, self.after("to")?.value(I32)?);
-        let step = self.cursor.count_after("step", "a step", 1)?;
-        let mut init = Vec::new();
-        if self.cursor.eat("carry") {
-            self.cursor.expect("(")?;
-            while self.cursor.more_items(")", init.is_empty())? {
-                names.push(self.cursor.take(Kind::Name, "a carried value's name")?);
-                init.push(self.after("=")?.value(None)?);
-            }
-        }
-        if !self.cursor.at("{") {
-            return Err(self.cursor.unexpected("`{`", &["step", "carry"]));
-        }
-        let (span, body) = (self.cursor.span_from(word), self.kernel.add_loop_body(&init));
-        self.region(body, &names, init.clone())?;
-        Ok((Op::For { start, end, step, init, body }, span))
-    }
-
-    fn branch(&mut self, word: Token) -> Parsed<(Op, Span)> {
-        let condition = self.value(None)?;
-        let span = self.cursor.span_from(word);
-        let (then, otherwise) = (self.kernel.add_region(), self.kernel.add_region());
-        self.region(then, &[], Vec::new())?;
-        if self.cursor.eat_across_lines("else") {
-            self.region(otherwise, &[], self.kernel.yields(then).to_vec())?;
-        }
-        Ok((Op::If { condition, then, otherwise }, span))
+        Ok(values)
     }
 }

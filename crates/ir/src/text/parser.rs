@@ -1,7 +1,7 @@
 //! Statements and regions, and going on after an error.
 
 use super::cursor::{Cursor, Parsed};
-use super::lexer::{Kind, Token, unquote};
+use super::lexer::{Kind, Token};
 use super::names::Names;
 use crate::{Inst, Kernel, Op, Region, Type, Value, limits};
 use rustc_hash::FxHashMap;
@@ -152,8 +152,9 @@ impl<'a> Parser<'a> {
         let count = |n: usize, noun: &str| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
         let (has, named) = (count(results.len(), "result"), count(named, "name"));
         let help = match (word.text, results.len()) {
-            ("for", _) => "name one result for each value in `carry(...)`",
+            ("for" | "while", _) => "name one result for each value in `carry(...)`",
             ("if" | "scope", _) => "name one result for each value that the region yields",
+            ("custom" | "ptx", 1..) => "name one result for each type in `gives (...)`",
             (_, 0) => "remove the names and the `=`",
             _ => "start the line with `%name =`",
         };
@@ -166,12 +167,7 @@ impl<'a> Parser<'a> {
         if !self.cursor.eat("@") {
             return Ok(None);
         }
-        let token = self.cursor.take(Kind::Quoted, "a file's name in quotes")?;
-        let file = unquote(token.text).ok_or_else(|| {
-            Diagnostic::error(codes::SYNTAX, format!("{} has an unknown escape", token.describe()))
-                .at(self.cursor.span(token))
-                .with_help(r#"the escapes are `\\`, `\"` and `\u{a}`"#)
-        })?;
+        let file = self.cursor.string("a file's name in quotes")?;
         self.cursor.expect(":")?;
         let line = self.cursor.count("a line number")?;
         let source = self.files.entry(file).or_insert_with_key(|file| Source::on_disk(file));

@@ -62,15 +62,24 @@ fn inlined_slices(kernel: &Kernel, with_locations: bool) -> EntitySet<Value> {
 fn reference_operands(op: &Op) -> usize {
     match op {
         Op::CopyIn { .. } | Op::Mma { .. } => 3,
-        Op::CopyOut { .. } => 2,
+        Op::CopyOut { .. } | Op::TryCancel { .. } => 2,
+        Op::ReshapeView { .. }
+        | Op::Stride { .. }
+        | Op::Swizzle { .. }
+        | Op::Peer { .. }
+        | Op::Window { .. } => 1,
+        Op::Gather { .. } | Op::Scatter { .. } | Op::Atomic { .. } | Op::Prefetch { .. } => 1,
+        Op::Signal { .. } | Op::WaitSignal { .. } | Op::CommitMma { .. } | Op::Cancelled { .. } => {
+            1
+        }
         Op::Transpose { .. } | Op::Load { .. } | Op::Store { .. } | Op::Wait { .. } => 1,
         Op::Arrive { .. } | Op::ArriveExpectTx { .. } | Op::CompleteTx { .. } => 1,
         _ => 0,
     }
 }
 
-struct Printer<'a> {
-    kernel: &'a Kernel,
+pub(super) struct Printer<'a> {
+    pub kernel: &'a Kernel,
     with_locations: bool,
     inlined: EntitySet<Value>,
     names: SecondaryMap<Value, Option<String>>,
@@ -91,8 +100,10 @@ impl Printer<'_> {
             params.push(format!("{access} {}: {}{location}", param.name, param.array));
         }
         let mut settings = String::new();
-        if let Some(last) = kernel.grid.iter().rposition(|&size| size != 1) {
-            settings += &format!(" grid {}", show_shape(&kernel.grid[..=last]));
+        for (name, blocks) in [("grid", kernel.grid), ("cluster", kernel.cluster)] {
+            if let Some(last) = blocks.iter().rposition(|&size| size != 1) {
+                settings += &format!(" {name} {}", show_shape(&blocks[..=last]));
+            }
         }
         if kernel.threads != 1 {
             settings += &format!(" threads {}", kernel.threads);
@@ -132,7 +143,6 @@ impl Printer<'_> {
         let arguments = self.arguments(op);
         self.text += format!("{} {arguments}", op.name()).trim_end();
         match *op {
-            Op::For { body, .. } | Op::Scope { body } => self.region(body, depth),
             Op::If { then, otherwise, .. } => {
                 self.region(then, depth);
                 if !kernel.insts(otherwise).is_empty() {
@@ -140,89 +150,13 @@ impl Printer<'_> {
                     self.region(otherwise, depth);
                 }
             }
-            _ => {}
+            _ => op.regions().into_iter().for_each(|body| self.region(body, depth)),
         }
         self.text += &self.location(kernel.span_of(inst));
         self.text += "\n";
     }
 
-    /// What comes between an operation's name and its regions.
-    fn arguments(&mut self, op: &Op) -> String {
-        match op {
-            Op::BlockIndex { axis: count }
-            | Op::WaitCopyOut { pending: count, .. }
-            | Op::WaitMma { pending: count }
-            | Op::SetRegisters { count } => count.to_string(),
-            Op::Cast { x, dtype } => format!("{} to {dtype}", self.value(*x)),
-            Op::Splat { x, shape: list }
-            | Op::Transpose { source: x, permutation: list }
-            | Op::TileTranspose { x, permutation: list } => {
-                format!("{} {}", self.value(*x), show_shape(list))
-            }
-            Op::Iota { shape, axis } => format!("{} axis {axis}", show_shape(shape)),
-            Op::Smem { array } | Op::Accumulator { array } => array.to_string(),
-            Op::Barriers { count, arrivals } => {
-                let count = count.map(|count| count.to_string());
-                let arrivals = (*arrivals != 1).then(|| format!("arrivals {arrivals}"));
-                count.into_iter().chain(arrivals).collect::<Vec<_>>().join(" ")
-            }
-            Op::Slice { source, indices } | Op::TileSlice { x: source, indices } => {
-                self.slice(*source, indices)
-            }
-            Op::Broadcast { x, shape, axes } => {
-                format!("{} to {} axes {}", self.value(*x), show_shape(shape), show_shape(axes))
-            }
-            Op::Reshape { x, shape } => format!("{} to {}", self.value(*x), show_shape(shape)),
-            Op::Concat { parts, axis } => format!("{} axis {axis}", self.values(parts)),
-            Op::Reduce { op, x, axes } => {
-                format!("{} {} axes {}", op.name(), self.value(*x), show_shape(axes))
-            }
-            Op::For { start, end, step, init, body } => {
-                self.loop_header([*start, *end], *step, init, *body)
-            }
-            Op::ThreadIndex
-            | Op::Unary { .. }
-            | Op::Binary { .. }
-            | Op::Compare { .. }
-            | Op::Select { .. }
-            | Op::Load { .. }
-            | Op::Store { .. }
-            | Op::CopyIn { .. }
-            | Op::CopyOut { .. }
-            | Op::CommitSmem
-            | Op::Arrive { .. }
-            | Op::ArriveExpectTx { .. }
-            | Op::CompleteTx { .. }
-            | Op::Wait { .. }
-            | Op::Mma { .. }
-            | Op::If { .. }
-            | Op::Scope { .. }
-            | Op::Yield { .. } => self.values(&op.operands()),
-        }
-    }
-
-    fn loop_header(
-        &mut self,
-        range: [Value; 2],
-        step: u32,
-        init: &[Value],
-        body: Region,
-    ) -> String {
-        let params = self.kernel.region_params(body);
-        let index = self.values(&params[..params.len().min(1)]);
-        let mut text = format!("{index} = {} to {}", self.value(range[0]), self.value(range[1]));
-        if step != 1 {
-            text += &format!(" step {step}");
-        }
-        let carry = |(&param, &first)| format!("{} = {}", self.value(param), self.value(first));
-        let carried: Vec<_> = params.iter().skip(1).zip(init).map(carry).collect();
-        if !carried.is_empty() {
-            text += &format!(" carry({})", carried.join(", "));
-        }
-        text
-    }
-
-    fn slice(&mut self, source: Value, indices: &[Index]) -> String {
+    pub(super) fn slice(&mut self, source: Value, indices: &[Index]) -> String {
         let (kernel, name) = (self.kernel, self.value(source));
         let shape = kernel.ty(source).shape();
         let show = |(axis, &index): (usize, &Index)| match index {
@@ -239,11 +173,11 @@ impl Printer<'_> {
         format!("{name}[{}]", parts.join(", "))
     }
 
-    fn values(&mut self, values: &[Value]) -> String {
+    pub(super) fn values(&mut self, values: &[Value]) -> String {
         values.iter().map(|&value| self.value(value)).collect::<Vec<_>>().join(", ")
     }
 
-    fn value(&mut self, value: Value) -> String {
+    pub(super) fn value(&mut self, value: Value) -> String {
         let kernel = self.kernel;
         match (kernel.definition(value), kernel.defining_op(value)) {
             (Definition::Constant(constant), _) => literal::show(constant),

@@ -1,7 +1,12 @@
 //! The type rule of each operation. Front ends infer with it, and the verifier checks with it.
 
-mod memory;
+mod access;
+mod custom;
+mod mma;
 mod rearrange;
+mod views;
+
+pub(crate) use custom::lane_type;
 
 use crate::scalar_op::Domain;
 use crate::{Array, Kernel, Op, Region, Shape, Space, Type, Value, limits, show_shape};
@@ -16,9 +21,20 @@ type Checked<T = ()> = Result<T, Diagnostic>;
 /// How many results `op` has, even if it is ill-typed.
 pub(crate) fn result_count(kernel: &Kernel, op: &Op) -> usize {
     match op {
-        Op::For { init, .. } => init.len(),
+        Op::For { init, .. } | Op::While { init, .. } => init.len(),
         Op::If { then: body, .. } | Op::Scope { body } => kernel.yields(*body).len(),
-        Op::Smem { .. } | Op::Barriers { .. } | Op::Accumulator { .. } | Op::Load { .. } => 1,
+        Op::Custom { results, .. } => results.len(),
+        Op::Ptx { results, .. } => results.len(),
+        Op::Cancelled { .. } => 4,
+        Op::Smem { .. }
+        | Op::Tmem { .. }
+        | Op::Window { .. }
+        | Op::Barriers { .. }
+        | Op::Accumulator { .. }
+        | Op::Load { .. }
+        | Op::Gather { .. }
+        | Op::Dot { .. }
+        | Op::Atomic { fetch: true, .. } => 1,
         op => usize::from(op.is_pure()),
     }
 }
@@ -32,7 +48,7 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
         Op::BlockIndex { axis } => {
             one(rule.in_range("the axis", *axis, 0..=2).map(|()| Type::scalar(DType::I32)))
         }
-        Op::ThreadIndex => one(Ok(Type::scalar(DType::I32))),
+        Op::ThreadIndex | Op::LaneIndex => one(Ok(Type::scalar(DType::I32))),
         Op::Unary { op, x } => one(rule.elementwise(op.domain(), &[*x]).map(Type::Tile)),
         Op::Binary { op, x, y } => one(rule.elementwise(op.domain(), &[*x, *y]).map(Type::Tile)),
         Op::Compare { op, x, y } => {
@@ -41,6 +57,8 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
         }
         Op::Select { condition, x, y } => one(rule.select(*condition, *x, *y)),
         Op::Cast { x, dtype } => one(rule.new_tile(*dtype, &rule.tile(*x)?.shape)),
+        Op::Fma { x, y, z } => one(rule.elementwise(Domain::Single, &[*x, *y, *z]).map(Type::Tile)),
+        Op::Bitcast { x, dtype } => one(rule.bitcast(*x, *dtype)),
         Op::Splat { x, shape } => one(rule.splat(*x, shape)),
         Op::Iota { shape, axis } => {
             rule.in_range("the rank", shape.len() as u32, 1..=limits::RANK)?;
@@ -59,7 +77,22 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
         Op::Reshape { x, shape } => one(rule.reshape(*x, shape)),
         Op::Concat { parts, axis } => one(rule.concat(parts, *axis)),
         Op::Reduce { op, x, axes } => one(rule.reduce(*op, *x, axes)),
-        Op::Smem { array } => {
+        Op::Relayout { x, layout } => {
+            rule.register_layout(rule.tile(*x)?, layout)?;
+            one(Ok(kernel.ty(*x).clone()))
+        }
+        Op::TileGather { x, indices, axis, out_of_range } => {
+            rule.tile(*x)?;
+            one(rule.gather(*x, *indices, *axis, *out_of_range))
+        }
+        Op::Dot { a, b, tf32 } => one(rule.dot(*a, *b, *tf32)),
+        Op::Alias { source, offset, array, .. } => one(rule.alias(*source, *offset, array)),
+        Op::Tmem { array } => one(rule.tmem(array)),
+        Op::Window { source } => {
+            let array = rule.reference(*source, "the source", &[Space::Global])?;
+            one(rule.sized(array).map(|()| Type::Ref(Space::Shared, array.clone())))
+        }
+        Op::Smem { array, .. } => {
             one(rule.sized(array).map(|()| Type::Ref(Space::Shared, array.clone())))
         }
         Op::Barriers { count, arrivals } => {
@@ -70,30 +103,67 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
         Op::Accumulator { array } => one(rule.accumulator(array)),
         Op::Slice { source, indices } => one(rule.slice(*source, indices)),
         Op::Transpose { source, permutation } => one(rule.transpose(*source, permutation)),
+        Op::ReshapeView { source, shape } => one(rule.reshape_view(*source, shape)),
+        Op::Stride { source, steps } => one(rule.stride(*source, steps)),
+        Op::Swizzle { source, bytes } => one(rule.swizzle(*source, *bytes)),
+        Op::Peer { source, block } => one(rule.peer(*source, *block)),
         Op::Load { source } => {
             let array = rule.reference(*source, "the source", ANY_SPACE)?;
             one(rule.new_tile(array.dtype, &array.shape))
         }
         Op::Store { target, value } => none(rule.store(*target, *value)),
-        Op::CopyIn { source, target, barrier, .. } => {
-            rule.copy((*source, Space::Global), (*target, Space::Shared))?;
-            none(rule.barrier(*barrier))
+        Op::Gather { source, indices, axis, out_of_range } => {
+            rule.reference(*source, "the source", MEMORY)?;
+            one(rule.gather(*source, *indices, *axis, *out_of_range))
         }
-        Op::CopyOut { source, target } => {
-            none(rule.copy((*source, Space::Shared), (*target, Space::Global)))
+        Op::Scatter { target, indices, value, axis } => {
+            none(rule.scatter(*target, *indices, *value, *axis))
+        }
+        Op::Atomic { op, target, value, fetch } => {
+            let old = rule.atomic(*op, *target, *value)?;
+            Ok(fetch.then_some(old).into_iter().collect())
+        }
+        Op::CopyIn { barrier, .. } => none(rule.copy(op).and_then(|()| rule.barrier(*barrier))),
+        Op::CopyOut { .. } => none(rule.copy(op)),
+        Op::Prefetch { source } => {
+            none(rule.reference(*source, "the source", &[Space::Global]).map(drop))
         }
         Op::WaitCopyOut { pending, .. } | Op::WaitMma { pending } => {
             none(rule.in_range("the number left pending", *pending, 0..=limits::PENDING))
         }
         Op::CommitSmem => none(Ok(())),
-        Op::Arrive { barrier } | Op::Wait { barrier } => none(rule.barrier(*barrier)),
+        Op::Arrive { barrier, block } => {
+            block.map_or(Ok(()), |block| rule.rank_in_cluster(block))?;
+            none(rule.barrier(*barrier))
+        }
+        Op::Wait { barrier } => none(rule.barrier(*barrier)),
+        Op::Signal { semaphore, amount } | Op::WaitSignal { semaphore, amount, .. } => {
+            none(rule.semaphore(*semaphore, *amount))
+        }
         Op::ArriveExpectTx { barrier, bytes } | Op::CompleteTx { barrier, bytes } => {
             rule.barrier(*barrier)?;
             rule.scalar(*bytes, "the byte count", DType::I32)?;
             let bytes = kernel.int_constant(*bytes).unwrap_or(0);
             none(rule.in_range("the byte count", bytes, 0..=limits::BARRIER_COUNT))
         }
-        Op::Mma { accumulator, a, b } => none(rule.mma(*accumulator, *a, *b)),
+        Op::Mma { .. } => none(rule.mma(op)),
+        Op::CommitMma { barrier, paired } => {
+            none(rule.paired(*paired).and_then(|()| rule.barrier(*barrier)))
+        }
+        Op::TryCancel { response, barrier } => {
+            none(rule.response(*response).and_then(|()| rule.barrier(*barrier)))
+        }
+        Op::Cancelled { response } => {
+            rule.response(*response)?;
+            Ok([DType::Bool, DType::I32, DType::I32, DType::I32]
+                .map(Type::scalar)
+                .into_iter()
+                .collect())
+        }
+        Op::Print { format, values } => none(rule.print(format, values)),
+        Op::Assert { condition, message } => {
+            none(rule.condition(*condition).and_then(|()| rule.message(message)))
+        }
         Op::SetRegisters { count } => none(rule.set_registers(*count)),
         Op::For { start, end, step, init, body } => {
             rule.scalar(*start, "the start", DType::I32)?;
@@ -101,26 +171,45 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
             rule.in_range("the step", *step, 1..=limits::DIMENSION)?;
             rule.yields(*body, rule.carried(init)?, "the loop carries")
         }
+        Op::While { condition, init, body } => {
+            rule.scalar(*condition, "the condition", DType::Bool)?;
+            let mut carried = rule.carried(init)?;
+            carried.insert(0, Type::scalar(DType::Bool));
+            Ok(rule.yields(*body, carried, "the loop needs a condition and what it carries:")?[1..]
+                .into())
+        }
+        Op::WarpMap { body, .. } => rule.yields(*body, Types::new(), "each warp must yield"),
+        Op::Custom { arguments, results, .. } => rule.custom(arguments, results),
+        Op::Ptx { template, operands, results, .. } => rule.ptx(template, operands, results),
         Op::If { condition, then, otherwise } => {
             rule.scalar(*condition, "the condition", DType::Bool)?;
             rule.yields(*otherwise, rule.carried(kernel.yields(*then))?, "the first branch yields")
         }
         Op::Scope { body } => rule.carried(kernel.yields(*body)),
         // The operation that owns the region checks what is yielded.
-        Op::Yield { .. } => none(Ok(())),
+        Op::Yield { .. } | Op::Return { .. } => none(Ok(())),
     }
 }
 
 pub(crate) fn check_dtype(dtype: DType) -> Checked {
-    if !matches!(dtype, DType::F64 | DType::F8E4M3 | DType::F8E5M2) {
+    if dtype != DType::F64 {
         return Ok(());
     }
     Err(Diagnostic::error(codes::UNSUPPORTED_TYPE, format!("kernels can't use {dtype}"))
         .with_help("use f32, f16 or bf16"))
 }
 
-const ANY_SPACE: &[Space] = &[Space::Global, Space::Shared, Space::Accumulator];
-const MEMORY: &[Space] = &[Space::Global, Space::Shared];
+/// Types as a message lists them.
+pub(crate) fn list(types: &[Type]) -> String {
+    match types {
+        [] => "nothing".to_owned(),
+        _ => types.iter().map(Type::to_string).collect::<Vec<_>>().join(", "),
+    }
+}
+
+const ANY_SPACE: &[Space] =
+    &[Space::Global, Space::Shared, Space::Peer, Space::Tensor, Space::Accumulator];
+const MEMORY: &[Space] = &[Space::Global, Space::Shared, Space::Peer];
 
 struct Rule<'a> {
     kernel: &'a Kernel,
@@ -185,8 +274,12 @@ impl<'a> Rule<'a> {
     fn reference(&self, value: Value, role: &str, spaces: &[Space]) -> Checked<&'a Array> {
         let help = match self.kernel.ty(value) {
             Type::Ref(space, array) if spaces.contains(space) => return Ok(array),
+            _ if spaces == [Space::Tensor] => "make it with `tmem`",
             Type::Ref(Space::Accumulator, _) => {
                 "`load` the whole accumulator, and `store` the tile"
+            }
+            Type::Ref(Space::Peer | Space::Tensor, _) => {
+                "`load` it, and `store` the tile in this block's `smem`"
             }
             Type::Tile(_) if spaces == [Space::Shared] => {
                 "`store` the tile into `smem`, then `commit_smem`, and pass that reference"
@@ -196,10 +289,13 @@ impl<'a> Rule<'a> {
                  `copy_out` from shared to global"
             }
             Type::Ref(..) if spaces == [Space::Shared] => "`copy_async` it into `smem` first",
-            _ if spaces == [Space::Accumulator] => "make one with `accumulator`",
+            _ if spaces[0] == Space::Accumulator => "make one with `accumulator`",
             _ => "pass a parameter, an `smem` allocation, or a view of one",
         };
-        let names: Vec<_> = spaces.iter().map(|space| space.name()).collect();
+        // The rarer spaces would only lengthen the message.
+        let is_named =
+            |space: &&Space| spaces.len() == 1 || !matches!(space, Space::Peer | Space::Tensor);
+        let names: Vec<_> = spaces.iter().filter(is_named).map(|space| space.name()).collect();
         let wanted = format!("a reference to {} memory", names.join(" or "));
         Err(self.wrong_operand(value, role, &wanted, help))
     }
@@ -299,11 +395,16 @@ impl Rule<'_> {
         Ok(Array { dtype, shape: self.common_shape(operands)? })
     }
 
-    fn select(&self, condition: Value, x: Value, y: Value) -> Checked<Type> {
-        if self.tile(condition)?.dtype != DType::Bool {
-            let help = "compare it with `ne`, `lt` or the like";
-            return Err(self.wrong_operand(condition, "the condition", "of type bool", help));
+    fn condition(&self, condition: Value) -> Checked {
+        if self.tile(condition)?.dtype == DType::Bool {
+            return Ok(());
         }
+        let help = "compare it with `ne`, `lt` or the like";
+        Err(self.wrong_operand(condition, "the condition", "of type bool", help))
+    }
+
+    fn select(&self, condition: Value, x: Value, y: Value) -> Checked<Type> {
+        self.condition(condition)?;
         let dtype = self.elementwise(Domain::Any, &[x, y])?.dtype;
         Ok(Type::Tile(Array { dtype, shape: self.common_shape(&[condition, x, y])? }))
     }
@@ -331,10 +432,6 @@ impl Rule<'_> {
         if found == wanted {
             return Ok(wanted);
         }
-        let list = |types: &Types| match &types[..] {
-            [] => "nothing".to_owned(),
-            _ => types.iter().map(Type::to_string).collect::<Vec<_>>().join(", "),
-        };
         let (wanted, found) = (list(&wanted), list(&found));
         let message = format!("{source} {wanted}, but a region of `{}` yields {found}", self.name);
         Err(Diagnostic::error(codes::BAD_YIELD, message)

@@ -1,8 +1,9 @@
 //! Operations that move or combine the elements of tiles.
 
 use super::{Checked, Rule};
-use crate::{BinaryOp, Shape, Type, Value, limits, show_shape};
+use crate::{Array, BinaryOp, Shape, Type, Value, limits, show_shape};
 use smalti_diag::{Diagnostic, codes};
+use smalti_tensor::DType;
 
 impl Rule<'_> {
     pub(super) fn broadcast(&self, x: Value, shape: &[u32], axes: &[u32]) -> Checked<Type> {
@@ -20,10 +21,34 @@ impl Rule<'_> {
     }
 
     pub(super) fn reshape(&self, x: Value, shape: &[u32]) -> Checked<Type> {
+        let result = self.new_tile(self.tile(x)?.dtype, shape)?;
+        self.same_count(x, shape).map(|()| result)
+    }
+
+    pub(super) fn bitcast(&self, x: Value, dtype: DType) -> Checked<Type> {
         let array = self.tile(x)?;
-        let result = self.new_tile(array.dtype, shape)?;
-        if result.array().is_some_and(|result| result.elements() == array.elements()) {
-            return Ok(result);
+        let (from, to, mut shape) = (array.dtype.bits(), dtype.bits(), array.shape.clone());
+        let help = match shape.last_mut() {
+            _ if dtype == DType::Bool || array.dtype == DType::Bool => {
+                "a `bool` has no bits of its own, so use `cast`".to_owned()
+            }
+            Some(last) if (*last * from).is_multiple_of(to) => {
+                *last = *last * from / to;
+                return self.new_tile(dtype, &shape);
+            }
+            None if from == to => return self.new_tile(dtype, &shape),
+            _ => format!("give it a last axis whose elements have a multiple of {to} bits in all"),
+        };
+        let message = format!("the bits of {array} can't be read as {dtype}");
+        Err(self.made_at(Diagnostic::error(codes::TYPE_MISMATCH, message), x).with_help(help))
+    }
+
+    pub(super) fn same_count(&self, x: Value, shape: &[u32]) -> Checked {
+        let array = self.kernel.array(x);
+        if Array::new(array.dtype, shape).elements() == array.elements()
+            && array.elements() < u64::MAX
+        {
+            return Ok(());
         }
         let message = format!("{array} can't be reshaped to {}", show_shape(shape));
         let help = format!("give sizes whose product is {}", array.elements());
@@ -61,7 +86,7 @@ impl Rule<'_> {
         self.new_tile(array.dtype, &kept.map(|(&size, _)| size).collect::<Shape>())
     }
 
-    fn rising_axes(&self, axes: &[u32], rank: usize) -> Checked {
+    pub(super) fn rising_axes(&self, axes: &[u32], rank: usize) -> Checked {
         if axes.is_sorted_by(|a, b| a < b) && axes.iter().all(|&axis| (axis as usize) < rank) {
             return Ok(());
         }

@@ -1,16 +1,14 @@
 //! Slices that are known to leave their source. The evaluator finds the rest while it runs.
 
 use super::limits;
+use super::views::Views;
 use crate::analysis::{Fact, Facts, Reach};
-use crate::{Index, Inst, Kernel, Op, SecondaryMap, Value};
-use smallvec::SmallVec;
+use crate::{Index, Inst, Kernel, Op};
 use smalti_diag::{Diagnostic, codes};
 
-type MaskedAxes = SecondaryMap<Value, SmallVec<[bool; 8]>>;
-
-pub(super) fn check(kernel: &Kernel, reach: &Reach) -> Vec<Diagnostic> {
-    let (facts, masked) = (Facts::of(kernel), masked_axes(kernel));
-    let check = |inst| check_slice(kernel, &facts, reach, &masked, inst).err();
+pub(super) fn check(kernel: &Kernel, reach: &Reach, views: &Views) -> Vec<Diagnostic> {
+    let facts = Facts::of(kernel);
+    let check = |inst| check_slice(kernel, &facts, reach, views, inst).err();
     kernel.walk().filter_map(check).take(limits::ERRORS).collect()
 }
 
@@ -18,7 +16,7 @@ fn check_slice(
     kernel: &Kernel,
     facts: &Facts,
     reach: &Reach,
-    masked: &MaskedAxes,
+    views: &Views,
     inst: Inst,
 ) -> Result<(), Diagnostic> {
     let (Op::Slice { source, indices } | Op::TileSlice { x: source, indices }) = kernel.op(inst)
@@ -33,7 +31,7 @@ fn check_slice(
         let start = facts.get(kernel, index.start());
         let unguarded = !reach.is_conditional(inst) && reach.threads(inst).len() == kernel.threads;
         let Some(start) = start_outside(start, index.size(), extent, unguarded) else { continue };
-        if masked[*source].get(axis) == Some(&true) {
+        if views.of(*source).is_masked(axis) {
             continue;
         }
         let part = match index {
@@ -65,32 +63,4 @@ fn start_outside(start: Fact, size: u32, extent: u32, unguarded: bool) -> Option
         _ if unguarded && ragged_tile => Some(start.max),
         _ => None,
     }
-}
-
-/// For each view of a parameter, the axes that no slice has narrowed.
-fn masked_axes(kernel: &Kernel) -> MaskedAxes {
-    let mut masked = MaskedAxes::new();
-    for param in kernel.params() {
-        masked[param.value] = param.array.shape.iter().map(|_| true).collect();
-    }
-    for inst in kernel.walk() {
-        let axes = match kernel.op(inst) {
-            Op::Transpose { source, permutation } if !masked[*source].is_empty() => {
-                permutation.iter().map(|&axis| masked[*source][axis as usize]).collect()
-            }
-            Op::Slice { source, indices } => {
-                let axes = indices.iter().zip(kernel.ty(*source).shape()).zip(&masked[*source]);
-                axes.filter_map(|((index, &extent), &was_masked)| match *index {
-                    Index::At(_) => None,
-                    Index::Range { start, size } => {
-                        Some(was_masked && size == extent && kernel.int_constant(start) == Some(0))
-                    }
-                })
-                .collect()
-            }
-            _ => continue,
-        };
-        masked[kernel.result(inst)] = axes;
-    }
-    masked
 }

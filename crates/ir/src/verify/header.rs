@@ -7,7 +7,12 @@ use rustc_hash::FxHashSet;
 use smalti_diag::{Diagnostic, codes};
 
 pub(super) fn check(kernel: &Kernel) -> Vec<Diagnostic> {
-    let own = [check_name(&kernel.name), check_grid(kernel.grid), check_threads(kernel.threads)];
+    let own = [
+        check_name(&kernel.name),
+        check_grid(kernel.grid),
+        check_cluster(kernel),
+        check_threads(kernel.threads),
+    ];
     let mut errors: Vec<_> =
         own.into_iter().filter_map(Result::err).map(|e| e.at(kernel.span.clone())).collect();
     let mut names = FxHashSet::default();
@@ -40,6 +45,23 @@ fn check_grid(grid: [u32; 3]) -> Result<(), Diagnostic> {
                 .with_help(format!("use from 1 to {} blocks", limits::DIMENSION)))
         }
     }
+}
+
+fn check_cluster(kernel: &Kernel) -> Result<(), Diagnostic> {
+    let Kernel { grid, cluster, .. } = kernel;
+    let (message, help) = match kernel.cluster_size() {
+        size if !(1..=limits::CLUSTER).contains(&size) => {
+            (format!("a cluster has {size} blocks"), format!("use from 1 to {}", limits::CLUSTER))
+        }
+        _ if grid.iter().zip(cluster).all(|(size, &side)| size.is_multiple_of(side)) => {
+            return Ok(());
+        }
+        _ => (
+            format!("clusters of {cluster:?} don't divide the grid of {grid:?}"),
+            "the grid counts blocks, so round it up to whole clusters".to_owned(),
+        ),
+    };
+    Err(Diagnostic::error(codes::BAD_CLUSTER, message).with_help(help))
 }
 
 fn check_threads(threads: u32) -> Result<(), Diagnostic> {

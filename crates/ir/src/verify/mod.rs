@@ -3,20 +3,24 @@
 //! 1. Names are identifiers, and the grid, threads, parameters and nesting are within [`limits`].
 //! 2. Every operation follows its type rule, and no value is invalid.
 //! 3. Every operand is defined earlier, in the same region or an enclosing one.
-//! 4. `yield` comes only last in a region of an operation.
+//! 4. `yield` comes only last in a region of an operation, and `return` only and always last in a
+//!    custom primitive. Each operation is at a [level](crate::Level) that can run it.
 //! 5. Nothing writes to an input.
-//! 6. No slice is known to leave its source.
+//! 6. Every view has [strides](crate::analysis::View), no slice is known to leave its source, and no
+//!    array has two declared layouts.
 //! 7. Each thread sets its registers at most once, before it waits or accumulates, and the block's
 //!    pool can meet every request.
 
 mod bounds;
 mod header;
 pub mod limits;
+mod regions;
 mod registers;
 mod structure;
+mod views;
 
 use crate::Kernel;
-use crate::analysis::Reach;
+use crate::analysis::{DeclaredLayouts, Reach};
 pub use registers::RegisterPlan;
 use smalti_diag::{Error, Result};
 
@@ -25,12 +29,17 @@ use smalti_diag::{Error, Result};
 pub struct Verified {
     kernel: Kernel,
     registers: RegisterPlan,
+    declared: DeclaredLayouts,
 }
 
 impl Verified {
     /// How the block's registers are shared out.
     pub fn registers(&self) -> &RegisterPlan {
         &self.registers
+    }
+
+    pub fn declared_layouts(&self) -> &DeclaredLayouts {
+        &self.declared
     }
 }
 
@@ -54,7 +63,8 @@ pub fn verify(kernel: Kernel) -> Result<Verified> {
 
     // What follows relies on the kernel being well formed.
     let reach = Reach::of(&kernel);
-    Error::if_any(bounds::check(&kernel, &reach))?;
+    let (views, declared) = views::Views::check(&kernel)?;
+    Error::if_any(bounds::check(&kernel, &reach, &views))?;
     let registers = registers::plan(&kernel, &reach)?;
-    Ok(Verified { kernel, registers })
+    Ok(Verified { kernel, registers, declared })
 }

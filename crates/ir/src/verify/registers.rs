@@ -36,7 +36,10 @@ pub(super) fn plan(kernel: &Kernel, reach: &Reach) -> Result<RegisterPlan, Diagn
     // For each thread, its first wait or accumulator.
     let mut started: Vec<Option<Inst>> = vec![None; kernel.threads as usize];
     for inst in kernel.walk() {
-        if matches!(kernel.op(inst), Op::Wait { .. } | Op::Accumulator { .. }) {
+        if matches!(
+            kernel.op(inst),
+            Op::Wait { .. } | Op::WaitSignal { .. } | Op::Accumulator { .. } | Op::Dot { .. }
+        ) {
             reach
                 .threads(inst)
                 .iter()

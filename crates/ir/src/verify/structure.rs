@@ -1,7 +1,9 @@
 //! Scopes, types, terminators and write permissions: one walk over every operation.
 
-use super::limits;
-use crate::{Access, Definition, EntitySet, Inst, Kernel, Op, Region, SecondaryMap, Type, Value};
+use super::{limits, regions};
+use crate::{
+    Access, Definition, EntitySet, Inst, Kernel, Level, Op, Region, SecondaryMap, Type, Value,
+};
 use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, codes};
 
@@ -12,6 +14,8 @@ pub(super) fn check(kernel: &Kernel, errors: Vec<Diagnostic>) -> Vec<Diagnostic>
         visible: EntitySet::new(),
         ended_with: FxHashMap::default(),
         roots: SecondaryMap::new(),
+        enclosure: None,
+        made_in: SecondaryMap::new(),
         errors,
     };
     walk.region(kernel.body(), None, 0);
@@ -25,6 +29,9 @@ struct Walk<'a> {
     ended_with: FxHashMap<Value, Inst>,
     /// The root of each view. Looking it up at each store would take quadratic time.
     roots: SecondaryMap<Value, Option<Value>>,
+    /// The innermost `warp_map` or custom primitive: here, and where each value was made.
+    enclosure: Option<Inst>,
+    made_in: SecondaryMap<Value, Option<Inst>>,
     errors: Vec<Diagnostic>,
 }
 
@@ -32,13 +39,13 @@ impl Walk<'_> {
     fn region(&mut self, region: Region, owner: Option<Inst>, depth: usize) {
         let kernel = self.kernel;
         let (params, insts) = (kernel.region_params(region), kernel.insts(region));
-        self.visible.extend(params.iter().copied());
+        self.define(params);
         for (position, &inst) in insts.iter().enumerate() {
             let may_yield = owner.is_some() && position + 1 == insts.len();
             if let Err(error) = self.inst(inst, may_yield, depth) {
                 self.errors.push(error.at(kernel.span_of(inst).clone()));
             }
-            self.visible.extend(kernel.results(inst).iter().copied());
+            self.define(kernel.results(inst));
         }
         let Some(owner) = owner else { return };
         for &value in params.iter().chain(insts.iter().flat_map(|&inst| kernel.results(inst))) {
@@ -47,30 +54,72 @@ impl Walk<'_> {
         }
     }
 
+    fn define(&mut self, values: &[Value]) {
+        for &value in values {
+            self.visible.insert(value);
+            self.made_in[value] = self.enclosure;
+        }
+    }
+
+    fn level(&self) -> Level {
+        match self.enclosure.map(|inst| self.kernel.op(inst)) {
+            None => Level::Thread,
+            Some(Op::WarpMap { .. }) => Level::Warp,
+            Some(_) => Level::Lane,
+        }
+    }
+
     fn inst(&mut self, inst: Inst, may_yield: bool, depth: usize) -> Result<(), Diagnostic> {
         let op = self.kernel.op(inst);
         let in_scope = op.operands().into_iter().try_for_each(|value| self.in_scope(value));
+        if matches!(op, Op::Custom { .. }) {
+            // The types of its body's parameters follow from what it declares.
+            self.types(inst)?;
+        }
         for region in op.regions() {
             if depth == limits::NESTING {
                 let message = format!("regions are nested more than {} deep", limits::NESTING);
                 return Err(Diagnostic::error(codes::OUT_OF_RANGE, message)
                     .with_help("merge conditions with `and`, or loops into one"));
             }
+            let outer = self.enclosure;
+            if matches!(op, Op::WarpMap { .. } | Op::Custom { .. }) {
+                self.enclosure = Some(inst);
+            }
+            if let Op::Custom { arguments, .. } = op {
+                for (argument, &param) in arguments.iter().zip(self.kernel.region_params(region)) {
+                    self.roots[param] = Some(self.root_of(argument.value));
+                }
+            }
             self.region(region, Some(inst), depth + 1);
+            self.enclosure = outer;
+            self.errors.extend(regions::check_return(self.kernel, inst, region).err());
         }
         in_scope?;
         self.types(inst)?;
+        regions::check_level(self.kernel, inst, self.level(), depth == 0)?;
         match op {
             Op::Yield { .. } if !may_yield => {
                 Err(Diagnostic::error(codes::BAD_YIELD, "`yield` doesn't end a region here")
                     .with_help("put it last in the body of a `for`, an `if` or a `scope`"))
             }
-            Op::Store { target, .. } | Op::CopyOut { target, .. } => self.writable(*target),
-            &Op::Slice { source, .. } | &Op::Transpose { source, .. } => {
+            &Op::CopyOut { target, .. }
+            | &Op::CopyIn { target, .. }
+            | &Op::TryCancel { response: target, .. }
+            | &Op::Signal { semaphore: target, .. }
+            | &Op::WaitSignal { semaphore: target, .. } => self.writable(target),
+            &Op::Window { source } => {
                 self.roots[self.kernel.result(inst)] = Some(self.root_of(source));
                 Ok(())
             }
-            _ => Ok(()),
+            _ => {
+                if let Some(source) = op.viewed() {
+                    self.roots[self.kernel.result(inst)] = Some(self.root_of(source));
+                }
+                op.accessed()
+                    .filter(|&(_, writes)| writes)
+                    .map_or(Ok(()), |(target, _)| self.writable(target))
+            }
         }
     }
 
@@ -80,11 +129,19 @@ impl Walk<'_> {
             kernel.definition(value),
             Definition::Constant(_) | Definition::Param(_) | Definition::Invalid
         );
-        if everywhere || self.visible.contains(value) {
-            return Ok(());
-        }
         let subject =
-            kernel.name_of(value).map_or("a value".to_owned(), |name| format!("`%{name}`"));
+            || kernel.name_of(value).map_or("a value".to_owned(), |name| format!("`%{name}`"));
+        if everywhere || self.visible.contains(value) {
+            return match self.enclosure {
+                Some(owner)
+                    if self.made_in[value] != Some(owner) && kernel.literal(value).is_none() =>
+                {
+                    regions::check_capture(kernel, owner, value, &subject())
+                }
+                _ => Ok(()),
+            };
+        }
+        let subject = subject();
         let message = format!("{subject} is used outside the region that made it");
         let mut error = Diagnostic::error(codes::VALUE_OUT_OF_SCOPE, message);
         if let Some(span) = kernel.defining_span(value) {

@@ -1,0 +1,124 @@
+//! The parts that operations are made of.
+
+use crate::{BinaryOp, NamedLayout, Shape, Step, Value};
+
+/// How a slice treats one axis.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum Index {
+    /// One position. The axis is dropped.
+    At(Value),
+    /// `size` positions from `start`.
+    Range { start: Value, size: u32 },
+}
+
+impl Index {
+    /// The first position, a scalar `i32`.
+    pub fn start(self) -> Value {
+        match self {
+            Index::At(start) | Index::Range { start, .. } => start,
+        }
+    }
+
+    pub fn start_mut(&mut self) -> &mut Value {
+        match self {
+            Index::At(start) | Index::Range { start, .. } => start,
+        }
+    }
+
+    /// The number of positions.
+    pub fn size(self) -> u32 {
+        match self {
+            Index::At(_) => 1,
+            Index::Range { size, .. } => size,
+        }
+    }
+}
+
+/// What a copy does to its barrier when it has landed.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum Completion {
+    /// It completes one arrival.
+    Arrival,
+    /// It completes its size in bytes, filled elements included, which an
+    /// [`Op::ArriveExpectTx`](crate::Op::ArriveExpectTx) announces.
+    Bytes,
+}
+
+/// How blocks of a cluster share a copy. Every block of a group must start it, with the same
+/// operands. A *group* is the blocks whose positions differ only along `axes`.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub struct Sharing {
+    /// Axes of the cluster, rising.
+    pub axes: Shape,
+    /// Without it, the copy is a multicast: each block gets all of the source, and a signal on its
+    /// own barrier. Any block's target may be written, and its barrier signalled, as soon as one
+    /// block has started.
+    ///
+    /// With it, the source is cut along this axis into a part for each block, in the order of their
+    /// ranks. Only the barrier of the group's first block is signalled, once, for all the parts.
+    pub partition: Option<u32>,
+}
+
+/// What a gather does with an index that is out of range, even after counting from the end.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum OutOfRange {
+    /// It gives this scalar.
+    Fill(Value),
+    /// It takes the nearest position.
+    Clip,
+    /// There is no such index, and one would be a fault.
+    Promised,
+}
+
+/// What an atomic operation leaves in memory.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum AtomicOp {
+    /// The old value combined with the operand, by `add`, `min`, `max`, `and`, `or` or `xor`.
+    Combine(BinaryOp),
+    /// The operand.
+    Swap,
+    /// The operand, if the old value has the bits of this one, and otherwise the old value.
+    CompareSwap(Value),
+}
+
+/// An operand of a custom primitive.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub struct Argument {
+    pub value: Value,
+    pub form: Form,
+}
+
+/// What a custom primitive declares of an operand or a result.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub enum Form {
+    /// Nothing: it is a scalar, a barrier or a reference, and the body sees it as it is.
+    Plain,
+    /// A tile in this layout, which must need no padding. The body sees the lane's own elements as a
+    /// tile of one axis, in the row-major order of their positions.
+    Registers(NamedLayout),
+    /// A reference to shared memory that lies as these steps say. It is the whole of its allocation's
+    /// last axes, and declares the allocation's layout for it. The body sees it as it is.
+    Memory(Vec<Step>),
+}
+
+/// Who runs an operation together, and holds its tiles.
+#[derive(Clone, Copy, PartialEq, Eq, Default, Debug)]
+pub enum Level {
+    #[default]
+    Thread,
+    /// In a `warp_map`.
+    Warp,
+    /// In a custom primitive.
+    Lane,
+}
+
+impl Level {
+    /// There are `1 << lane_bits` lanes in one.
+    pub fn lane_bits(self) -> usize {
+        match self {
+            Level::Thread => 7,
+            Level::Warp => 5,
+            Level::Lane => 0,
+        }
+    }
+}

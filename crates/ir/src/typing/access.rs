@@ -1,0 +1,196 @@
+//! Stores, gathers, atomics and copies.
+
+use super::{ANY_SPACE, Checked, MEMORY, Rule};
+use crate::{Array, AtomicOp, BinaryOp, Op, OutOfRange, Sharing, Space, Type, Value, show_shape};
+use smalti_diag::{Diagnostic, codes};
+use smalti_tensor::DType;
+
+impl Rule<'_> {
+    pub(super) fn store(&self, target: Value, value: Value) -> Checked {
+        self.reference(target, "the target", ANY_SPACE)?;
+        self.fills(target, value).map(drop)
+    }
+
+    /// `value` is a scalar or a tile for all of `target`.
+    fn fills(&self, target: Value, value: Value) -> Checked<Type> {
+        if !self.tile(value)?.shape.is_empty() {
+            self.same_shape(target, value)?;
+        }
+        self.same_dtype(target, value)?;
+        let array = self.kernel.array(target);
+        self.new_tile(array.dtype, &array.shape)
+    }
+
+    /// The type of what `indices` pick from `source`, which is a tile or a reference.
+    pub(super) fn gather(
+        &self,
+        source: Value,
+        indices: Value,
+        axis: u32,
+        out_of_range: OutOfRange,
+    ) -> Checked<Type> {
+        let (array, picks) = (self.kernel.array(source), self.indices(indices)?);
+        self.rising_axes(&[axis], array.shape.len())?;
+        let agrees = |at: usize| at == axis as usize || array.shape[at] == picks.shape[at];
+        if array.shape.len() != picks.shape.len() || !(0..array.shape.len()).all(agrees) {
+            let message = format!(
+                "indices of {} don't suit axis {axis} of {array}",
+                show_shape(&picks.shape)
+            );
+            return Err(self
+                .mismatch(codes::SHAPE_MISMATCH, message, [source, indices])
+                .with_help(
+                    "`broadcast` the indices, so that every other axis has the same size in both",
+                ));
+        }
+        self.in_range(
+            "the size of the axis",
+            array.shape[axis as usize],
+            1..=crate::limits::DIMENSION,
+        )?;
+        if let OutOfRange::Fill(fill) = out_of_range {
+            self.scalar(fill, "the fill", array.dtype)?;
+        }
+        self.new_tile(array.dtype, &picks.shape)
+    }
+
+    pub(super) fn scatter(
+        &self,
+        target: Value,
+        indices: Value,
+        value: Value,
+        axis: u32,
+    ) -> Checked {
+        self.reference(target, "the target", MEMORY)?;
+        self.gather(target, indices, axis, OutOfRange::Clip)?;
+        self.tile(value)?;
+        self.same_dtype(target, value)?;
+        self.common_shape(&[indices, value]).map(drop)
+    }
+
+    fn indices(&self, indices: Value) -> Checked<&Array> {
+        match self.tile(indices)? {
+            array if array.dtype == DType::I32 => Ok(array),
+            _ => Err(self.wrong_operand(
+                indices,
+                "the indices",
+                "of type i32",
+                "convert them with `cast`",
+            )),
+        }
+    }
+
+    pub(super) fn atomic(&self, op: AtomicOp, target: Value, value: Value) -> Checked<Type> {
+        let dtype = self.reference(target, "the target", MEMORY)?.dtype;
+        match op {
+            AtomicOp::Combine(op) => self.combiner(op, dtype)?,
+            AtomicOp::Swap => {}
+            AtomicOp::CompareSwap(expected) => _ = self.fills(target, expected)?,
+        }
+        self.wide_enough(dtype)?;
+        self.fills(target, value)
+    }
+
+    fn combiner(&self, op: BinaryOp, dtype: DType) -> Checked {
+        if op.commutes() && op != BinaryOp::Mul && op.domain().contains(dtype) {
+            return Ok(());
+        }
+        let message = format!("`{}` can't combine {dtype} by `{}`", self.name, op.name());
+        Err(Diagnostic::error(codes::TYPE_MISMATCH, message)
+            .with_help("use `add`, `min` or `max`, or for integers `and`, `or` or `xor`"))
+    }
+
+    fn wide_enough(&self, dtype: DType) -> Checked {
+        if dtype.bits() >= 16 {
+            return Ok(());
+        }
+        Err(Diagnostic::error(codes::TYPE_MISMATCH, format!("{dtype} can't be updated atomically"))
+            .with_help("keep the array in a type of 16 bits or more"))
+    }
+
+    pub(super) fn semaphore(&self, semaphore: Value, amount: Value) -> Checked {
+        if *self.reference(semaphore, "the semaphore", &[Space::Global])?
+            != Array::new(DType::I32, &[])
+        {
+            let help = "declare a `zeroed` parameter of i32, and index it down to one element";
+            return Err(self.wrong_operand(semaphore, "the semaphore", "one i32", help));
+        }
+        self.scalar(amount, "the amount", DType::I32)
+    }
+
+    pub(super) fn response(&self, response: Value) -> Checked {
+        if *self.reference(response, "the response", &[Space::Shared])?
+            == Array::new(DType::I32, &[4])
+        {
+            return Ok(());
+        }
+        Err(self.wrong_operand(
+            response,
+            "the response",
+            "shared i32[4]",
+            "make it with `smem i32[4]`",
+        ))
+    }
+
+    pub(super) fn copy(&self, op: &Op) -> Checked {
+        let (source, target, rows, predicate) = match *op {
+            Op::CopyIn { source, target, rows, predicate, .. } => {
+                ((source, Space::Global), (target, Space::Shared), rows, predicate)
+            }
+            Op::CopyOut { source, target, rows, predicate, .. } => {
+                ((source, Space::Shared), (target, Space::Global), rows, predicate)
+            }
+            _ => unreachable!("it is a copy"),
+        };
+        let from = self.reference(source.0, "the source", &[source.1])?;
+        let to = self.reference(target.0, "the target", &[target.1])?;
+        self.same_dtype(source.0, target.0)?;
+        predicate.map_or(Ok(()), |flag| self.scalar(flag, "the predicate", DType::Bool))?;
+        let (global, shared) = if source.1 == Space::Global { (from, to) } else { (to, from) };
+
+        let (mut wanted, mut how) = (shared.shape.clone(), String::new());
+        if let Some(rows) = rows {
+            if self.indices(rows)?.shape[..] != shared.shape[..shared.shape.len().min(1)]
+                || global.shape.is_empty()
+                || wanted.is_empty()
+            {
+                let help =
+                    "give one index for each position along the first axis of the shared view";
+                return Err(self.wrong_operand(rows, "`rows`", "a tile of one axis", help));
+            }
+            (wanted[0], how) = (global.shape[0].max(1), "by rows ".to_owned());
+        }
+        match op {
+            Op::CopyIn { sharing: Some(_), rows: Some(_), .. }
+            | Op::CopyOut { reduce: Some(_), rows: Some(_), .. } => {
+                let message = format!("`{}` by `rows` can't also be shared or reduce", self.name);
+                return Err(Diagnostic::error(codes::WRONG_OPERAND, message)
+                    .with_help("copy the rows one by one, in a loop"));
+            }
+            Op::CopyIn { sharing: Some(Sharing { axes, partition }), .. } => {
+                self.rising_axes(axes, 3)?;
+                if let Some(axis) = *partition {
+                    self.rising_axes(&[axis], wanted.len())?;
+                    let parts = self.kernel.group_size(axes);
+                    wanted[axis as usize] = wanted[axis as usize].saturating_mul(parts);
+                    how = format!("in {parts} parts ");
+                }
+            }
+            &Op::CopyOut { reduce: Some(op), .. } => {
+                self.combiner(op, to.dtype)?;
+                self.wide_enough(to.dtype)?;
+            }
+            _ => {}
+        }
+        if how.is_empty() {
+            return self.same_shape(source.0, target.0);
+        }
+        if global.shape == wanted {
+            return Ok(());
+        }
+        let message = format!("{from} can't be copied {how}to {to}");
+        Err(self
+            .mismatch(codes::SHAPE_MISMATCH, message, [source.0, target.0])
+            .with_help(format!("make the global view {}", show_shape(&wanted))))
+    }
+}

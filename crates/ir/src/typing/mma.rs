@@ -1,0 +1,148 @@
+//! Tensor cores, and the memory that they use.
+
+use super::{Checked, Rule};
+use crate::{Array, Index, Op, Space, Type, Value};
+use smalti_diag::{Diagnostic, codes};
+use smalti_tensor::DType;
+
+/// Rows of tensor memory, and its columns of 32 bits.
+const TENSOR_MEMORY: [u32; 2] = [128, 512];
+
+impl Rule<'_> {
+    pub(super) fn accumulator(&self, array: &Array) -> Checked<Type> {
+        self.new_tile(array.dtype, &array.shape)?;
+        self.in_range("the rank", array.shape.len() as u32, 2..=2)?;
+        if !matches!(array.dtype, DType::F32 | DType::I32) {
+            let message = format!("an accumulator holds f32 or i32, not {}", array.dtype);
+            return Err(Diagnostic::error(codes::TYPE_MISMATCH, message)
+                .with_help("accumulate in f32, and `cast` the result"));
+        }
+        Ok(Type::Ref(Space::Accumulator, array.clone()))
+    }
+
+    pub(super) fn tmem(&self, array: &Array) -> Checked<Type> {
+        self.sized(array)?;
+        self.in_range("the rank", array.shape.len() as u32, 2..=2)?;
+        let ([rows, columns], bits) = (TENSOR_MEMORY, array.dtype.bits());
+        if !(8..=32).contains(&bits) || array.dtype == DType::Bool {
+            let message = format!("tensor memory can't hold {}", array.dtype);
+            return Err(Diagnostic::error(codes::TYPE_MISMATCH, message)
+                .with_help("use numbers of 8, 16 or 32 bits"));
+        }
+        self.in_range("the number of rows", array.shape[0], rows..=rows)?;
+        self.in_range("the number of columns", array.shape[1], 1..=columns * 32 / bits)?;
+        Ok(Type::Ref(Space::Tensor, array.clone()))
+    }
+
+    pub(super) fn whole_columns(&self, indices: &[Index]) -> Checked {
+        if matches!(indices, [Index::Range { size, .. }, Index::Range { .. }] if *size == TENSOR_MEMORY[0])
+        {
+            return Ok(());
+        }
+        Err(Diagnostic::error(
+            codes::UNSUPPORTED_VIEW,
+            "a slice of tensor memory is not of whole columns",
+        )
+        .with_help("write `[:, start +: size]`, or `load` it and slice the tile"))
+    }
+
+    pub(super) fn mma(&self, op: &Op) -> Checked {
+        let &Op::Mma { accumulator, a, b, tf32, accumulate, paired } = op else {
+            unreachable!("it is an `mma`")
+        };
+        let sum =
+            self.reference(accumulator, "the accumulator", &[Space::Accumulator, Space::Tensor])?;
+        let in_tensor_memory = self.kernel.ty(accumulator).space() == Some(Space::Tensor);
+        let left = match self.kernel.ty(a) {
+            Type::Tile(array) if !in_tensor_memory => array,
+            Type::Ref(Space::Tensor, array) if in_tensor_memory => array,
+            _ => self.reference(a, "the left operand", &[Space::Shared])?,
+        };
+        let right = self.reference(b, "the right operand", &[Space::Shared])?;
+        if accumulate.is_some() || paired {
+            self.reference(
+                accumulator,
+                "with `accumulate` or `paired`, the accumulator",
+                &[Space::Tensor],
+            )?;
+        }
+        accumulate.map_or(Ok(()), |flag| self.scalar(flag, "`accumulate`", DType::Bool))?;
+        self.paired(paired)?;
+        let dtype = self.product_type(a, b, tf32)?;
+        if dtype != sum.dtype {
+            let message = format!("`mma` of {} adds to {dtype}, not to {}", left.dtype, sum.dtype);
+            let error = self.made_at(Diagnostic::error(codes::TYPE_MISMATCH, message), accumulator);
+            return Err(error.with_help(format!("make the accumulator {dtype}")));
+        }
+        let blocks = 1 + u32::from(paired);
+        let help = match (&left.shape[..], &right.shape[..]) {
+            (&[m, k], &[rows, n]) if k == rows && sum.shape[..] == [m, blocks * n] => return Ok(()),
+            (&[m, k], &[rows, n]) if k == rows => {
+                format!("make the accumulator [{m}, {}]", blocks * n)
+            }
+            (&[_, k], &[_, columns]) if k == columns => "`transpose` the right operand".to_owned(),
+            _ => "multiply [M, K] by [K, N], into an accumulator of [M, N]".to_owned(),
+        };
+        let message = format!("`mma` can't add {left} × {right} to {sum}");
+        Err(self.mismatch(codes::SHAPE_MISMATCH, message, [a, b]).with_help(help))
+    }
+
+    pub(super) fn paired(&self, paired: bool) -> Checked {
+        if !paired || self.kernel.cluster_size().is_multiple_of(2) {
+            return Ok(());
+        }
+        let message =
+            format!("`{}` is `paired`, but a cluster has an odd number of blocks", self.name);
+        Err(Diagnostic::error(codes::BAD_CLUSTER, message)
+            .with_help("give the kernel `cluster [2]`"))
+    }
+
+    pub(super) fn dot(&self, a: Value, b: Value, tf32: bool) -> Checked<Type> {
+        let (left, right) = (self.tile(a)?, self.tile(b)?);
+        let dtype = self.product_type(a, b, tf32)?;
+        match (&left.shape[..], &right.shape[..]) {
+            (&[m, k], &[rows, n]) if k == rows => self.new_tile(dtype, &[m, n]),
+            _ => {
+                let message = format!("`dot` can't multiply {left} by {right}");
+                Err(self
+                    .mismatch(codes::SHAPE_MISMATCH, message, [a, b])
+                    .with_help("multiply [M, K] by [K, N]"))
+            }
+        }
+    }
+
+    fn product_type(&self, a: Value, b: Value, tf32: bool) -> Checked<DType> {
+        use DType::{BF16, F8E4M3, F8E5M2, F16, F32, I8, I32, U8};
+        let (left, right) = (self.kernel.array(a).dtype, self.kernel.array(b).dtype);
+        let (message, help) = match (left, right, tf32) {
+            (F16, F16, false)
+            | (BF16, BF16, false)
+            | (F32, F32, true)
+            | (F8E4M3 | F8E5M2, F8E4M3 | F8E5M2, false) => return Ok(F32),
+            (I8 | U8, I8 | U8, false) => return Ok(I32),
+            _ if left != right => return self.same_dtype(a, b).map(|()| left),
+            (F32, ..) => (
+                format!("`{}` of f32 would keep only 10 bits of each mantissa", self.name),
+                "add `tf32` to accept that, or use f16 or bf16",
+            ),
+            (.., true) => (format!("`tf32` is for operands of f32, not {left}"), "leave it out"),
+            _ => (
+                format!("the tensor cores can't multiply {left}"),
+                "use f16, bf16, f32 as `tf32`, 8-bit floats or 8-bit integers",
+            ),
+        };
+        Err(self.made_at(Diagnostic::error(codes::TYPE_MISMATCH, message), a).with_help(help))
+    }
+
+    pub(super) fn set_registers(&self, count: u32) -> Checked {
+        self.in_range("the count", count, 24..=256)?;
+        if count.is_multiple_of(8) {
+            return Ok(());
+        }
+        Err(Diagnostic::error(
+            codes::OUT_OF_RANGE,
+            format!("the count of `set_registers` is {count}"),
+        )
+        .with_help(format!("use a multiple of 8, such as {}", count / 8 * 8)))
+    }
+}

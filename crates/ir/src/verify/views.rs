@@ -1,0 +1,84 @@
+//! That each view has strides, and what may be done with it.
+
+use super::limits;
+use crate::analysis::{DeclaredLayouts, View};
+use crate::{Definition, Inst, Kernel, Op, Space, Type, Value};
+use rustc_hash::FxHashMap;
+use smalti_diag::{Diagnostic, Error, Result, codes};
+
+/// Every reference and barrier that is not a whole root.
+pub(super) struct Views<'a> {
+    kernel: &'a Kernel,
+    known: FxHashMap<Value, View>,
+}
+
+impl<'a> Views<'a> {
+    pub fn check(kernel: &'a Kernel) -> Result<(Views<'a>, DeclaredLayouts)> {
+        let mut views = Views { kernel, known: FxHashMap::default() };
+        let check = |inst| Some(views.add(inst).err()?.at(kernel.span_of(inst).clone()));
+        Error::if_any(kernel.walk().filter_map(check).take(limits::ERRORS).collect())?;
+        let declared = DeclaredLayouts::of(kernel, |value| views.of(value))?;
+        Ok((views, declared))
+    }
+
+    pub fn of(&self, value: Value) -> View {
+        self.known.get(&value).cloned().unwrap_or_else(|| View::whole(self.kernel, value))
+    }
+
+    fn add(&mut self, inst: Inst) -> Result<(), Diagnostic> {
+        let (kernel, op) = (self.kernel, self.kernel.op(inst));
+        if let Some(source) = op.viewed() {
+            self.known.insert(kernel.result(inst), self.of(source).then(kernel, op)?);
+            return Ok(());
+        }
+        if let Op::Custom { arguments, body, .. } = op {
+            for (argument, &param) in arguments.iter().zip(kernel.region_params(*body)) {
+                if !matches!(kernel.ty(param), Type::Tile(_)) {
+                    self.known.insert(param, self.of(argument.value));
+                }
+            }
+        }
+        let is_plain_copy = matches!(
+            op,
+            Op::CopyIn { rows: None, sharing: None, .. }
+                | Op::CopyOut { rows: None, .. }
+                | Op::Prefetch { .. }
+        ) || matches!(op, Op::CopyIn { rows: None, sharing: Some(sharing), .. } if sharing.partition.is_none());
+        let is_swizzled_parameter = |value: Value| {
+            kernel.ty(value).space() == Some(Space::Global)
+                && self.known.get(&value).is_some_and(|view| view.swizzle.is_some())
+        };
+        if !is_plain_copy && op.operands().into_iter().any(is_swizzled_parameter) {
+            let message = format!("this `{}` can't take a swizzled view of a parameter", op.name());
+            return Err(Diagnostic::error(codes::UNSUPPORTED_VIEW, message)
+                .with_help("swizzle the view of shared memory instead"));
+        }
+        match *op {
+            Op::Window { source } => self.check_window(source),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_window(&self, source: Value) -> Result<(), Diagnostic> {
+        let kernel = self.kernel;
+        let (mut left, mut seen) = (vec![source], crate::EntitySet::new());
+        while let Some(value) = left.pop() {
+            let Definition::Result(inst) = kernel.definition(value) else { continue };
+            let op = kernel.op(inst);
+            let is_fixed = match *op {
+                Op::ThreadIndex => false,
+                Op::Load { source } => matches!(kernel.definition(self.of(source).root),
+                    Definition::Param(index) if kernel.params()[index].access == crate::Access::In),
+                _ => op.is_pure(),
+            };
+            if !is_fixed {
+                let message = format!("where a window lies depends on `{}`", op.name());
+                return Err(Diagnostic::error(codes::UNSUPPORTED_VIEW, message)
+                    .with_label(kernel.span_of(inst).clone(), "all the block's threads must agree on it")
+                    .with_help("compute it from `block_index`, constants and loads of inputs, or use `copy_async`"));
+            }
+            left.extend(op.operands().into_iter().filter(|&operand| seen.insert(operand)));
+        }
+        Ok(())
+    }
+}
