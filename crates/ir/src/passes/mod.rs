@@ -2,8 +2,10 @@
 
 mod dead_code;
 mod fold;
+mod maths;
 mod rewrite;
 mod simplify;
 
+pub use maths::{emulate_fp8_casts, expand_maths};
 pub use rewrite::{Emitter, rewrite};
 pub use simplify::simplify;
