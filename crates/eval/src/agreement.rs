@@ -1,20 +1,22 @@
 //! How closely a back end has to follow the evaluator.
 
-use smalti_ir::{BinaryOp, Kernel, Op, UnaryOp, Verified};
+use smalti_ir::{AtomicOp, BinaryOp, Inst, Kernel, Op, UnaryOp, Verified};
 use smalti_tensor::number::{decode, read_raw};
 use smalti_tensor::{DType, Tolerance};
 
-/// What a back end's outputs owe to the evaluator's, for a kernel with no race.
+/// What a back end's outputs owe to the evaluator's, for a kernel with no race, and whose
+/// outputs don't depend on the order of its atomics or on which requests to cancel succeed.
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Agreement {
     /// Every bit must match, except that any NaN stands for any other.
     Exact,
-    /// The kernel has an MMA, a sum or product of floats, or an approximate operation.
+    /// The kernel has a matrix product, a sum, a product or an atomic update of floats, or an
+    /// approximate operation.
     ///
     /// No bound holds for every such kernel, because cancellation or a comparison can magnify a
     /// small difference without limit. So `relative` is a rule of thumb and not a guarantee.
     Approximate {
-        /// Two steps of the coarsest float that the kernel computes, and at least 2^-10.
+        /// Two steps of the coarsest float that the kernel rounds to, and at least 2^-10.
         relative: f64,
     },
 }
@@ -27,11 +29,7 @@ pub fn tolerance(kernel: &Verified) -> Agreement {
     if !kernel.walk().any(|inst| is_inexact(kernel, kernel.op(inst))) {
         return Agreement::Exact;
     }
-    let relative = computed_types(kernel).map(|dtype| match dtype {
-        DType::F16 => 2.0 / 1024.0,
-        DType::BF16 => 2.0 / 128.0,
-        _ => 0.0,
-    });
+    let relative = kernel.walk().map(|inst| two_steps(kernel, inst));
     Agreement::Approximate { relative: relative.fold(LEAST_RELATIVE, f64::max) }
 }
 
@@ -57,17 +55,40 @@ impl Agreement {
 }
 
 fn is_inexact(kernel: &Kernel, op: &Op) -> bool {
-    use UnaryOp::{Exp, Exp2, Log, Log2, Rsqrt, Tanh};
+    use UnaryOp::{Cos, Erf, Exp, Exp2, Expm1, Log, Log1p, Log2, Rsqrt, Sin, Tanh};
     match *op {
-        Op::Reduce { op: BinaryOp::Add | BinaryOp::Mul, x, .. } => kernel.array(x).dtype.is_float(),
-        Op::Mma { .. } | Op::Unary { op: Rsqrt | Exp | Exp2 | Log | Log2 | Tanh, .. } => true,
+        Op::Reduce { op: BinaryOp::Add | BinaryOp::Mul, x, .. }
+        | Op::Mma { a: x, .. }
+        | Op::Dot { a: x, .. }
+        | Op::Atomic { op: AtomicOp::Combine(_), target: x, .. }
+        | Op::CopyOut { reduce: Some(_), target: x, .. } => kernel.array(x).dtype.is_float(),
+        Op::Unary { op, .. } => {
+            matches!(op, Rsqrt | Exp | Exp2 | Log | Log2 | Tanh | Sin | Cos | Erf | Log1p | Expm1)
+        }
+        Op::Binary { op, .. } => matches!(op, BinaryOp::Pow | BinaryOp::Atan2),
         _ => false,
     }
 }
 
-fn computed_types(kernel: &Kernel) -> impl Iterator<Item = DType> {
-    let computed = kernel
-        .walk()
-        .filter(|&inst| kernel.op(inst).is_elementwise() || kernel.op(inst).rearranges());
-    computed.map(|inst| kernel.array(kernel.result(inst)).dtype)
+/// Two steps of what an operation rounds to, relative to the value. It is 0 for `f32`.
+fn two_steps(kernel: &Kernel, inst: Inst) -> f64 {
+    let rounded = match *kernel.op(inst) {
+        // Tensor cores keep fewer bits of such a sum, and each term loses some.
+        Op::Mma { a, .. } | Op::Dot { a, .. } => match kernel.array(a).dtype {
+            DType::F8E4M3 | DType::F8E5M2 => return 2.0 / 128.0,
+            _ => return 0.0,
+        },
+        Op::Atomic { op: AtomicOp::Combine(_), target, .. }
+        | Op::CopyOut { reduce: Some(_), target, .. } => target,
+        Op::Reduce { x, .. } => x,
+        ref op if op.is_elementwise() => kernel.result(inst),
+        _ => return 0.0,
+    };
+    match kernel.array(rounded).dtype {
+        DType::F16 => 2.0 / 1024.0,
+        DType::BF16 => 2.0 / 128.0,
+        DType::F8E4M3 => 2.0 / 8.0,
+        DType::F8E5M2 => 2.0 / 4.0,
+        _ => 0.0,
+    }
 }

@@ -1,102 +1,153 @@
 //! Copies and MMAs, from their start to the wait at which they take effect.
 
+use crate::access::check_one_value_each;
 use crate::barrier::Waited;
-use crate::block::{BarrierId, Block, Outcome};
-use crate::thread::{Thread, Tile};
+use crate::describe;
+use crate::grid::BlockId;
+use crate::machine::{BarrierId, Machine, Outcome};
+use crate::mma::Mma;
+use crate::thread::{Actor, Thread};
 use crate::view::View;
-use crate::{describe, scalar};
 use smalti_diag::{Diagnostic, codes};
-use smalti_ir::{Inst, Value};
-use smalti_tensor::DType;
-use smalti_tensor::number::decode;
+use smalti_ir::{BinaryOp, Inst, Op, Value};
 use std::rc::Rc;
 
 /// Each use of memory is compared with all unfinished work, so only this much of it is put off.
 const MOST_PUT_OFF: u32 = 256;
 
 pub(crate) struct Unfinished {
-    inst: Inst,
-    thread: u32,
+    pub inst: Inst,
+    pub actor: Actor,
     pub work: Work,
+    /// It lands when the current phase of any of these completes.
+    pub barriers: Vec<BarrierId>,
+    /// The [joint](crate::cluster::Joint) that keeps it from landing until then.
+    pub joint: Option<u64>,
 }
 
 pub(crate) enum Work {
     CopyIn {
         source: Rc<View>,
         target: Rc<View>,
-        barrier: BarrierId,
+    },
+    /// The answer to a `try_cancel`.
+    Answer {
+        elements: [u64; 4],
+        target: Rc<View>,
     },
     /// `read` holds the elements once it has finished with its source.
     CopyOut {
         source: Rc<View>,
         target: Rc<View>,
+        reduce: Option<BinaryOp>,
         read: Option<Vec<u64>>,
     },
-    Mma {
-        accumulator: Rc<View>,
-        a: Factor,
-        b: Rc<View>,
-    },
-}
-
-/// The left operand of an MMA.
-pub(crate) enum Factor {
-    Shared(Rc<View>),
-    Tile(Tile),
+    /// A copy out whose predicate is false.
+    Skipped,
+    Mma(Mma),
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Use {
     Read,
     Write,
+    /// An atomic update.
+    Update,
 }
 
 impl Work {
-    /// The memory that it is still at work on. Accumulators look after themselves.
+    /// The memory that it is still at work on.
     fn uses(&self) -> Vec<(&View, Use)> {
         match self {
-            Work::CopyIn { source, target, .. } | Work::CopyOut { source, target, read: None } => {
-                vec![(source, Use::Read), (target, Use::Write)]
+            Work::CopyIn { source, target } => vec![(source, Use::Read), (target, Use::Write)],
+            Work::Answer { target, .. } => vec![(target, Use::Write)],
+            Work::CopyOut { source, target, reduce, read } => {
+                let target = (&**target, reduce.map_or(Use::Write, |_| Use::Update));
+                if read.is_some() { vec![target] } else { vec![(source, Use::Read), target] }
             }
-            Work::CopyOut { target, .. } => vec![(target, Use::Write)],
-            Work::Mma { a: Factor::Shared(a), b, .. } => vec![(a, Use::Read), (b, Use::Read)],
-            Work::Mma { b, .. } => vec![(b, Use::Read)],
+            Work::Skipped => Vec::new(),
+            Work::Mma(mma) => mma.uses(),
         }
     }
 
     fn help(&self, its_use: Use) -> &'static str {
         match (self, its_use) {
             (Work::CopyIn { .. }, _) => "`wait` on the copy's barrier first",
-            (Work::CopyOut { .. }, Use::Read) => "finish the copy with `wait_copy_out_reads` first",
-            (Work::CopyOut { .. }, Use::Write) => "finish the copy with `wait_copy_out` first",
-            (Work::Mma { .. }, _) => "finish the MMA with `wait_mma` first",
+            (Work::Answer { .. }, _) => "`wait` on the request's barrier first",
+            (Work::Mma(mma), _) if mma.is_in_tensor_memory => {
+                "follow the MMA with `commit_mma`, and `wait` on its barrier first"
+            }
+            (Work::Mma(_), _) => "finish the MMA with `wait_mma` first",
+            (_, Use::Read) => "finish the copy with `wait_copy_out_reads` first",
+            _ => "finish the copy with `wait_copy_out` first",
         }
+    }
+
+    fn is_copy_out(&self) -> bool {
+        matches!(self, Work::CopyOut { .. } | Work::Skipped)
+    }
+
+    fn is_register_mma(&self) -> bool {
+        matches!(self, Work::Mma(mma) if !mma.is_in_tensor_memory)
     }
 }
 
-impl Block<'_, '_, '_> {
-    pub(crate) fn start(&mut self, thread: &Thread, inst: Inst, work: Work) -> Outcome {
-        work.uses().into_iter().try_for_each(|(view, wanted)| self.check_use(view, wanted))?;
-        self.unfinished.push(Unfinished { inst, thread: thread.index, work });
-        Ok(())
+impl Machine<'_, '_, '_> {
+    pub(crate) fn start(
+        &mut self,
+        actor: Actor,
+        inst: Inst,
+        work: Work,
+    ) -> Outcome<&mut Unfinished> {
+        for (view, wanted) in work.uses() {
+            self.check_made(actor, view)?;
+            let is_in_order = |earlier: &Unfinished| match (&earlier.work, &work) {
+                (Work::Mma(first), Work::Mma(second)) => {
+                    wanted == Use::Write && earlier.actor == actor && first.has_the_sums_of(second)
+                }
+                _ => false,
+            };
+            self.check_unfinished(view, wanted, is_in_order)?;
+        }
+        self.unfinished.push(Unfinished { inst, actor, work, barriers: Vec::new(), joint: None });
+        Ok(self.unfinished.last_mut().expect("just pushed"))
+    }
+
+    pub(crate) fn check_use(&mut self, actor: Actor, view: &View, wanted: Use) -> Outcome {
+        self.check_made(actor, view)?;
+        self.check_unfinished(view, wanted, |_| false)
     }
 
     /// Refuses a use of memory whose outcome depends on how far a copy or an MMA has got.
-    pub(crate) fn check_use(&self, view: &View, wanted: Use) -> Outcome {
-        for Unfinished { inst, thread, work } in &self.unfinished {
+    pub(crate) fn check_unfinished(
+        &self,
+        view: &View,
+        wanted: Use,
+        is_in_order: impl Fn(&Unfinished) -> bool,
+    ) -> Outcome {
+        for earlier @ Unfinished { inst, actor, work, .. } in &self.unfinished {
             let conflicts = |&(other, its_use): &(&View, Use)| {
-                (wanted, its_use) != (Use::Read, Use::Read) && view.overlaps(other)
+                (wanted != its_use || wanted == Use::Write)
+                    && self.memory.aliases.overlap(view, other)
             };
-            let Some((_, its_use)) = work.uses().into_iter().find(conflicts) else { continue };
+            let conflict = work.uses().into_iter().find(conflicts);
+            let Some((other, its_use)) = conflict.filter(|_| !is_in_order(earlier)) else {
+                continue;
+            };
             let used = if wanted == Use::Read { "read" } else { "written" };
             let using = if its_use == Use::Read { "reading" } else { "writing" };
             let (root, name) = (describe(self.kernel, view.root), self.kernel.op(*inst).name());
-            let message = format!("{root} is {used} while `{name}` may still be {using} it");
+            let what = match other.root == view.root {
+                true => "it".to_owned(),
+                false => format!("its bytes, as {}", describe(self.kernel, other.root)),
+            };
+            let starter = match self.kernel.grid {
+                [1, 1, 1] => actor.to_string(),
+                _ => format!("{actor} of block {:?}", actor.block),
+            };
+            let message = format!("{root} is {used} while `{name}` may still be {using} {what}");
             return Err(Diagnostic::error(codes::EVAL_UNFINISHED, message)
-                .with_label(
-                    self.kernel.span_of(*inst).clone(),
-                    format!("thread {thread} starts it"),
-                )
+                .with_label(self.kernel.span_of(*inst).clone(), format!("{starter} starts it"))
                 .with_help(work.help(its_use)));
         }
         Ok(())
@@ -104,25 +155,32 @@ impl Block<'_, '_, '_> {
 
     /// Whether the thread's phase has completed.
     pub(crate) fn wait(&mut self, thread: &Thread, inst: Inst, barrier: Value) -> Outcome<bool> {
-        let (id, barrier) = self.barrier(thread, barrier);
-        let waited = barrier.wait(thread.index);
-        match waited.map_err(|error| self.locate(error, Some(inst), thread.index))? {
+        let id = BarrierId::of(thread, barrier);
+        let waited = self.barrier(id).wait(thread.actor);
+        match waited.map_err(|error| self.locate(error, Some(inst), thread.actor))? {
             Waited::Blocked => return Ok(false),
             Waited::Passed => {}
-            Waited::PassedOnCopies => self.finish(
-                0,
-                |started| matches!(started.work, Work::CopyIn { barrier, .. } if barrier == id),
-            )?,
+            Waited::PassedOnCopies => {
+                self.finish(0, |s| s.barriers.contains(&id) && s.joint.is_none())?
+            }
         }
         Ok(true)
     }
 
-    pub(crate) fn wait_mma(&mut self, thread: u32, pending: u32) -> Outcome {
-        self.finish(pending, |s| s.thread == thread && matches!(s.work, Work::Mma { .. }))
+    pub(crate) fn wait_mma(&mut self, actor: Actor, pending: u32) -> Outcome {
+        self.finish(pending, |started| started.actor == actor && started.work.is_register_mma())
     }
 
-    pub(crate) fn wait_copy_out(&mut self, thread: u32, pending: u32, reads_only: bool) -> Outcome {
-        let is_own = |s: &Unfinished| s.thread == thread && matches!(s.work, Work::CopyOut { .. });
+    pub(crate) fn wait_copy_out(
+        &mut self,
+        actor: Actor,
+        pending: u32,
+        reads_only: bool,
+    ) -> Outcome {
+        let is_own = |started: &Unfinished| {
+            let is_of_a_warp = Actor { warp: None, ..started.actor } == actor;
+            started.work.is_copy_out() && (started.actor == actor || pending == 0 && is_of_a_warp)
+        };
         if !reads_only {
             return self.finish(pending, is_own);
         }
@@ -130,7 +188,8 @@ impl Block<'_, '_, '_> {
         for started in all.iter_mut().rev().filter(|s| is_own(s)).skip(pending as usize) {
             if let Work::CopyOut { source, read: read @ None, .. } = &mut started.work {
                 let elements = self.memory.read(source);
-                *read = Some(elements.map_err(|e| self.locate(e, Some(started.inst), thread))?);
+                *read =
+                    Some(elements.map_err(|e| self.locate(e, Some(started.inst), started.actor))?);
             }
         }
         self.unfinished = all;
@@ -139,17 +198,29 @@ impl Block<'_, '_, '_> {
 
     /// Finishes the oldest MMAs and copies out if there are very many, as hardware is free to.
     pub(crate) fn finish_surplus(&mut self) -> Outcome {
-        self.finish(MOST_PUT_OFF, |started| !matches!(started.work, Work::CopyIn { .. }))
+        self.finish(MOST_PUT_OFF, |s| s.work.is_copy_out() || matches!(s.work, Work::Mma(_)))
     }
 
-    /// What the end of the block does.
-    pub(crate) fn finish_all(&mut self) -> Outcome {
-        self.finish(0, |started| !matches!(started.work, Work::CopyIn { .. }))?;
-        let Some(copy) = self.unfinished.first() else { return Ok(()) };
-        let message = "the block ends while a copy may still be writing its shared memory";
+    /// Finishes what a block's threads wait for as they exit.
+    pub(crate) fn finish_block(&mut self, block: BlockId) -> Outcome {
+        self.finish(0, |s| {
+            s.actor.block == block && (s.work.is_copy_out() || s.work.is_register_mma())
+        })
+    }
+
+    /// That the block's cluster, which has ended, has waited for the rest.
+    pub(crate) fn check_finished(&self, block: BlockId) -> Outcome {
+        let Some(left) = self.unfinished.iter().find(|s| s.actor.block == block) else {
+            return Ok(());
+        };
+        let message = match left.work {
+            Work::Mma(_) => "the block ends while an MMA may still be writing its tensor memory",
+            Work::Answer { .. } => "the block ends while an answer may still be on its way",
+            _ => "the block ends while a copy may still be writing its shared memory",
+        };
         let error = Diagnostic::error(codes::EVAL_UNFINISHED, message)
-            .with_help(copy.work.help(Use::Write));
-        Err(self.locate(error, Some(copy.inst), copy.thread))
+            .with_help(left.work.help(Use::Write));
+        Err(self.locate(error, Some(left.inst), left.actor))
     }
 
     /// Finishes the chosen work in order, except for the latest `pending` of it.
@@ -157,43 +228,31 @@ impl Block<'_, '_, '_> {
         let count = self.unfinished.iter().filter(|started| is_chosen(started)).count();
         let chosen = self.unfinished.extract_if(.., |started| is_chosen(started));
         let due: Vec<_> = chosen.take(count.saturating_sub(pending as usize)).collect();
-        due.into_iter().try_for_each(|Unfinished { inst, thread, work }| {
-            self.land(work).map_err(|error| self.locate(error, Some(inst), thread))
+        due.into_iter().try_for_each(|Unfinished { inst, actor, work, .. }| {
+            self.land(inst, work).map_err(|error| self.locate(error, Some(inst), actor))
         })
     }
 
-    fn land(&mut self, work: Work) -> Outcome {
-        let (target, elements) = match work {
-            Work::CopyOut { target, read: Some(elements), .. } => (target, elements),
-            Work::CopyIn { source, target, .. } | Work::CopyOut { source, target, .. } => {
-                (target, self.memory.read(&source)?)
+    fn land(&mut self, inst: Inst, work: Work) -> Outcome {
+        match work {
+            Work::CopyIn { source, target } => {
+                let elements = self.memory.read(&source)?;
+                self.memory.write(&target, &elements);
             }
-            Work::Mma { accumulator, a, b } => {
-                let mut sum = self.read_floats(&accumulator)?;
-                let dtype = self.kernel.array(b.root).dtype;
-                let a = match a {
-                    Factor::Shared(view) => self.read_floats(&view)?,
-                    Factor::Tile(tile) => tile.iter().map(|&raw| decode(dtype, raw)).collect(),
-                };
-                add_product(&mut sum, &a, &self.read_floats(&b)?, b.size(1));
-                (accumulator, sum.into_iter().map(|x| scalar::round(DType::F32, x)).collect())
+            Work::Answer { elements, target } => self.memory.write(&target, &elements),
+            Work::CopyOut { source, target, reduce, read } => {
+                let elements = read.map_or_else(|| self.memory.read(&source), Ok)?;
+                if let Op::CopyOut { rows: Some(_), .. } = self.kernel.op(inst) {
+                    check_one_value_each(self.kernel, &target, &elements)?;
+                }
+                match reduce {
+                    Some(op) => _ = self.combine(op, &target, &elements)?,
+                    None => self.memory.write(&target, &elements),
+                }
             }
-        };
-        self.memory.write(&target, &elements);
-        Ok(())
-    }
-
-    fn read_floats(&mut self, view: &View) -> Outcome<Vec<f64>> {
-        let dtype = self.kernel.array(view.root).dtype;
-        Ok(self.memory.read(view)?.into_iter().map(|raw| decode(dtype, raw)).collect())
-    }
-}
-
-/// `sum += a × b`, all row-major. `sum` and `b` have `columns` columns.
-fn add_product(sum: &mut [f64], a: &[f64], b: &[f64], columns: usize) {
-    for (sum_row, a_row) in sum.chunks_exact_mut(columns).zip(a.chunks_exact(b.len() / columns)) {
-        for (a, b_row) in a_row.iter().zip(b.chunks_exact(columns)) {
-            sum_row.iter_mut().zip(b_row).for_each(|(sum, b)| *sum += a * b);
+            Work::Skipped => {}
+            Work::Mma(mma) => self.land_mma(&mma)?,
         }
+        Ok(())
     }
 }

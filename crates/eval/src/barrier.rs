@@ -1,8 +1,10 @@
 //! A barrier's phases.
 //!
 //! A copy's arrival or bytes are counted when it starts. They are sure to come, so a surplus is
-//! found at once. The phase is then *due*, and completes when somebody waits for it.
+//! found at once. The phase is then *due*, and completes when somebody waits for it. The
+//! same goes for a `commit_mma`.
 
+use crate::thread::{Actor, WARPS};
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::limits::BARRIER_COUNT;
 
@@ -18,7 +20,9 @@ pub(crate) struct Barrier {
     balance: i64,
     /// Whether a copy has counted towards the current phase.
     has_copies: bool,
-    /// How many phases each thread has waited for.
+    /// How many of those copies some block of their group has yet to start.
+    held: u32,
+    /// How many phases each warp of each thread has waited for.
     waited: Vec<u64>,
 }
 
@@ -40,8 +44,17 @@ pub(crate) enum Waited {
 
 impl Barrier {
     pub fn new(name: String, arrivals: u32, threads: u32) -> Barrier {
-        let waited = vec![0; threads as usize];
-        Barrier { name, arrivals, phase: 0, arrived: 0, balance: 0, has_copies: false, waited }
+        let waited = vec![0; (threads * WARPS) as usize];
+        Barrier {
+            name,
+            arrivals,
+            phase: 0,
+            arrived: 0,
+            balance: 0,
+            has_copies: false,
+            held: 0,
+            waited,
+        }
     }
 
     pub fn signal(&mut self, signal: Signal) -> Result<(), Diagnostic> {
@@ -78,8 +91,24 @@ impl Barrier {
         Ok(())
     }
 
-    pub fn wait(&mut self, thread: u32) -> Result<Waited, Diagnostic> {
-        let wanted = self.waited[thread as usize];
+    /// Keeps the phase, which a copy has counted towards, from completing until it is released.
+    pub fn hold(&mut self) {
+        self.held += 1;
+    }
+
+    pub fn release(&mut self) {
+        self.held -= 1;
+    }
+
+    pub fn wait(&mut self, actor: Actor) -> Result<Waited, Diagnostic> {
+        let phases = &self.waited[actor.warps()];
+        let wanted = phases[0];
+        if phases.iter().any(|&phase| phase != wanted) {
+            return Err(self.misuse(
+                format!("is waited for by a thread whose warps are at phases {phases:?}"),
+                "wait for it equally often in all four warps, or only inside a `warp_map`",
+            ));
+        }
         let reached = self.phase + u64::from(self.is_due());
         // Hardware tells phases apart by one bit, so this thread would take an old one for its own.
         if reached > wanted + 1 {
@@ -91,7 +120,7 @@ impl Barrier {
         if reached <= wanted {
             return Ok(Waited::Blocked);
         }
-        self.waited[thread as usize] += 1;
+        self.waited[actor.warps()].fill(wanted + 1);
         if self.phase > wanted {
             return Ok(Waited::Passed);
         }
@@ -100,19 +129,21 @@ impl Barrier {
     }
 
     /// What a blocked thread is waiting for.
-    pub fn describe_wait(&self, thread: u32) -> String {
+    pub fn describe_wait(&self, actor: Actor) -> String {
         let Barrier { name, arrived, .. } = self;
-        let (phase, arrivals) = (self.waited[thread as usize], count(self.arrivals, "arrival"));
+        let (phase, arrivals) = (self.waited[actor.warps().start], count(self.arrivals, "arrival"));
         let bytes = match self.balance {
             0 => String::new(),
             ..0 => format!(", and {} that it doesn't expect", count(-self.balance, "byte")),
             1.. => format!(", and lacks {}", count(self.balance, "byte")),
         };
-        format!("phase {phase} of {name}, which has {arrived} of {arrivals}{bytes}")
+        let held =
+            if self.held > 0 { ", and a copy that another block has yet to start" } else { "" };
+        format!("phase {phase} of {name}, which has {arrived} of {arrivals}{bytes}{held}")
     }
 
     fn is_due(&self) -> bool {
-        self.arrived == self.arrivals && self.balance == 0
+        self.arrived == self.arrivals && self.balance == 0 && self.held == 0
     }
 
     fn complete(&mut self) {

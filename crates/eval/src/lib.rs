@@ -1,27 +1,40 @@
 //! The reference evaluator: it runs verified IR on logical arrays, as plainly as it can.
 //!
-//! It is the oracle for every pass and back end, so it shares no arithmetic with them. Blocks run
-//! one after another, in order. In a block, each thread runs until it has to wait, lowest first. A
-//! copy or an MMA takes effect at the wait that covers it, and until then its memory can't be used.
+//! It is the oracle for every pass and back end, so it shares no arithmetic with them. Clusters run
+//! one after another, in order, and the next starts early only when all that have started wait for
+//! it. Each thread or warp runs until it has to wait, lowest first. A copy or an MMA takes effect at
+//! the wait that covers it, and until then its memory can't be used.
 //!
 //! It tries one schedule, and doesn't model `commit_smem`. Finding races is the simulator's job.
 
+mod access;
 mod agreement;
+mod aliases;
 mod asynchronous;
 mod barrier;
-mod block;
+mod cluster;
+mod control;
+mod copies;
+mod custom;
+mod deadlock;
+mod elementwise;
+mod grid;
+mod machine;
 mod memory;
+mod mma;
+mod print;
 mod rearrange;
 mod scalar;
+mod schedule;
 mod step;
 mod thread;
 mod view;
 
 pub use agreement::{Agreement, tolerance};
-use block::Block;
+use machine::Machine;
 use memory::Memory;
 use smalti_diag::{Diagnostic, Result, codes};
-use smalti_ir::{Kernel, Value, Verified};
+use smalti_ir::{Kernel, Op, Value, Verified};
 
 /// Limits on a run.
 #[derive(Clone, Debug)]
@@ -29,14 +42,33 @@ use smalti_ir::{Kernel, Value, Verified};
 pub struct Options {
     /// How many steps the whole grid may take. An operation is one, and so is the end of a region.
     pub max_steps: u64,
-    /// How many bytes a block's `smem` operations may declare in all.
+    /// How many bytes of shared and tensor memory the blocks that are alive may declare in all.
     pub max_shared_bytes: u64,
+    /// How many blocks may be alive at once, because they wait for later ones.
+    pub max_live_blocks: u64,
+    /// How much text the kernel may print.
+    pub max_printed_bytes: u64,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { max_steps: 1 << 28, max_shared_bytes: 64 << 20 }
+        Options {
+            max_steps: 1 << 28,
+            max_shared_bytes: 64 << 20,
+            max_live_blocks: 4096,
+            max_printed_bytes: 64 << 20,
+        }
     }
+}
+
+/// What a run without a fault leaves, besides its buffers.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// One for each output that has elements which the kernel didn't write.
+    pub warnings: Vec<Diagnostic>,
+    /// The lines that the kernel printed.
+    pub printed: String,
 }
 
 /// A tile or a scalar that a thread has just defined.
@@ -45,7 +77,7 @@ impl Default for Options {
 pub struct Observation<'a> {
     /// The thread's index in its block.
     pub thread: u32,
-    /// An operation's result, or a loop's parameter.
+    /// An operation's result, or a region's parameter.
     pub value: Value,
     /// The bit pattern of each element, in row-major order.
     pub elements: &'a [u64],
@@ -54,12 +86,8 @@ pub struct Observation<'a> {
 /// Runs the kernel, and stops at its first fault.
 ///
 /// There is a buffer for each parameter, little-endian and row-major. Elements that the kernel
-/// doesn't write keep their bytes, and the result has a warning for each output that has any.
-pub fn run(
-    kernel: &Verified,
-    buffers: &mut [&mut [u8]],
-    options: &Options,
-) -> Result<Vec<Diagnostic>> {
+/// doesn't write keep their bytes. The buffer of a `zeroed` parameter must hold its zeros.
+pub fn run(kernel: &Verified, buffers: &mut [&mut [u8]], options: &Options) -> Result<Report> {
     trace(kernel, buffers, options, &mut |_| {})
 }
 
@@ -69,12 +97,12 @@ pub fn trace(
     buffers: &mut [&mut [u8]],
     options: &Options,
     observer: &mut dyn FnMut(Observation),
-) -> Result<Vec<Diagnostic>> {
+) -> Result<Report> {
     check_buffers(kernel, buffers)?;
-    let mut memory = Memory::new(kernel, buffers, options)?;
+    refuse_inline_ptx(kernel)?;
+    let most_blocks = most_live_blocks(kernel, options)?;
     // Starting a block is a step, even if it has nothing to do.
-    let mut steps =
-        kernel.grid.iter().fold(1u64, |blocks, &size| blocks.saturating_mul(size.into()));
+    let steps = kernel.grid.iter().fold(1u64, |blocks, &size| blocks.saturating_mul(size.into()));
     if steps > options.max_steps {
         let message =
             format!("the grid has {steps} blocks, and the limit is {} steps", options.max_steps);
@@ -83,15 +111,43 @@ pub fn trace(
             .with_help("evaluate a smaller grid")
             .into());
     }
-    for z in 0..kernel.grid[2] {
-        for y in 0..kernel.grid[1] {
-            for x in 0..kernel.grid[0] {
-                let block = Block::new(kernel, [x, y, z], &mut memory, observer);
-                block.run(&mut steps, options.max_steps)?;
-            }
+    let mut machine = Machine::new(kernel, Memory::new(kernel, buffers), options, observer);
+    machine.steps = steps;
+    match machine.run(most_blocks) {
+        Ok(()) => {
+            Ok(Report { warnings: machine.memory.unwritten_outputs(), printed: machine.printed })
+        }
+        Err(fault) => Err(print::with_last_lines(fault, &machine.printed).into()),
+    }
+}
+
+fn refuse_inline_ptx(kernel: &Kernel) -> Result<(), Diagnostic> {
+    let Some(inst) = kernel.walk().find(|&inst| matches!(kernel.op(inst), Op::Ptx { .. })) else {
+        return Ok(());
+    };
+    Err(Diagnostic::error(codes::EVAL_INLINE_PTX, "the evaluator can't run inline PTX")
+        .at(kernel.span_of(inst).clone())
+        .with_help("run the kernel on the simulator"))
+}
+
+/// How many blocks the limits let be alive at once.
+fn most_live_blocks(kernel: &Kernel, options: &Options) -> Result<u64, Diagnostic> {
+    let (limit, mut total) = (options.max_shared_bytes / u64::from(kernel.cluster_size()), 0u64);
+    for inst in kernel.walk() {
+        // An alias counts too, since it is kept apart from its allocation unless it has a layout.
+        if let Op::Smem { .. } | Op::Alias { .. } | Op::Tmem { .. } | Op::Window { .. } =
+            kernel.op(inst)
+        {
+            total = total.saturating_add(kernel.array(kernel.result(inst)).bytes());
+        }
+        if total > limit {
+            let message = format!("a block declares more than {limit} bytes of shared memory");
+            return Err(Diagnostic::error(codes::EVAL_LIMIT, message)
+                .at(kernel.span_of(inst).clone())
+                .with_help("keep only a few tiles in shared memory at a time"));
         }
     }
-    Ok(memory.unwritten_outputs())
+    Ok(options.max_live_blocks.min(options.max_shared_bytes / total.max(1)))
 }
 
 fn check_buffers(kernel: &Kernel, buffers: &[&mut [u8]]) -> Result<(), Diagnostic> {

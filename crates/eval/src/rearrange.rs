@@ -2,6 +2,7 @@
 
 use crate::scalar;
 use crate::thread::{Thread, Tile};
+use crate::view::coordinates;
 use smalti_ir::{Array, BinaryOp, Inst, Kernel, Op};
 use smalti_tensor::DType;
 
@@ -10,7 +11,8 @@ pub(crate) fn rearrange(kernel: &Kernel, thread: &Thread, inst: Inst) -> Tile {
     let first = op.operands()[0];
     let (source, tile) = (kernel.array(first), thread.tile(first));
     match op {
-        Op::Reshape { .. } => tile,
+        Op::Reshape { .. } | Op::Relayout { .. } => tile,
+        Op::Bitcast { dtype, .. } => bitcast(source.dtype, *dtype, &tile),
         Op::Broadcast { axes, .. } => {
             let element = |at: Vec<u32>| {
                 let from =
@@ -45,6 +47,16 @@ pub(crate) fn rearrange(kernel: &Kernel, thread: &Thread, inst: Inst) -> Tile {
     }
 }
 
+fn bitcast(from: DType, to: DType, tile: &[u64]) -> Tile {
+    let (from, to) = (from.bits(), to.bits());
+    if from <= to {
+        let join = |parts: &[u64]| parts.iter().zip(0..).map(|(part, n)| part << (n * from)).sum();
+        return tile.chunks((to / from) as usize).map(join).collect();
+    }
+    let split = |&whole: &u64| (0..from / to).map(move |n| whole >> (n * to) & ((1 << to) - 1));
+    tile.iter().flat_map(split).collect()
+}
+
 fn reduce(op: BinaryOp, source: &Array, tile: &[u64], axes: &[u32], result: &Array) -> Tile {
     let wide = if source.dtype.is_float() { DType::F64 } else { source.dtype };
     let mut totals = vec![None; result.elements() as usize];
@@ -59,13 +71,7 @@ fn reduce(op: BinaryOp, source: &Array, tile: &[u64], axes: &[u32], result: &Arr
 
 /// Every position, in row-major order.
 fn positions(array: &Array) -> impl Iterator<Item = Vec<u32>> {
-    (0..array.elements() as u32).map(|mut rest| {
-        let mut position = vec![0; array.shape.len()];
-        for (index, size) in position.iter_mut().zip(&array.shape).rev() {
-            (*index, rest) = (rest % size, rest / size);
-        }
-        position
-    })
+    (0..array.elements() as usize).map(|at| coordinates(&array.shape, at))
 }
 
 fn offset(array: &Array, position: impl IntoIterator<Item = u32>) -> usize {

@@ -6,7 +6,7 @@
 
 use smalti_ir::{BinaryOp, CompareOp, UnaryOp};
 use smalti_tensor::DType;
-use smalti_tensor::number::{decode, encode};
+use smalti_tensor::number::{decode, encode, encode_saturating};
 use std::cmp::Ordering;
 
 /// The value of an integer or a bool.
@@ -22,7 +22,16 @@ pub(crate) fn wrap(dtype: DType, value: i128) -> u64 {
 
 /// The host's NaNs differ in sign from one machine to another, so results use just one.
 pub(crate) fn round(dtype: DType, value: f64) -> u64 {
-    if value.is_nan() { u64::MAX >> (65 - dtype.bits()) } else { encode(dtype, value) }
+    match dtype {
+        _ if value.is_nan() => u64::MAX >> (65 - dtype.bits()),
+        DType::F8E4M3 | DType::F8E5M2 => encode_saturating(dtype, value),
+        _ => encode(dtype, value),
+    }
+}
+
+pub(crate) fn fma(x: u64, y: u64, z: u64) -> u64 {
+    let [x, y, z] = [x, y, z].map(|raw| f32::from_bits(raw as u32));
+    round(DType::F32, x.mul_add(y, z).into())
 }
 
 pub(crate) fn unary(op: UnaryOp, dtype: DType, raw: u64) -> u64 {
@@ -36,6 +45,11 @@ pub(crate) fn unary(op: UnaryOp, dtype: DType, raw: u64) -> u64 {
         UnaryOp::Floor => float(f64::floor),
         UnaryOp::Ceil => float(f64::ceil),
         UnaryOp::Round => float(f64::round_ties_even),
+        UnaryOp::Trunc => float(f64::trunc),
+        UnaryOp::Sign if dtype.is_float() => float(|x| if x == 0.0 { x } else { x.signum() }),
+        UnaryOp::Sign => wrap(dtype, integer(dtype, raw).signum()),
+        UnaryOp::Popcount => raw.count_ones().into(),
+        UnaryOp::Clz => (raw.leading_zeros() - (64 - dtype.bits())).into(),
         UnaryOp::Sqrt => float(f64::sqrt),
         UnaryOp::Rsqrt => float(|x| 1.0 / x.sqrt()),
         UnaryOp::Exp => float(f64::exp),
@@ -43,13 +57,21 @@ pub(crate) fn unary(op: UnaryOp, dtype: DType, raw: u64) -> u64 {
         UnaryOp::Log => float(f64::ln),
         UnaryOp::Log2 => float(f64::log2),
         UnaryOp::Tanh => float(f64::tanh),
+        UnaryOp::Sin => float(f64::sin),
+        UnaryOp::Cos => float(f64::cos),
+        UnaryOp::Erf => float(libm::erf),
+        UnaryOp::Log1p => float(f64::ln_1p),
+        UnaryOp::Expm1 => float(f64::exp_m1),
     }
 }
 
 /// `None` for a division that faults.
 pub(crate) fn binary(op: BinaryOp, dtype: DType, x: u64, y: u64) -> Option<u64> {
     if dtype.is_float() {
-        return Some(round(dtype, float_binary(op, decode(dtype, x), decode(dtype, y))));
+        // Widening a NaN needn't keep its sign, which `copysign` reads.
+        let sign = if y >> (dtype.bits() - 1) == 1 { -1.0 } else { 1.0 };
+        let (x, y) = (decode(dtype, x), decode(dtype, y).copysign(sign));
+        return Some(round(dtype, float_binary(op, x, y)));
     }
     let amount = y.min(dtype.bits().into());
     let (x, y) = (integer(dtype, x), integer(dtype, y));
@@ -67,6 +89,9 @@ pub(crate) fn binary(op: BinaryOp, dtype: DType, x: u64, y: u64) -> Option<u64> 
         BinaryOp::Xor => x ^ y,
         BinaryOp::Shl => x << amount,
         BinaryOp::Shr => x >> amount,
+        BinaryOp::Copysign | BinaryOp::Pow | BinaryOp::Atan2 => {
+            unreachable!("the verifier refuses it on integers")
+        }
     };
     Some(wrap(dtype, exact))
 }
@@ -81,7 +106,13 @@ fn float_binary(op: BinaryOp, x: f64, y: f64) -> f64 {
         Min | Max if x.is_nan() || y.is_nan() => f64::NAN,
         Min => std::cmp::min_by(x, y, f64::total_cmp),
         Max => std::cmp::max_by(x, y, f64::total_cmp),
-        Rem | And | Or | Xor | Shl | Shr => unreachable!("the verifier refuses it on floats"),
+        Rem => x % y,
+        Copysign => x.copysign(y),
+        // C's special cases are for quiet NaNs, and a signalling one may have survived widening.
+        Pow if x == 1.0 || y == 0.0 => 1.0,
+        Pow => x.powf(y),
+        Atan2 => x.atan2(y),
+        And | Or | Xor | Shl | Shr => unreachable!("the verifier refuses it on floats"),
     }
 }
 

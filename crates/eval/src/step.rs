@@ -1,49 +1,64 @@
-//! What each operation does.
+//! What each operation does, or where to look for it.
 
-use crate::asynchronous::{Factor, Use, Work};
+use crate::access::{gathered, picks};
 use crate::barrier::Signal;
-use crate::block::{Block, Outcome};
+use crate::elementwise::compute;
+use crate::machine::{BarrierId, Machine, Outcome};
 use crate::rearrange::rearrange;
-use crate::scalar;
-use crate::thread::{Thread, Tile};
+use crate::thread::Thread;
 use crate::view::{Cut, View};
+use crate::{grid, mma, print};
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::limits::BARRIER_COUNT;
-use smalti_ir::{BinaryOp, Completion, Index, Inst, Kernel, Op, Space, Type, Value};
-use smalti_tensor::DType;
+use smalti_ir::{AtomicOp, BinaryOp, Index, Inst, Kernel, Op, Space, Value};
 use std::rc::Rc;
 
-impl Block<'_, '_, '_> {
-    pub(crate) fn execute(&mut self, thread: &mut Thread, inst: Inst) -> Outcome {
-        // A wait may find a fault in an earlier operation, which is reported at that one.
+impl Machine<'_, '_, '_> {
+    /// Does the waiting that an operation starts with, and says whether it is over.
+    ///
+    /// A wait may find a fault in an earlier operation, which is reported at that one.
+    pub(crate) fn wait_for(&mut self, thread: &Thread, inst: Inst) -> Outcome<bool> {
+        let actor = thread.actor;
         match *self.kernel.op(inst) {
-            Op::WaitMma { pending } => self.wait_mma(thread.index, pending)?,
+            Op::Wait { barrier } => return self.wait(thread, inst, barrier),
+            Op::WaitSignal { semaphore, amount, keep } => {
+                let passed = self.wait_signal(&thread.view(semaphore), thread.i32(amount), keep);
+                return passed.map_err(|error| self.locate(error, Some(inst), actor));
+            }
+            Op::WaitMma { pending } => self.wait_mma(actor, pending)?,
+            Op::Dot { .. } => self.wait_mma(actor, 0)?,
             Op::Mma { .. } | Op::CopyOut { .. } => self.finish_surplus()?,
             Op::WaitCopyOut { pending, reads_only } => {
-                self.wait_copy_out(thread.index, pending, reads_only)?;
+                self.wait_copy_out(actor, pending, reads_only)?
             }
             Op::Load { source: view } | Op::Store { target: view, .. }
                 if self.kernel.ty(view).space() == Some(Space::Accumulator) =>
             {
-                self.wait_mma(thread.index, 0)?;
+                self.wait_mma(actor, 0)?;
             }
             _ => {}
         }
-        self.apply(thread, inst).map_err(|error| self.locate(error, Some(inst), thread.index))
+        Ok(true)
     }
 
-    fn apply(&mut self, thread: &mut Thread, inst: Inst) -> Outcome {
-        let kernel = self.kernel;
+    /// The diagnostic has no main place: the caller knows it.
+    pub(crate) fn apply(&mut self, thread: &mut Thread, inst: Inst) -> Outcome {
+        let (kernel, actor) = (self.kernel, thread.actor);
         let result = || kernel.result(inst);
         match kernel.op(inst) {
             &Op::BlockIndex { axis } => {
-                self.define(thread, result(), Rc::new([self.index[axis as usize].into()]));
+                self.define_index(thread, result(), actor.block[axis as usize])
             }
-            Op::ThreadIndex => self.define(thread, result(), Rc::new([thread.index.into()])),
+            Op::ThreadIndex => self.define_index(thread, result(), actor.thread),
+            Op::LaneIndex => {
+                let lane = thread.actor.lane.expect("verified to be in a custom primitive");
+                self.define_index(thread, result(), lane);
+            }
             Op::Unary { .. }
             | Op::Binary { .. }
             | Op::Compare { .. }
             | Op::Select { .. }
+            | Op::Fma { .. }
             | Op::Cast { .. }
             | Op::Splat { .. }
             | Op::Iota { .. } => self.define(thread, result(), compute(kernel, thread, inst)?),
@@ -51,10 +66,10 @@ impl Block<'_, '_, '_> {
             Op::Broadcast { .. }
             | Op::TileTranspose { .. }
             | Op::Reshape { .. }
+            | Op::Bitcast { .. }
+            | Op::Relayout { .. }
             | Op::Concat { .. }
-            | Op::Reduce { .. } => {
-                self.define(thread, result(), rearrange(kernel, thread, inst));
-            }
+            | Op::Reduce { .. } => self.define(thread, result(), rearrange(kernel, thread, inst)),
             Op::TileSlice { x, indices } => {
                 let (whole, tile) =
                     (View::whole(*x, kernel.ty(*x).shape(), false), thread.tile(*x));
@@ -65,135 +80,123 @@ impl Block<'_, '_, '_> {
                     positions.into_iter().flatten().map(|at| tile[at]).collect(),
                 );
             }
+            &Op::TileGather { x, indices, axis, out_of_range } => {
+                let (tile, picks) =
+                    (thread.tile(x), picks(kernel, thread, x, indices, axis, out_of_range)?);
+                let found = picks.iter().map(|pick| pick.map_or(0, |at| tile[at]));
+                self.define(thread, result(), gathered(thread, &picks, found, out_of_range));
+            }
+            &Op::Dot { a, b, .. } => self.define(thread, result(), mma::dot(kernel, thread, a, b)),
 
-            Op::Smem { .. } | Op::Accumulator { .. } => self.allocate(thread, inst),
-            Op::Barriers { .. } => {
-                thread
-                    .set_view(result(), View::whole(result(), kernel.ty(result()).shape(), false));
+            Op::Smem { .. } | Op::Tmem { .. } | Op::Accumulator { .. } | Op::Barriers { .. } => {
+                self.allocate(thread, result());
+            }
+            &Op::Window { source } => self.open_window(thread, inst, source)?,
+            Op::Alias { source, array, .. } => {
+                let view =
+                    View::whole(result(), &array.shape, false).at_home(thread.view(*source).home);
+                thread.set_view(result(), view);
             }
             Op::Slice { source, indices } => {
-                thread.set_view(
-                    result(),
-                    slice(kernel, thread, *source, &thread.view(*source), indices)?,
-                );
+                let view = slice(kernel, thread, *source, &thread.view(*source), indices)?;
+                thread.set_view(result(), view);
             }
             Op::Transpose { source, permutation } => {
                 thread.set_view(result(), thread.view(*source).transpose(permutation));
             }
-            &Op::Load { source } => {
-                let tile = self.load(&thread.view(source))?;
-                self.define(thread, result(), tile);
+            Op::ReshapeView { source, shape } => {
+                thread.set_view(result(), thread.view(*source).reshape(shape))
             }
-            &Op::Store { target, value } => {
-                self.check_use(&thread.view(target), Use::Write)?;
-                self.memory.write(&thread.view(target), &thread.tile(value));
+            Op::Stride { source, steps } => {
+                thread.set_view(result(), thread.view(*source).stride(steps))
+            }
+            &Op::Swizzle { source, bytes } => {
+                thread.set_view(result(), thread.view(source).swizzle(bytes))
+            }
+            &Op::Peer { source, block } => {
+                let peer = grid::peer(kernel, actor.block, thread.i32(block))?;
+                thread.set_view(result(), thread.view(source).in_block(peer));
             }
 
-            &Op::CopyIn { source, target, barrier, completion } => {
-                let arrives = completion == Completion::Arrival;
-                let bytes = if arrives { 0 } else { -(kernel.array(target).bytes() as i64) };
-                let (source, target) = (thread.view(source), thread.view(target));
-                let id = self.barrier(thread, barrier).0;
-                self.start(thread, inst, Work::CopyIn { source, target, barrier: id })?;
-                self.barrier(thread, barrier).1.signal(Signal { arrives, bytes, is_copy: true })?;
+            &Op::Load { source } => {
+                let elements = self.load(actor, &thread.view(source))?;
+                self.define(thread, result(), elements.into());
             }
-            &Op::CopyOut { source, target } => {
-                let (source, target) = (thread.view(source), thread.view(target));
-                self.start(thread, inst, Work::CopyOut { source, target, read: None })?;
+            &Op::Store { target, value } => {
+                self.store(actor, &thread.view(target), &thread.tile(value))?
             }
-            &Op::Mma { accumulator, a, b } => {
-                let [accumulator, b] = [accumulator, b].map(|value| thread.view(value));
-                let a = match kernel.ty(a) {
-                    Type::Tile(_) => Factor::Tile(thread.tile(a)),
-                    _ => Factor::Shared(thread.view(a)),
-                };
-                self.start(thread, inst, Work::Mma { accumulator, a, b })?;
+            &Op::Gather { source, indices, axis, out_of_range } => {
+                let picks = picks(kernel, thread, source, indices, axis, out_of_range)?;
+                let found = self.load(actor, &thread.view(source).pick(&picks))?;
+                self.define(thread, result(), gathered(thread, &picks, found, out_of_range));
             }
-            &Op::Arrive { barrier } => self.signal(thread, barrier, true, 0)?,
+            &Op::Scatter { target, indices, value, axis } => {
+                self.scatter(thread, target, indices, value, axis)?
+            }
+            &Op::Atomic { op, target, value, fetch } => {
+                let old = self.atomic(thread, op, target, value)?;
+                if fetch {
+                    self.define(thread, result(), Rc::from(old));
+                }
+            }
+            &Op::Signal { semaphore, amount } => {
+                self.atomic(thread, AtomicOp::Combine(BinaryOp::Add), semaphore, amount)?;
+            }
+
+            Op::CopyIn { .. } => self.copy_in(thread, inst)?,
+            Op::CopyOut { .. } => self.copy_out(thread, inst)?,
+            Op::Mma { .. } => self.start_mma(thread, inst)?,
+            &Op::CommitMma { barrier, paired } => self.commit_mma(thread, barrier, paired)?,
+            &Op::TryCancel { response, barrier } => {
+                self.try_cancel(thread, inst, response, barrier)?
+            }
+            &Op::Cancelled { response } => self.cancelled(thread, inst, response)?,
+            &Op::Arrive { barrier, block } => {
+                let own = BarrierId::of(thread, barrier);
+                let peer = |rank| grid::peer(kernel, actor.block, thread.i32(rank));
+                let block = block.map_or(Ok(own.block), peer)?;
+                self.signal(BarrierId { block, ..own }, true, 0)?;
+            }
             &Op::ArriveExpectTx { barrier, bytes } => {
-                self.signal(thread, barrier, true, byte_count(thread, bytes)?)?;
+                self.signal(BarrierId::of(thread, barrier), true, byte_count(thread, bytes)?)?;
             }
             &Op::CompleteTx { barrier, bytes } => {
-                self.signal(thread, barrier, false, -byte_count(thread, bytes)?)?;
+                self.signal(BarrierId::of(thread, barrier), false, -byte_count(thread, bytes)?)?;
+            }
+
+            Op::Print { format, values } => self.print(thread, format, values)?,
+            Op::Assert { condition, message } => {
+                print::assert(kernel, thread, *condition, message)?
             }
 
             Op::For { start, init, .. } => {
-                self.iterate(thread, inst, thread.i32(*start), thread.tiles(init));
+                self.iterate(thread, inst, thread.i32(*start), thread.tiles(init))
+            }
+            Op::While { condition, init, .. } => {
+                self.repeat(thread, inst, thread.holds(*condition), thread.tiles(init));
             }
             &Op::If { condition, then, otherwise } => {
-                let branch = if thread.tile(condition)[0] == 1 { then } else { otherwise };
-                thread.enter(branch, Some(inst));
+                thread.enter(if thread.holds(condition) { then } else { otherwise }, Some(inst));
             }
             &Op::Scope { body } => thread.enter(body, Some(inst)),
+            &Op::WarpMap { body, .. } => self.split_into_warps(thread, inst, body),
+            Op::Custom { .. } => self.start_custom(thread, inst),
+            Op::Ptx { .. } => unreachable!("such kernels are refused"),
 
             // Waits are over by now, and the end of a region reads what it yields.
-            Op::Wait { .. } | Op::WaitMma { .. } | Op::WaitCopyOut { .. } | Op::Yield { .. } => {}
-            Op::CommitSmem | Op::SetRegisters { .. } => {}
+            Op::Wait { .. }
+            | Op::WaitSignal { .. }
+            | Op::WaitMma { .. }
+            | Op::WaitCopyOut { .. } => {}
+            Op::Yield { .. } | Op::Return { .. } => {}
+            Op::CommitSmem | Op::SetRegisters { .. } | Op::Prefetch { .. } => {}
         }
         Ok(())
     }
 
-    fn allocate(&mut self, thread: &mut Thread, inst: Inst) {
-        let root = self.kernel.result(inst);
-        let mut view = View::whole(root, self.kernel.ty(root).shape(), false);
-        if self.kernel.ty(root).space() == Some(Space::Accumulator) {
-            view.owner = Some(thread.index);
-            thread.frame().accumulators.push(root);
-        } else {
-            thread.lives[inst] = thread.lives[inst].saturating_add(1);
-            view.life = thread.lives[inst];
-        }
-        self.memory.allocate(&view);
-        thread.set_view(root, view);
+    fn signal(&mut self, barrier: BarrierId, arrives: bool, bytes: i64) -> Outcome {
+        self.barrier(barrier).signal(Signal { arrives, bytes, is_copy: false })
     }
-
-    fn load(&mut self, source: &View) -> Outcome<Tile> {
-        self.check_use(source, Use::Read)?;
-        let mut elements = self.memory.read(source)?;
-        if self.kernel.array(source.root).dtype == DType::Bool {
-            elements.iter_mut().for_each(|byte| *byte = u64::from(*byte != 0));
-        }
-        Ok(elements.into())
-    }
-
-    fn signal(&mut self, thread: &Thread, barrier: Value, arrives: bool, bytes: i64) -> Outcome {
-        self.barrier(thread, barrier).1.signal(Signal { arrives, bytes, is_copy: false })
-    }
-}
-
-/// The result of an operation that makes a tile from tiles.
-fn compute(kernel: &Kernel, thread: &Thread, inst: Inst) -> Outcome<Tile> {
-    let (op, count) = (kernel.op(inst), kernel.array(kernel.result(inst)).elements() as usize);
-    let operands = thread.tiles(&op.operands());
-    let dtype = |value| kernel.array(value).dtype;
-    let element = |at: usize| {
-        // A scalar stands for a tile of any shape.
-        let operand = |n: usize| *operands[n].get(at).unwrap_or(&operands[n][0]);
-        Ok(match *op {
-            Op::Unary { op, x } => scalar::unary(op, dtype(x), operand(0)),
-            Op::Binary { op, x, .. } => scalar::binary(op, dtype(x), operand(0), operand(1))
-                .ok_or_else(|| bad_division(op, dtype(x), operand(0), operand(1)))?,
-            Op::Compare { op, x, .. } => {
-                scalar::compare(op, dtype(x), operand(0), operand(1)).into()
-            }
-            Op::Select { .. } => operand(if operand(0) == 1 { 1 } else { 2 }),
-            Op::Cast { x, dtype: to } => scalar::cast(dtype(x), to, operand(0)),
-            Op::Splat { .. } => operand(0),
-            Op::Iota { ref shape, axis } => {
-                let stride: u32 = shape[axis as usize + 1..].iter().product();
-                (at as u32 / stride % shape[axis as usize]).into()
-            }
-            _ => unreachable!("`{}` doesn't make a tile from tiles", op.name()),
-        })
-    };
-    (0..count).map(element).collect()
-}
-
-fn bad_division(op: BinaryOp, dtype: DType, x: u64, y: u64) -> Diagnostic {
-    let (x, y) = (scalar::integer(dtype, x), scalar::integer(dtype, y));
-    let overflow = if y == 0 { String::new() } else { format!(", which overflows {dtype}") };
-    Diagnostic::error(codes::EVAL_DIVISION, format!("`{}` divides {x} by {y}{overflow}", op.name()))
-        .with_help("replace the divisor with `select` first; elements past an edge read as 0")
 }
 
 fn slice(
@@ -206,12 +209,13 @@ fn slice(
     let cut = |index: &Index| Cut {
         start: thread.i32(index.start()),
         size: matches!(index, Index::Range { .. }).then_some(index.size()),
+        is_constant: kernel.literal(index.start()).is_some(),
     };
     let cuts: Vec<_> = indices.iter().map(cut).collect();
     view.slice(&cuts).map_err(|axis| {
         let part = match cuts[axis] {
-            Cut { start, size: None } => format!("index {start}"),
-            Cut { start, size: Some(size) } => {
+            Cut { start, size: None, .. } => format!("index {start}"),
+            Cut { start, size: Some(size), .. } => {
                 format!("the range {start}..{}", start + i64::from(size))
             }
         };

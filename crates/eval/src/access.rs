@@ -1,0 +1,216 @@
+//! Operations that make memory, or read and write it at once.
+
+use crate::asynchronous::Use;
+use crate::grid::BlockId;
+use crate::machine::{Machine, Outcome};
+use crate::thread::{Actor, Thread, Tile, element};
+use crate::view::{Home, View, coordinates};
+use crate::{describe, print, scalar};
+use smalti_diag::{Diagnostic, codes};
+use smalti_ir::{Access, AtomicOp, BinaryOp, Definition, Inst, Kernel, OutOfRange, Space, Value};
+use smalti_tensor::DType;
+use std::collections::BTreeMap;
+
+impl Machine<'_, '_, '_> {
+    pub(crate) fn allocate(&mut self, thread: &mut Thread, root: Value) {
+        let (ty, actor) = (self.kernel.ty(root), thread.actor);
+        let owner = (ty.space() == Some(Space::Accumulator)).then_some(actor.thread);
+        thread.frame().accumulators.extend(owner.map(|_| root));
+        let life = thread.lives[root].saturating_add(1);
+        thread.lives[root] = life;
+        let most = &mut self.block(actor.block).lives[root];
+        *most = life.max(*most);
+        let home = Home { block: actor.block, owner, life };
+        thread.set_view(root, View::whole(root, ty.shape(), false).at_home(home));
+    }
+
+    pub(crate) fn open_window(
+        &mut self,
+        thread: &mut Thread,
+        inst: Inst,
+        source: Value,
+    ) -> Outcome {
+        let (root, actor) = (self.kernel.result(inst), thread.actor);
+        let is_first = self.block(actor.block).lives[root] == 0;
+        self.allocate(thread, root);
+        if !is_first {
+            return Ok(());
+        }
+        let (window, source) = (thread.view(root), thread.view(source));
+        let Definition::Param(index) = self.kernel.definition(source.root) else {
+            unreachable!("global memory is a parameter")
+        };
+        let access = self.kernel.params()[index].access;
+        if access != Access::Out {
+            let elements = self.load(actor, &source)?;
+            self.memory.write(&window, &elements);
+        }
+        if access != Access::In {
+            self.block(actor.block).windows.push((inst, window, source));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn close_windows(&mut self, block: BlockId) -> Outcome {
+        let actor = Actor { block, thread: 0, warp: None, lane: None };
+        for (inst, window, target) in std::mem::take(&mut self.block(block).windows) {
+            // What lies past the parameter's edges needn't have been written.
+            let inside = target.positions().into_iter().enumerate().map(|(at, to)| to.map(|_| at));
+            let elements = self.load(actor, &window.pick(&inside.collect::<Vec<_>>()));
+            elements.and_then(|elements| self.store(actor, &target, &elements)).map_err(
+                |error| {
+                    let note =
+                        format!("block {block:?} has ended, and all of its window is written back");
+                    error.at(self.kernel.span_of(inst).clone()).with_note(note)
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn load(&mut self, actor: Actor, source: &View) -> Outcome<Vec<u64>> {
+        self.check_use(actor, source, Use::Read)?;
+        let mut elements = self.memory.read(source)?;
+        if self.kernel.array(source.root).dtype == DType::Bool {
+            elements.iter_mut().for_each(|byte| *byte = u64::from(*byte != 0));
+        }
+        Ok(elements)
+    }
+
+    pub(crate) fn store(&mut self, actor: Actor, target: &View, elements: &[u64]) -> Outcome {
+        self.check_use(actor, target, Use::Write)?;
+        self.memory.write(target, elements);
+        Ok(())
+    }
+
+    pub(crate) fn scatter(
+        &mut self,
+        thread: &Thread,
+        target: Value,
+        indices: Value,
+        value: Value,
+        axis: u32,
+    ) -> Outcome {
+        // A scatter drops the indices for which a gather would fill.
+        let picks = picks(self.kernel, thread, target, indices, axis, OutOfRange::Fill(value))?;
+        let (target, elements) = (thread.view(target).pick(&picks), thread.tile(value));
+        check_one_value_each(self.kernel, &target, &elements)?;
+        self.store(thread.actor, &target, &elements)
+    }
+
+    /// Gives the old elements.
+    pub(crate) fn atomic(
+        &mut self,
+        thread: &Thread,
+        op: AtomicOp,
+        target: Value,
+        value: Value,
+    ) -> Outcome<Vec<u64>> {
+        let (view, operand) = (thread.view(target), thread.tile(value));
+        self.check_use(thread.actor, &view, Use::Update)?;
+        match op {
+            AtomicOp::Combine(op) => self.combine(op, &view, &operand),
+            AtomicOp::Swap => self.update(&view, |at, _| element(&operand, at)),
+            AtomicOp::CompareSwap(expected) => {
+                let expected = thread.tile(expected);
+                self.update(&view, |at, old| {
+                    if old == element(&expected, at) { element(&operand, at) } else { old }
+                })
+            }
+        }
+    }
+
+    /// Whether the semaphore holds enough.
+    pub(crate) fn wait_signal(
+        &mut self,
+        semaphore: &View,
+        amount: i64,
+        keep: bool,
+    ) -> Outcome<bool> {
+        self.check_unfinished(semaphore, Use::Update, |_| false)?;
+        let passes = i64::from(self.memory.read(semaphore)?[0] as i32) >= amount;
+        if passes && !keep {
+            self.combine(BinaryOp::Sub, semaphore, &[u64::from(amount as u32)])?;
+        }
+        Ok(passes)
+    }
+
+    pub(crate) fn combine(
+        &mut self,
+        op: BinaryOp,
+        target: &View,
+        operand: &[u64],
+    ) -> Outcome<Vec<u64>> {
+        let dtype = self.kernel.array(target.root).dtype;
+        self.update(target, |at, old| {
+            scalar::binary(op, dtype, old, element(operand, at)).expect("it doesn't divide")
+        })
+    }
+
+    fn update(&mut self, target: &View, new: impl Fn(usize, u64) -> u64) -> Outcome<Vec<u64>> {
+        let old = self.memory.read(target)?;
+        let new: Vec<_> = old.iter().enumerate().map(|(at, &old)| new(at, old)).collect();
+        self.memory.write(target, &new);
+        self.updates += u64::from(new != old);
+        Ok(old)
+    }
+}
+
+/// For each index, the row-major position in `source` that it picks, or `None` to fill.
+pub(crate) fn picks(
+    kernel: &Kernel,
+    thread: &Thread,
+    source: Value,
+    indices: Value,
+    axis: u32,
+    out_of_range: OutOfRange,
+) -> Outcome<Vec<Option<usize>>> {
+    let (from, shape, axis) =
+        (kernel.ty(source).shape(), kernel.ty(indices).shape(), axis as usize);
+    let (size, inner) = (i64::from(from[axis]), shape[axis + 1..].iter().product::<u32>() as usize);
+    let pick = |(at, &raw): (usize, &u64)| {
+        let given = i64::from(raw as i32);
+        let index = if given < 0 { given + size } else { given };
+        let index = match out_of_range {
+            _ if (0..size).contains(&index) => index,
+            OutOfRange::Fill(_) => return Ok(None),
+            OutOfRange::Clip => index.clamp(0, size - 1),
+            OutOfRange::Promised => {
+                let message = format!("index {given} leaves axis {axis} of {}", kernel.ty(source));
+                return Err(Diagnostic::error(codes::EVAL_BROKEN_PROMISE, message)
+                    .with_note(format!("it is element {:?} of the indices", coordinates(shape, at)))
+                    .with_help("use `clip` or `fill` in place of `promised`"));
+            }
+        };
+        let outer = at / inner / shape[axis] as usize;
+        Ok(Some((outer * size as usize + index as usize) * inner + at % inner))
+    };
+    thread.tile(indices).iter().enumerate().map(pick).collect()
+}
+
+/// What was `found` for each pick, with the fill where there is none.
+pub(crate) fn gathered(
+    thread: &Thread,
+    picks: &[Option<usize>],
+    found: impl IntoIterator<Item = u64>,
+    out_of_range: OutOfRange,
+) -> Tile {
+    let OutOfRange::Fill(fill) = out_of_range else { return found.into_iter().collect() };
+    let fill = thread.tile(fill)[0];
+    picks.iter().zip(found).map(|(pick, found)| pick.map_or(fill, |_| found)).collect()
+}
+
+pub(crate) fn check_one_value_each(kernel: &Kernel, target: &View, elements: &[u64]) -> Outcome {
+    let (array, mut seen) = (kernel.array(target.root), BTreeMap::new());
+    for (at, &new) in target.positions().into_iter().zip(elements) {
+        let Some(at) = at else { continue };
+        if let Some(old) = seen.insert(at, new).filter(|&old| old != new) {
+            let (element, root) = (coordinates(&array.shape, at), describe(kernel, target.root));
+            let [old, new] = [old, new].map(|raw| print::show(array.dtype, raw));
+            let message = format!("element {element:?} of {root} is given both {old} and {new}");
+            return Err(Diagnostic::error(codes::EVAL_SCATTER_RACE, message)
+                .with_help("make the indices differ, or put those that repeat out of range"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! What the threads of all the blocks that are alive share.
+
+use crate::asynchronous::Unfinished;
+use crate::barrier::Barrier;
+use crate::cluster::Joint;
+use crate::grid::{self, BlockId};
+use crate::memory::Memory;
+use crate::thread::{Actor, Thread, Tile};
+use crate::view::View;
+use crate::{Observation, Options, describe};
+use smalti_diag::Diagnostic;
+use smalti_ir::{Inst, Kernel, Op, SecondaryMap, Value};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+pub(crate) type Outcome<T = ()> = Result<T, Diagnostic>;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct BarrierId {
+    pub block: BlockId,
+    pub row: Value,
+    pub position: usize,
+}
+
+impl BarrierId {
+    pub fn of(thread: &Thread, barrier: Value) -> BarrierId {
+        let view = thread.view(barrier);
+        let position = view.positions()[0].expect("rows of barriers aren't masked");
+        BarrierId { block: thread.actor.block, row: view.root, position }
+    }
+}
+
+/// What is known of a block, besides its memory and its barriers.
+#[derive(Default)]
+pub(crate) struct Block {
+    /// The most times that any of its threads has made each allocation.
+    pub lives: SecondaryMap<Value, u32>,
+    /// What to write back at its end: the operation, the window, and the view of a parameter.
+    pub windows: Vec<(Inst, Rc<View>, Rc<View>)>,
+    /// Where it first saw that a request to cancel had failed.
+    pub failed_to_cancel: Option<Inst>,
+    pub has_ended: bool,
+}
+
+pub(crate) struct Machine<'r, 'a, 'b> {
+    pub kernel: &'a Kernel,
+    pub options: &'r Options,
+    pub memory: Memory<'a, 'b>,
+    /// Copies and MMAs, oldest first.
+    pub unfinished: Vec<Unfinished>,
+    /// What some blocks of a group have started and others haven't, oldest first.
+    pub joints: Vec<Joint>,
+    pub printed: String,
+    pub steps: u64,
+    /// How many atomic operations have changed memory.
+    pub updates: u64,
+    /// How many clusters have been started or cancelled.
+    clusters_taken: u64,
+    blocks: BTreeMap<BlockId, Block>,
+    barriers: BTreeMap<BarrierId, Barrier>,
+    observer: &'r mut dyn FnMut(Observation),
+}
+
+impl<'r, 'a, 'b> Machine<'r, 'a, 'b> {
+    pub fn new(
+        kernel: &'a Kernel,
+        memory: Memory<'a, 'b>,
+        options: &'r Options,
+        observer: &'r mut dyn FnMut(Observation),
+    ) -> Self {
+        Machine {
+            kernel,
+            options,
+            memory,
+            unfinished: Vec::new(),
+            joints: Vec::new(),
+            printed: String::new(),
+            steps: 0,
+            updates: 0,
+            clusters_taken: 0,
+            blocks: BTreeMap::new(),
+            barriers: BTreeMap::new(),
+            observer,
+        }
+    }
+
+    /// The first block of the first cluster that is neither started nor cancelled.
+    pub fn next_cluster(&self) -> Option<BlockId> {
+        grid::nth_cluster(self.kernel, self.clusters_taken)
+    }
+
+    pub fn take_cluster(&mut self) -> Option<BlockId> {
+        self.next_cluster().inspect(|_| self.clusters_taken += 1)
+    }
+
+    pub fn block(&mut self, id: BlockId) -> &mut Block {
+        self.blocks.entry(id).or_default()
+    }
+
+    pub fn free_block(&mut self, id: BlockId) {
+        self.blocks.remove(&id);
+        self.barriers.retain(|barrier, _| barrier.block != id);
+        self.memory.free_block(id);
+    }
+
+    pub fn barrier(&mut self, id: BarrierId) -> &mut Barrier {
+        let kernel = self.kernel;
+        self.barriers.entry(id).or_insert_with(|| {
+            let Some(&Op::Barriers { count, arrivals }) = kernel.defining_op(id.row) else {
+                unreachable!("nothing else makes barriers")
+            };
+            let mut name = describe(kernel, id.row);
+            if count.is_some() {
+                name = format!("barrier {} of {name}", id.position);
+            }
+            if kernel.cluster_size() > 1 {
+                name = format!("{name} in block {:?}", id.block);
+            }
+            Barrier::new(name, arrivals, kernel.threads)
+        })
+    }
+
+    /// Gives a fault its place, and says who ran into it.
+    pub fn locate(&self, error: Diagnostic, inst: Option<Inst>, actor: Actor) -> Diagnostic {
+        let span = inst.map_or(&self.kernel.span, |inst| self.kernel.span_of(inst));
+        error.at(span.clone()).with_note(format!("in {actor} of block {:?}", actor.block))
+    }
+
+    pub fn define(&mut self, thread: &mut Thread, value: Value, tile: Tile) {
+        (self.observer)(Observation { thread: thread.actor.thread, value, elements: &tile });
+        thread.set_tile(value, tile);
+    }
+
+    pub fn define_index(&mut self, thread: &mut Thread, value: Value, index: u32) {
+        self.define(thread, value, Rc::new([index.into()]));
+    }
+
+    pub fn define_all(&mut self, thread: &mut Thread, values: &[Value], tiles: Vec<Tile>) {
+        values.iter().zip(tiles).for_each(|(&value, tile)| self.define(thread, value, tile));
+    }
+}
