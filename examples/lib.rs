@@ -3,6 +3,7 @@
 // Each file is also a program of its own, in which this crate has its outside name.
 extern crate self as smalti_examples;
 
+pub mod own_transform;
 pub mod pipelined_matmul;
 pub mod plain_matmul;
 pub mod specialized_matmul;
@@ -26,8 +27,14 @@ macro_rules! examples {
 }
 
 /// The ladder, from its lowest rung.
-pub const EXAMPLES: &[Example] =
-    examples!(vector_add, tma_copy, plain_matmul, pipelined_matmul, specialized_matmul);
+pub const EXAMPLES: &[Example] = examples!(
+    vector_add,
+    tma_copy,
+    plain_matmul,
+    pipelined_matmul,
+    specialized_matmul,
+    own_transform
+);
 
 /// Runs a kernel on the GPU if there is one, or else on the simulator, and checks its output.
 pub fn run_and_check(kernel: &Kernel, (inputs, expected): (Vec<Tensor>, Tensor)) -> Result<()> {

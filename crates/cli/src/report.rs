@@ -49,6 +49,12 @@ impl Report {
         self.fields.entry("milliseconds").or_insert(json!({}))[key] = json!(milliseconds);
     }
 
+    /// What the kernel printed.
+    pub fn printed(&mut self, text: &str) {
+        text.lines().for_each(|line| self.line(line));
+        self.field("printed", text);
+    }
+
     pub fn field(&mut self, key: &str, value: impl Into<Value>) {
         self.fields.insert(key.to_owned(), value.into());
     }

@@ -2,7 +2,7 @@
 
 use crate::args::KernelChoice;
 use crate::report::Report;
-use smalti::internal::{CATALOG, Entry, Expected, Input, Settings, evaluate_with_warnings, ir_of};
+use smalti::internal::{CATALOG, Entry, Expected, Input, Settings, evaluate_with_report, ir_of};
 use smalti::{Device, Diagnostic, Kernel, Result, Target, Tensor};
 use smalti_diag::{closest, codes};
 use smalti_tensor::{looks_like_spec, parse_spec};
@@ -101,8 +101,8 @@ impl Request {
             let tolerance = agreement.for_output(output.dtype(), output.bytes());
             Expected::Near(output, tolerance)
         };
-        let (outputs, warnings) = evaluate_with_warnings(&self.kernel, inputs)?;
-        report.warn(warnings);
+        let (outputs, evaluated) = evaluate_with_report(&self.kernel, inputs)?;
+        report.warn(evaluated.warnings);
         Ok(outputs.into_iter().map(expect).collect())
     }
 }

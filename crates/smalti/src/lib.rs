@@ -18,6 +18,7 @@
 //!
 //! - [`Kernel::build`] traces a closure with a [`Builder`], and [`Kernel::parse`] reads the text
 //!   form. [`library`] has kernels ready made.
+//! - A [`transform`] rearranges a view of memory, or declares how an allocation is laid out.
 //! - [`Kernel::compile`] gives PTX, and a [`Device`] runs it on [`Tensor`]s.
 //! - An [`Error`] holds coded [`Diagnostic`]s that point at the line in your source.
 
@@ -27,22 +28,26 @@ mod builder;
 mod host;
 pub mod library;
 mod patterns;
+pub mod transform;
 
 pub use builder::{
-    Accumulator, Barrier, Barriers, Builder, Carry, Factor, Indices, Operand, Ref, Scalar, Tile,
+    Accumulator, Arguments, Barrier, Barriers, Builder, Carry, Cluster, Combine, CopyInOptions,
+    CopyOutOptions, Declared, Factor, Indices, Lane, Layout, MmaOptions, Multiplies, Operand,
+    OutOfRange, Part, Ref, Returns, Scalar, Tile, Tmem, WarpMapOptions,
 };
 pub use host::{
     Access, CompileOptions, Compiled, Device, Fallback, Kernel, LoadedKernel, Param, Run,
     SimulatorOptions, Target,
 };
-pub use patterns::{Pipeline, Ring, Slot};
+pub use patterns::{ClusterBarrier, ClusterBarriers, Pipeline, Ring, Slot};
 pub use smalti_diag::{Code, Diagnostic, Error, Kind, Label, Result, Severity, Span};
-pub use smalti_tensor::{DType, Element, Tensor, bf16, f16};
+pub use smalti_tensor::{DType, Element, Tensor, bf16, f8e4m3, f8e5m2, f16, i4, u4};
+pub use transform::MemRefTransform;
 
 /// For smalti's own command and tests. None of it is stable.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::host::{evaluate_with_warnings, ir_of, launch_of, simulator_with_raw};
+    pub use crate::host::{evaluate_with_report, ir_of, launch_of, simulator_with_raw};
     pub use crate::library::catalog::{CATALOG, Entry, Input, Settings};
     pub use crate::library::expected::Expected;
 }

@@ -3,7 +3,7 @@ use crate::args::{self, DeviceChoice, find_gpu};
 use crate::progress::ProgressLine;
 use crate::report::Report;
 use crate::request::{Request, assign, check_outputs};
-use smalti::internal::{evaluate_with_warnings, simulator_with_raw};
+use smalti::internal::{evaluate_with_report, simulator_with_raw};
 use smalti::{Device, Diagnostic, Error, Result, Tensor};
 use smalti_diag::codes;
 use std::path::Path;
@@ -39,6 +39,7 @@ pub fn run(args: &args::Run, report: &mut Report) -> Result<()> {
             let run = device.run(compiled, &inputs);
             drop(progress);
             let run = run?;
+            report.printed(&run.printed);
             report.step("run", &format!("ran on {device}"), run.time, &remark);
             report.warn(run.warnings);
             run.outputs
@@ -46,8 +47,9 @@ pub fn run(args: &args::Run, report: &mut Report) -> Result<()> {
         None => {
             report.field("device", "eval");
             let start = Instant::now();
-            let (outputs, warnings) = evaluate_with_warnings(&kernel, &inputs)?;
-            report.warn(warnings);
+            let (outputs, evaluated) = evaluate_with_report(&kernel, &inputs)?;
+            report.printed(&evaluated.printed);
+            report.warn(evaluated.warnings);
             report.step("run", "ran on the evaluator", start.elapsed(), "");
             outputs
         }

@@ -26,7 +26,9 @@ pub fn sim(args: &args::Sim, report: &mut Report) -> Result<()> {
     let mut bytes: Vec<_> = buffers.iter_mut().map(Tensor::bytes_mut).collect();
     let outcome = smalti_sim::run(&module, launch, &mut bytes, &options);
     drop(progress);
-    report.warn(outcome?.warnings);
+    let outcome = outcome?;
+    report.printed(&outcome.printed);
+    report.warn(outcome.warnings);
     report.step("run", "ran on the simulator", start.elapsed(), &verdict(&options));
 
     // Before the comparison, since a wrong result is worth looking at.

@@ -8,7 +8,7 @@ pub struct Barrier<'k>(pub(super) Handle<'k>);
 
 /// A row of barriers that can be indexed at run time.
 #[derive(Clone, Copy)]
-pub struct Barriers<'k>(Handle<'k>);
+pub struct Barriers<'k>(pub(super) Handle<'k>);
 
 impl Builder {
     /// A barrier whose phases take `arrivals` arrivals each. A thread or a copy counts as one.
@@ -39,7 +39,14 @@ impl<'k> Barrier<'k> {
     /// Arrives. Whoever waits for the phase sees this thread's earlier loads and stores.
     #[track_caller]
     pub fn arrive(self) {
-        self.0.k.push(Op::Arrive { barrier: self.0.value });
+        self.0.k.push(Op::Arrive { barrier: self.0.value, block: None });
+    }
+
+    /// Arrives on this barrier in the block of the [cluster](Builder::cluster) that has this rank.
+    #[track_caller]
+    pub fn arrive_on(self, rank: impl Operand<'k, i32>) {
+        let Handle { k, value: barrier } = self.0;
+        k.push(Op::Arrive { barrier, block: Some(k.operand(rank)) });
     }
 
     /// Announces `bytes` that the current phase must also wait for, and arrives.

@@ -1,18 +1,46 @@
 use super::{Builder, Handle, Operand, Scalar, Tile, saturate};
 use sealed::Handles;
 use smalti_ir::{Inst, Op, Region, Value};
-use smalti_tensor::Element;
+use smalti_tensor::{DType, Element};
 use std::ops::Range;
+use std::panic::Location;
 
 /// What a loop can carry, or a branch can give: a [`Tile`], or a tuple or array of them.
 pub trait Carry<'k>: Handles<'k> {}
 
 impl<'k, C: Handles<'k>> Carry<'k> for C {}
 
-mod sealed {
+/// How [`Builder::warp_map_with`] runs its body.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct WarpMapOptions {
+    auto_barriers: bool,
+}
+
+impl WarpMapOptions {
+    /// What [`Builder::warp_map`] does.
+    pub fn new() -> WarpMapOptions {
+        WarpMapOptions { auto_barriers: true }
+    }
+
+    /// Whether the four warps meet before and after the body. If not, only your own barriers order
+    /// a warp's accesses in it with what the others do before and after it.
+    pub fn auto_barriers(self, auto_barriers: bool) -> WarpMapOptions {
+        WarpMapOptions { auto_barriers }
+    }
+}
+
+impl Default for WarpMapOptions {
+    fn default() -> WarpMapOptions {
+        WarpMapOptions::new()
+    }
+}
+
+pub(super) mod sealed {
     pub trait Handles<'k>: Sized {
         fn flatten(self, handles: &mut Vec<super::Handle<'k>>);
         fn gather(next: &mut dyn FnMut() -> super::Handle<'k>) -> Self;
+        fn dtypes(dtypes: &mut Vec<super::DType>);
     }
 }
 
@@ -24,6 +52,10 @@ impl<'k, T: Element> Handles<'k> for Tile<'k, T> {
     fn gather(next: &mut dyn FnMut() -> Handle<'k>) -> Self {
         Tile::new(next())
     }
+
+    fn dtypes(dtypes: &mut Vec<DType>) {
+        dtypes.push(T::DTYPE);
+    }
 }
 
 impl<'k, C: Handles<'k>, const N: usize> Handles<'k> for [C; N] {
@@ -34,12 +66,18 @@ impl<'k, C: Handles<'k>, const N: usize> Handles<'k> for [C; N] {
     fn gather(next: &mut dyn FnMut() -> Handle<'k>) -> Self {
         std::array::from_fn(|_| C::gather(next))
     }
+
+    fn dtypes(dtypes: &mut Vec<DType>) {
+        (0..N).for_each(|_| C::dtypes(dtypes));
+    }
 }
 
 impl<'k> Handles<'k> for () {
     fn flatten(self, _: &mut Vec<Handle<'k>>) {}
 
     fn gather(_: &mut dyn FnMut() -> Handle<'k>) {}
+
+    fn dtypes(_: &mut Vec<DType>) {}
 }
 
 macro_rules! tuple_handles {
@@ -52,13 +90,18 @@ macro_rules! tuple_handles {
             fn gather(next: &mut dyn FnMut() -> Handle<'k>) -> Self {
                 ($($name::gather(next),)*)
             }
+
+            fn dtypes(dtypes: &mut Vec<DType>) {
+                $($name::dtypes(dtypes);)*
+            }
         }
     )*};
 }
 
 tuple_handles!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
+tuple_handles!((A 0, B 1, C 2, D 3, E 4) (A 0, B 1, C 2, D 3, E 4, F 5));
 
-/// Control flow. Each closure is traced once, and what it makes can't be used outside it.
+/// Control flow. Each body is traced once, and what it makes can't be used outside it.
 impl<'k> Builder {
     /// Runs `body` for each index of the range, in a loop on the GPU. For bounds that are known
     /// only at run time, give two scalars: `k.constant(0)..count`.
@@ -89,6 +132,26 @@ impl<'k> Builder {
         self.repeat(range, 1, init, body)
     }
 
+    /// Carries tiles through `body` while `condition` holds of them, and gives the last ones.
+    /// `condition` is traced twice: before the loop, and at the end of its body.
+    #[track_caller]
+    pub fn while_loop<C: Carry<'k>>(
+        &'k self,
+        init: C,
+        condition: impl Fn(C) -> Scalar<'k, bool>,
+        body: impl FnOnce(C) -> C,
+    ) -> C {
+        let (init, site) = (self.flatten(init), Location::caller());
+        let first = self.operand(condition(self.gather(&init)));
+        let region = self.state.borrow_mut().kernel.add_while_body(&init);
+        self.fill(region, || {
+            let next = body(self.params(region));
+            let next = self.at(site, || self.flatten(next));
+            (condition(self.gather(&next)), self.gather::<C>(&next))
+        });
+        self.results(self.push(Op::While { condition: first, init, body: region }))
+    }
+
     /// Runs `body` if the scalar `condition` holds.
     #[track_caller]
     pub fn when(&'k self, condition: impl Operand<'k, bool>, body: impl FnOnce()) {
@@ -116,6 +179,22 @@ impl<'k> Builder {
         self.results(self.push(Op::Scope { body }))
     }
 
+    /// Runs `body` in each of this thread's four warps on its own, with the warp's index. There a
+    /// warp has its own tiles and copies, and its arrival is one arrival. It may use scalars,
+    /// references and barriers from outside, but no tiles. The warps meet before and after it.
+    #[track_caller]
+    pub fn warp_map(&'k self, body: impl FnOnce(Scalar<'k>)) {
+        self.warp_map_with(WarpMapOptions::new(), body);
+    }
+
+    /// As [`warp_map`](Builder::warp_map), with options.
+    #[track_caller]
+    pub fn warp_map_with(&'k self, options: WarpMapOptions, body: impl FnOnce(Scalar<'k>)) {
+        let region = self.state.borrow_mut().kernel.add_warp_body();
+        self.fill(region, || body(self.params(region)));
+        self.push(Op::WarpMap { body: region, auto_barriers: options.auto_barriers });
+    }
+
     #[track_caller]
     fn repeat<C: Carry<'k>>(
         &'k self,
@@ -127,8 +206,7 @@ impl<'k> Builder {
         let (start, end, init) =
             (self.operand(range.start), self.operand(range.end), self.flatten(init));
         let body = self.state.borrow_mut().kernel.add_loop_body(&init);
-        let params = self.state.borrow().kernel.region_params(body).to_vec();
-        let (index, carried) = self.gather(&params);
+        let (index, carried) = self.params(body);
         self.fill(body, || round(index, carried));
         self.results(self.push(Op::For { start, end, step: saturate(step), init, body }))
     }
@@ -151,15 +229,18 @@ impl<'k> Builder {
     }
 
     #[track_caller]
-    fn flatten(&'k self, carried: impl Carry<'k>) -> Vec<Value> {
+    pub(super) fn flatten(&'k self, carried: impl Carry<'k>) -> Vec<Value> {
         let mut handles = Vec::new();
         carried.flatten(&mut handles);
-        self.at(std::panic::Location::caller(), || {
-            handles.into_iter().map(|h| self.own(h)).collect()
-        })
+        self.at(Location::caller(), || handles.into_iter().map(|h| self.own(h)).collect())
     }
 
-    fn results<C: Carry<'k>>(&'k self, inst: Inst) -> C {
+    fn params<C: Carry<'k>>(&'k self, region: Region) -> C {
+        let params = self.state.borrow().kernel.region_params(region).to_vec();
+        self.gather(&params)
+    }
+
+    pub(super) fn results<C: Carry<'k>>(&'k self, inst: Inst) -> C {
         let results = self.state.borrow().kernel.results(inst).to_vec();
         self.gather(&results)
     }

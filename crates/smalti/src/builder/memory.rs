@@ -1,5 +1,6 @@
-use super::{Barrier, Builder, Handle, Indices, Operand, Tile, saturate, shape_of};
-use smalti_ir::{Access, Array, Completion, Index, Op};
+use super::{Builder, Handle, Operand, Tile, array_of, saturate};
+use crate::transform::{MemRefTransform, layout_steps};
+use smalti_ir::{Access, Op};
 use smalti_tensor::Element;
 use std::marker::PhantomData;
 
@@ -29,68 +30,47 @@ impl Builder {
         self.param(name, Access::InOut, shape.as_ref())
     }
 
+    /// Declares a row-major output that is full of zeros when the kernel starts: for sums, counters
+    /// and semaphores.
+    #[track_caller]
+    pub fn zeroed<T: Element>(&self, name: &str, shape: impl AsRef<[usize]>) -> Ref<'_, T> {
+        self.param(name, Access::Zeroed, shape.as_ref())
+    }
+
     #[track_caller]
     fn param<T: Element>(&self, name: &str, access: Access, shape: &[usize]) -> Ref<'_, T> {
-        let (span, array) = (self.span(), Array { dtype: T::DTYPE, shape: shape_of(shape) });
+        let (span, array) = (self.span(), array_of::<T>(shape));
         let value = self.state.borrow_mut().kernel.add_param(name, access, array, span);
-        Ref(Handle { k: self, value }, PhantomData)
+        Ref::new(Handle { k: self, value })
     }
 
     /// Allocates shared memory, which the block's threads share, until the end of the enclosing
     /// loop body, branch or [`scope`](Builder::scope). Its tiling and swizzle are inferred.
     #[track_caller]
     pub fn smem<T: Element>(&self, shape: impl AsRef<[usize]>) -> Ref<'_, T> {
-        let array = Array { dtype: T::DTYPE, shape: shape_of(shape.as_ref()) };
-        Ref(self.value(Op::Smem { array }), PhantomData)
+        Ref::new(self.value(Op::Smem { array: array_of::<T>(shape.as_ref()), layout: None }))
     }
 
-    /// Starts a copy from global to shared memory. When it has landed, it is one arrival on
-    /// `barrier`.
+    /// As [`smem`](Builder::smem), laid out so that `layout` makes a row-major array of it.
     #[track_caller]
-    pub fn copy_async<T: Element>(&self, source: Ref<T>, target: Ref<T>, barrier: Barrier) {
-        self.copy_in([source.0, target.0, barrier.0], Completion::Arrival);
-    }
-
-    /// As [`copy_async`](Builder::copy_async), but it doesn't arrive. It completes its
-    /// [`bytes`](Ref::bytes), which [`Barrier::arrive_expect_tx`] announces.
-    #[track_caller]
-    pub fn copy_async_tx<T: Element>(&self, source: Ref<T>, target: Ref<T>, barrier: Barrier) {
-        self.copy_in([source.0, target.0, barrier.0], Completion::Bytes);
-    }
-
-    #[track_caller]
-    fn copy_in(&self, [source, target, barrier]: [Handle; 3], completion: Completion) {
-        let (source, target, barrier) = (self.own(source), self.own(target), self.own(barrier));
-        self.push(Op::CopyIn { source, target, barrier, completion });
-    }
-
-    /// Starts a copy from shared to global memory. What was stored in `source` needs a
-    /// [`commit_smem`](Builder::commit_smem) first.
-    #[track_caller]
-    pub fn copy_out<T: Element>(&self, source: Ref<T>, target: Ref<T>) {
-        self.push(Op::CopyOut { source: self.own(source.0), target: self.own(target.0) });
-    }
-
-    /// Waits until at most this thread's latest `pending` copies out are unfinished.
-    #[track_caller]
-    pub fn wait_copy_out(&self, pending: usize) {
-        self.push(Op::WaitCopyOut { pending: saturate(pending), reads_only: false });
-    }
-
-    /// Waits until at most this thread's latest `pending` copies out still need their source.
-    #[track_caller]
-    pub fn wait_copy_out_reads(&self, pending: usize) {
-        self.push(Op::WaitCopyOut { pending: saturate(pending), reads_only: true });
-    }
-
-    /// Orders this thread's earlier loads and stores before later copies and MMAs.
-    #[track_caller]
-    pub fn commit_smem(&self) {
-        self.push(Op::CommitSmem);
+    pub fn smem_with_layout<T: Element>(
+        &self,
+        shape: impl AsRef<[usize]>,
+        layout: &dyn MemRefTransform,
+    ) -> Ref<'_, T> {
+        let array = array_of::<T>(shape.as_ref());
+        Ref::new(match layout_steps(layout, shape.as_ref()) {
+            Ok(steps) => self.value(Op::Smem { array, layout: Some(steps) }),
+            Err(error) => self.refuse(error),
+        })
     }
 }
 
 impl<'k, T: Element> Ref<'k, T> {
+    pub(super) fn new(handle: Handle<'k>) -> Ref<'k, T> {
+        Ref(handle, PhantomData)
+    }
+
     /// The size of each axis.
     pub fn shape(self) -> Vec<usize> {
         self.0.shape()
@@ -98,42 +78,40 @@ impl<'k, T: Element> Ref<'k, T> {
 
     /// The bytes that a copy of this view moves.
     pub fn bytes(self) -> usize {
-        self.shape().into_iter().fold(T::DTYPE.bytes(), usize::saturating_mul)
+        array_of::<T>(&self.shape()).bytes().try_into().unwrap_or(usize::MAX)
     }
 
-    /// The view at one index of the first axis, without that axis.
+    /// Another array in the bytes of this whole allocation, from `offset`, which is a multiple of
+    /// 128. It reuses the space: what is written through one array can't be read through the other.
     #[track_caller]
-    pub fn at(self, index: impl Operand<'k, i32>) -> Ref<'k, T> {
-        self.view(Op::Slice { source: self.0.value, indices: at_first_axis(self.0, index) })
+    pub fn alias<U: Element>(self, offset: usize, shape: impl AsRef<[usize]>) -> Ref<'k, U> {
+        let (Handle { k, value: source }, array) = (self.0, array_of::<U>(shape.as_ref()));
+        Ref::new(k.value(Op::Alias { source, offset: saturate(offset), array, layout: None }))
     }
 
-    /// The view of `shape` that starts at the element `start`.
+    /// As [`alias`](Ref::alias), with a [layout](Builder::smem_with_layout). Arrays that both have
+    /// one see each other's bytes.
     #[track_caller]
-    pub fn slice(self, shape: impl AsRef<[usize]>, start: impl Indices<'k>) -> Ref<'k, T> {
-        self.window(shape.as_ref(), start, false)
-    }
-
-    /// Cuts the view into tiles of `shape`, and picks the one at `position`.
-    #[track_caller]
-    pub fn tile(self, shape: impl AsRef<[usize]>, position: impl Indices<'k>) -> Ref<'k, T> {
-        self.window(shape.as_ref(), position, true)
-    }
-
-    #[track_caller]
-    fn window(self, shape: &[usize], place: impl Indices<'k>, counts_tiles: bool) -> Ref<'k, T> {
-        match window(self.0.k, shape, place, counts_tiles) {
-            Ok(indices) => self.view(Op::Slice { source: self.0.value, indices }),
-            Err(invalid) => Ref(invalid, PhantomData),
-        }
-    }
-
-    /// The view whose axis `i` is this one's axis `permutation[i]`. Nothing is moved.
-    #[track_caller]
-    pub fn transpose(self, permutation: impl AsRef<[usize]>) -> Ref<'k, T> {
-        self.view(Op::Transpose {
-            source: self.0.value,
-            permutation: shape_of(permutation.as_ref()),
+    pub fn alias_with_layout<U: Element>(
+        self,
+        offset: usize,
+        shape: impl AsRef<[usize]>,
+        layout: &dyn MemRefTransform,
+    ) -> Ref<'k, U> {
+        let (Handle { k, value: source }, array) = (self.0, array_of::<U>(shape.as_ref()));
+        let offset = saturate(offset);
+        Ref::new(match layout_steps(layout, shape.as_ref()) {
+            Ok(steps) => k.value(Op::Alias { source, offset, array, layout: Some(steps) }),
+            Err(error) => k.refuse(error),
         })
+    }
+
+    /// Shared memory that stands for this view of a parameter. It starts with the view's elements,
+    /// unless that is of an output, and is written back when the block ends, unless it is of an
+    /// input. Make it outside any loop or branch, from a view that doesn't depend on the thread.
+    #[track_caller]
+    pub fn window(self) -> Ref<'k, T> {
+        Ref::new(self.0.k.value(Op::Window { source: self.0.value }))
     }
 
     /// Reads the elements into registers.
@@ -148,39 +126,4 @@ impl<'k, T: Element> Ref<'k, T> {
         let Handle { k, value: target } = self.0;
         k.push(Op::Store { target, value: k.operand(value) });
     }
-
-    #[track_caller]
-    fn view(self, op: Op) -> Ref<'k, T> {
-        Ref(self.0.k.value(op), PhantomData)
-    }
-}
-
-/// The indices that pick one position of the first axis, and all of the others.
-#[track_caller]
-pub(super) fn at_first_axis<'k>(source: Handle<'k>, index: impl Operand<'k, i32>) -> Vec<Index> {
-    let (first, start) = (Index::At(source.k.operand(index)), source.k.operand::<i32>(0));
-    let rest =
-        source.shape().into_iter().skip(1).map(|size| Index::Range { start, size: saturate(size) });
-    std::iter::once(first).chain(rest).collect()
-}
-
-/// The indices of a box of `shape` at `place`, or a stand-in for the result if they don't match.
-#[track_caller]
-pub(super) fn window<'k>(
-    k: &'k Builder,
-    shape: &[usize],
-    place: impl Indices<'k>,
-    counts_tiles: bool,
-) -> Result<Vec<Index>, Handle<'k>> {
-    let place = place.to_scalars(k);
-    if place.len() != shape.len() {
-        let message = format!("a part of shape {shape:?} is given {} indices", place.len());
-        return Err(k.misuse(message, "give one index for each axis"));
-    }
-    let mut indices = Vec::new();
-    for (&size, at) in shape.iter().zip(place) {
-        let start = k.operand(if counts_tiles { at * size } else { at });
-        indices.push(Index::Range { start, size: saturate(size) });
-    }
-    Ok(indices)
 }

@@ -1,16 +1,17 @@
-use super::{Builder, Handle, Operand, Ref, Tile, saturate, shape_of};
-use smalti_ir::{Array, Op};
-use smalti_tensor::Element;
+use super::{Builder, Handle, Operand, Ref, Tile, array_of, saturate};
+use smalti_ir::Op;
+use smalti_tensor::{Element, bf16, f8e4m3, f8e5m2, f16};
 use std::marker::PhantomData;
 
 /// A matrix in one thread's registers, which the tensor cores add to asynchronously.
 #[derive(Clone, Copy)]
 pub struct Accumulator<'k, T>(Handle<'k>, PhantomData<T>);
 
-/// The left operand of an MMA: a [`Ref`] to shared memory, or a [`Tile`].
+/// The left operand of an MMA: a [`Ref`] to shared memory, a [`Tile`] for an [`Accumulator`], or a
+/// [`Tmem`](super::Tmem) for another.
 pub trait Factor<'k, T>: sealed::Sealed<'k> {}
 
-mod sealed {
+pub(super) mod sealed {
     pub trait Sealed<'k> {
         fn factor(self) -> super::Handle<'k>;
     }
@@ -32,12 +33,58 @@ impl<'k, T: Element> sealed::Sealed<'k> for Tile<'k, T> {
     }
 }
 
+/// An element type that the tensor cores multiply by `B` as it is. For `f32`, see
+/// [`Tile::dot_tf32`] and [`Accumulator::mma_tf32`].
+pub trait Multiplies<B = Self>: Element {
+    /// The type that the products are summed in.
+    type Sum: Element;
+}
+
+macro_rules! products {
+    ($($a:ty: $($b:ty),* => $sum:ty;)*) => {$($(
+        impl Multiplies<$b> for $a {
+            type Sum = $sum;
+        }
+    )*)*};
+}
+
+products! {
+    f16: f16 => f32;
+    bf16: bf16 => f32;
+    f8e4m3: f8e4m3, f8e5m2 => f32;
+    f8e5m2: f8e4m3, f8e5m2 => f32;
+    i8: i8, u8 => i32;
+    u8: i8, u8 => i32;
+}
+
+impl<'k, T: Element> Tile<'k, T> {
+    /// The matrix product of tiles of `[M, K]` and `[K, N]`, of any sizes. It is synchronous, and
+    /// first waits for all this thread's MMAs.
+    #[track_caller]
+    pub fn dot<B: Element>(self, b: Tile<'k, B>) -> Tile<'k, T::Sum>
+    where
+        T: Multiplies<B>,
+    {
+        let Handle { k, value: a } = self.handle();
+        Tile::new(k.value(Op::Dot { a, b: k.operand(b), tf32: false }))
+    }
+}
+
+impl<'k> Tile<'k, f32> {
+    /// As [`dot`](Tile::dot), with all but 10 bits of each mantissa dropped first.
+    #[track_caller]
+    pub fn dot_tf32(self, b: Tile<'k, f32>) -> Tile<'k, f32> {
+        let Handle { k, value: a } = self.handle();
+        Tile::new(k.value(Op::Dot { a, b: k.operand(b), tf32: true }))
+    }
+}
+
 impl Builder {
-    /// An accumulator of zeros. Its rows are a multiple of 64, and its columns of 8.
+    /// An accumulator of zeros: `i32` for integers, and otherwise `f32`.
+    /// Its rows are a multiple of 64, and its columns of 8.
     #[track_caller]
     pub fn accumulator<T: Element>(&self, shape: [usize; 2]) -> Accumulator<'_, T> {
-        let array = Array { dtype: T::DTYPE, shape: shape_of(&shape) };
-        Accumulator(self.value(Op::Accumulator { array }), PhantomData)
+        Accumulator(self.value(Op::Accumulator { array: array_of::<T>(&shape) }), PhantomData)
     }
 
     /// Waits until at most this thread's latest `pending` MMAs are unfinished. The operands of the
@@ -50,11 +97,33 @@ impl Builder {
 
 impl<'k, T: Element> Accumulator<'k, T> {
     /// Starts `self += a × b`, for `a` of `[M, K]` and `b` of `[K, N]` in shared memory. Either may
-    /// be a transposed view, `a` may be a tile instead, and `K` is a multiple of 16.
+    /// be a transposed view, `a` may be a tile instead, and `K` elements are a multiple of 32 bytes.
     #[track_caller]
     pub fn mma<I: Element>(self, a: impl Factor<'k, I>, b: Ref<I>) {
+        self.start(a.factor(), b.0, false);
+    }
+
+    /// As [`mma`](Accumulator::mma), for two different 8-bit floats or 8-bit integers.
+    #[track_caller]
+    pub fn mma_mixed<A: Multiplies<B, Sum = T>, B: Element>(
+        self,
+        a: impl Factor<'k, A>,
+        b: Ref<B>,
+    ) {
+        self.start(a.factor(), b.0, false);
+    }
+
+    /// As [`mma`](Accumulator::mma), for `f32`, with all but 10 bits of each mantissa dropped first.
+    #[track_caller]
+    pub fn mma_tf32(self, a: impl Factor<'k, f32>, b: Ref<f32>) {
+        self.start(a.factor(), b.0, true);
+    }
+
+    #[track_caller]
+    fn start(self, a: Handle, b: Handle, tf32: bool) {
         let Handle { k, value: accumulator } = self.0;
-        k.push(Op::Mma { accumulator, a: k.own(a.factor()), b: k.own(b.0) });
+        let (a, b) = (k.own(a), k.own(b));
+        k.push(Op::Mma { accumulator, a, b, tf32, accumulate: None, paired: false });
     }
 
     /// Waits for all this thread's MMAs, and gives the sum so far.

@@ -1,22 +1,39 @@
 //! The tracing builder. Each call appends an operation, and remembers the line that made it.
 
+mod atomic;
 mod barrier;
+mod cluster;
 mod control;
+mod copy;
+mod custom;
+mod debug;
+mod gather;
+mod layout;
 mod memory;
 mod mma;
 mod operand;
 mod rearrange;
 mod tile;
+mod tmem;
+mod view;
 
+pub use atomic::Combine;
 pub use barrier::{Barrier, Barriers};
-pub use control::Carry;
+pub use cluster::Cluster;
+pub use control::{Carry, WarpMapOptions};
+pub use copy::{CopyInOptions, CopyOutOptions};
+pub use custom::{Arguments, Declared, Lane, Part, Returns};
+pub use gather::OutOfRange;
+pub use layout::Layout;
 pub use memory::Ref;
-pub use mma::{Accumulator, Factor};
+pub use mma::{Accumulator, Factor, Multiplies};
 pub use operand::{Indices, Operand};
 pub use tile::{Scalar, Tile};
+pub use tmem::{MmaOptions, Tmem};
 
 use smalti_diag::{Diagnostic, Error, Result, Source, Span, codes};
-use smalti_ir::{Inst, Op, Region, Shape, Type, Value, Verified};
+use smalti_ir::{Array, Inst, Op, Region, Shape, Type, Value, Verified};
+use smalti_tensor::Element;
 use std::cell::RefCell;
 use std::panic::Location;
 
@@ -41,6 +58,7 @@ struct State {
     sources: Vec<Source>,
     errors: Vec<Diagnostic>,
     has_grid: bool,
+    has_cluster: bool,
     /// How many threads have been given a role.
     roles: u32,
     in_role: bool,
@@ -66,6 +84,7 @@ impl Builder {
             sources,
             errors: vec![],
             has_grid: false,
+            has_cluster: false,
             roles: 0,
             in_role: false,
         };
@@ -173,9 +192,15 @@ impl Builder {
 
     #[track_caller]
     pub(crate) fn misuse(&self, message: impl Into<String>, help: &str) -> Handle<'_> {
-        let error = Diagnostic::error(codes::BUILDER_MISUSE, message).at(self.span());
+        self.refuse(Diagnostic::error(codes::BUILDER_MISUSE, message).with_help(help).into())
+    }
+
+    /// Reports `error` at the caller's line, and gives a stand-in for what couldn't be made.
+    #[track_caller]
+    fn refuse(&self, error: Error) -> Handle<'_> {
+        let span = self.span();
         let state = &mut *self.state.borrow_mut();
-        state.errors.push(error.with_help(help));
+        state.errors.extend(error.diagnostics().iter().map(|error| error.clone().at(span.clone())));
         Handle { k: self, value: state.kernel.invalid_value() }
     }
 }
@@ -201,10 +226,14 @@ fn span_of(location: &Location, sources: &mut Vec<Source>) -> Span {
 }
 
 /// A size that doesn't fit is over every limit, so the verifier refuses it.
-fn saturate(size: usize) -> u32 {
+pub(crate) fn saturate(size: usize) -> u32 {
     size.try_into().unwrap_or(u32::MAX)
 }
 
-fn shape_of(sizes: &[usize]) -> Shape {
+pub(crate) fn shape_of(sizes: &[usize]) -> Shape {
     sizes.iter().copied().map(saturate).collect()
+}
+
+fn array_of<T: Element>(shape: &[usize]) -> Array {
+    Array { dtype: T::DTYPE, shape: shape_of(shape) }
 }

@@ -1,11 +1,12 @@
 use super::{Builder, Handle, Scalar, Tile};
 use smalti_ir::{Literal, Value};
-use smalti_tensor::{Element, bf16, f16};
+use smalti_tensor::number::encode_saturating;
+use smalti_tensor::{DType, Element, bf16, f8e4m3, f8e5m2, f16};
 use std::panic::Location;
 
 /// A [`Tile`] of `T`, or a Rust number that stands for a constant one.
 ///
-/// A `usize` stands for an `i32`, and an `f32` for an `f16` or a `bf16`, which it is rounded to.
+/// A `usize` stands for an `i32`, and an `f32` for a narrower float, as [`Tile::cast`] would make it.
 pub trait Operand<'k, T: Element>: Copy {
     /// The operand as a value of the kernel that `k` is building.
     #[track_caller]
@@ -45,6 +46,18 @@ impl<'k> Operand<'k, f16> for f32 {
 impl<'k> Operand<'k, bf16> for f32 {
     fn to_tile(self, k: &'k Builder) -> Scalar<'k, bf16> {
         k.constant(bf16::from_f32(self))
+    }
+}
+
+impl<'k> Operand<'k, f8e4m3> for f32 {
+    fn to_tile(self, k: &'k Builder) -> Scalar<'k, f8e4m3> {
+        k.constant(f8e4m3::from_raw(encode_saturating(DType::F8E4M3, self.into())))
+    }
+}
+
+impl<'k> Operand<'k, f8e5m2> for f32 {
+    fn to_tile(self, k: &'k Builder) -> Scalar<'k, f8e5m2> {
+        k.constant(f8e5m2::from_raw(encode_saturating(DType::F8E5M2, self.into())))
     }
 }
 

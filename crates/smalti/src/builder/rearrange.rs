@@ -1,4 +1,4 @@
-use super::memory::{at_first_axis, window};
+use super::view::{at_first_axis, part};
 use super::{Builder, Indices, Operand, Tile, saturate, shape_of};
 use smalti_ir::{BinaryOp, Op};
 use smalti_tensor::Element;
@@ -59,7 +59,7 @@ impl<'k, T: Element> Tile<'k, T> {
     /// The part of `shape` that starts at the element `start`. It must lie within the tile.
     #[track_caller]
     pub fn slice(self, shape: impl AsRef<[usize]>, start: impl Indices<'k>) -> Tile<'k, T> {
-        match window(self.handle().k, shape.as_ref(), start, false) {
+        match part(self.handle().k, shape.as_ref(), start, false) {
             Ok(indices) => self.rearranged(Op::TileSlice { x: self.handle().value, indices }),
             Err(invalid) => Tile::new(invalid),
         }

@@ -40,6 +40,13 @@ macro_rules! methods {
             self.unary(UnaryOp::$op)
         }
     )*};
+    (binary: $($(#[$doc:meta])* $name:ident $op:ident,)*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $name(self, other: impl Operand<'k, T>) -> Tile<'k, T> {
+            self.binary(BinaryOp::$op, other)
+        }
+    )*};
     (compare: $($(#[$doc:meta])* $name:ident $op:ident,)*) => {$(
         $(#[$doc])*
         #[track_caller]
@@ -64,23 +71,32 @@ impl<'k, T: Element> Tile<'k, T> {
         self.0.shape()
     }
 
-    /// Converts each element. Floats round to nearest. A float becomes an integer by rounding
-    /// towards zero and saturating, as with Rust's `as`.
+    /// Converts each element. Floats round to nearest, and 8-bit ones saturate. A float becomes an
+    /// integer by rounding towards zero and saturating, as with Rust's `as`.
     #[track_caller]
     pub fn cast<U: Element>(self) -> Tile<'k, U> {
         Tile::new(self.0.k.value(Op::Cast { x: self.0.value, dtype: U::DTYPE }))
     }
 
-    /// The lesser of each pair, or NaN if either is.
+    /// The same bits as another type. If its width differs, the last axis grows or shrinks, and the
+    /// first of the narrow neighbours has the lowest bits.
     #[track_caller]
-    pub fn min(self, other: impl Operand<'k, T>) -> Tile<'k, T> {
-        self.binary(BinaryOp::Min, other)
+    pub fn bitcast<U: Element>(self) -> Tile<'k, U> {
+        Tile::new(self.0.k.value(Op::Bitcast { x: self.0.value, dtype: U::DTYPE }))
     }
 
-    /// The greater of each pair, or NaN if either is.
-    #[track_caller]
-    pub fn max(self, other: impl Operand<'k, T>) -> Tile<'k, T> {
-        self.binary(BinaryOp::Max, other)
+    methods! { binary:
+        /// The lesser of each pair, or NaN if either is.
+        min Min,
+        /// The greater of each pair, or NaN if either is.
+        max Max,
+        /// The magnitude of `self`, with the sign of `other`.
+        copysign Copysign,
+        /// `self` to the power of `other`, approximately.
+        #[doc(alias = "pow")]
+        powf Pow,
+        /// The angle of the point (`other`, `self`), approximately.
+        atan2 Atan2,
     }
 
     methods! { unary:
@@ -92,6 +108,16 @@ impl<'k, T: Element> Tile<'k, T> {
         ceil Ceil,
         /// Rounds to the nearest integer, with ties to even.
         round_ties_even Round,
+        /// Rounds towards zero, to an integer.
+        trunc Trunc,
+        /// -1, 0 or 1. A zero or a NaN stays as it is.
+        sign Sign,
+        /// How many bits are set.
+        #[doc(alias = "popcount")]
+        count_ones Popcount,
+        /// How many of the type's highest bits are clear.
+        #[doc(alias = "clz")]
+        leading_zeros Clz,
         /// The square root.
         sqrt Sqrt,
         /// One over the square root, approximately.
@@ -106,6 +132,18 @@ impl<'k, T: Element> Tile<'k, T> {
         log2 Log2,
         /// The hyperbolic tangent, approximately.
         tanh Tanh,
+        /// The sine, approximately.
+        sin Sin,
+        /// The cosine, approximately.
+        cos Cos,
+        /// The error function, approximately.
+        erf Erf,
+        /// `ln(1 + x)`, approximately, and without cancellation near 0.
+        #[doc(alias = "log1p")]
+        ln_1p Log1p,
+        /// `exp(x) - 1`, approximately, and without cancellation near 0.
+        #[doc(alias = "expm1")]
+        exp_m1 Expm1,
     }
 
     methods! { compare:
@@ -132,6 +170,16 @@ impl<'k, T: Element> Tile<'k, T> {
     fn binary(self, op: BinaryOp, other: impl Operand<'k, T>) -> Tile<'k, T> {
         let Handle { k, value: x } = self.0;
         Tile::new(k.value(Op::Binary { op, x, y: k.operand(other) }))
+    }
+}
+
+impl<'k> Tile<'k, f32> {
+    /// `self * y + z`, rounded once.
+    #[doc(alias = "fma")]
+    #[track_caller]
+    pub fn mul_add(self, y: impl Operand<'k, f32>, z: impl Operand<'k, f32>) -> Tile<'k, f32> {
+        let Handle { k, value: x } = self.0;
+        Tile::new(k.value(Op::Fma { x, y: k.operand(y), z: k.operand(z) }))
     }
 }
 

@@ -32,6 +32,8 @@ pub struct Run {
     pub time: Duration,
     /// What the simulator's checks warned of.
     pub warnings: Vec<Diagnostic>,
+    /// What the kernel printed on the simulator. A GPU's driver writes it to standard output instead.
+    pub printed: String,
 }
 
 impl Device {
@@ -96,12 +98,14 @@ impl Device {
     /// Runs a kernel on its [inputs](super::Kernel::inputs), and waits for it.
     pub fn run(&self, compiled: &Compiled, inputs: &[&Tensor]) -> Result<Run> {
         let (ptx, launch) = (compiled.ptx(), launch_of(compiled));
-        let (outputs, (time, warnings)) =
+        let (outputs, (time, warnings, printed)) =
             compiled.kernel().with_buffers(inputs, |buffers| match &self.backend {
-                Backend::Gpu(gpu) => Ok((gpu.run(ptx, launch, buffers)?.kernel, Vec::new())),
+                Backend::Gpu(gpu) => {
+                    Ok((gpu.run(ptx, launch, buffers)?.kernel, Vec::new(), String::new()))
+                }
                 Backend::Simulator(options) => simulate(compiled, buffers, options.clone()),
             })?;
-        Ok(Run { outputs, time, warnings })
+        Ok(Run { outputs, time, warnings, printed })
     }
 
     /// Loads a kernel into a GPU, to launch it on memory and streams of your own.
@@ -153,7 +157,8 @@ pub struct LoadedKernel {
 
 impl LoadedKernel {
     /// Queues the kernel on a `CUstream` (null is the default one), with a device pointer for each
-    /// of its [parameters](super::Kernel::params). It copies nothing, and doesn't wait.
+    /// of its [parameters](super::Kernel::params). It copies nothing, and doesn't wait. Fill each
+    /// [`Access::Zeroed`](super::Access::Zeroed) parameter with zeros before every launch.
     ///
     /// # Safety
     ///

@@ -42,6 +42,8 @@ pub enum Access {
     Out,
     /// It updates it.
     InOut,
+    /// It updates it, from zeros. A run makes them, and gives it as an output.
+    Zeroed,
 }
 
 impl Kernel {
@@ -69,6 +71,7 @@ impl Kernel {
                 smalti_ir::Access::In => Access::In,
                 smalti_ir::Access::Out => Access::Out,
                 smalti_ir::Access::InOut => Access::InOut,
+                smalti_ir::Access::Zeroed => Access::Zeroed,
             },
             dtype: param.array.dtype,
             shape: param.array.shape.iter().map(|&size| size as usize).collect(),
@@ -89,10 +92,11 @@ impl Kernel {
 
     /// The parameters that a run takes, in order: those declared as `input` or `inout`.
     pub fn inputs(&self) -> impl Iterator<Item = &Param> {
-        self.params().iter().filter(|param| param.access != Access::Out)
+        self.params().iter().filter(|param| matches!(param.access, Access::In | Access::InOut))
     }
 
-    /// The parameters that a run gives, in order: those declared as `output` or `inout`.
+    /// The parameters that a run gives, in order: those declared as `output`, `inout` or
+    /// `zeroed`.
     pub fn outputs(&self) -> impl Iterator<Item = &Param> {
         self.params().iter().filter(|param| param.access != Access::In)
     }
@@ -107,15 +111,21 @@ impl Kernel {
         Compiled::new(self, options)
     }
 
-    /// Compiles and runs on [`Device::auto`], and gives the [outputs](Kernel::outputs).
+    /// Compiles and runs on [`Device::auto`], and gives the [outputs](Kernel::outputs). What the
+    /// kernel prints goes to standard output.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         let device = Device::auto()?;
-        Ok(device.run(&self.compile(device.target())?, inputs)?.outputs)
+        let run = device.run(&self.compile(device.target())?, inputs)?;
+        print!("{}", run.printed);
+        Ok(run.outputs)
     }
 
     /// Runs on the reference evaluator, which defines what the kernel means and compiles nothing.
+    /// What the kernel prints goes to standard output.
     pub fn evaluate(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        Ok(evaluate_with_warnings(self, inputs)?.0)
+        let (outputs, report) = evaluate_with_report(self, inputs)?;
+        print!("{}", report.printed);
+        Ok(outputs)
     }
 
     /// Calls `run` with a buffer for each parameter. Outputs start poisoned, so that an element
@@ -129,7 +139,10 @@ impl Kernel {
         let mut inputs = inputs.iter();
         let initial = |param: &Param| match param.access {
             Access::Out => poisoned(param.dtype, &param.shape),
-            _ => Ok(Tensor::clone(inputs.next().expect("the inputs were counted"))),
+            Access::Zeroed => Tensor::zeros(param.dtype, &param.shape),
+            Access::In | Access::InOut => {
+                Ok(Tensor::clone(inputs.next().expect("the inputs were counted")))
+            }
         };
         let mut tensors = self.params().iter().map(initial).collect::<Result<Vec<_>>>()?;
         let result = run(&mut tensors.iter_mut().map(Tensor::bytes_mut).collect::<Vec<_>>())?;
@@ -180,6 +193,18 @@ pub(crate) fn conversion_help(name: &str, dtype: DType) -> String {
     let numpy = match dtype {
         DType::Bool => "bool".to_owned(),
         DType::BF16 => "ml_dtypes.bfloat16".to_owned(),
+        DType::F8E5M2 => "ml_dtypes.float8_e5m2".to_owned(),
+        // A `.npy` file can't name these types.
+        DType::F8E4M3 => {
+            return format!(
+                "convert it to {dtype}; in NumPy, `{name}.astype(ml_dtypes.float8_e4m3fn)`, saved as `.safetensors`"
+            );
+        }
+        DType::I4 | DType::U4 => {
+            return format!(
+                "make it with `Tensor::from_slice` from `{dtype}` values, or pass bytes as u8 and `bitcast` them in the kernel"
+            );
+        }
         _ if dtype.is_float() => format!("np.float{}", dtype.bits()),
         _ => format!("np.{}int{}", if dtype.is_signed_int() { "" } else { "u" }, dtype.bits()),
     };
@@ -203,11 +228,11 @@ pub fn ir_of(kernel: &Kernel) -> &Verified {
     &kernel.0.ir
 }
 
-/// As [`Kernel::evaluate`], and also gives the evaluator's warnings.
-pub fn evaluate_with_warnings(
+/// As [`Kernel::evaluate`], but it gives the evaluator's warnings and what was printed.
+pub fn evaluate_with_report(
     kernel: &Kernel,
     inputs: &[&Tensor],
-) -> Result<(Vec<Tensor>, Vec<Diagnostic>)> {
+) -> Result<(Vec<Tensor>, smalti_eval::Report)> {
     kernel.with_buffers(inputs, |buffers| {
         smalti_eval::run(&kernel.0.ir, buffers, &Default::default())
     })

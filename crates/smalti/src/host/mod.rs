@@ -9,6 +9,6 @@ mod target;
 pub use compiled::{CompileOptions, Compiled, Fallback, launch_of};
 pub use device::{Device, LoadedKernel, Run, simulator_with_raw};
 pub(crate) use kernel::conversion_help;
-pub use kernel::{Access, Kernel, Param, evaluate_with_warnings, ir_of};
+pub use kernel::{Access, Kernel, Param, evaluate_with_report, ir_of};
 pub use simulator::SimulatorOptions;
 pub use target::Target;

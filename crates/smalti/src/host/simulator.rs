@@ -50,7 +50,7 @@ pub(super) fn simulate(
     compiled: &Compiled,
     buffers: &mut [&mut [u8]],
     mut options: smalti_sim::Options,
-) -> Result<(Duration, Vec<Diagnostic>)> {
+) -> Result<(Duration, Vec<Diagnostic>, String)> {
     // Faults then show their lines even if the kernel's text is in no file.
     let ir = ir_of(compiled.kernel());
     for source in ir.walk().map(|inst| ir.span_of(inst).source()) {
@@ -62,7 +62,7 @@ pub(super) fn simulate(
     let module = smalti_sim::Module::parse(&Source::new("kernel.ptx", compiled.ptx().to_owned()))?;
     let report = smalti_sim::run(&module, launch_of(compiled), buffers, &options)
         .map_err(|error| error.map(reword))?;
-    Ok((start.elapsed(), report.warnings))
+    Ok((start.elapsed(), report.warnings, report.printed))
 }
 
 /// The simulator advises in PTX, which the kernel's author didn't write.

@@ -1,8 +1,11 @@
-//! Rings and pipelines. They are ordinary code over the builder, and you could write your own.
+//! Rings, pipelines and cluster barriers. They are ordinary code over the builder, and you could
+//! write your own.
 
+mod cluster_barrier;
 mod pipeline;
 mod ring;
 
+pub use cluster_barrier::{ClusterBarrier, ClusterBarriers};
 pub use pipeline::Pipeline;
 pub use ring::Ring;
 

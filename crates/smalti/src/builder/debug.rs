@@ -1,0 +1,18 @@
+use super::{Builder, Carry, Operand};
+use smalti_ir::Op;
+
+/// Debugging.
+impl<'k> Builder {
+    /// Prints a line, with one of `values` in place of each `{}`: a tile, a tuple of them, or `()`.
+    /// Tiles have one shape, and give a line for each position, in any order.
+    #[track_caller]
+    pub fn print(&'k self, format: &str, values: impl Carry<'k>) {
+        self.push(Op::Print { format: format.to_owned(), values: self.flatten(values) });
+    }
+
+    /// Stops the kernel with `message`, unless every element of `condition` holds.
+    #[track_caller]
+    pub fn assert(&'k self, condition: impl Operand<'k, bool>, message: &str) {
+        self.push(Op::Assert { condition: self.operand(condition), message: message.to_owned() });
+    }
+}
