@@ -75,6 +75,7 @@ impl Machine<'_, '_, '_> {
             return format!("past an edge of {root}");
         };
         let element = coordinates(self.kernel.ty(view.root).shape(), position);
-        format!("element {element:?} of {root}, which holds {}", held[0] as i32)
+        let name = if element.is_empty() { root } else { format!("element {element:?} of {root}") };
+        format!("{name}, which holds {}", held[0] as i32)
     }
 }

@@ -5,7 +5,7 @@ use smalti_eval::{Agreement, tolerance};
 use smalti_tensor::{DType, Tolerance};
 
 /// The last parameter's values, which simplifying must not change.
-fn output(text: &str, inputs: &[&[f64]]) -> Vec<f64> {
+pub fn output(text: &str, inputs: &[&[f64]]) -> Vec<f64> {
     let kernel = parse_text(text).unwrap();
     let values = evaluate(&kernel, inputs).unwrap().pop().unwrap();
     assert_eq!(evaluate(&simplified(&kernel), inputs).unwrap().pop().unwrap(), values);
@@ -20,7 +20,7 @@ fn example(name: &str) -> String {
     blocks.find(|block| block.contains(&format!("kernel {name}("))).unwrap().to_owned()
 }
 
-fn small_integers(count: usize, seed: u64) -> Vec<f64> {
+pub fn small_integers(count: usize, seed: u64) -> Vec<f64> {
     let mut random = fastrand::Rng::with_seed(seed);
     (0..count).map(|_| random.i8(-4..=4).into()).collect()
 }
@@ -192,6 +192,12 @@ fn only_mma_and_approximate_operations_loosen_the_tolerance() {
     assert_eq!(of("scope { %x = tanh 2.0 }"), Agreement::Approximate { relative: 1. / 1024. });
     let brain = of("%x = exp 2.0\n%y = cast %x to bf16");
     assert_eq!(brain, Agreement::Approximate { relative: 1. / 64. });
+    let fp8 = of("%x = pow 2.0, 3\n%y = cast %x to f8e4m3");
+    assert_eq!(fp8, Agreement::Approximate { relative: 1. / 4. });
+    assert_eq!(of("%x = splat 1:i8 [8, 8]\n%y = dot %x, %x"), Agreement::Exact);
+    assert_ne!(of("%x = splat 1:f16 [8, 8]\n%y = dot %x, %x"), Agreement::Exact);
+    assert_eq!(of("%s = smem i32[8]\natomic add %s, 1"), Agreement::Exact);
+    assert_eq!(of("%s = smem bf16[8]\natomic add %s, 1"), brain);
     assert_ne!(tolerance(&parse_text(&example("matmul")).unwrap()), Agreement::Exact);
 
     let bytes = [1.0f32, -64.0, 1e30, f32::NAN, 0.0].map(f32::to_le_bytes).concat();

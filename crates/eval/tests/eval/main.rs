@@ -1,15 +1,19 @@
+mod clusters;
 #[path = "../../../ir/tests/ir/files.rs"]
 mod files;
 mod kernels;
+mod matrices;
+mod memory;
 mod random_scalars;
 mod random_views;
 mod scalars;
+mod warps;
 
 use smalti_diag::{Result, Source, codes};
 use smalti_eval::{Options, run};
 use smalti_ir::passes::simplify;
 use smalti_ir::text::{parse, print};
-use smalti_ir::{Kernel, Verified, verify};
+use smalti_ir::{Access, Kernel, Verified, verify};
 use smalti_tensor::number::{decode, encode, read_raw};
 
 fn parse_text(text: &str) -> Result<Verified> {
@@ -19,6 +23,8 @@ fn parse_text(text: &str) -> Result<Verified> {
 fn options() -> Options {
     let mut options = Options::default();
     options.max_steps = 100_000;
+    options.max_live_blocks = 16;
+    options.max_printed_bytes = 10_000;
     options
 }
 
@@ -32,13 +38,15 @@ fn simplified(kernel: &Kernel) -> Verified {
     again
 }
 
-/// A buffer for each parameter. Those after the `inputs` are filled with ones, as poison.
+/// A buffer for each parameter. Those after the `inputs` are filled with ones, as poison,
+/// unless they are `zeroed`.
 fn buffers(kernel: &Kernel, inputs: &[&[f64]]) -> Vec<Vec<u8>> {
     let buffer = |(index, param): (usize, &smalti_ir::Param)| {
         let dtype = param.array.dtype;
         let bytes = |&x: &f64| encode(dtype, x).to_le_bytes().into_iter().take(dtype.bytes());
         match inputs.get(index) {
             Some(values) => values.iter().flat_map(bytes).collect(),
+            None if param.access == Access::Zeroed => vec![0; param.array.bytes() as usize],
             None => vec![0xff; param.array.bytes() as usize],
         }
     };

@@ -158,11 +158,15 @@ impl Writer {
             }
             2 => format!("select {}, {x}, {y}", self.condition(1)),
             _ if dtype == Bool => return drop(self.condition(2)),
-            3 => format!("{} {x}", self.random.choice(["neg", "abs", "not"]).unwrap()),
+            3 => format!(
+                "{} {x}",
+                self.random.choice(["neg", "abs", "not", "sign", "popcount", "clz"]).unwrap()
+            ),
             _ => match self.random.choice(BinaryOp::ALL).unwrap().name() {
                 op @ ("div" | "rem") if self.random.u8(..10) > 0 => {
                     format!("{op} {x}, {}", self.define(dtype, format!("max {y}, 1")))
                 }
+                "copysign" | "pow" | "atan2" => format!("add {x}, {y}"),
                 op if self.random.u8(..4) == 0 => format!("{op} {y}, {x}"),
                 op => format!("{op} {x}, {y}"),
             },

@@ -1,4 +1,4 @@
-//! Random chains of slices and transposes, against a model that moves the elements themselves.
+//! Random chains of views, against a model that moves the elements themselves.
 
 use crate::{evaluate, parse_text, simplified};
 use fastrand::Rng;
@@ -15,6 +15,8 @@ struct Model {
     shape: Vec<u32>,
     /// For each axis, whether a slice may leave it.
     masked: Vec<bool>,
+    /// Which axis each is of the root, or of the last reshape, and how many that has.
+    axes: (Vec<usize>, usize),
     elements: Vec<Option<usize>>,
     has_faulted: bool,
 }
@@ -41,10 +43,37 @@ impl Model {
         let mut order: Vec<_> = (0..self.shape.len()).collect();
         random.shuffle(&mut order);
         self.masked = order.iter().map(|&axis| self.masked[axis]).collect();
+        self.axes.0 = order.iter().map(|&axis| self.axes.0[axis]).collect();
         self.rearrange(order.iter().map(|&axis| self.shape[axis]).collect(), |at| {
             (0..at.len()).map(|axis| at[order.iter().position(|&a| a == axis).unwrap()]).collect()
         });
         format!("{order:?}")
+    }
+
+    fn stride(&mut self, random: &mut Rng) -> String {
+        let steps: Vec<_> = self.shape.iter().map(|_| random.u32(1..4)).collect();
+        self.masked.fill(false);
+        let shape = self.shape.iter().zip(&steps).map(|(size, &step)| size.div_ceil(step));
+        self.rearrange(shape.collect(), |at| {
+            at.iter().zip(&steps).map(|(i, &step)| i * i64::from(step)).collect()
+        });
+        format!("{steps:?}")
+    }
+
+    fn reshape(&mut self, random: &mut Rng) -> String {
+        let is_whole = self.masked.iter().all(|&masked| masked)
+            && self.axes.0.iter().copied().eq(0..self.axes.1);
+        let (mut left, rank) = (self.elements.len() as u32, random.usize(1..4));
+        self.shape.clear();
+        for _ in 1..rank {
+            let divisors: Vec<_> = (1..=left).filter(|size| left % size == 0).collect();
+            let size = random.choice(divisors).unwrap();
+            self.shape.push(size);
+            left /= size;
+        }
+        self.shape.push(left);
+        (self.masked, self.axes) = (vec![is_whole; rank], ((0..rank).collect(), rank));
+        show_shape(&self.shape)
     }
 
     fn slice(&mut self, random: &mut Rng) -> String {
@@ -60,7 +89,7 @@ impl Model {
 
             // The verifier takes a run-time start to narrow its axis, whatever it turns out to be.
             let is_whole = start == 0 && size == extent;
-            let is_constant = is_whole || random.bool();
+            let is_constant = is_whole || !STARTS.contains(&start) || random.bool();
             let text =
                 if is_constant { start.to_string() } else { format!("%s{}", start - STARTS.start) };
             parts.push(if is_kept { format!("{text} +: {size}") } else { text });
@@ -68,6 +97,8 @@ impl Model {
             cuts.push((start, is_kept.then_some(size)));
         }
         self.masked = masked;
+        let kept = self.axes.0.iter().zip(&cuts).filter(|(_, (_, size))| size.is_some());
+        self.axes.0 = kept.map(|(&axis, _)| axis).collect();
         self.rearrange(cuts.iter().filter_map(|&(_, size)| size).collect(), |at| {
             let mut at = at.iter();
             cuts.iter()
@@ -84,7 +115,8 @@ fn chain(random: &mut Rng) -> (String, usize, Model) {
     let (root, count) = (show_shape(&shape), shape.iter().product::<u32>() as usize);
     let is_param = random.bool();
     let (masked, elements) = (vec![is_param; shape.len()], (0..count).map(Some).collect());
-    let mut model = Model { shape, masked, elements, has_faulted: false };
+    let axes = ((0..shape.len()).collect(), shape.len());
+    let mut model = Model { shape, masked, axes, elements, has_faulted: false };
 
     let starts = STARTS.count();
     let mut body: String = (0..starts).map(|n| format!("%s{n} = load %starts[{n}]\n")).collect();
@@ -92,7 +124,9 @@ fn chain(random: &mut Rng) -> (String, usize, Model) {
     let first = if is_param { "%a" } else { "%shared" };
     let mut view = first.to_owned();
     for link in 0..random.u8(1..6) {
-        body += &match random.u8(..3) {
+        body += &match random.u8(..6) {
+            1 => format!("%v{link} = stride {view} {}\n", model.stride(random)),
+            2 => format!("%v{link} = reshape {view} to {}\n", model.reshape(random)),
             0 => format!("%v{link} = transpose {view} {}\n", model.transpose(random)),
             _ => format!("%v{link} = slice {view}{}\n", model.slice(random)),
         };
@@ -110,11 +144,15 @@ fn chain(random: &mut Rng) -> (String, usize, Model) {
 #[test]
 fn views_follow_the_model_before_and_after_simplifying() {
     let starts: Vec<_> = STARTS.map(|start| start as f64).collect();
-    let mut faults = 0;
+    let (mut faults, mut refused) = (0, 0);
     for seed in 0..CHAINS {
         let (text, count, model) = chain(&mut Rng::with_seed(seed));
         let mut root: Vec<_> = (1..=count).map(|n| n as f64).collect();
         let outcome = parse_text(&text).and_then(|kernel| evaluate(&kernel, &[&starts, &root]));
+        if outcome.as_ref().is_err_and(|error| error.code() == codes::UNSUPPORTED_VIEW) {
+            refused += 1;
+            continue;
+        }
         if model.has_faulted {
             let code = outcome.expect_err(&text).code();
             assert!([codes::SLICE_OUT_OF_BOUNDS, codes::EVAL_OUT_OF_BOUNDS].contains(&code));
@@ -132,9 +170,10 @@ fn views_follow_the_model_before_and_after_simplifying() {
         for inst in simple.walk() {
             let Op::Load { source } = *simple.op(inst) else { continue };
             let view = View::of(&simple, source);
-            let shape: Vec<_> = view.axes.iter().map(|&axis| view.extent[axis]).collect();
+            let shape: Vec<_> = view.axes.iter().map(|axis| axis.size).collect();
             assert_eq!(shape, simple.ty(source).shape(), "{text}");
         }
     }
+    assert!(refused < CHAINS / 4, "{refused} chains can't be reshaped");
     assert!((CHAINS / 50..CHAINS / 2).contains(&faults), "{faults} chains left their source");
 }
