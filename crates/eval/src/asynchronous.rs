@@ -8,6 +8,7 @@ use crate::machine::{BarrierId, Machine, Outcome};
 use crate::mma::Mma;
 use crate::thread::{Actor, Thread};
 use crate::view::View;
+use smallvec::{SmallVec, smallvec};
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::{BinaryOp, Inst, Op, Value};
 use std::rc::Rc;
@@ -55,17 +56,23 @@ pub(crate) enum Use {
     Update,
 }
 
+pub(crate) type Uses<'a> = SmallVec<[(&'a View, Use); 3]>;
+
 impl Work {
     /// The memory that it is still at work on.
-    fn uses(&self) -> Vec<(&View, Use)> {
+    fn uses(&self) -> Uses<'_> {
         match self {
-            Work::CopyIn { source, target } => vec![(source, Use::Read), (target, Use::Write)],
-            Work::Answer { target, .. } => vec![(target, Use::Write)],
+            Work::CopyIn { source, target } => smallvec![(source, Use::Read), (target, Use::Write)],
+            Work::Answer { target, .. } => smallvec![(target, Use::Write)],
             Work::CopyOut { source, target, reduce, read } => {
                 let target = (&**target, reduce.map_or(Use::Write, |_| Use::Update));
-                if read.is_some() { vec![target] } else { vec![(source, Use::Read), target] }
+                if read.is_some() {
+                    smallvec![target]
+                } else {
+                    smallvec![(source, Use::Read), target]
+                }
             }
-            Work::Skipped => Vec::new(),
+            Work::Skipped => Uses::new(),
             Work::Mma(mma) => mma.uses(),
         }
     }

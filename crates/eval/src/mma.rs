@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use crate::asynchronous::{Unfinished, Use, Work};
+use crate::asynchronous::{Unfinished, Use, Uses, Work};
 use crate::barrier::Signal;
 use crate::machine::{BarrierId, Machine, Outcome};
 use crate::thread::{Actor, Thread, Tile};
@@ -33,14 +33,16 @@ enum Factor {
 
 impl Mma {
     /// The memory that it is at work on. Accumulators in registers look after themselves.
-    pub fn uses(&self) -> Vec<(&View, Use)> {
-        let mut uses = Vec::new();
+    pub fn uses(&self) -> Uses<'_> {
+        let mut uses = Uses::new();
         for Share { sum, a, b } in &self.shares {
             if let Factor::Memory(a) = a {
                 uses.push((a, Use::Read));
             }
             uses.push((b, Use::Read));
-            uses.extend(self.is_in_tensor_memory.then_some((sum, Use::Write)));
+            if self.is_in_tensor_memory {
+                uses.push((sum, Use::Write));
+            }
         }
         uses
     }
