@@ -62,14 +62,16 @@ impl Work {
     /// The memory that it is still at work on.
     fn uses(&self) -> Uses<'_> {
         match self {
-            Work::CopyIn { source, target } => smallvec![(source, Use::Read), (target, Use::Write)],
-            Work::Answer { target, .. } => smallvec![(target, Use::Write)],
+            Work::CopyIn { source, target } => {
+                smallvec![(&**source, Use::Read), (&**target, Use::Write)]
+            }
+            Work::Answer { target, .. } => smallvec![(&**target, Use::Write)],
             Work::CopyOut { source, target, reduce, read } => {
                 let target = (&**target, reduce.map_or(Use::Write, |_| Use::Update));
                 if read.is_some() {
                     smallvec![target]
                 } else {
-                    smallvec![(source, Use::Read), target]
+                    smallvec![(&**source, Use::Read), target]
                 }
             }
             Work::Skipped => Uses::new(),
