@@ -133,7 +133,14 @@ fn compare(
     report: &mut Report,
 ) -> Result<()> {
     let start = Instant::now();
-    let error = check_outputs(&request.kernel, &request.reference(inputs, report)?, outputs)?;
+    let expected = match request.reference(inputs, report) {
+        Err(error) if error.code() == codes::EVAL_INLINE_PTX => {
+            report.line("  not compared: the evaluator can't run inline PTX");
+            return Ok(());
+        }
+        expected => expected?,
+    };
+    let error = check_outputs(&request.kernel, &expected, outputs)?;
     let what =
         if request.has_own_reference() { "matches the reference" } else { "matches the evaluator" };
     let detail =

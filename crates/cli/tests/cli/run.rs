@@ -91,3 +91,29 @@ fn selftest_without_a_gpu_says_so() {
     assert!(!outcome.text.contains("identical"));
     Sandbox::new().smalti("selftest --require-gpu").expect(2, &["E0801"]);
 }
+
+#[test]
+fn what_a_kernel_prints_is_shown_once_and_is_a_key_in_json() {
+    let sandbox = Sandbox::new();
+    sandbox.write("k.smalti", "kernel k(zeroed n: i32) {\n  print \"it is {}\", 42\n}");
+    sandbox.smalti("compile k.smalti -o .").expect(0, &[]);
+    for words in
+        ["run k.smalti", "run k.smalti --device eval", "sim kernel.ptx --launch launch.json"]
+    {
+        let outcome = sandbox.smalti(words).expect(0, &[]);
+        assert_eq!(outcome.stdout().matches("it is 42\n").count(), 1, "{}", outcome.text);
+        let json = sandbox.smalti(&format!("{words} --json")).expect(0, &[]).json();
+        assert_eq!(json["printed"], "it is 42\n");
+    }
+}
+
+#[test]
+fn a_kernel_with_inline_ptx_runs_and_says_that_it_has_no_reference() {
+    let sandbox = Sandbox::new();
+    let body =
+        "%n = custom () gives (i32) {\n%x = ptx \"mov.b32 $0, 7;\" gives (i32)\nreturn %x\n}";
+    sandbox.write("k.smalti", format!("kernel k(out y: i32) {{\n{body}\nstore %y, %n\n}}"));
+    sandbox.smalti("run k.smalti --out y=y.npy").expect(0, &["not compared"]);
+    assert_eq!(smalti::Tensor::load(sandbox.path("y.npy")).unwrap().to_f64(), [7.0]);
+    sandbox.smalti("run k.smalti --device eval").expect(1, &["E0517"]);
+}
