@@ -4,7 +4,10 @@ use crate::parse_text;
 use smalti_ir::text::operation_names;
 
 fn reference() -> String {
-    std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/language.md")).unwrap()
+    let page = |name| format!("{}/../../docs/{name}.md", env!("CARGO_MANIFEST_DIR"));
+    ["language", "views", "advanced"]
+        .map(|name| std::fs::read_to_string(page(name)).unwrap())
+        .concat()
 }
 
 #[test]

@@ -3,7 +3,9 @@
 mod barriers;
 mod copies;
 mod diagnostics;
+mod features;
 mod host;
+mod manual;
 mod maths;
 mod matmul;
 mod ptxas;
@@ -11,3 +13,4 @@ mod random;
 mod support;
 mod synchronization;
 mod tiles;
+mod transforms;
