@@ -1,17 +1,18 @@
 //! Places allocations and barriers in shared memory.
 //!
 //! Space is reused once its region has ended, but only among regions that one thread runs: two
-//! threads may be in different regions at the same time. Barriers come after, and are never reused.
-//! Last is each thread's scratch space for converting layouts.
+//! threads, or two blocks of a cluster, may be in different regions at the same time. Barriers come after, and are never reused.
+//! Last is the scratch space for converting layouts, which each thread, warp and lane has to itself.
 
 use crate::Target;
-use crate::copies::{SHARED_ALIGNMENT, shared_alignment};
-use crate::layouts::SharedLayouts;
+use crate::barriers::Barriers;
+use crate::copies::SHARED_ALIGNMENT;
+use crate::layouts::{CHUNK_BYTES, SharedLayouts};
 use crate::route::Routes;
 use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::Reach;
-use smalti_ir::{EntitySet, Inst, Kernel, Op, Region, Value};
+use smalti_ir::{EntitySet, Inst, Kernel, Level, Op, Region, Value};
 
 pub(crate) const BARRIER_BYTES: u32 = 8;
 
@@ -19,8 +20,10 @@ pub(crate) struct Allocation {
     offsets: FxHashMap<Value, u64>,
     /// Allocations whose bytes may have been used before.
     recycled: EntitySet<Value>,
-    /// Where the threads' scratch space starts, and how much each has.
-    scratch: (u64, u64),
+    /// For each level, where its scratch space starts, and how much each of its members has.
+    scratch: [(u64, u64); 3],
+    /// Where the address of the block's tensor memory is put.
+    tensor_memory: u64,
     /// What each operation takes, to explain a total that is too large.
     sizes: Vec<(u64, Inst)>,
     total: u64,
@@ -31,6 +34,7 @@ impl Allocation {
         kernel: &Kernel,
         reach: &Reach,
         layouts: &SharedLayouts,
+        barriers: &Barriers,
         target: Target,
     ) -> Result<Allocation, Diagnostic> {
         let mut allocator = Allocator {
@@ -40,7 +44,8 @@ impl Allocation {
             allocation: Allocation {
                 offsets: FxHashMap::default(),
                 recycled: EntitySet::new(),
-                scratch: (0, 0),
+                scratch: [(0, 0); 3],
+                tensor_memory: 0,
                 sizes: Vec::new(),
                 total: 0,
             },
@@ -48,28 +53,41 @@ impl Allocation {
         allocator.region(kernel.body(), 0);
         for inst in kernel.walk() {
             if let Op::Barriers { count, .. } = *kernel.op(inst) {
-                let bytes = count.unwrap_or(1) * BARRIER_BYTES;
+                // The counters of a row come after it.
+                let words = 1 + u32::from(barriers.is_counted(kernel.result(inst)));
+                let bytes = words * count.unwrap_or(1) * BARRIER_BYTES;
                 allocator.place(inst, allocator.allocation.total, bytes.into(), BARRIER_BYTES);
             }
+        }
+        if kernel.walk().any(|inst| matches!(kernel.op(inst), Op::Tmem { .. })) {
+            let Allocation { tensor_memory, total, .. } = &mut allocator.allocation;
+            *tensor_memory = total.checked_next_multiple_of(4).unwrap_or(u64::MAX);
+            *total = tensor_memory.saturating_add(4);
         }
         allocator.allocation.check(kernel, target)?;
         Ok(allocator.allocation)
     }
 
-    /// Gives each thread the scratch space that its largest conversion needs.
+    /// Gives each thread, warp and lane the scratch space that its largest conversion needs.
     pub fn add_scratch(
         &mut self,
         kernel: &Kernel,
+        reach: &Reach,
         routes: &Routes,
         target: Target,
     ) -> Result<(), Diagnostic> {
-        let needs = kernel.walk().filter_map(|inst| Some((routes.scratch_bytes(inst)?, inst)));
-        let Some((bytes, inst)) = needs.max_by_key(|&(bytes, _)| bytes) else { return Ok(()) };
-        let aligned = |bytes: u64| bytes.next_multiple_of(SHARED_ALIGNMENT.into());
-        self.scratch = (aligned(self.total), aligned(bytes));
-        let all_threads = self.scratch.1 * u64::from(kernel.threads);
-        self.total = self.scratch.0 + all_threads;
-        self.sizes.push((all_threads, inst));
+        let needs: Vec<_> =
+            kernel.walk().filter_map(|inst| Some((routes.scratch_bytes(inst)?, inst))).collect();
+        for level in [Level::Thread, Level::Warp, Level::Lane] {
+            let own = needs.iter().filter(|&&(_, inst)| reach.level(inst) == level);
+            let Some(&(bytes, inst)) = own.max_by_key(|&&(bytes, _)| bytes) else { continue };
+            let unit = if level == Level::Lane { CHUNK_BYTES } else { SHARED_ALIGNMENT };
+            let [start, each] =
+                [self.total, bytes].map(|bytes| bytes.next_multiple_of(unit.into()));
+            let all = each * u64::from(kernel.threads * smalti_layout::LANES >> level.lane_bits());
+            (self.scratch[level as usize], self.total) = ((start, each), start + all);
+            self.sizes.push((all, inst));
+        }
         self.check(kernel, target)
     }
 
@@ -85,20 +103,43 @@ impl Allocation {
         let noteworthy = self.sizes[0].0 / 100;
         for &(bytes, inst) in self.sizes.iter().take(4).filter(|(bytes, _)| *bytes >= noteworthy) {
             let label = match kernel.op(inst) {
-                op if op.rearranges() => {
+                op if op.rearranges() || op.accessed().is_some() => {
                     format!("{bytes} bytes for `{}` to move elements between lanes", op.name())
                 }
                 _ => format!("{bytes} bytes for {}", kernel.ty(kernel.result(inst))),
             };
             error = error.with_label(kernel.span_of(inst).clone(), label);
         }
-        Err(error
-            .with_help(format!("free {} bytes, with fewer stages or smaller tiles", total - limit)))
+        let roomier =
+            Target::ALL.iter().find(|other| u64::from(other.features().shared_bytes) >= total);
+        let elsewhere = roomier.map_or(String::new(), |other| format!(", or compile for {other}"));
+        let how = self
+            .fewer_stages(kernel, total - limit)
+            .unwrap_or("with fewer stages or smaller tiles".to_owned());
+        Err(error.with_help(format!("free {} bytes, {how}{elsewhere}", total - limit)))
     }
 
-    /// Where the first thread's scratch space starts, and the bytes from one thread's to the next.
-    pub fn scratch(&self) -> (u32, u32) {
-        (self.scratch.0 as u32, self.scratch.1 as u32)
+    /// If the largest allocation looks like a row of stages: how many would fit.
+    fn fewer_stages(&self, kernel: &Kernel, excess: u64) -> Option<String> {
+        let stages_of = |inst| match kernel.op(inst) {
+            Op::Smem { array, .. } if array.shape.len() > 2 => Some(u64::from(array.shape[0])),
+            _ => None,
+        };
+        let stages = self.sizes.iter().find_map(|&(_, inst)| stages_of(inst))?;
+        let staged = self.sizes.iter().filter(|&&(_, inst)| stages_of(inst) == Some(stages));
+        let each = staged.fold(0u64, |sum, &(bytes, _)| sum.saturating_add(bytes)) / stages;
+        let fit = stages.checked_sub(excess.div_ceil(each)).filter(|&fit| fit > 0)?;
+        Some(format!("for instance with {fit} of the {stages} stages of {each} bytes"))
+    }
+
+    /// Where a level's scratch space starts, and the bytes from one member's to the next.
+    pub fn scratch(&self, level: Level) -> (u32, u32) {
+        let (start, each) = self.scratch[level as usize];
+        (start as u32, each as u32)
+    }
+
+    pub fn tensor_memory_address(&self) -> u32 {
+        self.tensor_memory as u32
     }
 
     /// Where an allocation or a row of barriers starts, in bytes.
@@ -125,18 +166,22 @@ struct Allocator<'a> {
 impl Allocator<'_> {
     fn region(&mut self, region: Region, mut free: u64) {
         for &inst in self.kernel.insts(region) {
-            if let Op::Smem { array } = self.kernel.op(inst) {
+            if let Op::Alias { source, offset, .. } = *self.kernel.op(inst) {
+                let start = self.allocation.offsets[&source].saturating_add(offset.into());
+                self.allocation.offsets.insert(self.kernel.result(inst), start);
+            }
+            if let Op::Smem { array, .. } = self.kernel.op(inst) {
                 let root = self.kernel.result(inst);
                 if free < self.allocation.total || self.reach.is_in_loop(inst) {
                     self.allocation.recycled.insert(root);
                 }
-                let layout = self.layouts.of(root);
+                let layout = self.layouts.of_root(root);
                 let bytes = layout.size().saturating_mul(array.dtype.bytes() as u64);
-                free = self.place(inst, free, bytes, shared_alignment(layout));
+                free = self.place(inst, free, bytes, self.layouts.alignment(root));
             }
             for inner in self.kernel.op(inst).regions() {
                 self.region(inner, free);
-                if self.reach.threads(inst).len() > 1 {
+                if self.reach.threads(inst).len() > 1 || self.kernel.cluster_size() > 1 {
                     free = self.allocation.total;
                 }
             }

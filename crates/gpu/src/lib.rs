@@ -3,19 +3,25 @@
 //! [`compile`] lists the stages in order. Each has a module of its own.
 
 mod allocate;
+mod barriers;
+mod byte_counts;
 mod copies;
+mod fallback;
 mod layouts;
+mod legalize;
 mod limits;
 mod ptx;
 mod route;
 mod select;
 mod sync;
 mod target;
+mod tensor_memory;
 
-pub use copies::Fallback;
-pub use target::{Features, Target};
+pub use fallback::Fallback;
+pub use target::{Feature, Features, Target};
 
 use allocate::Allocation;
+use barriers::Barriers;
 use copies::Copies;
 use layouts::{RegisterLayouts, SharedLayouts};
 use route::Routes;
@@ -25,6 +31,7 @@ use smalti_ir::passes::simplify;
 use smalti_ir::{Kernel, Verified};
 use smalti_launch::{Buffer, Launch, Param};
 use smalti_layout::LANES;
+use tensor_memory::TensorMemory;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -43,11 +50,14 @@ pub struct Output {
 
 /// A legal kernel, and everything decided about it before instructions are selected.
 struct Plan {
+    target: Target,
     kernel: Kernel,
     facts: Facts,
     reach: Reach,
     registers: RegisterLayouts,
     shared: SharedLayouts,
+    barriers: Barriers,
+    tensor_memory: TensorMemory,
     copies: Copies,
     routes: Routes,
     allocation: Allocation,
@@ -57,30 +67,50 @@ pub fn compile(verified: &Verified, options: Options) -> Result<Output> {
     let target = options.target;
     let mut kernel = Kernel::clone(verified);
     simplify(&mut kernel);
+    let mut fallbacks = fallback::survey(&kernel, target)?;
+    byte_counts::check(&kernel)?;
+    legalize::legalize(&mut kernel, verified.declared_layouts(), target)?;
     let (mut facts, mut reach) = (Facts::of(&kernel), Reach::of(&kernel));
     limits::check_kernel(&kernel, verified.registers(), &reach, target)?;
 
-    let mut registers = RegisterLayouts::infer(&kernel, &facts);
+    let mut registers = RegisterLayouts::infer(&kernel, &facts, &reach);
     let mut shared = SharedLayouts::infer(&kernel, &facts, &registers)?;
-    let mut allocation = Allocation::of(&kernel, &reach, &shared, target).or_else(|_| {
+    let (barriers, tensor_memory) =
+        (Barriers::plan(&kernel, &reach, target), TensorMemory::plan(&kernel, &facts)?);
+    let allocate =
+        |shared: &SharedLayouts| Allocation::of(&kernel, &reach, shared, &barriers, target);
+    let mut allocation = allocate(&shared).or_else(|_| {
         shared.remove_padding();
-        Allocation::of(&kernel, &reach, &shared, target)
+        allocate(&shared)
     })?;
 
-    let copies = Copies::plan(&kernel, &facts, &shared);
-    if !copies.fallbacks.is_empty() {
-        copies.check_fallbacks(options)?;
-        copies.expand_fallbacks(&mut kernel);
+    let mut copies = Copies::plan(&kernel, &facts, &reach, &shared, target);
+    fallbacks.append(&mut copies.fallbacks);
+    fallback::check_allowed(&fallbacks, options)?;
+    if copies.needs_expansion {
+        copies.expand(&mut kernel, &reach);
         simplify(&mut kernel);
         (facts, reach) = (Facts::of(&kernel), Reach::of(&kernel));
-        registers = RegisterLayouts::infer(&kernel, &facts);
+        registers = RegisterLayouts::infer(&kernel, &facts, &reach);
     }
     limits::check_parameters(&kernel, copies.maps.len(), target)?;
 
-    let routes = Routes::plan(&kernel, &registers);
-    allocation.add_scratch(&kernel, &routes, target)?;
+    let routes = Routes::plan(&kernel, &reach, &registers);
+    allocation.add_scratch(&kernel, &reach, &routes, target)?;
 
-    let plan = Plan { kernel, facts, reach, registers, shared, copies, routes, allocation };
+    let plan = Plan {
+        target,
+        kernel,
+        facts,
+        reach,
+        registers,
+        shared,
+        barriers,
+        tensor_memory,
+        copies,
+        routes,
+        allocation,
+    };
     let body = select::select(&plan, &sync::Synchronization::of(&plan), verified.registers());
     let launch = launch(&plan);
     launch.validate()?;
@@ -90,10 +120,12 @@ pub fn compile(verified: &Verified, options: Options) -> Result<Output> {
         buffers: launch.buffers.iter().map(|buffer| buffer.name.clone()).collect(),
         tensor_maps: plan.copies.maps.len(),
         lanes: launch.block[0],
-        max_registers: verified.registers().is_dynamic().then_some(verified.registers().at_entry),
+        cluster: launch.cluster,
+        max_registers: (verified.registers().is_dynamic() && target.has(Feature::SetRegisters))
+            .then_some(verified.registers().at_entry),
         body,
     };
-    Ok(Output { ptx: ptx::print(&function), launch, fallbacks: plan.copies.fallbacks })
+    Ok(Output { ptx: ptx::print(&function), launch, fallbacks })
 }
 
 fn launch(plan: &Plan) -> Launch {
@@ -109,7 +141,7 @@ fn launch(plan: &Plan) -> Launch {
         entry: format!("{}_kernel", kernel.name),
         grid: kernel.grid,
         block: [kernel.threads * LANES, 1, 1],
-        cluster: None,
+        cluster: Some(kernel.cluster).filter(|_| kernel.cluster_size() > 1),
         dynamic_shared_bytes: plan.allocation.total_bytes(),
         buffers: kernel.params().iter().map(buffer).collect(),
         params: pointers.chain(plan.copies.maps.iter().cloned().map(Param::TensorMap)).collect(),

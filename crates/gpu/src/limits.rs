@@ -1,6 +1,6 @@
 //! What a target can't hold, apart from shared memory, which the allocator counts.
 
-use crate::Target;
+use crate::{Feature, Target};
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::Reach;
 use smalti_ir::{Kernel, Op, Region, RegisterPlan, limits};
@@ -20,7 +20,7 @@ pub(crate) fn check_kernel(
     reach: &Reach,
     target: Target,
 ) -> Checked {
-    let most = target.features().max_grid;
+    let most = Target::MAX_GRID;
     if let Some(axis) = (0..3).find(|&axis| kernel.grid[axis] > most[axis]) {
         let (size, limit) = (kernel.grid[axis], most[axis]);
         let message =
@@ -30,7 +30,14 @@ pub(crate) fn check_kernel(
             .with_help("put the longest axis first, or loop over several tiles in each block"));
     }
     check_size(kernel)?;
-    check_accumulators(kernel, registers, reach, kernel.body(), 0)
+    // `mma.sync` can do with any number of registers, by spilling.
+    check_accumulators(
+        kernel,
+        Some(registers).filter(|_| target.has(Feature::Wgmma)),
+        reach,
+        kernel.body(),
+        0,
+    )
 }
 
 fn check_size(kernel: &Kernel) -> Checked {
@@ -38,8 +45,8 @@ fn check_size(kernel: &Kernel) -> Checked {
     for inst in kernel.walk() {
         let values =
             kernel.op(inst).operands().into_iter().chain(kernel.results(inst).iter().copied());
-        let is_view =
-            matches!(kernel.op(inst), Op::Slice { .. } | Op::Transpose { .. } | Op::Smem { .. });
+        let is_view = kernel.op(inst).viewed().is_some()
+            || matches!(kernel.op(inst), Op::Smem { .. } | Op::Alias { .. });
         let arrays = values.filter(|_| !is_view).filter_map(|value| kernel.ty(value).array());
         let elements = arrays.map(|array| array.elements().min(limits::TILE_ELEMENTS.into())).max();
         work += elements.unwrap_or(1).div_ceil(LANES.into());
@@ -54,7 +61,7 @@ fn check_size(kernel: &Kernel) -> Checked {
 
 fn check_accumulators(
     kernel: &Kernel,
-    registers: &RegisterPlan,
+    registers: Option<&RegisterPlan>,
     reach: &Reach,
     region: Region,
     mut live: u32,
@@ -77,7 +84,11 @@ fn check_accumulators(
                 )));
         }
         live += rows * columns / LANES;
-        let owned = reach.threads(inst).iter().map(|thread| registers.of_thread(thread)).min();
+        let owned = reach
+            .threads(inst)
+            .iter()
+            .filter_map(|thread| Some(registers?.of_thread(thread)))
+            .min();
         if let Some(owned) = owned.filter(|&owned| live + WORKING_REGISTERS > owned) {
             let message = format!(
                 "accumulators take {live} registers a lane, and need {WORKING_REGISTERS} more to \
@@ -95,7 +106,7 @@ fn check_accumulators(
 pub(crate) fn check_parameters(kernel: &Kernel, tensor_maps: usize, target: Target) -> Checked {
     let pointers = kernel.params().len();
     let bytes = (8 * pointers).next_multiple_of(64) + 128 * tensor_maps;
-    let limit = target.features().parameter_bytes;
+    let limit = Target::PARAMETER_BYTES;
     if bytes <= limit as usize {
         return Ok(());
     }

@@ -6,7 +6,8 @@
 
 use crate::layouts::{RegisterLayouts, broadcast_axes, source_axes};
 use rustc_hash::FxHashMap;
-use smalti_ir::{Inst, Kernel, Op, Value};
+use smalti_ir::analysis::Reach;
+use smalti_ir::{Inst, Kernel, Level, Op, Value};
 use smalti_layout::{Coords, MemoryLayout, RegisterLayout};
 use smalti_tensor::DType;
 
@@ -21,9 +22,9 @@ pub(crate) enum Route {
 pub(crate) struct Routes(FxHashMap<Inst, Route>);
 
 impl Routes {
-    pub fn plan(kernel: &Kernel, layouts: &RegisterLayouts) -> Routes {
-        let rearranging = kernel.walk().filter(|&inst| kernel.op(inst).rearranges());
-        Routes(rearranging.map(|inst| (inst, route(kernel, layouts, inst))).collect())
+    pub fn plan(kernel: &Kernel, reach: &Reach, layouts: &RegisterLayouts) -> Routes {
+        let route = |inst| Some((inst, route(kernel, layouts, inst, reach.level(inst))?));
+        Routes(kernel.walk().filter_map(route).collect())
     }
 
     pub fn of(&self, inst: Inst) -> &Route {
@@ -44,16 +45,49 @@ pub(crate) fn partial_type(dtype: DType) -> DType {
     if dtype.is_float() { DType::F32 } else { dtype }
 }
 
-fn route(kernel: &Kernel, layouts: &RegisterLayouts, inst: Inst) -> Route {
-    let (op, result) = (kernel.op(inst), kernel.result(inst));
-    let (x, to) = (op.operands()[0], layouts.of(result));
-    let (from, array) = (layouts.of(x), kernel.array(x));
+/// The bits of a lane's number, within its thread, warp or self, that tell replicas apart.
+pub(crate) fn replica_bits(layout: &RegisterLayout, level: Level) -> u32 {
+    layout.replicated_lane_bits() & ((1 << level.lane_bits()) - 1)
+}
+
+/// A bitcast moves elements of its narrower type: the layouts of its two sides, in those.
+pub(crate) fn narrow_sides(
+    kernel: &Kernel,
+    layouts: &RegisterLayouts,
+    sides: [Value; 2],
+) -> ([RegisterLayout; 2], DType) {
+    let [from, to] = sides.map(|side| kernel.array(side).dtype);
+    let narrow = if from.bits() <= to.bits() { from } else { to };
+    let fine = |side: Value| match kernel.array(side).dtype.bits() / narrow.bits() {
+        1 => layouts.of(side).clone(),
+        parts => layouts.of(side).refined(parts),
+    };
+    (sides.map(fine), narrow)
+}
+
+fn route(kernel: &Kernel, layouts: &RegisterLayouts, inst: Inst, level: Level) -> Option<Route> {
+    let op = kernel.op(inst);
+    if !op.rearranges() && !matches!(op, Op::Atomic { fetch: true, .. }) {
+        return None;
+    }
+    let (x, result) = (op.operands()[0], kernel.result(inst));
+    let (from, to, array) = (layouts.of(x), layouts.of(result), kernel.array(x));
     let embedding = || source_axes(kernel, op);
     let zeros = |rank| -> Coords { smalti_layout::coords![0; rank] };
     let (mut shape, mut dtype) = (array.shape.clone(), array.dtype);
     let renaming = match op {
+        // Only the first replica updates memory, and it tells the others what it found.
+        Op::Atomic { .. } if replica_bits(to, level) == 0 => return None,
+        Op::Atomic { .. } | Op::TileGather { .. } => None,
         Op::Broadcast { axes, .. } => broadcast(from, to, &broadcast_axes(kernel, x, axes)),
-        Op::TileTranspose { .. } => extract(from, to, &embedding(), zeros(shape.len())),
+        Op::TileTranspose { .. } | Op::Relayout { .. } => {
+            extract(from, to, &embedding(), zeros(shape.len()))
+        }
+        Op::Bitcast { .. } => {
+            let ([from, to], narrow) = narrow_sides(kernel, layouts, [x, result]);
+            (shape, dtype) = (from.layout().shape().into(), narrow);
+            extract(&from, &to, &embedding(), zeros(shape.len()))
+        }
         Op::TileSlice { indices, .. } => {
             let constant =
                 |index: &smalti_ir::Index| u32::try_from(kernel.int_constant(index.start())?).ok();
@@ -75,7 +109,7 @@ fn route(kernel: &Kernel, layouts: &RegisterLayouts, inst: Inst) -> Route {
             (shape[0] == 1).then(|| extract(&partial, to, &axes, zeros(shape.len()))).flatten()
         }
     };
-    renaming.map(Route::Registers).unwrap_or_else(|| {
+    Some(renaming.map(Route::Registers).unwrap_or_else(|| {
         let bytes = dtype.bytes() as u32;
         // A swizzle spreads columns over the banks. A reshape reads with another shape, so it can't.
         let memory = match shape[..] {
@@ -89,7 +123,7 @@ fn route(kernel: &Kernel, layouts: &RegisterLayouts, inst: Inst) -> Route {
             _ => MemoryLayout::row_major(&shape),
         };
         Route::Scratch { bytes: memory.size() * u64::from(bytes), memory: Box::new(memory) }
-    })
+    }))
 }
 
 /// The renaming for `result[p] = source[start + step(p)]`, where `step` is linear.
@@ -114,7 +148,7 @@ fn rename(
 }
 
 /// Padding may come from any register.
-fn register_in_first_lane(layout: &RegisterLayout, position: &[u32]) -> Option<u32> {
+pub(crate) fn register_in_first_lane(layout: &RegisterLayout, position: &[u32]) -> Option<u32> {
     if position.iter().zip(layout.layout().shape()).any(|(at, size)| at >= size) {
         return Some(0);
     }
@@ -153,10 +187,7 @@ fn reshape(from: &RegisterLayout, to: &RegisterLayout) -> Option<Renaming> {
         layout.layout().shape().iter().zip(position).fold(0, |flat, (size, at)| flat * size + at)
     };
     let lanes = |layout: &RegisterLayout| layout.lane_bases().map(|basis| flat(layout, &basis));
-    let is_padded = |layout: &RegisterLayout| {
-        (0..layout.layout().shape().len()).any(|axis| layout.layout().overhangs(axis))
-    };
-    if is_padded(from) || is_padded(to) || lanes(from) != lanes(to) {
+    if from.is_padded() || to.is_padded() || lanes(from) != lanes(to) {
         return None;
     }
     let registers: FxHashMap<_, _> = (0..from.registers())

@@ -4,7 +4,7 @@ use crate::{Coords, LANE_BITS, LaneBases, RegisterLayout, along, coords};
 use std::fmt;
 
 /// Which lane of a warpgroup holds which elements of a tile.
-#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
 pub enum NamedLayout {
     /// As a tensor-core accumulator: [`RegisterLayout::wgmma`].
     Wgmma,

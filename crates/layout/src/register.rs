@@ -41,6 +41,11 @@ impl RegisterLayout {
         RegisterLayout::filled(&shape, bases.collect(), &[1, 0])
     }
 
+    /// Lane `i` holds row `i` of every 128, as tensor memory gives them.
+    pub fn row_in_each_lane(shape: [u32; 2]) -> RegisterLayout {
+        RegisterLayout::of_lanes(&shape, std::array::from_fn(|bit| coords![1 << bit, 0]))
+    }
+
     /// The layout with these lanes, whose registers run along the last axis first.
     pub fn of_lanes(shape: &[u32], lanes: LaneBases) -> RegisterLayout {
         let rank = shape.len();
@@ -67,6 +72,18 @@ impl RegisterLayout {
         let share = (shape.iter().product::<u32>() >> lane_bits).max(1);
         let vector = vector.min(power_of_two_factor(shape[fastest])).min(1 << share.ilog2());
 
+        RegisterLayout::in_vectors(shape, order, vector, element_bytes, lane_bits)
+    }
+
+    /// As [`RegisterLayout::strided`], with exactly `vector` neighbours even if lanes are left idle.
+    pub fn in_vectors(
+        shape: &[u32],
+        order: &[usize],
+        vector: u32,
+        element_bytes: u32,
+        lane_bits: usize,
+    ) -> RegisterLayout {
+        let Some(&fastest) = order.first() else { return RegisterLayout::scalar() };
         let mut covered: Coords = coords![1; shape.len()];
         covered[fastest] = vector;
         let mut bases = Vec::new();

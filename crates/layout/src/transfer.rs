@@ -1,4 +1,4 @@
-use crate::{Coords, LaneBases, MemoryLayout, RegisterLayout, coords};
+use crate::{Coords, LaneBases, MemoryLayout, RegisterLayout, WARP_LANE_BITS, coords};
 
 /// The widest access that one lane can make.
 const VECTOR_BYTES: u32 = 16;
@@ -90,7 +90,7 @@ impl Transfer {
         let bases = registers.register_bases();
         if place.element_bytes != 2
             || registers.is_padded()
-            || registers.replicated_lane_bits() != 0
+            || registers.replicated_lane_bits().trailing_zeros() < WARP_LANE_BITS as u32
         {
             return None;
         }

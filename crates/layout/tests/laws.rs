@@ -1,5 +1,8 @@
 use proptest::prelude::*;
-use smalti_layout::{LANES, Linear, MemoryLayout, Placement, RegisterLayout, Transfer};
+use smalti_layout::{
+    Axis, LANES, Linear, MemoryLayout, NamedLayout, Placement, RegisterLayout, Step, Transfer,
+    coords,
+};
 use std::collections::HashSet;
 
 fn positions(shape: &[u32]) -> Vec<Vec<u32>> {
@@ -19,7 +22,7 @@ fn register_layout() -> impl Strategy<Value = RegisterLayout> {
             if reversed {
                 order.reverse();
             }
-            RegisterLayout::strided(&shape, &order, 1 << vector, 2)
+            RegisterLayout::strided(&shape, &order, 1 << vector, 2, 7)
         },
     );
     let wgmma = (1..4u32, 1..26u32).prop_map(|(m, n)| RegisterLayout::wgmma([64 * m, 8 * n]));
@@ -40,7 +43,86 @@ fn memory_layout() -> impl Strategy<Value = MemoryLayout> {
     )
 }
 
+/// A shape of 16-bit elements, and steps that tile it, perhaps reorder the tiles, and perhaps swizzle.
+fn declaration() -> impl Strategy<Value = (Vec<u32>, Vec<Step>)> {
+    let order = Just(vec![0, 1, 2]).prop_shuffle();
+    (1..4u32, 1..4u32, 1..4u32, 3..5u32, 3..7u32, order, any::<[bool; 2]>()).prop_map(
+        |(stages, down, across, rows, columns, order, [turned, swizzled])| {
+            let (rows, columns) = (1 << rows, 1 << columns);
+            let inner = if turned { [4, 3] } else { [3, 4] };
+            let mut steps = vec![
+                Step::Tile(coords![rows, columns]),
+                Step::Transpose(order.into_iter().chain(inner).collect()),
+            ];
+            let span = 2 * if turned { rows } else { columns };
+            steps.extend((swizzled && span > 16).then_some(Step::Swizzle(span)));
+            (vec![stages, down * rows, across * columns], steps)
+        },
+    )
+}
+
+/// Where the steps put an element, worked out one step at a time.
+fn declared_offset(shape: &[u32], steps: &[Step], position: &[u32]) -> u64 {
+    let (mut shape, mut at) = (shape.to_vec(), position.to_vec());
+    for step in steps {
+        at = match step {
+            Step::Tile(tile) => {
+                vec![at[0], at[1] / tile[0], at[2] / tile[1], at[1] % tile[0], at[2] % tile[1]]
+            }
+            Step::Transpose(order) => order.iter().map(|&axis| at[axis as usize]).collect(),
+            Step::Swizzle(span) => {
+                [&at[..4], &[at[4] ^ (at[3] * span / 128 % (span / 16) * 8)]].concat()
+            }
+            Step::Reshape(_) => unreachable!(),
+        };
+        shape = step.shape(&shape, Some(16)).unwrap().to_vec();
+    }
+    shape.iter().zip(at).fold(0, |offset, (&size, at)| offset * u64::from(size) + u64::from(at))
+}
+
 proptest! {
+    #[test]
+    fn a_declared_layout_is_its_steps((shape, steps) in declaration()) {
+        let memory = MemoryLayout::declared(&shape, 16, &steps).unwrap();
+        let unswizzled: Vec<_> = steps.iter().filter(|step| !matches!(step, Step::Swizzle(_))).cloned().collect();
+        for position in positions(&shape).into_iter().step_by(7) {
+            prop_assert_eq!(memory.offset(&position), declared_offset(&shape, &steps, &position));
+            prop_assert_eq!(memory.unswizzled_offset(&position), declared_offset(&shape, &unswizzled, &position));
+        }
+    }
+
+    #[test]
+    fn rates_add_up_to_the_unswizzled_offset(memory in memory_layout()) {
+        for position in positions(memory.layout().shape()).into_iter().step_by(5) {
+            let part = |axis: usize| {
+                memory.rates(axis).iter().rev().fold((position[axis], 0), |(left, sum), &(from, rate)| (left % from, sum + u64::from(left / from) * rate)).1
+            };
+            prop_assert_eq!((0..3).map(part).sum::<u64>(), memory.unswizzled_offset(&position));
+        }
+    }
+
+    #[test]
+    fn refining_keeps_each_part_in_its_lane_and_coarsening_undoes_it(layout in register_layout(), bits in 1..4u32) {
+        let (parts, shape) = (1 << bits, layout.layout().shape());
+        let fine = layout.refined(parts);
+        prop_assert_eq!(fine.coarsened(parts).lane_bases(), layout.lane_bases());
+        for position in positions(shape).into_iter().step_by(11) {
+            let mut part = position.clone();
+            part[shape.len() - 1] = position[shape.len() - 1] * parts + parts - 1;
+            prop_assert_eq!(fine.holder(&part).0, layout.holder(&position).0);
+        }
+    }
+
+    #[test]
+    fn a_layout_is_the_one_that_its_lanes_name(layout in register_layout()) {
+        if layout.is_padded() {
+            return Ok(());
+        }
+        let named = NamedLayout::Lanes(layout.lane_bases().into()).resolve(layout.layout().shape()).unwrap();
+        let in_order = |it: &RegisterLayout| it.registers_in_order().into_iter().map(|register| it.position(77, register)).collect::<Vec<_>>();
+        prop_assert_eq!(in_order(&named), in_order(&layout));
+    }
+
     #[test]
     fn composition_applies_one_map_after_the_other(f in linear(), g in linear(), x in 0..256u32) {
         prop_assert_eq!(f.then(&g).apply(x), g.apply(f.apply(x)));
@@ -121,6 +203,8 @@ fn the_accumulator_layout_matches_the_fragment_formula() {
 fn transfers_follow_from_composing_the_layouts() {
     let transfer =
         |registers: &RegisterLayout, memory: &MemoryLayout, axes: [usize; 2], aligned| {
+            let sizes = registers.layout().shape();
+            let axes = [0, 1].map(|own| Axis { along: axes[own], scale: 1, size: sizes[own] });
             let place =
                 Placement { memory, element_bytes: 2, axes: &axes, alignment: &[aligned; 2] };
             match Transfer::vector_or_matrix(registers, &place) {
@@ -130,7 +214,7 @@ fn transfers_follow_from_composing_the_layouts() {
             }
         };
     let (fragment, strided) =
-        (RegisterLayout::wgmma([64, 64]), RegisterLayout::strided(&[64, 64], &[1, 0], 8, 2));
+        (RegisterLayout::wgmma([64, 64]), RegisterLayout::strided(&[64, 64], &[1, 0], 8, 2, 7));
     let swizzled = MemoryLayout::swizzled(&[128, 128], 2, 128);
     assert_eq!(transfer(&fragment, &swizzled, [0, 1], 64), "x4");
     assert_eq!(transfer(&fragment, &swizzled, [1, 0], 64), "x4.trans");

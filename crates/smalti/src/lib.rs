@@ -36,7 +36,7 @@ pub use builder::{
     OutOfRange, Part, Ref, Returns, Scalar, Tile, Tmem, WarpMapOptions,
 };
 pub use host::{
-    Access, CompileOptions, Compiled, Device, Fallback, Kernel, LoadedKernel, Param, Run,
+    Access, CompileOptions, Compiled, Device, Fallback, Feature, Kernel, LoadedKernel, Param, Run,
     SimulatorOptions, Target,
 };
 pub use patterns::{ClusterBarrier, ClusterBarriers, Pipeline, Ring, Slot};

@@ -14,5 +14,13 @@ codes! {
     /// An operation needs a fallback, and fallbacks are turned off.
     FALLBACK_FORBIDDEN = 406, Refused;
     /// The kernel would be too many instructions.
-    KERNEL_TOO_LARGE = 407, Refused;
+        KERNEL_TOO_LARGE = 407, Refused;
+    /// A view may separate two 4-bit elements that share a byte.
+    SPLIT_BYTE = 408, Refused;
+    /// The target lacks something for which there is no sound fallback.
+    MISSING_FEATURE = 409, Refused;
+    /// The bytes that a barrier is told to expect can't equal those that complete.
+    BYTE_COUNT_MISMATCH = 410, Refused;
+    /// A block needs more tensor memory than there is, or uses it in a way that the hardware can't.
+    UNSUPPORTED_TENSOR_MEMORY = 411, Refused;
 }

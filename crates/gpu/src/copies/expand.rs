@@ -5,77 +5,127 @@
 //! copy stays where it was, with nothing left to do but signal that it has finished.
 
 use super::Copies;
-use smalti_diag::Span;
-use smalti_ir::analysis::root_of;
-use smalti_ir::{Index, Kernel, Op, Region, Value};
+use smalti_ir::analysis::{Reach, allocation_of};
+use smalti_ir::passes::{Emitter, rewrite};
+use smalti_ir::{
+    AtomicOp, BinaryOp, CompareOp, Index, Kernel, Literal, Op, OutOfRange, Shape, Value,
+};
 
-/// Eight elements for each lane.
-const PIECE_ELEMENTS: u32 = 1024;
+/// Elements that each lane moves at a time.
+const PIECE_ELEMENTS: u32 = 8;
 
-pub(super) fn expand_copies(kernel: &mut Kernel, region: Region, copies: &Copies) {
-    for inst in std::mem::take(kernel.insts_mut(region)) {
-        match *kernel.op(inst) {
-            Op::CopyIn { source, target, .. } | Op::CopyOut { source, target }
-                if copies.by_tma(inst).is_none() =>
-            {
-                let (shape, span) =
-                    (kernel.array(source).shape.clone(), kernel.span_of(inst).clone());
-                Mover { kernel, source, target, span: &span }.pieces(region, &[], &shape);
-                // What a copy out has moved matters to the asynchronous proxy only if TMA comes near it.
-                let [from, to] = [source, target].map(|view| root_of(kernel, view));
-                let is_near_tma =
-                    [from, to].iter().any(|&root| copies.written_by_tma.contains(root))
-                        || copies.read_by_tma.contains(to);
-                if is_near_tma || matches!(kernel.op(inst), Op::CopyIn { .. }) {
-                    kernel.push(region, Op::CommitSmem, span);
-                }
-            }
-            ref op => {
-                op.regions().into_iter().for_each(|inner| expand_copies(kernel, inner, copies))
-            }
+pub(super) fn expand_copies(kernel: &mut Kernel, reach: &Reach, copies: &Copies) {
+    rewrite(kernel, |e, inst| {
+        let op = e.kernel.op_mut(inst);
+        let (is_load, reduce) = match *op {
+            Op::CopyIn { .. } => (true, None),
+            Op::CopyOut { reduce, .. } => (false, reduce),
+            _ => return None,
+        };
+        let (Op::CopyIn { source, target, rows, predicate, .. }
+        | Op::CopyOut { source, target, rows, predicate, .. }) = op
+        else {
+            return None;
+        };
+        if copies.method(inst).is_some() {
+            return None;
         }
-        kernel.insts_mut(region).push(inst);
-    }
+        let (predicate, piece) = (*predicate, PIECE_ELEMENTS << reach.level(inst).lane_bits());
+        let mover =
+            Mover { source: *source, target: *target, rows: rows.take(), is_load, reduce, piece };
+        match predicate {
+            Some(predicate) => e.when(predicate, |e| mover.all(e, copies)),
+            None => mover.all(e, copies),
+        }
+        None
+    });
 }
 
-struct Mover<'a> {
-    kernel: &'a mut Kernel,
+struct Mover {
     source: Value,
     target: Value,
-    span: &'a Span,
+    rows: Option<Value>,
+    is_load: bool,
+    reduce: Option<BinaryOp>,
+    /// The most elements at a time.
+    piece: u32,
 }
 
-impl Mover<'_> {
+impl Mover {
+    fn all(&self, e: &mut Emitter, copies: &Copies) {
+        let shape =
+            e.kernel.array(if self.is_load { self.target } else { self.source }).shape.clone();
+        self.pieces(e, &[], &shape);
+        // What a copy out has moved matters to the asynchronous proxy only if TMA comes near it.
+        let [from, to] = [self.source, self.target].map(|view| allocation_of(e.kernel, view));
+        let is_near_tma = [from, to].iter().any(|&root| copies.written_by_tma.contains(root))
+            || copies.read_by_tma.contains(to);
+        if is_near_tma || self.is_load {
+            e.push(Op::CommitSmem);
+        }
+    }
+
     /// Moves the part that `outer` picks on the leading axes, and that has the shape `rest` on the others.
-    fn pieces(&mut self, region: Region, outer: &[Index], rest: &[u32]) {
-        let zero = self.kernel.constant(0);
+    fn pieces(&self, e: &mut Emitter, outer: &[Index], rest: &[u32]) {
+        let zero = e.index(0);
         let elements = |shape: &[u32]| shape.iter().product::<u32>();
-        if elements(rest) <= PIECE_ELEMENTS {
+        if elements(rest) <= self.piece {
             let whole = rest.iter().map(|&size| Index::Range { start: zero, size });
-            return self.piece(region, outer.iter().copied().chain(whole).collect());
+            return self.one_piece(e, outer.iter().copied().chain(whole).collect());
         }
         let (size, inner) = (rest[0], &rest[1..]);
-        let step = 1 << (PIECE_ELEMENTS / elements(inner)).max(1).ilog2();
+        let step = 1 << (self.piece / elements(inner)).max(1).ilog2();
         let with = |start, size| [outer, &[Index::Range { start, size }]].concat();
 
-        let (body, end) =
-            (self.kernel.add_loop_body(&[]), self.kernel.constant((size - size % step) as i32));
-        self.pieces(body, &with(self.kernel.region_params(body)[0], step), inner);
-        self.kernel.push(
-            region,
-            Op::For { start: zero, end, step, init: vec![], body },
-            self.span.clone(),
-        );
+        let (body, end) = (e.kernel.add_loop_body(&[]), e.index(size - size % step));
+        let index = e.kernel.region_params(body)[0];
+        self.pieces(&mut e.inside(body), &with(index, step), inner);
+        e.push(Op::For { start: zero, end, step, init: vec![], body });
         if size % step != 0 {
-            self.pieces(region, &with(end, size % step), inner);
+            self.pieces(e, &with(end, size % step), inner);
         }
     }
 
-    fn piece(&mut self, region: Region, indices: Vec<Index>) {
-        let mut value = |op| self.kernel.push_value(region, op, self.span.clone());
-        let source = value(Op::Slice { source: self.source, indices: indices.clone() });
-        let target = value(Op::Slice { source: self.target, indices });
-        let value = value(Op::Load { source });
-        self.kernel.push(region, Op::Store { target, value }, self.span.clone());
+    fn one_piece(&self, e: &mut Emitter, indices: Vec<Index>) {
+        let picks = self.rows.map(|rows| picked_rows(e, rows, &indices));
+        let mut part = |source, is_global: bool| {
+            let mut indices = indices.clone();
+            if is_global && picks.is_some() {
+                indices[0] =
+                    Index::Range { start: e.index(0), size: e.kernel.ty(source).shape()[0] };
+            }
+            e.value(Op::Slice { source, indices })
+        };
+        let (source, target) = (part(self.source, self.is_load), part(self.target, !self.is_load));
+        let value = match picks.filter(|_| self.is_load) {
+            Some(indices) => {
+                let zero = e.kernel.constant(Literal::new(e.kernel.array(source).dtype, 0));
+                e.value(Op::Gather {
+                    source,
+                    indices,
+                    axis: 0,
+                    out_of_range: OutOfRange::Fill(zero),
+                })
+            }
+            None => e.value(Op::Load { source }),
+        };
+        e.push(match (picks.filter(|_| !self.is_load), self.reduce) {
+            (Some(indices), _) => Op::Scatter { target, indices, value, axis: 0 },
+            (_, Some(op)) => Op::Atomic { op: AtomicOp::Combine(op), target, value, fetch: false },
+            _ => Op::Store { target, value },
+        });
     }
+}
+
+/// The index of each element's row, for a gather or a scatter, in which a negative one would wrap.
+fn picked_rows(e: &mut Emitter, rows: Value, piece: &[Index]) -> Value {
+    let (own, zero, outside) = (
+        e.value(Op::TileSlice { x: rows, indices: vec![piece[0]] }),
+        e.index(0),
+        e.index(i32::MAX as u32),
+    );
+    let condition = e.compare(CompareOp::Lt, own, zero);
+    let x = e.value(Op::Select { condition, x: outside, y: own });
+    let shape: Shape = piece.iter().map(|index| index.size()).collect();
+    e.value(Op::Broadcast { x, shape, axes: [0][..].into() })
 }

@@ -1,31 +1,29 @@
-//! How each asynchronous copy is done: by TMA where its rules allow, and else by loads and stores.
+//! How each asynchronous copy is done: by TMA where its rules allow, by `cp.async` where there is no
+//! TMA, and else by loads and stores.
 
 mod expand;
 mod tma;
 
-pub(crate) use tma::{BOX_SIDE, SHARED_ALIGNMENT, TmaCopy, shared_alignment};
+pub(crate) use tma::{BOX_SIDE, Dimension, SHARED_ALIGNMENT, TmaCopy, shared_alignment};
 
-use crate::Options;
-use crate::layouts::SharedLayouts;
+use crate::fallback::{Fallback, Obstacle};
+use crate::layouts::{CHUNK_BYTES, SharedLayouts, fastest_first};
+use crate::{Feature, Target};
 use rustc_hash::FxHashMap;
-use smalti_diag::{Diagnostic, Error, Result, Span, codes};
-use smalti_ir::analysis::{Facts, View};
-use smalti_ir::{EntitySet, Inst, Kernel, Op, Value};
+use smalti_ir::analysis::{Facts, Reach, View, allocation_of};
+use smalti_ir::{EntitySet, Inst, Kernel, Level, Op, Sharing, Space, Value};
 use smalti_launch::TensorMap;
-use tma::Direction;
+use smalti_layout::{MemoryLayout, Placement, RegisterLayout};
+use tma::{Direction, Request};
 
-/// An operation that the hardware can't do directly, and that was compiled another way.
-#[derive(Clone, Debug)]
-pub struct Fallback {
-    pub span: Span,
-    /// The operation's name.
-    pub operation: &'static str,
-    /// What it was turned into.
-    pub instead: &'static str,
-    /// Why.
-    pub cause: String,
-    /// How to avoid it.
-    pub fix: String,
+/// The narrowest `cp.async`.
+const WORD_BYTES: u32 = 4;
+
+pub(crate) enum Method {
+    /// With the position of its tensor map. `multicast` says that the blocks share out the boxes.
+    Tma { map: usize, copy: Box<TmaCopy>, multicast: bool },
+    /// Each lane starts a `cp.async` for every `width` of its elements in this layout.
+    Lanes { layout: Box<RegisterLayout>, width: u32 },
 }
 
 #[derive(Default)]
@@ -33,71 +31,212 @@ pub(crate) struct Copies {
     pub maps: Vec<TensorMap>,
     pub fallbacks: Vec<Fallback>,
     pub has_tma_store: bool,
+    /// Whether warps other than the first have copies out of their own.
+    pub has_warp_store: bool,
+    /// Whether some copy becomes loads and stores.
+    pub needs_expansion: bool,
     /// The parameters and allocations that TMA writes.
     written_by_tma: EntitySet<Value>,
     /// The parameters that TMA reads.
     read_by_tma: EntitySet<Value>,
-    /// The copies that TMA does, each with its position in `maps`.
-    by_tma: FxHashMap<Inst, (usize, TmaCopy)>,
+    methods: FxHashMap<Inst, Method>,
+}
+
+struct Planner<'a> {
+    kernel: &'a Kernel,
+    facts: &'a Facts,
+    reach: &'a Reach,
+    layouts: &'a SharedLayouts,
+    target: Target,
+    copies: Copies,
 }
 
 impl Copies {
-    pub fn plan(kernel: &Kernel, facts: &Facts, layouts: &SharedLayouts) -> Copies {
-        let mut copies = Copies::default();
+    pub fn plan(
+        kernel: &Kernel,
+        facts: &Facts,
+        reach: &Reach,
+        layouts: &SharedLayouts,
+        target: Target,
+    ) -> Copies {
+        let mut planner =
+            Planner { kernel, facts, reach, layouts, target, copies: Copies::default() };
         for inst in kernel.walk() {
-            let (direction, global, shared) = match *kernel.op(inst) {
-                Op::CopyIn { source, target, .. } => (Direction::Load, source, target),
-                Op::CopyOut { source, target } => (Direction::Store, target, source),
-                _ => continue,
-            };
-            let (global, shared) = (View::of(kernel, global), View::of(kernel, shared));
-            match tma::plan(kernel, facts, direction, &global, &shared, layouts.of(shared.root)) {
-                Ok((map, copy)) => {
-                    copies.has_tma_store |= direction == Direction::Store;
-                    copies.written_by_tma.insert(if direction == Direction::Store {
-                        global.root
-                    } else {
-                        shared.root
-                    });
-                    copies
-                        .read_by_tma
-                        .extend((direction == Direction::Load).then_some(global.root));
-                    let known = copies.maps.iter().position(|known| *known == map);
-                    copies.by_tma.insert(inst, (known.unwrap_or(copies.maps.len()), copy));
-                    copies.maps.extend(known.is_none().then_some(map));
-                }
-                Err(obstacle) => copies.fallbacks.push(Fallback {
-                    span: kernel.span_of(inst).clone(),
-                    operation: kernel.op(inst).name(),
-                    instead: "loads and stores",
-                    cause: obstacle.cause,
-                    fix: obstacle.fix,
-                }),
+            match *kernel.op(inst) {
+                Op::CopyIn { source, target, .. } => planner.copy(inst, source, target),
+                Op::CopyOut { source, target, .. } => planner.copy(inst, target, source),
+                Op::Prefetch { source } => planner.prefetch(inst, source),
+                _ => {}
             }
         }
-        copies
+        planner.copies
     }
 
-    /// The tensor map and the boxes of a copy, unless it was expanded.
-    pub fn by_tma(&self, inst: Inst) -> Option<&(usize, TmaCopy)> {
-        self.by_tma.get(&inst)
+    /// `None` if the copy was expanded, or is a prefetch that does nothing.
+    pub fn method(&self, inst: Inst) -> Option<&Method> {
+        self.methods.get(&inst)
     }
 
-    pub fn check_fallbacks(&self, options: Options) -> Result<()> {
-        let refuse = |fallback: &Fallback| {
-            let Fallback { operation, instead, cause, fix, .. } = fallback;
-            let message = format!("`{operation}` can't use TMA on {}: {cause}", options.target);
-            Diagnostic::error(codes::FALLBACK_FORBIDDEN, message)
-                .at(fallback.span.clone())
-                .with_help(format!("{fix}, or allow the fallback to {instead}"))
+    pub fn is_by_tma(&self, inst: Inst) -> bool {
+        matches!(self.method(inst), Some(Method::Tma { .. }))
+    }
+
+    /// Rewrites the copies that have no method. The kernel needs simplifying afterwards.
+    pub fn expand(&self, kernel: &mut Kernel, reach: &Reach) {
+        expand::expand_copies(kernel, reach, self);
+    }
+}
+
+impl Planner<'_> {
+    fn copy(&mut self, inst: Inst, global: Value, shared: Value) {
+        let kernel = self.kernel;
+        let is_load = matches!(kernel.op(inst), Op::CopyIn { .. });
+        let written = allocation_of(kernel, if is_load { shared } else { global });
+        let (global, shared) = (View::of(kernel, global), View::of(kernel, shared));
+        let layout = self.layouts.of(kernel, &shared);
+        let obstacle = match self.by_tma(inst, &global, &shared, &layout) {
+            Ok(()) => {
+                self.copies.has_tma_store |= !is_load;
+                self.copies.has_warp_store |= !is_load && self.reach.level(inst) == Level::Warp;
+                self.copies.written_by_tma.insert(written);
+                self.copies.read_by_tma.extend(is_load.then_some(global.root));
+                return;
+            }
+            Err(obstacle) => obstacle,
         };
-        Error::if_any(
-            self.fallbacks.iter().filter(|_| !options.allow_fallback).map(refuse).collect(),
-        )
+        // Where there is TMA there is a proxy, and only a wait could fence `cp.async` for it.
+        let may_be_async = matches!(kernel.op(inst), Op::CopyIn { rows: None, .. })
+            && !self.target.has(Feature::Tma);
+        let method = may_be_async.then(|| self.by_lanes(inst, &global, &shared, &layout)).flatten();
+        let instead = match kernel.op(inst) {
+            _ if method.is_some() => "cp.async",
+            Op::CopyOut { reduce: Some(_), .. } => "loads and atomics",
+            _ => "loads and stores",
+        };
+        self.copies.needs_expansion |= method.is_none();
+        self.copies.methods.extend(method.map(|method| (inst, method)));
+        self.fall_back(inst, obstacle, instead);
     }
 
-    /// Rewrites the copies that TMA can't do. The kernel needs simplifying afterwards.
-    pub fn expand_fallbacks(&self, kernel: &mut Kernel) {
-        expand::expand_copies(kernel, kernel.body(), self);
+    /// It is planned as a copy into dense rows.
+    fn prefetch(&mut self, inst: Inst, source: Value) {
+        let (global, dense) = (View::of(self.kernel, source), View::whole(self.kernel, source));
+        let layout = MemoryLayout::row_major(&dense.shape);
+        if let Err(obstacle) = self.by_tma(inst, &global, &dense, &layout) {
+            self.fall_back(inst, obstacle, "no instruction");
+        }
     }
+
+    fn fall_back(&mut self, inst: Inst, obstacle: Obstacle, instead: &'static str) {
+        self.copies.fallbacks.push(obstacle.into_fallback(self.kernel, inst, instead));
+    }
+
+    fn by_tma(
+        &mut self,
+        inst: Inst,
+        global: &View,
+        shared: &View,
+        layout: &MemoryLayout,
+    ) -> Result<(), Obstacle> {
+        let Planner { kernel, facts, target, .. } = *self;
+        let need = |feature| {
+            if target.has(feature) { Ok(()) } else { Err(Obstacle::lacking(feature, target)) }
+        };
+        need(Feature::Tma)?;
+        let mut multicast = None;
+        let direction = match *kernel.op(inst) {
+            Op::CopyIn { rows: Some(_), .. } | Op::CopyOut { rows: Some(_), .. } => {
+                return Err(Obstacle {
+                    cause: "its rows are chosen by index".to_owned(),
+                    fix: "copy each row with a slice of its own".to_owned(),
+                });
+            }
+            Op::CopyIn { sharing: Some(Sharing { ref axes, partition: Some(_) }), .. } => {
+                need(Feature::TensorMemory).map_err(|lacking| Obstacle {
+                    cause: format!("TMA on {target} can't signal another block's barrier"),
+                    ..lacking
+                })?;
+                if !is_pair(kernel, axes) {
+                    return Err(Obstacle {
+                        cause: "its blocks are not a pair".to_owned(),
+                        fix: "partition across the cluster's first axis, of 2 blocks".to_owned(),
+                    });
+                }
+                Direction::Load { blocks: 1 }
+            }
+            Op::CopyIn { sharing: Some(Sharing { ref axes, .. }), .. } => {
+                multicast = Some(need(Feature::Multicast));
+                Direction::Load {
+                    blocks: if target.has(Feature::Multicast) {
+                        kernel.group_size(axes)
+                    } else {
+                        1
+                    },
+                }
+            }
+            Op::CopyOut { reduce, .. } => Direction::Store { reduce },
+            _ => Direction::Load { blocks: 1 },
+        };
+        let (map, copy) = Request { kernel, facts, direction, global, shared, layout }.plan()?;
+        let maps = &mut self.copies.maps;
+        let known = maps.iter().position(|known| *known == map);
+        let method = Method::Tma {
+            map: known.unwrap_or(maps.len()),
+            copy: Box::new(copy),
+            multicast: matches!(multicast, Some(Ok(()))),
+        };
+        maps.extend(known.is_none().then_some(map));
+        self.copies.methods.insert(inst, method);
+        if let Some(Err(obstacle)) = multicast {
+            self.fall_back(inst, obstacle, "a whole copy in each block");
+        }
+        Ok(())
+    }
+
+    /// The widest pieces that are contiguous and aligned on both sides, if `cp.async` takes them.
+    fn by_lanes(
+        &self,
+        inst: Inst,
+        global: &View,
+        shared: &View,
+        memory: &MemoryLayout,
+    ) -> Option<Method> {
+        let Planner { kernel, facts, .. } = *self;
+        let element_bytes = kernel.array(global.root).dtype.bytes() as u32;
+        let shape: Vec<_> = global.axes.iter().map(|axis| axis.size).collect();
+        let (order, lane_bits) = (fastest_first(global), self.reach.level(inst).lane_bits());
+        let row_major = MemoryLayout::row_major(&global.shape);
+        let mut widths = (0..=CHUNK_BYTES.ilog2()).rev().map(|bits| (1 << bits) / element_bytes);
+        widths.find_map(|width| {
+            let is_possible = width * element_bytes >= WORD_BYTES
+                && order.first().is_none_or(|&axis| shape[axis].is_multiple_of(width));
+            let layout = is_possible.then(|| {
+                RegisterLayout::in_vectors(&shape, &order, width, element_bytes, lane_bits)
+            })?;
+            let fits = |view: &View, memory| {
+                let alignment: Vec<_> = (0..view.shape.len())
+                    .map(|axis| view.start(kernel, facts, axis).alignment(CHUNK_BYTES))
+                    .collect();
+                let place =
+                    Placement { memory, element_bytes, axes: &view.axes, alignment: &alignment };
+                1 << place.contiguous_bases(&layout.register_bases()) >= width
+            };
+            (fits(global, &row_major) && fits(shared, memory))
+                .then(|| Method::Lanes { layout: Box::new(layout.clone()), width })
+        })
+    }
+}
+
+/// Whether the blocks that differ along these axes are two whose ranks differ in the lowest bit.
+fn is_pair(kernel: &Kernel, axes: &[u32]) -> bool {
+    let first = (0..3).find(|&axis| kernel.cluster[axis as usize] > 1);
+    kernel.group_size(axes) == 2 && first.is_some_and(|axis| axes.contains(&axis))
+}
+
+/// The global view of a copy.
+pub(crate) fn global_side(kernel: &Kernel, op: &Op) -> Option<Value> {
+    let (Op::CopyIn { source, target, .. } | Op::CopyOut { source, target, .. }) = *op else {
+        return None;
+    };
+    Some(if kernel.ty(source).space() == Some(Space::Global) { source } else { target })
 }

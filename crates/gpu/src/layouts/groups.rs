@@ -5,31 +5,21 @@ use smalti_ir::{EntityRef, Inst, Kernel, Op, Space, Type, Value};
 /// A forest in which each value has a parent, and each tree is a group.
 pub(super) struct Groups {
     parents: Vec<Value>,
-    representatives: Vec<Value>,
 }
 
 impl Groups {
     pub fn of(kernel: &Kernel) -> Groups {
         let parents = (0..kernel.value_count()).map(Value::new).collect();
-        let mut groups = Groups { parents, representatives: Vec::new() };
+        let mut groups = Groups { parents };
         kernel.walk().for_each(|inst| groups.join_at(kernel, inst));
         for value in (0..kernel.value_count()).map(Value::new) {
             groups.parents[value.index()] = groups.find(value);
         }
-        // Every group has a result in it: a loop's parameters go with its results.
-        let results = kernel.walk().flat_map(|inst| kernel.results(inst));
-        let spread = results.filter(|&&value| is_spread(kernel, value));
-        groups.representatives = spread.map(|&value| groups.representative(value)).collect();
         groups
     }
 
     pub fn representative(&self, value: Value) -> Value {
         self.parents[value.index()]
-    }
-
-    /// Each group's, in program order, and perhaps more than once.
-    pub fn representatives(&self) -> &[Value] {
-        &self.representatives
     }
 
     fn find(&mut self, mut value: Value) -> Value {
@@ -51,17 +41,29 @@ impl Groups {
                 }
             }
         };
-        for region in op.regions() {
-            join(results, kernel.yields(region));
-        }
         match op {
-            Op::For { init, body, .. } => {
-                join(results, init);
-                join(results, &kernel.region_params(*body)[1..]);
+            Op::For { init, body, .. } | Op::While { init, body, .. } => {
+                // A loop's index and its condition come first, and are not carried.
+                let (params, yielded) = (kernel.region_params(*body), kernel.yields(*body));
+                for others in [&init[..], params, yielded] {
+                    join(results, &others[others.len() - results.len()..]);
+                }
             }
-            Op::Load { source } => join(results, &[*source]),
-            Op::Store { target, value } => join(&[*target], &[*value]),
-            op if op.is_elementwise() => op.operands().iter().for_each(|&x| join(results, &[x])),
+            Op::If { .. } | Op::Scope { .. } => {
+                op.regions().iter().for_each(|&body| join(results, kernel.yields(body)))
+            }
+            Op::TileGather { indices, .. } => join(results, &[*indices]),
+            op if op.is_elementwise()
+                || op.accessed().is_some()
+                || matches!(op, Op::Print { .. }) =>
+            {
+                let operands = op.operands();
+                let mut spread =
+                    results.iter().chain(&operands).filter(|&&it| is_spread(kernel, it));
+                if let Some(&first) = spread.next() {
+                    spread.for_each(|&other| join(&[first], &[other]));
+                }
+            }
             _ => {}
         }
     }

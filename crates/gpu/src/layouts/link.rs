@@ -2,12 +2,31 @@
 
 use super::groups::is_spread;
 use smalti_ir::{Index, Inst, Kernel, Op, Value};
+use smalti_layout::RegisterLayout;
 
 #[derive(Clone)]
 pub(super) struct Link {
     pub to: Value,
-    /// For each of its axes, the axis of the other tile that it follows.
-    pub axes: Vec<Option<usize>>,
+    /// For each of its axes, the axis of the other tile that it follows. There are none for a
+    /// bitcast, which only rescales the last.
+    axes: Vec<Option<usize>>,
+}
+
+impl Link {
+    /// The layout that it suggests for its tile, which has `shape`.
+    pub fn follow(&self, from: &RegisterLayout, shape: &[u32]) -> RegisterLayout {
+        let (old, new) =
+            (from.layout().shape()[from.layout().shape().len() - 1], shape[shape.len() - 1]);
+        match self.axes[..] {
+            [] if new >= old => from.refined(new / old),
+            [] => from.coarsened(old / new),
+            _ => from.mapped(shape, &self.axes),
+        }
+    }
+
+    pub fn keeps_order(&self) -> bool {
+        self.axes.iter().flatten().is_sorted()
+    }
 }
 
 /// The links that an operation makes, each with the tile that it starts from.
@@ -35,7 +54,14 @@ pub(super) fn links_of(kernel: &Kernel, inst: Inst) -> Vec<(Value, Link)> {
                 .iter()
                 .for_each(|&part| link(part, result, (0..rank(part)).map(Some).collect(), true));
         }
-        Op::TileTranspose { x, .. } | Op::TileSlice { x, .. } | Op::Reduce { x, .. } => {
+        Op::Bitcast { x, .. } => {
+            link(*x, result, Vec::new(), false);
+            link(result, *x, Vec::new(), false);
+        }
+        Op::TileTranspose { x, .. }
+        | Op::TileSlice { x, .. }
+        | Op::Reduce { x, .. }
+        | Op::Relayout { x, .. } => {
             link(*x, result, source_axes(kernel, op).into_iter().map(Some).collect(), true);
         }
         _ => {}

@@ -1,10 +1,11 @@
-//! What wgmma asks of a matrix in shared memory (PTX manual, "Shared Memory Matrix Layout").
+//! What the tensor cores ask of a matrix in shared memory (PTX manual, "Shared Memory Matrix Layout").
 
 use super::CHUNK_BYTES;
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::{Facts, View};
 use smalti_ir::{Kernel, Value};
-use smalti_layout::power_of_two_factor;
+use smalti_layout::{Coords, MemoryLayout, coords, power_of_two_factor};
+use smalti_tensor::DType;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Side {
@@ -14,7 +15,10 @@ pub(crate) enum Side {
     Right,
 }
 
-pub(crate) struct MmaOperand {
+pub(crate) struct MmaOperand<'a> {
+    kernel: &'a Kernel,
+    facts: &'a Facts,
+    side: Side,
     pub view: View,
     /// The allocation's axis along K.
     pub depth_axis: usize,
@@ -22,75 +26,212 @@ pub(crate) struct MmaOperand {
     pub outer_axis: usize,
 }
 
-impl MmaOperand {
-    /// The depth of one instruction.
-    pub const DEPTH: u32 = 16;
-    /// Rows and columns of a core matrix, the unit in which wgmma reads.
-    const CORE: u32 = 8;
-
-    pub fn of(kernel: &Kernel, operand: Value, side: Side) -> MmaOperand {
-        let view = View::of(kernel, operand);
-        let depth = usize::from(side == Side::Left);
-        MmaOperand { depth_axis: view.axes[depth], outer_axis: view.axes[1 - depth], view }
-    }
-
+/// A matrix descriptor without its address. The offsets count chunks.
+pub(crate) struct Descriptor {
+    pub span: u32,
+    pub leading: u64,
+    pub stride: u64,
     /// Whether neighbours along K are neighbours in memory.
-    pub fn is_k_major(&self) -> bool {
-        self.depth_axis > self.outer_axis
+    pub is_k_major: bool,
+    /// The most rows or columns, along M or N, that one instruction can read.
+    pub reach: u32,
+}
+
+impl<'a> MmaOperand<'a> {
+    /// Rows of a core matrix, the unit in which the tensor cores read.
+    const CORE: u32 = 8;
+    /// The bytes along K of one instruction.
+    const DEPTH_BYTES: u32 = 32;
+
+    /// The depth of one instruction.
+    pub fn depth(dtype: DType) -> u32 {
+        MmaOperand::DEPTH_BYTES / dtype.bytes() as u32
     }
 
-    /// The widest swizzle, in bytes, under which a descriptor can address the operand.
-    pub fn widest_swizzle(&self, kernel: &Kernel, facts: &Facts) -> Result<u32, Diagnostic> {
-        self.check(kernel, facts)?;
-        let root = kernel.array(self.view.root);
-        let (last, bytes) = (root.shape.len() - 1, root.dtype.bytes() as u32);
-        let start = self.view.start(kernel, facts, last).alignment(128 / bytes);
-        let columns = match self.is_k_major() {
-            // One instruction reads 16 columns, which must not straddle two panels.
-            true if start >= MmaOperand::DEPTH => 128 / bytes,
-            true => CHUNK_BYTES / bytes,
-            false => start.min(power_of_two_factor(self.view.extent[last])),
-        };
-        Ok(columns * bytes)
+    pub fn of(kernel: &'a Kernel, facts: &'a Facts, operand: Value, side: Side) -> MmaOperand<'a> {
+        let (view, depth) = (View::of(kernel, operand), usize::from(side == Side::Left));
+        MmaOperand {
+            kernel,
+            facts,
+            side,
+            depth_axis: view.axes[depth].along,
+            outer_axis: view.axes[1 - depth].along,
+            view,
+        }
     }
 
-    fn check(&self, kernel: &Kernel, facts: &Facts) -> Result<(), Diagnostic> {
-        let depth = self.view.extent[self.depth_axis];
-        if !depth.is_multiple_of(MmaOperand::DEPTH) {
+    fn bytes(&self) -> u32 {
+        self.kernel.array(self.view.root).dtype.bytes() as u32
+    }
+
+    fn alignment(&self, axis: usize) -> u32 {
+        self.view.start(self.kernel, self.facts, axis).alignment(1 << 16)
+    }
+
+    /// Only 16-bit operands can be read either way round.
+    pub fn needs_k_major(&self) -> bool {
+        self.bytes() != 2
+    }
+
+    /// The widest swizzle, in bytes, under which a descriptor can address the operand, if `columns`
+    /// is the axis that is contiguous.
+    pub fn widest_swizzle(&self, columns: usize) -> u32 {
+        let start = (self.alignment(columns) * self.bytes()).min(128);
+        match columns == self.depth_axis {
+            // What one instruction reads of a row must not straddle two panels.
+            true if start >= MmaOperand::DEPTH_BYTES => 128,
+            true => CHUNK_BYTES,
+            false => start
+                .min(power_of_two_factor(self.view.extent(columns)) * self.bytes())
+                .max(CHUNK_BYTES),
+        }
+    }
+
+    /// What holds whatever the layout is. The diagnostic has no main place.
+    pub fn check(&self) -> Result<(), Diagnostic> {
+        let root = self.kernel.array(self.view.root);
+        let (depth, unit) = (
+            self.view.axes[usize::from(self.side == Side::Left)].size,
+            MmaOperand::depth(root.dtype),
+        );
+        if !depth.is_multiple_of(unit) {
             let message = format!("the tensor cores can't multiply over a depth of {depth}");
-            let rounded = depth.next_multiple_of(MmaOperand::DEPTH);
             return Err(Diagnostic::error(codes::UNSUPPORTED_MMA_SHAPE, message).with_help(format!(
-                "use a multiple of 16, such as {rounded}; a copy fills what is past a parameter's \
-                 edge with zeros"
+                "use a multiple of {unit}, such as {}; a copy fills what is past a parameter's edge with zeros",
+                depth.next_multiple_of(unit)
             )));
         }
-        let root = kernel.array(self.view.root);
-        let refuse = |cause: String, help: &str| {
-            let error = Diagnostic::error(codes::UNSUPPORTED_MMA_OPERAND, cause).with_help(help);
-            let span = kernel.defining_span(self.view.root).expect("an allocation").clone();
-            Err(error.with_label(span, format!("this is shared {root}")))
-        };
+        let is_last_two =
+            |axis: &smalti_layout::Axis| axis.scale == 1 && axis.along + 2 >= root.shape.len();
+        if self.depth_axis == self.outer_axis || !self.view.axes.iter().all(is_last_two) {
+            let cause = "an operand of `mma` is not on the last two axes of its allocation";
+            return Err(
+                self.refuse(cause.to_owned(), "put the axes that you index, such as stages, first")
+            );
+        }
         for axis in [self.outer_axis, self.depth_axis] {
-            if axis + 2 < root.shape.len() {
-                let cause = "an operand of `mma` is not on the last two axes of its allocation";
-                return refuse(
-                    cause.to_owned(),
-                    "put the axes that you index, such as stages, first",
-                );
-            }
-            if !root.shape[axis].is_multiple_of(MmaOperand::CORE) {
+            let unit = if axis == self.depth_axis && self.needs_k_major() {
+                CHUNK_BYTES / self.bytes()
+            } else {
+                MmaOperand::CORE
+            };
+            if !root.shape[axis].is_multiple_of(unit) {
                 let cause = format!("an operand of `mma` lies in an allocation of {root}");
-                return refuse(cause, "round the allocation's last two sizes up to multiples of 8");
-            }
-            if !self.view.start(kernel, facts, axis).is_multiple_of(MmaOperand::CORE) {
-                let cause =
-                    format!("an operand of `mma` may not start at a multiple of 8 on axis {axis}");
-                return refuse(
+                return Err(self.refuse(
                     cause,
-                    "start it at a multiple of 8, written as an index times a constant",
+                    &format!("round the size of axis {axis} up to a multiple of {unit}"),
+                ));
+            }
+            if self.alignment(axis) < unit {
+                let cause = format!(
+                    "an operand of `mma` may not start at a multiple of {unit} on axis {axis}"
                 );
+                return Err(self.refuse(
+                    cause,
+                    &format!(
+                        "start it at a multiple of {unit}, written as an index times a constant"
+                    ),
+                ));
             }
         }
         Ok(())
     }
+
+    /// What one instruction must be able to read along M or N, if it has `rows` rows. Only a paired
+    /// one can't be cut along N.
+    pub fn least_reach(&self, rows: u32, paired: bool) -> u32 {
+        match self.side {
+            Side::Left => rows,
+            Side::Right if paired => self.view.axes[1].size,
+            Side::Right if self.needs_k_major() => self.view.axes[1].size.min(16),
+            Side::Right => MmaOperand::CORE,
+        }
+    }
+
+    /// The fields follow the manual's "Canonical Layouts". The diagnostic has no main place.
+    pub fn descriptor(
+        &self,
+        memory: &MemoryLayout,
+        least_reach: u32,
+    ) -> Result<Descriptor, Diagnostic> {
+        let span = memory.swizzle_bytes().unwrap_or(CHUNK_BYTES);
+        let (width, depth) = (span / self.bytes(), MmaOperand::DEPTH_BYTES / self.bytes());
+        let offset = |axis: usize, step: u32| {
+            let mut position: Coords = coords![0; self.view.shape.len()];
+            position[axis] = step;
+            memory.unswizzled_offset(&position)
+        };
+        let is_k_major = offset(self.depth_axis, 1) == 1;
+        let (columns, lines) = if is_k_major {
+            (self.depth_axis, self.outer_axis)
+        } else {
+            (self.outer_axis, self.depth_axis)
+        };
+        if !is_k_major && self.needs_k_major() {
+            let cause = format!(
+                "the tensor cores read {} only where neighbours along K are neighbours in memory",
+                self.kernel.array(self.view.root).dtype
+            );
+            return Err(self.refuse(
+                cause,
+                "use this allocation one way round, with K as the contiguous axis",
+            ));
+        }
+        // How far an axis is evenly spaced in steps of `unit`, from any place where the operand may start.
+        let even = |axis: usize, unit: u32| {
+            let change =
+                memory.rates(axis).into_iter().map(|(from, _)| from).find(|&from| from > unit);
+            change.map_or(u32::MAX, |change| change.min(self.alignment(axis)))
+        };
+        let is_dense = |axis: usize, size: u32, pitch: u32| {
+            (0..size.ilog2()).all(|bit| offset(axis, 1 << bit) == u64::from(pitch << bit))
+        };
+        let (along_k, reach) = match is_k_major {
+            true => (even(columns, width).max(width), even(lines, MmaOperand::CORE)),
+            false => (even(lines, MmaOperand::CORE), even(columns, width)),
+        };
+        let least_start = if is_k_major { depth.min(width) } else { width };
+        if !is_dense(columns, width, 1)
+            || !is_dense(lines, MmaOperand::CORE, width)
+            || self.alignment(columns) < least_start
+            || along_k < depth
+            || reach < least_reach
+        {
+            return Err(self.refuse(
+                "the tensor cores can't read an operand of `mma` in its allocation's layout".to_owned(),
+                "leave the layout out, or tile it by 8 rows of the swizzle's bytes, and start at such a tile",
+            ));
+        }
+        let chunks = |axis, step| {
+            offset(axis, step) * u64::from(self.bytes()) / u64::from(CHUNK_BYTES) % (1 << 14)
+        };
+        let (next_rows, next_panel) = (chunks(lines, MmaOperand::CORE), chunks(columns, width));
+        let (leading, stride) = match (is_k_major, span) {
+            (false, CHUNK_BYTES) => (next_rows, next_panel),
+            (true, CHUNK_BYTES) | (false, _) => (next_panel, next_rows),
+            // Not used: one instruction stays within a panel.
+            (true, _) => (1, next_rows),
+        };
+        Ok(Descriptor { span, leading, stride, is_k_major, reach })
+    }
+
+    fn refuse(&self, cause: String, help: &str) -> Diagnostic {
+        let span = self.kernel.defining_span(self.view.root).expect("an allocation").clone();
+        Diagnostic::error(codes::UNSUPPORTED_MMA_OPERAND, cause)
+            .with_label(span, format!("this is shared {}", self.kernel.array(self.view.root)))
+            .with_help(help)
+    }
+}
+
+/// The operands of an MMA that are in shared memory.
+pub(crate) fn shared_operands<'a>(
+    kernel: &'a Kernel,
+    facts: &'a Facts,
+    a: Value,
+    b: Value,
+) -> impl Iterator<Item = MmaOperand<'a>> {
+    let shared = [(a, Side::Left), (b, Side::Right)]
+        .into_iter()
+        .filter(|(operand, _)| kernel.ty(*operand).space() == Some(smalti_ir::Space::Shared));
+    shared.map(|(operand, side)| MmaOperand::of(kernel, facts, operand, side))
 }

@@ -1,17 +1,17 @@
 //! A layout for each tile.
 //!
 //! Tiles that meet in an elementwise operation or at the edge of a region form a group with one
-//! layout. The tensor cores demand the wgmma layout. Memory accesses only have preferences, since
-//! any layout can be loaded and stored. Groups are settled strongest demand first, and each choice
-//! then travels both ways through broadcasts, reductions, transposes and slices, so that they move
-//! nothing between lanes. Where two choices meet and disagree, that operation converts.
+//! layout. The tensor cores demand theirs, and a `relayout` names one. Memory accesses only have
+//! preferences, since any layout can be loaded and stored. Groups are settled strongest demand first,
+//! and each choice then travels both ways through broadcasts, reductions, transposes and slices, so
+//! that they move nothing between lanes. Where two choices meet and disagree, that operation converts.
 
-use super::CHUNK_BYTES;
 use super::groups::Groups;
 use super::link::{Link, links_of};
+use super::{CHUNK_BYTES, fastest_first};
 use rustc_hash::FxHashMap;
-use smalti_ir::analysis::{Facts, View};
-use smalti_ir::{Inst, Kernel, Op, SecondaryMap, Space, Value};
+use smalti_ir::analysis::{Facts, Reach, View};
+use smalti_ir::{Form, Inst, Kernel, Level, NamedLayout, Op, SecondaryMap, Space, Value};
 use smalti_layout::{RegisterLayout, power_of_two_factor};
 use std::cmp::Reverse;
 
@@ -34,19 +34,31 @@ enum Demand {
         vector: u32,
         fastest_first: Vec<usize>,
     },
-    TensorCores,
+    Named(NamedLayout),
+    /// A row in each lane, as tensor memory is loaded and stored.
+    TensorMemory,
+    /// With this many neighbours in a lane.
+    TensorCores {
+        run: u32,
+    },
+}
+
+impl Demand {
+    fn is_exact(&self) -> bool {
+        !matches!(self, Demand::None | Demand::Access { .. })
+    }
 }
 
 impl RegisterLayouts {
-    pub fn infer(kernel: &Kernel, facts: &Facts) -> RegisterLayouts {
+    pub fn infer(kernel: &Kernel, facts: &Facts, reach: &Reach) -> RegisterLayouts {
         let groups = Groups::of(kernel);
-        let mut order = groups.representatives().to_vec();
-        let mut demands: SecondaryMap<Value, Demand> = SecondaryMap::new();
+        let mut order = Vec::new();
+        let mut wishes: SecondaryMap<Value, (Demand, Level)> = SecondaryMap::new();
         let mut links: SecondaryMap<Value, Vec<Link>> = SecondaryMap::new();
         for inst in kernel.walk() {
-            if let Some((holder, demand)) = demand_of(kernel, facts, inst) {
+            for (holder, demand, level) in demands_of(kernel, facts, inst, reach.level(inst)) {
                 let group = groups.representative(holder);
-                demands[group] = demand.max(demands[group].clone());
+                wishes[group] = (demand.max(wishes[group].0.clone()), level);
                 order.push(group);
             }
             for (from, link) in links_of(kernel, inst) {
@@ -55,7 +67,7 @@ impl RegisterLayouts {
         }
         // A large tile's layout can be projected onto a small one, but not the other way round.
         let strength = |group: Value| {
-            (demands[group] == Demand::TensorCores, kernel.array(group).elements(), &demands[group])
+            (wishes[group].0.is_exact(), kernel.array(group).elements(), &wishes[group].0)
         };
         order.sort_by_key(|&group| Reverse(strength(group)));
 
@@ -64,13 +76,13 @@ impl RegisterLayouts {
             if chosen.contains_key(&seed) {
                 continue;
             }
-            chosen.insert(seed, satisfy(kernel.ty(seed).shape(), &demands[seed]));
+            chosen.insert(seed, satisfy(kernel.ty(seed).shape(), &wishes[seed]));
             let mut settled = vec![seed];
             while let Some(from) = settled.pop() {
                 for link in &links[from] {
                     let to = groups.representative(link.to);
-                    if !chosen.contains_key(&to) && accepts(&demands[to], link) {
-                        chosen.insert(to, chosen[&from].mapped(kernel.ty(to).shape(), &link.axes));
+                    if !chosen.contains_key(&to) && accepts(&wishes[to].0, link) {
+                        chosen.insert(to, link.follow(&chosen[&from], kernel.ty(to).shape()));
                         settled.push(to);
                     }
                 }
@@ -84,13 +96,13 @@ impl RegisterLayouts {
         self.chosen.get(&self.groups.representative(value)).unwrap_or(&self.scalar)
     }
 
-    /// Whether a load or a store moves the fragments of an accumulator.
+    /// Whether a load or a store moves the fragments of an accumulator, or the rows of tensor memory.
     pub fn moves_fragments(&self, kernel: &Kernel, inst: Inst) -> bool {
         let layout = self.of_access(kernel, inst);
-        matches!(*layout.layout().shape(), [m, n] if *layout == RegisterLayout::wgmma([m, n]))
+        matches!(*layout.layout().shape(), [m, n] if *layout == RegisterLayout::wgmma([m, n]) || *layout == RegisterLayout::row_in_each_lane([m, n]))
     }
 
-    /// The layout in which a load or a store moves its elements.
+    /// The layout in which an operation accesses its reference.
     pub fn of_access(&self, kernel: &Kernel, inst: Inst) -> &RegisterLayout {
         access(kernel, inst).map_or(&self.scalar, |(_, holder)| self.of(holder))
     }
@@ -99,58 +111,104 @@ impl RegisterLayouts {
 /// A conversion costs less than going across the rows of global memory.
 fn accepts(demand: &Demand, link: &Link) -> bool {
     match demand {
-        Demand::TensorCores => false,
-        Demand::Access { global: true, .. } => link.axes.iter().flatten().is_sorted(),
-        _ => true,
+        Demand::Access { global: true, .. } => link.keeps_order(),
+        demand => !demand.is_exact(),
     }
 }
 
-/// For a load or store of more than a scalar: its reference, and the value whose layout it uses.
+/// For an access to more than a scalar: its reference, and the value whose layout it uses.
 fn access(kernel: &Kernel, inst: Inst) -> Option<(Value, Value)> {
-    let (reference, tile) = match *kernel.op(inst) {
-        Op::Load { source } => (source, kernel.result(inst)),
-        Op::Store { target, value } => (target, value),
-        _ => return None,
-    };
+    let (op, (reference, _)) = (kernel.op(inst), kernel.op(inst).accessed()?);
+    let is_tile =
+        |&value: &Value| kernel.ty(value).space().is_none() && !kernel.ty(value).is_scalar();
     // A fill has no tile, so the reference stands in for one.
-    let holder = if kernel.ty(tile).is_scalar() { reference } else { tile };
-    (!kernel.ty(reference).shape().is_empty()).then_some((reference, holder))
+    let holder =
+        op.operands().into_iter().chain(kernel.results(inst).iter().copied()).find(is_tile);
+    let has_tiles = !kernel.ty(reference).shape().is_empty() && !matches!(op, Op::Cancelled { .. });
+    has_tiles.then(|| (reference, holder.unwrap_or(reference)))
 }
 
-fn demand_of(kernel: &Kernel, facts: &Facts, inst: Inst) -> Option<(Value, Demand)> {
+/// Every tile that the operation makes is listed, so that every group gets a level.
+fn demands_of(
+    kernel: &Kernel,
+    facts: &Facts,
+    inst: Inst,
+    level: Level,
+) -> Vec<(Value, Demand, Level)> {
+    let is_spread = |&value: &Value| super::groups::is_spread(kernel, value);
+    let mut demands: Vec<_> = kernel
+        .results(inst)
+        .iter()
+        .copied()
+        .filter(is_spread)
+        .map(|value| (value, Demand::None, level))
+        .collect();
+    let mut demand = |value, demand| demands.push((value, demand, level));
     match *kernel.op(inst) {
-        Op::Accumulator { .. } => return Some((kernel.result(inst), Demand::TensorCores)),
+        Op::Accumulator { .. } => demand(kernel.result(inst), Demand::TensorCores { run: 2 }),
         Op::Mma { a, .. } if kernel.ty(a).space().is_none() => {
-            return Some((a, Demand::TensorCores));
+            demand(a, Demand::TensorCores { run: 32 / kernel.array(a).dtype.bits() })
         }
-        _ => {}
+        Op::Relayout { ref layout, .. } if is_spread(&kernel.result(inst)) => {
+            demand(kernel.result(inst), Demand::Named(layout.clone()))
+        }
+        Op::Custom { ref results, body, .. } => {
+            for ((_, form), &result) in results.iter().zip(kernel.results(inst)) {
+                if let Form::Registers(layout) = form {
+                    demand(result, Demand::Named(layout.clone()));
+                }
+            }
+            let params = kernel.region_params(body).iter().copied().filter(is_spread);
+            demands.extend(params.map(|param| (param, Demand::None, Level::Lane)));
+        }
+        _ => access(kernel, inst).into_iter().for_each(|(reference, holder)| {
+            demand(holder, preference(kernel, facts, inst, reference))
+        }),
     }
-    let (reference, holder) = access(kernel, inst)?;
-    let space = kernel.ty(reference).space().filter(|&space| space != Space::Accumulator)?;
-    let view = View::of(kernel, reference);
-    let root = kernel.array(view.root);
-    let (last, element_bytes) = (root.shape.len() - 1, root.dtype.bytes() as u32);
-    let mut fastest_first: Vec<_> = (0..view.axes.len()).collect();
-    fastest_first.sort_by_key(|&axis| Reverse(view.axes[axis]));
-    let widest = if view.axes.contains(&last) { CHUNK_BYTES / element_bytes } else { 1 };
-    let vector = view
-        .start(kernel, facts, last)
-        .alignment(widest)
-        .min(power_of_two_factor(root.shape[last]));
-    Some((
-        holder,
-        Demand::Access { global: space == Space::Global, element_bytes, vector, fastest_first },
-    ))
+    demands
 }
 
-fn satisfy(shape: &[u32], demand: &Demand) -> RegisterLayout {
+fn preference(kernel: &Kernel, facts: &Facts, inst: Inst, reference: Value) -> Demand {
+    let space = match kernel.ty(reference).space() {
+        Some(Space::Accumulator) => return Demand::None,
+        Some(Space::Tensor) => return Demand::TensorMemory,
+        space => space,
+    };
+    let view = View::of(kernel, reference);
+    let (element_bytes, fastest_first) =
+        (kernel.array(view.root).dtype.bytes() as u32, fastest_first(&view));
+    let fastest = view.axes[fastest_first[0]];
+    let has_vectors = fastest.scale == 1
+        && fastest.along + 1 == view.shape.len()
+        && !matches!(kernel.op(inst), Op::Atomic { .. });
+    let vector = match has_vectors {
+        true => view
+            .start(kernel, facts, fastest.along)
+            .alignment(CHUNK_BYTES / element_bytes)
+            .min(power_of_two_factor(view.shape[fastest.along])),
+        false => 1,
+    };
+    Demand::Access { global: space == Some(Space::Global), element_bytes, vector, fastest_first }
+}
+
+fn satisfy(shape: &[u32], (demand, level): &(Demand, Level)) -> RegisterLayout {
     match demand {
-        Demand::TensorCores => RegisterLayout::wgmma([shape[0], shape[1]]),
-        Demand::Access { element_bytes, vector, fastest_first, .. } => {
-            RegisterLayout::strided(shape, fastest_first, *vector, *element_bytes)
-        }
-        Demand::None => {
-            RegisterLayout::strided(shape, &(0..shape.len()).rev().collect::<Vec<_>>(), 1, 4)
-        }
+        Demand::TensorCores { run } => RegisterLayout::wgmma_operand([shape[0], shape[1]], *run),
+        Demand::TensorMemory => RegisterLayout::row_in_each_lane([shape[0], shape[1]]),
+        Demand::Named(layout) => layout.resolve(shape).expect("the verifier has resolved it"),
+        Demand::Access { element_bytes, vector, fastest_first, .. } => RegisterLayout::strided(
+            shape,
+            fastest_first,
+            *vector,
+            *element_bytes,
+            level.lane_bits(),
+        ),
+        Demand::None => RegisterLayout::strided(
+            shape,
+            &(0..shape.len()).rev().collect::<Vec<_>>(),
+            1,
+            4,
+            level.lane_bits(),
+        ),
     }
 }

@@ -23,7 +23,7 @@ fn inputs(instruction: &Instruction) -> impl Iterator<Item = Reg> {
         Operand::Reg(reg) => Some(*reg),
         _ => None,
     });
-    let in_place = matches!(instruction.opcode, Opcode::Wgmma(_));
+    let in_place = matches!(instruction.opcode, Opcode::Wgmma(_) | Opcode::MmaSync(_));
     let updated = if in_place { &instruction.results[..] } else { &[] };
     operands.chain(updated.iter().copied()).chain(instruction.guard.map(|(reg, _)| reg))
 }

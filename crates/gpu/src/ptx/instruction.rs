@@ -7,10 +7,11 @@ pub(crate) enum Class {
     B16,
     B32,
     B64,
+    B128,
 }
 
 impl Class {
-    pub const ALL: [Class; 4] = [Class::Pred, Class::B16, Class::B32, Class::B64];
+    pub const ALL: [Class; 5] = [Class::Pred, Class::B16, Class::B32, Class::B64, Class::B128];
 
     /// The type that moves a whole register.
     pub fn bits(self) -> Ty {
@@ -19,6 +20,7 @@ impl Class {
             Class::B16 => Ty::B16,
             Class::B32 => Ty::B32,
             Class::B64 => Ty::B64,
+            Class::B128 => Ty::B128,
         }
     }
 }
@@ -64,6 +66,7 @@ impl From<f32> for Operand {
 pub(crate) enum Special {
     Tid,
     Ctaid(u32),
+    ClusterCtaid(u32),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
@@ -71,6 +74,10 @@ pub(crate) enum Symbol {
     SharedMemory,
     Buffer(usize),
     TensorMap(usize),
+    /// A constant string.
+    Text(usize),
+    /// Local memory for what is printed.
+    Arguments,
 }
 
 /// An instruction's type suffix.
@@ -93,6 +100,13 @@ pub(crate) enum Ty {
     F16x2,
     BF16x2,
     F32,
+    F64,
+    B128,
+    Tf32,
+    E4M3,
+    E5M2,
+    E4M3x2,
+    E5M2x2,
 }
 
 impl Ty {
@@ -100,8 +114,9 @@ impl Ty {
     pub fn class(self) -> Class {
         match self {
             Ty::Pred => Class::Pred,
-            Ty::B16 | Ty::F16 | Ty::BF16 => Class::B16,
-            Ty::B64 | Ty::S64 | Ty::U64 => Class::B64,
+            Ty::B16 | Ty::F16 | Ty::BF16 | Ty::E4M3x2 | Ty::E5M2x2 => Class::B16,
+            Ty::B64 | Ty::S64 | Ty::U64 | Ty::F64 => Class::B64,
+            Ty::B128 => Class::B128,
             _ => Class::B32,
         }
     }
@@ -130,6 +145,8 @@ pub(crate) enum Alu {
     Shl,
     Shr,
     Bfe,
+    Popc,
+    Clz,
     Prmt,
     Selp,
     Sqrt,
@@ -155,6 +172,9 @@ pub(crate) enum Comparison {
 pub(crate) enum Rounding {
     Exact,
     Nearest,
+    Zero,
+    /// To nearest, and no further than the largest finite value.
+    Saturating,
     IntNearest,
     IntZero,
     IntDown,
@@ -166,6 +186,9 @@ pub(crate) enum Memory {
     Param,
     Global,
     Shared,
+    /// The shared memory of any block of the cluster.
+    Cluster,
+    Local,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
@@ -176,13 +199,64 @@ pub(crate) enum Fence {
     AnyProxy,
     /// Makes the relaxed operation that follows a release, within the block.
     Release,
+    ReleaseCluster,
+    /// Lets other blocks use barriers that have just been made.
+    BarrierInit,
+    /// Between tensor-memory operations and a barrier.
+    BeforeThreadSync,
+    AfterThreadSync,
 }
 
-/// One `wgmma.mma_async` of 64 rows and a depth of 16, into `f32`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum Update {
+    Add,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    Exch,
+    Cas,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum Ordering {
+    RelaxedGpu,
+    AcquireGpu,
+    ReleaseGpu,
+    AcquireReleaseBlock,
+}
+
+/// An `atom`, or with no result a `red`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) struct Atomic {
+    pub memory: Memory,
+    pub ordering: Ordering,
+    pub update: Update,
+    pub ty: Ty,
+    pub offset: i32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum MmaKind {
+    F16,
+    Tf32,
+    F8,
+    I8,
+}
+
+/// A function that the driver supplies.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum Callee {
+    Print,
+    AssertFail,
+}
+
+/// One `wgmma.mma_async` of 64 rows and a depth of 32 bytes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub(crate) struct Wgmma {
     pub columns: u32,
-    pub input: Ty,
+    pub inputs: [Ty; 2],
     /// `None` if `a` is in registers.
     pub a_is_m_major: Option<bool>,
     pub b_is_n_major: bool,
@@ -204,8 +278,10 @@ pub(crate) enum Opcode {
     Unpack(Ty),
     /// From a generic address to a global one.
     CvtaToGlobal,
-    /// From a parameter's address to a generic one.
-    CvtaParam,
+    /// To a generic address.
+    Cvta(Memory),
+    /// A shared address, in the block of the cluster that the second operand names.
+    Mapa,
     /// The operand's value in the warp's first lane.
     Broadcast,
     /// The first operand's value in the lane whose number differs by XOR with the second.
@@ -232,10 +308,25 @@ pub(crate) enum Opcode {
         offset: i32,
     },
 
-    /// Operands: the tensor map, the shared address, the barrier, then the coordinates.
-    TensorLoad,
-    /// Operands: the tensor map, the shared address, then the coordinates.
-    TensorStore,
+    LdAcquire {
+        offset: i32,
+    },
+    Atomic(Atomic),
+    /// Operands: the target, the source, and perhaps how many bytes of it to read.
+    CpAsync {
+        bytes: u32,
+        offsets: [i32; 2],
+    },
+    CpAsyncArrive,
+
+    /// The operands of these three are the rank, the tensor map and the coordinates; then the shared
+    /// address, but for a prefetch; then a load's barrier, and a multicast's mask.
+    TensorLoad {
+        multicast: bool,
+        paired: bool,
+    },
+    TensorStore(Option<Update>),
+    TensorPrefetch,
     PrefetchTensorMap,
     BulkCommit,
     BulkWait {
@@ -243,10 +334,19 @@ pub(crate) enum Opcode {
     },
 
     MbarrierInit,
-    MbarrierArrive,
+    MbarrierArrive {
+        remote: bool,
+    },
     MbarrierArriveExpectTx,
-    MbarrierCompleteTx,
-    MbarrierTryWait,
+    MbarrierCompleteTx {
+        remote: bool,
+    },
+    MbarrierTryWait {
+        across_blocks: bool,
+    },
+    MbarrierTestWait,
+    ClusterArrive,
+    ClusterWait,
     BarSync,
     WarpSync,
     Fence(Fence),
@@ -256,6 +356,43 @@ pub(crate) enum Opcode {
     Wgmma(Wgmma),
     WgmmaCommit,
     WgmmaWait,
+    /// It updates its results in place, from four words of `a` and two of `b`.
+    MmaSync([Ty; 2]),
+
+    TensorAllocate {
+        paired: bool,
+    },
+    TensorRelinquish {
+        paired: bool,
+    },
+    TensorFree {
+        paired: bool,
+    },
+    TensorLd,
+    TensorSt,
+    TensorWait {
+        stores: bool,
+    },
+    /// Operands: the accumulator, `a`, `b`, the instruction's descriptor, and whether to add.
+    TensorMma {
+        kind: MmaKind,
+        paired: bool,
+        a_in_tensor_memory: bool,
+    },
+    TensorCommit {
+        paired: bool,
+    },
+    TryCancel {
+        multicast: bool,
+    },
+    IsCancelled,
+    FirstCancelled(u32),
+
+    Call(Callee),
+    /// One of [`Body::templates`](super::Body::templates).
+    Inline(usize),
+    /// A comment, which the simulator checks: the first operand is below the second.
+    Promise,
     SetMaxNReg {
         increase: bool,
     },
@@ -272,6 +409,17 @@ pub(crate) enum Opcode {
 }
 
 impl Opcode {
+    /// The first PTX version that has it, where that may be later than the target's.
+    pub fn version(self) -> (u32, u32) {
+        match self {
+            Opcode::Cvt { to: Ty::E4M3x2 | Ty::E5M2x2, .. }
+            | Opcode::Cvt { from: Ty::E4M3x2 | Ty::E5M2x2, .. } => (8, 1),
+            Opcode::MmaSync([Ty::E4M3 | Ty::E5M2, _])
+            | Opcode::Wgmma(Wgmma { inputs: [Ty::S8, Ty::U8] | [Ty::U8, Ty::S8], .. }) => (8, 4),
+            _ => (7, 0),
+        }
+    }
+
     /// Whether it does nothing but compute its results.
     pub fn is_removable(self) -> bool {
         use Opcode::*;
@@ -283,7 +431,9 @@ impl Opcode {
                 | Pack(_)
                 | Unpack(_)
                 | CvtaToGlobal
-                | CvtaParam
+                | Cvta(_)
+                | Mapa
+                | IsCancelled
                 | Broadcast
                 | Butterfly
                 | Elect

@@ -1,15 +1,16 @@
-//! PTX as typed instructions. Only [`print`] makes strings.
+//! PTX as typed instructions. Only printing makes strings.
 
 mod dead_code;
 mod instruction;
+mod module;
 mod print;
 mod writer;
 
 pub(crate) use instruction::{
-    Alu, Class, Comparison, Fence, Instruction, Label, Memory, Opcode, Operand, Reg, Rounding,
-    Special, Symbol, Ty, Wgmma,
+    Alu, Atomic, Callee, Class, Comparison, Fence, Instruction, Label, Memory, MmaKind, Opcode,
+    Operand, Ordering, Reg, Rounding, Special, Symbol, Ty, Update, Wgmma,
 };
-pub(crate) use print::print;
+pub(crate) use module::print;
 pub(crate) use writer::Writer;
 
 use crate::Target;
@@ -22,6 +23,7 @@ pub(crate) struct Function {
     pub buffers: Vec<String>,
     pub tensor_maps: usize,
     pub lanes: u32,
+    pub cluster: Option<[u32; 3]>,
     /// Registers at entry, for a kernel that uses `setmaxnreg`.
     pub max_registers: Option<u32>,
     pub body: Body,
@@ -34,4 +36,11 @@ pub(crate) struct Body {
     pub registers: [u32; Class::ALL.len()],
     /// The source files that locations refer to.
     pub files: Vec<String>,
+    /// Constant strings.
+    pub texts: Vec<String>,
+    /// Inline PTX, and the latest version that any of it asks for.
+    pub templates: Vec<String>,
+    pub version: (u32, u32),
+    /// The size of [`Symbol::Arguments`].
+    pub argument_bytes: u32,
 }

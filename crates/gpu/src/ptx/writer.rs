@@ -1,6 +1,8 @@
 use super::dead_code::remove_dead_code;
 use super::instruction::Location;
-use super::{Alu, Body, Class, Comparison, Instruction, Label, Opcode, Operand, Reg, Rounding, Ty};
+use super::{
+    Alu, Body, Class, Comparison, Instruction, Label, Opcode, Operand, Reg, Rounding, Symbol, Ty,
+};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use smalti_diag::Span;
@@ -79,7 +81,38 @@ impl Writer {
 
     /// A branch that all lanes take or don't, by the value of a predicate if there is one.
     pub fn branch(&mut self, condition: Option<(Reg, bool)>, to: Label) {
-        self.push(condition, Opcode::Branch { to, uniform: true }, &[], &[]);
+        self.branch_as(true, condition, to);
+    }
+
+    pub fn branch_as(&mut self, uniform: bool, condition: Option<(Reg, bool)>, to: Label) {
+        self.push(condition, Opcode::Branch { to, uniform }, &[], &[]);
+    }
+
+    pub fn inline(
+        &mut self,
+        template: &str,
+        version: Option<(u32, u32)>,
+        results: &[Reg],
+        operands: &[Operand],
+    ) {
+        self.body.version = self.body.version.max(version.unwrap_or_default());
+        self.body.templates.push(template.to_owned());
+        self.emit(Opcode::Inline(self.body.templates.len() - 1), results, operands);
+    }
+
+    /// The number of a [`Symbol::Text`].
+    pub fn add_text(&mut self, text: &str) -> usize {
+        let texts = &mut self.body.texts;
+        texts.iter().position(|known| known == text).unwrap_or_else(|| {
+            texts.push(text.to_owned());
+            texts.len() - 1
+        })
+    }
+
+    /// The local address of at least `bytes` for a call's arguments.
+    pub fn argument_buffer(&mut self, bytes: u32) -> Operand {
+        self.body.argument_bytes = self.body.argument_bytes.max(bytes).max(8);
+        self.in_reg(Class::B64, Operand::Symbol(Symbol::Arguments)).into()
     }
 
     /// A branch that each lane takes unless `done` holds in it.
@@ -150,10 +183,36 @@ impl Writer {
         }
     }
 
-    /// Both conditions, where `None` always holds.
+    /// As [`Writer::all`], with a second condition that is there.
     pub fn both(&mut self, first: Option<Reg>, second: Reg) -> Reg {
         let Some(first) = first else { return second };
         self.pure(Opcode::Alu(Alu::And, Ty::Pred), Class::Pred, &[first.into(), second.into()])
+    }
+
+    /// Both conditions, where `None` always holds.
+    pub fn all(&mut self, first: Option<Reg>, second: Option<Reg>) -> Option<Reg> {
+        second.map(|second| self.both(first, second)).or(first)
+    }
+
+    /// The low half of a word, in a 16-bit register.
+    pub fn truncate(&mut self, word: Operand) -> Operand {
+        let word = self.in_reg(Class::B32, word);
+        self.pure(
+            Opcode::Cvt { rounding: Rounding::Exact, to: Ty::U16, from: Ty::U32 },
+            Class::B16,
+            &[word.into()],
+        )
+        .into()
+    }
+
+    /// A 16-bit register, extended with zeros.
+    pub fn widen(&mut self, half: Operand) -> Operand {
+        self.pure(
+            Opcode::Cvt { rounding: Rounding::Exact, to: Ty::U32, from: Ty::U16 },
+            Class::B32,
+            &[half],
+        )
+        .into()
     }
 
     /// Two 16-bit registers as one word.

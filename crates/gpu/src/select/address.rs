@@ -4,14 +4,14 @@
 //! a constant for each register. As much of the constant as possible ends up in the instruction.
 
 use super::Selector;
-use crate::ptx::{Alu, Comparison, Memory, Operand, Reg, Rounding, Ty};
-use smallvec::SmallVec;
-use smalti_ir::analysis::{Fact, View};
-use smalti_ir::{Shape, Space, Value};
-use smalti_layout::{LaneBases, Linear, MemoryLayout};
+use crate::ptx::{Alu, Class, Comparison, Memory, Opcode, Operand, Reg, Rounding, Ty};
+use smallvec::{SmallVec, smallvec};
+use smalti_ir::analysis::{Fact, Origin, View};
+use smalti_ir::{Space, Value};
+use smalti_layout::{Axis, Coords, LaneBases, Linear, MemoryLayout, coords};
 use smalti_tensor::DType;
 
-/// A box within an array in memory.
+/// A view of an array in memory.
 #[derive(Clone)]
 pub(super) struct Window {
     pub space: Memory,
@@ -20,27 +20,76 @@ pub(super) struct Window {
     /// The array starts `offset` bytes after `base`.
     pub base: Operand,
     pub offset: u32,
-    /// For each of the array's axes, where the box starts, and what is known of that.
+    /// For each of the array's axes, where the view starts, and what is known of that.
     pub origin: SmallVec<[(Operand, Fact); 4]>,
-    pub extent: Shape,
-    /// For each axis of the box, the array's axis.
-    pub axes: SmallVec<[usize; 4]>,
+    pub axes: SmallVec<[Axis; 4]>,
+    /// What [`Window::part`] has added to the origin.
+    skip: Coords,
 }
 
-/// What a lane adds to a position along one axis, and the bits that this may have, which is also
-/// the most that it may be.
+impl Window {
+    /// The whole of an array in shared memory.
+    pub fn whole(dtype: DType, memory: MemoryLayout, base: Operand, offset: u32) -> Window {
+        let shape = memory.layout().shape();
+        Window {
+            space: Memory::Shared,
+            dtype,
+            base,
+            offset,
+            origin: smallvec![(0.into(), Fact::exactly(0)); shape.len()],
+            axes: (0..).zip(shape).map(|(along, &size)| Axis { along, scale: 1, size }).collect(),
+            skip: coords![0; shape.len()],
+            memory,
+        }
+    }
+
+    /// The part of `shape` at `start`. Each start must be a multiple of its size, rounded up to a power
+    /// of two, so that it shares no bit with a position in the part.
+    pub fn part(&self, start: &[u32], shape: &[u32]) -> Window {
+        let axes =
+            self.axes.iter().zip(shape).map(|(&axis, &size)| Axis { size, ..axis }).collect();
+        Window { skip: self.step(start), axes, ..self.clone() }
+    }
+
+    /// A position in the view, along the array's axes.
+    pub fn step(&self, position: &[u32]) -> Coords {
+        let mut step = self.skip.clone();
+        for (axis, &at) in self.axes.iter().zip(position).filter(|(axis, _)| axis.size > 1) {
+            step[axis.along] = step[axis.along].wrapping_add(at.wrapping_mul(axis.scale));
+        }
+        step
+    }
+
+    /// The furthest that the view goes from its origin, along one of the array's axes.
+    fn reach(&self, axis: usize) -> i64 {
+        let own = self.axes.iter().filter(|own| own.along == axis);
+        own.map(|own| i64::from(own.size - 1) * i64::from(own.scale)).sum::<i64>()
+            + i64::from(self.skip[axis])
+    }
+}
+
+/// What a lane adds to a position along one axis, and the most that this may be.
 pub(super) type LanePart = (Operand, u32);
 
-/// A window, and where this lane's elements start in it, along each of the array's axes.
+/// A window, and where this lane's elements start in it.
+#[derive(Clone)]
 pub(super) struct Cursor {
     pub window: Window,
-    lane: SmallVec<[LanePart; 4]>,
+    /// Along each of the view's axes.
+    own: SmallVec<[LanePart; 4]>,
+    /// Along each of the array's axes, with the bits that it may have if they are sure to be apart from
+    /// those of any register's part.
+    lane: SmallVec<[(LanePart, Option<u32>); 4]>,
 }
 
 impl From<Window> for Cursor {
     /// A cursor at the window's origin in every lane.
     fn from(window: Window) -> Cursor {
-        Cursor { lane: smallvec::smallvec![(0.into(), 0); window.extent.len()], window }
+        let (own, lane) = (
+            smallvec![(0.into(), 0); window.axes.len()],
+            smallvec![((0.into(), 0), Some(0)); window.origin.len()],
+        );
+        Cursor { own, lane, window }
     }
 }
 
@@ -54,49 +103,93 @@ pub(super) struct Address {
 impl Selector<'_> {
     /// The window of a reference to global or shared memory.
     pub(super) fn window(&mut self, reference: Value) -> Window {
-        let View { root, origin, extent, axes } = View::of(self.kernel, reference);
-        let array = self.kernel.array(root);
-        let (space, memory, base, offset) = match self.kernel.ty(root).space() {
+        let view = View::of(self.kernel, reference);
+        let (root, dtype) = (view.root, self.kernel.array(view.root).dtype);
+        let mut window = match self.kernel.ty(root).space() {
             Some(Space::Global) => {
-                (Memory::Global, MemoryLayout::row_major(&array.shape), self.values[root][0], 0)
+                let memory = MemoryLayout::row_major(&view.shape);
+                Window {
+                    space: Memory::Global,
+                    ..Window::whole(dtype, memory, self.values[root][0], 0)
+                }
             }
-            _ => (
-                Memory::Shared,
-                self.plan.shared.of(root).clone(),
-                self.shared_base(),
-                self.plan.allocation.offset(root),
-            ),
+            _ => {
+                let memory = self.plan.shared.of(self.kernel, &view).into_owned();
+                Window::whole(dtype, memory, self.shared_base(), self.plan.allocation.offset(root))
+            }
         };
-        let origin = origin.into_iter().map(|start| self.start(start)).collect();
-        Window { space, dtype: array.dtype, memory, base, offset, origin, extent, axes }
+        if let Some(block) = view.peer {
+            let block = self.scalar(block);
+            (window.space, window.base) = (Memory::Cluster, self.in_block(window.base, block));
+        }
+        window.origin = view.origin.iter().map(|origin| self.origin(origin)).collect();
+        Window { axes: view.axes, ..window }
     }
 
-    /// An index and what is known of it. `None` is 0.
-    pub(super) fn start(&mut self, index: Option<Value>) -> (Operand, Fact) {
-        index.map_or((0.into(), Fact::exactly(0)), |index| {
-            (self.scalar(index), self.plan.facts.get(self.kernel, index))
-        })
+    /// The address of the same place in the shared memory of the block that has this rank.
+    pub(super) fn in_block(&mut self, address: Operand, rank: Operand) -> Operand {
+        self.ptx.pure(Opcode::Mapa, Class::B32, &[address, rank]).into()
+    }
+
+    /// An index and what is known of it.
+    pub(super) fn origin(&mut self, origin: &Origin) -> (Operand, Fact) {
+        let mut sum = Operand::Int(origin.constant.into());
+        for &(value, scale) in &origin.terms {
+            let term = self.scalar(value);
+            sum = self.ptx.scale_add(term, scale, sum);
+        }
+        (sum, origin.fact(self.kernel, &self.plan.facts))
     }
 
     /// A cursor that `bases`, along the window's axes, move for each lane.
     pub(super) fn lane_cursor(&mut self, window: Window, bases: &LaneBases) -> Cursor {
         let mut cursor = Cursor::from(window);
-        for (own_axis, &axis) in cursor.window.axes.iter().enumerate() {
-            let bits = bases.iter().fold(0, |bits, basis| bits | basis[own_axis]);
-            cursor.lane[axis] = (self.lane_coordinate(bases, own_axis), bits);
+        for (own, &Axis { along, scale, size }) in cursor.window.axes.iter().enumerate() {
+            let (part, bits) = self.lane_part(bases, own);
+            cursor.own[own] = (part, bits);
+            if size > 1 && scale > 0 {
+                let ((sum, most), apart) = &mut cursor.lane[along];
+                (*sum, *most) = (
+                    self.ptx.scale_add(part, scale, *sum),
+                    most.saturating_add(bits.saturating_mul(scale)),
+                );
+                *apart = apart
+                    .filter(|_| scale.is_power_of_two())
+                    .map(|known| known | bits.wrapping_mul(scale));
+            }
         }
         cursor
     }
 
-    pub(super) fn lane_coordinate(&mut self, bases: &LaneBases, axis: usize) -> Operand {
-        self.ptx.apply(&bases.iter().map(|basis| basis[axis]).collect::<Linear>(), self.lanes.id)
+    pub(super) fn lane_part(&mut self, bases: &LaneBases, axis: usize) -> LanePart {
+        let map: Linear = bases.iter().map(|basis| basis[axis]).collect();
+        (self.ptx.apply(&map, self.lanes.id), map.reach())
     }
 
     /// The address of the element `step` from the cursor, along the array's axes.
     pub(super) fn address(&mut self, cursor: &Cursor, step: &[u32]) -> Address {
         match cursor.window.space {
-            Memory::Shared => self.shared_address(cursor, step),
-            _ => self.global_address(cursor, step),
+            Memory::Global => self.global_address(cursor, step),
+            _ => self.shared_address(cursor, step),
+        }
+    }
+
+    /// The address of a reference's first element, in one register.
+    pub(super) fn first_address(&mut self, reference: Value) -> Operand {
+        let cursor = Cursor::from(self.window(reference));
+        let address = self.address(&cursor, &cursor.window.step(&[]));
+        self.whole_address(cursor.window.space, address)
+    }
+
+    pub(super) fn whole_address(
+        &mut self,
+        space: Memory,
+        Address { base, offset }: Address,
+    ) -> Operand {
+        match (space, Operand::Int(offset.into())) {
+            (_, Operand::Int(0)) => base,
+            (Memory::Global, offset) => self.ptx.alu(Alu::Add, Ty::S64, &[base, offset]),
+            (_, offset) => self.ptx.add(base, offset),
         }
     }
 
@@ -108,7 +201,7 @@ impl Selector<'_> {
         let (mut swizzled, mut swizzled_constant, mut varying_bits) = (Operand::Int(0), 0, 0);
 
         for (axis, &step) in step.iter().enumerate() {
-            let ((origin, start), (lane, lane_bits)) = (origin[axis], cursor.lane[axis]);
+            let ((origin, start), ((lane, most), lane_bits)) = (origin[axis], cursor.lane[axis]);
             if let Some(pitch) = memory.pitch(axis) {
                 for part in [lane, origin, step.into()] {
                     self.accumulate(&mut sum, part, pitch as u32 * bytes);
@@ -118,8 +211,8 @@ impl Selector<'_> {
             let side = memory.layout().atom()[axis];
             let within: Linear =
                 memory.layout().index_along(axis).columns().iter().map(|c| c * bytes).collect();
-            let is_aligned = start.is_multiple_of(side);
-            let (coordinate, aligned_part) = if is_aligned {
+            let lane_bits = lane_bits.filter(|_| start.is_multiple_of(side));
+            let (coordinate, aligned_part) = if let Some(lane_bits) = lane_bits {
                 // The lane's bits and the register's don't overlap, so their sum is their XOR.
                 swizzled_constant ^= within.apply(step);
                 let lane_columns = within
@@ -136,7 +229,7 @@ impl Selector<'_> {
             };
             let term = self.ptx.apply(&within, coordinate);
             swizzled = self.ptx.xor(swizzled, term);
-            let stays_in_atom = is_aligned && lane_bits < side;
+            let stays_in_atom = lane_bits.is_some() && most < side;
             for part in
                 [if stays_in_atom { 0.into() } else { coordinate }, aligned_part, step.into()]
             {
@@ -170,7 +263,7 @@ impl Selector<'_> {
             let pitch = window.memory.pitch(axis).expect("parameters are row-major") as i64
                 * window.dtype.bytes() as i64;
             constant = constant.wrapping_add(i64::from(step).wrapping_mul(pitch));
-            match self.ptx.add(window.origin[axis].0, cursor.lane[axis].0) {
+            match self.ptx.add(window.origin[axis].0, cursor.lane[axis].0.0) {
                 Operand::Int(start) => constant = constant.wrapping_add(start.wrapping_mul(pitch)),
                 start => {
                     let term = if i32::try_from(pitch).is_ok() {
@@ -192,20 +285,24 @@ impl Selector<'_> {
         }
     }
 
-    /// Where the element `step` from the cursor is neither padding nor past a parameter's edge.
-    /// `None` is everywhere.
-    pub(super) fn mask(&mut self, cursor: &Cursor, step: &[u32]) -> Option<Reg> {
+    /// Where the element at `position` from the cursor is no padding. `None` is everywhere.
+    pub(super) fn in_view(&mut self, cursor: &Cursor, position: &[u32]) -> Option<Reg> {
+        let mut mask = None;
+        for ((axis, &lane), &at) in cursor.window.axes.iter().zip(&cursor.own).zip(position) {
+            let inside = self.unpadded(lane, at, axis.size);
+            mask = self.ptx.all(mask, inside);
+        }
+        mask
+    }
+
+    /// Where the element `step` from the cursor is not past a parameter's edge. `None` is everywhere.
+    pub(super) fn in_array(&mut self, cursor: &Cursor, step: &[u32]) -> Option<Reg> {
         let (window, mut mask) = (&cursor.window, None);
-        for (axis, &step) in step.iter().enumerate() {
-            let ((origin, start), (lane, lane_bits)) = (window.origin[axis], cursor.lane[axis]);
-            if let Some(inside) = self.unpadded((lane, lane_bits), step, window.extent[axis]) {
-                mask = Some(self.ptx.both(mask, inside));
-            }
+        for (axis, &step) in step.iter().enumerate().filter(|_| window.space == Memory::Global) {
+            let ((origin, start), ((lane, most), _)) = (window.origin[axis], cursor.lane[axis]);
             let size = window.memory.layout().shape()[axis];
-            let furthest = start.max + i64::from((step + lane_bits).min(window.extent[axis] - 1));
-            if window.space == Memory::Global
-                && (start.min + i64::from(step) < 0 || furthest >= size.into())
-            {
+            let furthest = start.max + (i64::from(step) + i64::from(most)).min(window.reach(axis));
+            if start.min + i64::from(step) < 0 || furthest >= size.into() {
                 let first = self.ptx.add(origin, lane);
                 let index = self.ptx.add(first, step.into());
                 // As an unsigned number, a negative index is too large as well.

@@ -1,32 +1,91 @@
-//! mbarriers.
+//! mbarriers, and the counters that stand in for their byte counts before Hopper.
 
 use super::Selector;
+use crate::Feature;
 use crate::allocate::BARRIER_BYTES;
-use crate::ptx::{Alu, Class, Opcode, Operand, Ty};
+use crate::ptx::{
+    Alu, Atomic, Class, Comparison, Memory, Opcode, Operand, Ordering, Reg, Rounding, Ty, Update,
+};
 use smalti_ir::analysis::{View, root_of};
-use smalti_ir::{Inst, Value};
+use smalti_ir::{Inst, Op, Value};
+
+/// What an operation does to a barrier's current phase.
+#[derive(Clone, Copy)]
+pub(super) enum Signal {
+    Arrive,
+    ArriveExpecting(Operand),
+    Complete(Operand),
+}
 
 impl Selector<'_> {
-    pub(super) fn arrive(&mut self, inst: Inst, barrier: Value) {
-        let address = self.barrier_address(barrier);
-        if self.sync.arrivals_per_thread(root_of(self.kernel, barrier)) == 1 {
-            return self.by_leader(Opcode::MbarrierArrive, &[address]);
-        }
-        // The elected lane speaks for its whole warp.
+    pub(super) fn arrive(&mut self, inst: Inst, barrier: Value, block: Option<Value>) {
+        let is_led = self.plan.barriers.arrivals_per_thread(root_of(self.kernel, barrier)) == 1;
+        // Otherwise the elected lane speaks for its whole warp.
+        let lane = if is_led { self.lanes.leader } else { self.lanes.elected };
         if self.sync.has_warp_sync_before(inst) {
             self.ptx.emit(Opcode::WarpSync, &[], &[]);
         }
-        self.ptx.emit_if(Some(self.lanes.elected), Opcode::MbarrierArrive, &[], &[address]);
+        let Some(block) = block else { return self.signal_barrier(lane, barrier, Signal::Arrive) };
+        let (address, block) = (self.barrier_address(barrier), self.scalar(block));
+        let remote = self.in_block(address, block);
+        self.ptx.emit_if(Some(lane), Opcode::MbarrierArrive { remote: true }, &[], &[remote]);
     }
 
-    pub(super) fn arrive_expect_tx(&mut self, barrier: Value, bytes: Value) {
-        let operands = [self.barrier_address(barrier), self.scalar(bytes)];
-        self.by_leader(Opcode::MbarrierArriveExpectTx, &operands);
+    /// Signals a barrier of this block, in the one lane where `guard` holds.
+    pub(super) fn signal_barrier(&mut self, guard: Reg, barrier: Value, signal: Signal) {
+        let address = self.barrier_address(barrier);
+        if self.plan.barriers.is_counted(root_of(self.kernel, barrier)) {
+            return self.count(guard, barrier, address, signal);
+        }
+        let (opcode, operands): (_, &[_]) = match signal {
+            Signal::Arrive => (Opcode::MbarrierArrive { remote: false }, &[address]),
+            Signal::ArriveExpecting(bytes) => (Opcode::MbarrierArriveExpectTx, &[address, bytes]),
+            Signal::Complete(bytes) => {
+                (Opcode::MbarrierCompleteTx { remote: false }, &[address, bytes])
+            }
+        };
+        self.ptx.emit_if(Some(guard), opcode, &[], operands);
     }
 
-    pub(super) fn complete_tx(&mut self, barrier: Value, bytes: Value) {
-        let operands = [self.barrier_address(barrier), self.scalar(bytes)];
-        self.by_leader(Opcode::MbarrierCompleteTx, &operands);
+    /// The counter is the phase's arrivals times 2^32, plus the bytes expected, less those completed.
+    /// So it equals all the arrivals times 2^32 just when the phase is complete, in whatever order its
+    /// signals came. Each addition acquires and releases, so the one real arrival carries them all.
+    fn count(&mut self, guard: Reg, barrier: Value, address: Operand, signal: Signal) {
+        let Some(&Op::Barriers { count, arrivals }) =
+            self.kernel.defining_op(root_of(self.kernel, barrier))
+        else {
+            unreachable!("nothing else makes barriers")
+        };
+        let (arrival, complete) = (Operand::Int(1 << 32), i64::from(arrivals) << 32);
+        let mut wide = |bytes| self.ptx.convert(Rounding::Exact, Ty::S64, Ty::S32, bytes);
+        let change = match signal {
+            Signal::Arrive => arrival,
+            Signal::ArriveExpecting(bytes) => {
+                let bytes = wide(bytes);
+                self.ptx.alu(Alu::Add, Ty::S64, &[bytes, arrival])
+            }
+            Signal::Complete(bytes) => {
+                let bytes = wide(bytes);
+                self.ptx.alu(Alu::Neg, Ty::S64, &[bytes])
+            }
+        };
+        let offset = (count.unwrap_or(1) * BARRIER_BYTES) as i32;
+        let add = Opcode::Atomic(Atomic {
+            memory: Memory::Shared,
+            ordering: Ordering::AcquireReleaseBlock,
+            update: Update::Add,
+            ty: Ty::U64,
+            offset,
+        });
+        let [old, spent] = [(); 2].map(|()| self.ptx.new_reg(Class::B64));
+        self.ptx.assign(old, Operand::Int(complete));
+        self.ptx.emit_if(Some(guard), add, &[old], &[address, change]);
+        let new = self.ptx.alu(Alu::Add, Ty::S64, &[old.into(), change]);
+        let [was_open, is_complete] = [(Comparison::Ne, old.into()), (Comparison::Eq, new)]
+            .map(|(test, value)| self.ptx.compare(test, Ty::S64, value, Operand::Int(complete)));
+        let completes = Some(self.ptx.both(Some(was_open), is_complete));
+        self.ptx.emit_if(completes, add, &[spent], &[address, Operand::Int(-complete)]);
+        self.ptx.emit_if(completes, Opcode::MbarrierArrive { remote: false }, &[], &[address]);
     }
 
     /// Each lane keeps a word for the row, whose bit `i` is the parity that barrier `i` is in.
@@ -37,11 +96,20 @@ impl Selector<'_> {
         self.ptx.emit(Opcode::Alu(Alu::Shr, Ty::U32), &[parity], &[phases.into(), index]);
         self.ptx.emit(Opcode::Alu(Alu::And, Ty::B32), &[parity], &[parity.into(), 1.into()]);
         let retry = self.ptx.new_label();
+        let poll = match self.plan.target.has(Feature::ByteCounts) {
+            true => {
+                Opcode::MbarrierTryWait { across_blocks: self.plan.barriers.is_across_blocks(root) }
+            }
+            false => Opcode::MbarrierTestWait,
+        };
         self.ptx.place(retry);
-        self.ptx.emit(Opcode::MbarrierTryWait, &[complete], &[address, parity.into()]);
+        self.ptx.emit(poll, &[complete], &[address, parity.into()]);
         self.ptx.branch_unless(complete, retry);
         let bit = self.ptx.alu(Alu::Shl, Ty::B32, &[1.into(), index]);
         self.ptx.emit(Opcode::Alu(Alu::Xor, Ty::B32), &[phases], &[phases.into(), bit]);
+        if self.plan.barriers.is_committed(root) {
+            self.pass_on_tensor_order();
+        }
     }
 
     pub(super) fn barrier_address(&mut self, barrier: Value) -> Operand {
@@ -52,7 +120,7 @@ impl Selector<'_> {
 
     fn barrier_index(&mut self, barrier: Value) -> (Value, Operand) {
         let view = View::of(self.kernel, barrier);
-        (view.root, self.start(view.origin.first().copied().flatten()).0)
+        (view.root, view.origin.first().map_or(0.into(), |origin| self.origin(origin).0))
     }
 
     pub(super) fn by_leader(&mut self, opcode: Opcode, operands: &[Operand]) {

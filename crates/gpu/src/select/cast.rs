@@ -1,6 +1,7 @@
 //! Conversions between element types.
 
 use super::{Selector, arithmetic_type, class_of, storage_type};
+use crate::Feature;
 use crate::ptx::{Alu, Class, Comparison, Opcode, Operand, Rounding, Ty};
 use smalti_ir::Value;
 use smalti_tensor::{DType, number};
@@ -20,6 +21,13 @@ impl Selector<'_> {
         let pair_type = match (from, to) {
             (DType::F32, DType::F16) => Ty::F16x2,
             (DType::F32, DType::BF16) => Ty::BF16x2,
+            (DType::F8E4M3 | DType::F8E5M2, DType::F32)
+            | (DType::F32, DType::F8E4M3 | DType::F8E5M2) => {
+                let pairs = elements
+                    .chunks(2)
+                    .flat_map(|pair| self.convert_fp8([pair[0], pair[pair.len() - 1]], from, to));
+                return pairs.take(elements.len()).collect();
+            }
             _ => return elements.iter().map(|&x| self.convert(x, from, to)).collect(),
         };
         let (pairs, odd) = elements.as_chunks();
@@ -34,10 +42,44 @@ impl Selector<'_> {
         results
     }
 
+    /// Between `f32` and an 8-bit float, which the hardware does two at a time.
+    fn convert_fp8(&mut self, [low, high]: [Operand; 2], from: DType, to: DType) -> [Operand; 2] {
+        let pair_type = if [from, to].contains(&DType::F8E4M3) { Ty::E4M3x2 } else { Ty::E5M2x2 };
+        if from == DType::F32 {
+            let operands = [high, low].map(|x| self.ptx.in_reg(Class::B32, x).into());
+            let convert =
+                Opcode::Cvt { rounding: Rounding::Saturating, to: pair_type, from: Ty::F32 };
+            let pair = self.ptx.pure(convert, Class::B16, &operands);
+            let Operand::Reg(word) = self.ptx.widen(pair.into()) else {
+                unreachable!("it is computed")
+            };
+            let bytes = self.unpack_words(to, &[word], 2);
+            return [bytes[0], bytes[1]];
+        }
+        let word = self.pack_words(from, &[low, high])[0];
+        let pair = self.ptx.truncate(word);
+        let convert = Opcode::Cvt { rounding: Rounding::Nearest, to: Ty::F16x2, from: pair_type };
+        let halves = self.ptx.pure(convert, Class::B32, &[pair]);
+        self.ptx.unpack(halves).map(|half| self.convert(half, DType::F16, DType::F32))
+    }
+
+    /// An integer as an `f32` that is odd if it is inexact, so that rounding it again is as good as
+    /// rounding the integer once.
+    fn rounded_to_odd(&mut self, x: Operand, source: Ty) -> Operand {
+        let single = self.ptx.convert(Rounding::Zero, Ty::F32, source, x);
+        let back = self.ptx.convert(Rounding::IntZero, source, Ty::F32, single);
+        let is_inexact = self.ptx.compare(Comparison::Ne, source, back, x);
+        let odd = self.ptx.alu(Alu::Or, Ty::B32, &[single, 1.into()]);
+        self.ptx.alu(Alu::Selp, Ty::B32, &[odd, single, is_inexact.into()])
+    }
+
     pub(super) fn convert(&mut self, x: Operand, from: DType, to: DType) -> Operand {
         let (source, target) = (arithmetic_type(from), storage_type(to));
         match (from, to) {
             _ if from == to => x,
+            (DType::F8E4M3 | DType::F8E5M2, _) | (_, DType::F8E4M3 | DType::F8E5M2) => {
+                self.convert_fp8([x, x], from, to)[0]
+            }
             (DType::Bool, _) => {
                 let one = Operand::Int(number::encode(to, 1.0) as i64);
                 self.ptx.alu(Alu::Selp, class_of(to).bits(), &[one, 0.into(), x])
@@ -50,6 +92,16 @@ impl Selector<'_> {
                 self.ptx.compare(Comparison::Neu, source, x, 0f32.into()).into()
             }
             (_, DType::Bool) => self.ptx.compare(Comparison::Ne, source, x, 0.into()).into(),
+            (_, DType::BF16) if from.is_int() && !self.plan.target.has(Feature::Conveniences) => {
+                let single = self.rounded_to_odd(x, source);
+                self.convert(single, DType::F32, to)
+            }
+            (DType::F32, DType::I4 | DType::U4) => {
+                let (integer, least) =
+                    (self.convert(x, from, DType::I32), if to == DType::I4 { -8 } else { 0 });
+                let raised = self.ptx.alu(Alu::Max, Ty::S32, &[integer, Operand::Int(least)]);
+                self.ptx.alu(Alu::Min, Ty::S32, &[raised, Operand::Int(least + 15)])
+            }
             _ if to.is_float() => self.ptx.convert(Rounding::Nearest, target, source, x),
             (DType::F32, DType::I64 | DType::U64) => {
                 // To 64 bits, the instruction turns NaN into 1 << 63.
@@ -70,11 +122,18 @@ impl Selector<'_> {
 
     /// Extends the low bits of a register that holds a narrow integer over the rest of it.
     pub(super) fn extend(&mut self, dtype: DType, x: Operand) -> Operand {
+        self.narrow_field(dtype, x, 0)
+    }
+
+    /// The element at position `index` of a word that has several side by side.
+    pub(super) fn narrow_field(&mut self, dtype: DType, word: Operand, index: u32) -> Operand {
         match dtype.bits() {
-            bits @ ..32 => {
-                self.ptx.alu(Alu::Bfe, arithmetic_type(dtype), &[x, 0.into(), bits.into()])
-            }
-            _ => x,
+            bits @ ..32 => self.ptx.alu(
+                Alu::Bfe,
+                arithmetic_type(dtype),
+                &[word, (index * bits).into(), bits.into()],
+            ),
+            _ => word,
         }
     }
 }

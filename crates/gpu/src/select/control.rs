@@ -1,8 +1,9 @@
 //! Loops, branches and scopes.
 
 use super::{Selector, class_of};
+use crate::ptx::Label;
 use crate::ptx::{Alu, Class, Comparison, Opcode, Operand, Reg, Ty};
-use smalti_ir::{Inst, Region, Value};
+use smalti_ir::{Inst, Level, Region, Value};
 
 impl Selector<'_> {
     pub(super) fn for_loop(
@@ -29,7 +30,7 @@ impl Selector<'_> {
         }
         if first.max >= last.min {
             let is_empty = self.ptx.compare(Comparison::Ge, Ty::S32, start, end);
-            self.ptx.branch(Some((is_empty, true)), done);
+            self.jump(Some((is_empty, true)), done);
         }
 
         let scope = self.ptx.open_scope();
@@ -56,21 +57,53 @@ impl Selector<'_> {
             );
             self.ptx.emit(Opcode::Alu(Alu::Add, Ty::S32), &[index], &advance);
         }
-        self.ptx.branch(Some((again, true)), top);
+        self.jump(Some((again, true)), top);
         self.ptx.place(done);
+    }
+
+    pub(super) fn while_loop(
+        &mut self,
+        inst: Inst,
+        condition: Value,
+        init: &[Value],
+        body: Region,
+    ) {
+        let (kernel, top, done) = (self.kernel, self.ptx.new_label(), self.ptx.new_label());
+        let mut carried = self.variables(kernel.results(inst));
+        carried.insert(0, self.ptx.new_reg(Class::Pred));
+        self.assign_all(&carried, &[&[condition], init].concat());
+        for (&param, &result) in kernel.region_params(body).iter().zip(kernel.results(inst)) {
+            self.values[param] = self.values[result].clone();
+        }
+        self.jump(Some((carried[0], false)), done);
+
+        let scope = self.ptx.open_scope();
+        self.ptx.place(top);
+        self.ptx.emit(Opcode::NoUnroll, &[], &[]);
+        self.region(body);
+        self.assign_all(&carried, kernel.yields(body));
+        self.ptx.close_scope(scope);
+        self.ptx.locate(kernel.span_of(inst));
+        self.jump(Some((carried[0], true)), top);
+        self.ptx.place(done);
+    }
+
+    /// In a custom primitive, the lanes of a warp may go different ways.
+    fn jump(&mut self, condition: Option<(Reg, bool)>, to: Label) {
+        self.ptx.branch_as(self.level != Level::Lane, condition, to);
     }
 
     pub(super) fn branch(&mut self, inst: Inst, condition: Value, then: Region, otherwise: Region) {
         let results = self.variables(self.kernel.results(inst));
         let condition = self.predicate(condition);
         let second = self.ptx.new_label();
-        self.ptx.branch(Some((condition, false)), second);
+        self.jump(Some((condition, false)), second);
         self.arm(then, &results);
         if self.kernel.insts(otherwise).is_empty() {
             return self.ptx.place(second);
         }
         let done = self.ptx.new_label();
-        self.ptx.branch(None, done);
+        self.jump(None, done);
         self.ptx.place(second);
         self.arm(otherwise, &results);
         self.ptx.place(done);

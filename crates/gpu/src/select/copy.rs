@@ -1,44 +1,170 @@
-//! Asynchronous copies by TMA, and the signals of copies that were turned into loads and stores.
+//! Asynchronous copies, and the signals of copies that were turned into loads and stores.
 
 use super::Selector;
-use super::address::Address;
-use crate::copies::TmaCopy;
+use super::barrier::Signal;
+use super::cluster::Group;
+use crate::Feature;
+use crate::copies::{Dimension, Method, TmaCopy};
 use crate::layouts::CHUNK_BYTES;
-use crate::ptx::{Alu, Class, Fence, Opcode, Operand, Ty};
+use crate::ptx::{Alu, Class, Comparison, Fence, Memory, Opcode, Operand, Reg, Ty, Update};
+use smalti_ir::analysis::root_of;
+use smalti_ir::{BinaryOp, Completion, Inst, Op, Value};
+use smalti_layout::RegisterLayout;
 
-use smalti_ir::{Completion, Inst, Value};
+/// The boxes of a copy, and what all their instructions share.
+struct Boxes<'a> {
+    opcode: Opcode,
+    map: usize,
+    copy: &'a TmaCopy,
+    shared: Option<Value>,
+    /// The barrier and the mask of a load.
+    rest: Vec<Operand>,
+    guard: Reg,
+    /// Among whom the boxes are shared out.
+    group: Option<&'a Group>,
+}
 
 impl Selector<'_> {
-    pub(super) fn copy_in(
-        &mut self,
-        inst: Inst,
-        source: Value,
-        target: Value,
-        barrier: Value,
-        completion: Completion,
-    ) {
-        let barrier = self.barrier_address(barrier);
-        let with_bytes = [barrier, (self.kernel.array(target).bytes() as u32).into()];
-        match (self.plan.copies.by_tma(inst), completion) {
-            (Some(copy), _) => {
-                if completion == Completion::Arrival {
-                    self.by_leader(Opcode::MbarrierArriveExpectTx, &with_bytes);
-                }
-                self.boxes(Opcode::TensorLoad, copy, source, target, Some(barrier));
+    pub(super) fn copy_in(&mut self, inst: Inst) {
+        let Op::CopyIn { source, target, barrier, completion, ref sharing, predicate, .. } =
+            *self.kernel.op(inst)
+        else {
+            unreachable!("it is a copy in")
+        };
+        let predicate = predicate.map(|predicate| self.predicate(predicate));
+        let (guard, bytes) =
+            (self.ptx.both(predicate, self.lanes.leader), self.kernel.array(target).bytes() as u32);
+        let (group, method) = (
+            sharing.as_ref().map(|sharing| self.group(&sharing.axes)),
+            self.plan.copies.method(inst),
+        );
+        let parts = group
+            .as_ref()
+            .filter(|_| sharing.as_ref().is_some_and(|sharing| sharing.partition.is_some()));
+
+        let mut address = self.barrier_address(barrier);
+        let is_first =
+            parts.map(|group| self.ptx.compare(Comparison::Eq, Ty::U32, group.member, 0.into()));
+        if completion == Completion::Arrival
+            && (parts.is_some() || matches!(method, Some(Method::Tma { .. })))
+        {
+            let (announcer, all) =
+                (self.ptx.both(is_first, guard), bytes * parts.map_or(1, |group| group.size));
+            self.signal_barrier(announcer, barrier, Signal::ArriveExpecting(all.into()));
+        }
+        if let Some(group) = parts {
+            address = self.in_block(address, group.first);
+        }
+        match method {
+            Some(&Method::Tma { map, ref copy, multicast }) => {
+                let (opcode, group) = (
+                    Opcode::TensorLoad { multicast, paired: parts.is_some() },
+                    group.as_ref().filter(|_| multicast),
+                );
+                let rest = [address].into_iter().chain(group.map(|group| group.mask)).collect();
+                return self.boxes(Boxes {
+                    opcode,
+                    map,
+                    copy,
+                    shared: Some(target),
+                    rest,
+                    guard,
+                    group,
+                });
             }
-            (None, Completion::Arrival) => self.by_leader(Opcode::MbarrierArrive, &[barrier]),
+            Some(Method::Lanes { layout, width }) => {
+                self.copy_by_lanes([source, target], layout, *width, predicate);
+                // Each lane holds the phase open until its own pieces have landed. Once they all do, the
+                // leader can signal at once.
+                self.ptx.emit_if(predicate, Opcode::CpAsyncArrive, &[], &[address]);
+                self.meet(inst);
+            }
+            None => {}
+        }
+        // `complete_tx` is relaxed. A fence before it makes a release pattern (PTX manual, "Release and
+        // Acquire Patterns"), so whoever waits sees the data.
+        match (parts, completion) {
+            (Some(_), _) => {
+                self.ptx.emit_if(Some(guard), Opcode::Fence(Fence::ReleaseCluster), &[], &[]);
+                self.ptx.emit_if(
+                    Some(guard),
+                    Opcode::MbarrierCompleteTx { remote: true },
+                    &[],
+                    &[address, bytes.into()],
+                );
+            }
+            (None, Completion::Arrival) => self.signal_barrier(guard, barrier, Signal::Arrive),
             (None, Completion::Bytes) => {
-                // `complete_tx` is relaxed. A fence before it makes a release pattern (PTX manual,
-                // "Release and Acquire Patterns"), so whoever waits sees the data.
-                self.by_leader(Opcode::Fence(Fence::Release), &[]);
-                self.by_leader(Opcode::MbarrierCompleteTx, &with_bytes);
+                if !self.plan.barriers.is_counted(root_of(self.kernel, barrier)) {
+                    self.ptx.emit_if(Some(guard), Opcode::Fence(Fence::Release), &[], &[]);
+                }
+                self.signal_barrier(guard, barrier, Signal::Complete(bytes.into()));
             }
         }
     }
 
-    pub(super) fn copy_out(&mut self, inst: Inst, source: Value, target: Value) {
-        if let Some(copy) = self.plan.copies.by_tma(inst) {
-            self.boxes(Opcode::TensorStore, copy, target, source, None);
+    fn copy_by_lanes(
+        &mut self,
+        sides: [Value; 2],
+        layout: &RegisterLayout,
+        width: u32,
+        predicate: Option<Reg>,
+    ) {
+        let [from, to] = sides.map(|side| {
+            let window = self.window(side);
+            self.lane_cursor(window, &layout.lane_bases())
+        });
+        let (bytes, first_replica) =
+            (width * from.window.dtype.bytes() as u32, self.first_replica(layout));
+        let always = self.ptx.all(predicate, first_replica);
+        for register in (0..layout.registers()).step_by(width as usize) {
+            let position = layout.position(0, register);
+            let (source, target) = (from.window.step(&position), to.window.step(&position));
+            let (in_view, in_array) = (self.in_view(&to, &position), self.in_array(&from, &source));
+            let (source, target) = (self.address(&from, &source), self.address(&to, &target));
+            // What is not read is filled with zeros.
+            let read = in_array.map(|inside| {
+                self.ptx.alu(Alu::Selp, Ty::B32, &[bytes.into(), 0.into(), inside.into()])
+            });
+            let operands: Vec<_> = [target.base, source.base].into_iter().chain(read).collect();
+            let guard = self.ptx.all(always, in_view);
+            self.ptx.emit_if(
+                guard,
+                Opcode::CpAsync { bytes, offsets: [target.offset, source.offset] },
+                &[],
+                &operands,
+            );
+        }
+    }
+
+    pub(super) fn copy_out(
+        &mut self,
+        inst: Inst,
+        source: Value,
+        reduce: Option<BinaryOp>,
+        predicate: Option<Value>,
+    ) {
+        if let Some(&Method::Tma { map, ref copy, .. }) = self.plan.copies.method(inst) {
+            let update = reduce.map(|op| match op {
+                BinaryOp::Add => Update::Add,
+                BinaryOp::Min => Update::Min,
+                BinaryOp::Max => Update::Max,
+                BinaryOp::And => Update::And,
+                BinaryOp::Or => Update::Or,
+                _ => Update::Xor,
+            });
+            let predicate = predicate.map(|predicate| self.predicate(predicate));
+            let (opcode, guard) =
+                (Opcode::TensorStore(update), self.ptx.both(predicate, self.lanes.leader));
+            self.boxes(Boxes {
+                opcode,
+                map,
+                copy,
+                shared: Some(source),
+                rest: Vec::new(),
+                guard,
+                group: None,
+            });
         }
         // Among TMA stores, an empty group keeps the count that waits rely on.
         if self.plan.copies.has_tma_store {
@@ -46,45 +172,100 @@ impl Selector<'_> {
         }
     }
 
+    pub(super) fn prefetch(&mut self, inst: Inst) {
+        if let Some(&Method::Tma { map, ref copy, .. }) = self.plan.copies.method(inst) {
+            let (opcode, guard) = (Opcode::TensorPrefetch, self.lanes.leader);
+            self.boxes(Boxes {
+                opcode,
+                map,
+                copy,
+                shared: None,
+                rest: Vec::new(),
+                guard,
+                group: None,
+            });
+        }
+    }
+
     pub(super) fn wait_copy_out(&mut self, pending: u32, reads_only: bool) {
-        if self.plan.copies.has_tma_store {
-            self.by_leader(Opcode::BulkWait { reads_only }, &[pending.into()]);
+        let copies = &self.plan.copies;
+        if copies.has_tma_store {
+            let lanes = if copies.has_warp_store { self.lanes.elected } else { self.lanes.leader };
+            self.ptx.emit_if(Some(lanes), Opcode::BulkWait { reads_only }, &[], &[pending.into()]);
         }
     }
 
     pub(super) fn proxy_fence(&mut self) {
-        let fence = if self.sync.global_proxy_fence { Fence::AnyProxy } else { Fence::SharedProxy };
-        self.ptx.emit(Opcode::Fence(fence), &[], &[]);
+        if self.plan.target.has(Feature::Tma) {
+            let fence =
+                if self.sync.fences_every_space { Fence::AnyProxy } else { Fence::SharedProxy };
+            self.ptx.emit(Opcode::Fence(fence), &[], &[]);
+        }
     }
 
-    fn boxes(
-        &mut self,
-        opcode: Opcode,
-        (map, copy): &(usize, TmaCopy),
-        global: Value,
-        shared: Value,
-        barrier: Option<Operand>,
-    ) {
-        let (map, global) = (self.tensor_map(*map), self.window(global));
-        let shared = self.window(shared).into();
-        for (global_step, shared_step) in &copy.boxes {
-            let Address { base, offset } = self.address(&shared, shared_step);
-            let mut operands = vec![map, self.ptx.add(base, Operand::Int(offset.into()))];
-            operands.extend(barrier);
-            // The instruction lists the innermost coordinate first.
-            for (axis, &step) in global_step.iter().enumerate().rev() {
-                let (origin, start) = global.origin[axis];
-                let mut coordinate = self.ptx.add(origin, step.into());
-                if opcode == Opcode::TensorStore && start.max + i64::from(step) > i32::MAX.into() {
-                    // It is past the edge either way, but a store may not be negative.
-                    let is_row = axis + 1 == global_step.len();
-                    let unit = if is_row { CHUNK_BYTES / global.dtype.bytes() as u32 } else { 1 };
-                    let furthest = i32::MAX as u32 / unit * unit;
-                    coordinate = self.ptx.alu(Alu::Min, Ty::U32, &[coordinate, furthest.into()]);
-                }
+    fn boxes(&mut self, Boxes { opcode, map, copy, shared, rest, guard, group }: Boxes) {
+        let (map, shared) = (self.tensor_map(map), shared.map(|shared| self.window(shared).into()));
+        let rank = copy.dimensions.len() as u32;
+        for (index, (global_step, shared_step)) in (0..).zip(&copy.boxes) {
+            let mut operands = vec![Operand::from(rank), map];
+            for dimension in &copy.dimensions {
+                let coordinate = self.coordinate(
+                    copy,
+                    dimension,
+                    global_step[dimension.along],
+                    matches!(opcode, Opcode::TensorStore(_)),
+                );
                 operands.push(self.ptx.in_reg(Class::B32, coordinate).into());
             }
-            self.by_leader(opcode, &operands);
+            if let Some(shared) = &shared {
+                let address = self.address(shared, shared_step);
+                operands.push(self.whole_address(Memory::Shared, address));
+            }
+            operands.extend(&rest);
+            let is_own = group.map(|group| {
+                self.ptx.compare(Comparison::Eq, Ty::U32, group.member, (index % group.size).into())
+            });
+            let guard = self.ptx.both(is_own, guard);
+            self.ptx.emit_if(Some(guard), opcode, &[], &operands);
+        }
+    }
+
+    fn coordinate(
+        &mut self,
+        copy: &TmaCopy,
+        dimension: &Dimension,
+        step: u32,
+        is_store: bool,
+    ) -> Operand {
+        let &Dimension { along, scale, size, wraps } = dimension;
+        let (origin, start) = self.origin(&copy.global.origin[along]);
+        let mut index = self.ptx.add(origin, step.into());
+        if is_store && start.max + i64::from(step) > i32::MAX.into() {
+            // It is past the edge either way, but a store may not be negative.
+            let chunk = CHUNK_BYTES / self.kernel.array(copy.global.root).dtype.bytes() as u32;
+            let coarsest =
+                copy.dimensions.iter().filter(|it| it.along == along).map(|it| it.scale).max();
+            let unit = coarsest.unwrap_or(1).max(if along + 1 == copy.global.shape.len() {
+                chunk
+            } else {
+                1
+            });
+            index =
+                self.ptx.alu(Alu::Min, Ty::U32, &[index, (i32::MAX as u32 / unit * unit).into()]);
+        }
+        let quotient = match index {
+            Operand::Int(index) => Operand::Int(index.div_euclid(scale.into())),
+            _ if scale == 1 => index,
+            _ if scale.is_power_of_two() => {
+                self.ptx.alu(Alu::Shr, Ty::S32, &[index, scale.ilog2().into()])
+            }
+            _ => self.quotient(index, u32::MAX, scale),
+        };
+        match quotient {
+            _ if !wraps => quotient,
+            _ if start.is_multiple_of(scale * size) => (step / scale % size).into(),
+            Operand::Int(quotient) => Operand::Int(quotient.rem_euclid(size.into())),
+            _ => self.remainder(quotient, u32::MAX, size),
         }
     }
 }

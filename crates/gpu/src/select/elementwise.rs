@@ -2,7 +2,7 @@
 //! for `+ - × ÷` and square roots. Narrow integers are computed in 32 bits and extended again.
 
 use super::{Selector, arithmetic_type, class_of};
-use crate::ptx::{Alu, Class, Comparison, Operand, Rounding, Ty};
+use crate::ptx::{Alu, Class, Comparison, Opcode, Operand, Rounding, Ty};
 use smalti_ir::{BinaryOp, CompareOp, Inst, UnaryOp, Value};
 use smalti_tensor::DType;
 use std::f32::consts::{LN_2, LOG2_E};
@@ -11,9 +11,37 @@ impl Selector<'_> {
     pub(super) fn unary(&mut self, inst: Inst, op: UnaryOp, x: Value) -> Vec<Operand> {
         let dtype = self.kernel.array(x).dtype;
         let ty = arithmetic_type(dtype);
-        let results =
-            self.widened(inst, x).into_iter().map(|x| self.unary_element(op, ty, x)).collect();
+        let results = self
+            .widened(inst, x)
+            .into_iter()
+            .map(|x| match op {
+                UnaryOp::Popcount | UnaryOp::Clz => self.count_bits(op, dtype, x),
+                _ => self.unary_element(op, ty, x),
+            })
+            .collect();
         self.narrowed(dtype, results)
+    }
+
+    fn count_bits(&mut self, op: UnaryOp, dtype: DType, x: Operand) -> Operand {
+        let (ty, unused) = (class_of(dtype).bits(), 32u32.saturating_sub(dtype.bits()));
+        let own = if unused == 0 {
+            x
+        } else {
+            self.ptx.alu(Alu::And, ty, &[x, (u32::MAX >> unused).into()])
+        };
+        let (alu, surplus) = if op == UnaryOp::Clz { (Alu::Clz, unused) } else { (Alu::Popc, 0) };
+        let count = self.ptx.pure(Opcode::Alu(alu, ty), Class::B32, &[own]);
+        let count = self.ptx.add(count.into(), Operand::Int(-i64::from(surplus)));
+        if ty == Ty::B64 {
+            self.ptx.convert(Rounding::Exact, Ty::U64, Ty::U32, count)
+        } else {
+            count
+        }
+    }
+
+    pub(super) fn fma(&mut self, inst: Inst, operands: [Value; 3]) -> Vec<Operand> {
+        let [xs, ys, zs] = operands.map(|value| self.widened(inst, value));
+        (0..xs.len()).map(|at| self.ptx.alu(Alu::Mad, Ty::F32, &[xs[at], ys[at], zs[at]])).collect()
     }
 
     fn unary_element(&mut self, op: UnaryOp, ty: Ty, x: Operand) -> Operand {
@@ -33,6 +61,7 @@ impl Selector<'_> {
             (UnaryOp::Floor, _) => ptx.convert(Rounding::IntDown, ty, ty, x),
             (UnaryOp::Ceil, _) => ptx.convert(Rounding::IntUp, ty, ty, x),
             (UnaryOp::Round, _) => ptx.convert(Rounding::IntNearest, ty, ty, x),
+            (UnaryOp::Trunc, _) => ptx.convert(Rounding::IntZero, ty, ty, x),
             (UnaryOp::Sqrt, _) => ptx.alu(Alu::Sqrt, ty, &[x]),
             (UnaryOp::Rsqrt, _) => ptx.alu(Alu::Rsqrt, ty, &[x]),
             (UnaryOp::Exp2, _) => ptx.alu(Alu::Ex2, ty, &[x]),
@@ -46,6 +75,7 @@ impl Selector<'_> {
                 let power = ptx.alu(Alu::Lg2, ty, &[x]);
                 ptx.alu(Alu::Mul, ty, &[power, LN_2.into()])
             }
+            _ => unreachable!("`{}` is expanded beforehand", op.name()),
         }
     }
 
@@ -93,6 +123,7 @@ impl Selector<'_> {
             BinaryOp::Xor => (Alu::Xor, bits),
             BinaryOp::Shl => (Alu::Shl, bits),
             BinaryOp::Shr => (Alu::Shr, ty),
+            _ => unreachable!("`{}` is expanded beforehand", op.name()),
         };
         if matches!(alu, Alu::Shl | Alu::Shr) {
             y = self.shift_amount(ty.class(), y);
@@ -176,7 +207,7 @@ impl Selector<'_> {
 
     pub(super) fn iota(&mut self, inst: Inst, axis: usize) -> Vec<Operand> {
         let layout = self.plan.registers.of(self.kernel.result(inst));
-        let from_lane = self.lane_coordinate(&layout.lane_bases(), axis);
+        let (from_lane, _) = self.lane_part(&layout.lane_bases(), axis);
         let index = |register| self.ptx.add(from_lane, layout.position(0, register)[axis].into());
         (0..layout.registers()).map(index).collect()
     }

@@ -5,7 +5,8 @@ use crate::allocate::BARRIER_BYTES;
 use crate::ptx::{
     Alu, Class, Comparison, Fence, Memory, Opcode, Operand, Reg, Special, Symbol, Ty, Writer,
 };
-use smalti_ir::{Inst, Op};
+use crate::{Feature, Target};
+use smalti_ir::{Inst, Level, Op};
 use smalti_layout::{LANE_BITS, LANES};
 
 /// Values that are computed once, at entry. Those that nothing uses are dropped later.
@@ -18,12 +19,12 @@ pub(super) struct Lanes {
     pub thread: Operand,
     /// Holds in one lane of each warp.
     pub elected: Reg,
-    /// Holds in one lane of each warpgroup.
+    /// Holds in one lane of each warpgroup, or in a `warp_map` of each warp.
     pub leader: Reg,
 }
 
 impl Lanes {
-    pub fn new(ptx: &mut Writer, threads: u32) -> Lanes {
+    pub fn new(ptx: &mut Writer, threads: u32, target: Target) -> Lanes {
         let id = ptx.in_reg(Class::B32, Operand::Special(Special::Tid)).into();
         // The shuffle shows ptxas that a warp agrees on this, so that what follows from it can
         // live in uniform registers.
@@ -32,7 +33,13 @@ impl Lanes {
         let thread = if threads == 1 { 0.into() } else { ptx.shift(warp, 5 - LANE_BITS as i32) };
         let warp_in_group = ptx.alu(Alu::And, Ty::B32, &[warp, 3.into()]);
         let first_warp = ptx.compare(Comparison::Eq, Ty::U32, warp_in_group, 0.into());
-        let elected = ptx.pure(Opcode::Elect, Class::Pred, &[]);
+        let elected = match target.has(Feature::Conveniences) {
+            true => ptx.pure(Opcode::Elect, Class::Pred, &[]),
+            false => {
+                let lane = ptx.alu(Alu::And, Ty::B32, &[id, 31.into()]);
+                ptx.compare(Comparison::Eq, Ty::U32, lane, 0.into())
+            }
+        };
         Lanes { id, warp, thread, elected, leader: ptx.both(Some(first_warp), elected) }
     }
 }
@@ -53,7 +60,13 @@ impl Selector<'_> {
             self.ptx.assign(phases, 0.into());
             self.values[self.kernel.result(inst)] = vec![phases.into()];
         }
-        if barriers.is_empty() && self.plan.copies.maps.is_empty() {
+        let (has_tensor_memory, has_peers) =
+            (self.plan.tensor_memory.columns > 0, self.has_peers());
+        if barriers.is_empty()
+            && self.plan.copies.maps.is_empty()
+            && !has_tensor_memory
+            && !has_peers
+        {
             return;
         }
 
@@ -68,14 +81,51 @@ impl Selector<'_> {
         }
         barriers.iter().for_each(|&inst| self.initialize_barriers(inst));
         self.ptx.locate(&self.kernel.span);
-        if !barriers.is_empty() && !self.plan.copies.maps.is_empty() {
+        let is_signalled_by_hardware = !self.plan.copies.maps.is_empty()
+            || has_tensor_memory
+            || self.kernel.walk().any(|inst| matches!(self.kernel.op(inst), Op::TryCancel { .. }));
+        if !barriers.is_empty() && is_signalled_by_hardware {
             // TMA updates barriers through the asynchronous proxy.
             self.by_leader(Opcode::Fence(Fence::SharedProxy), &[]);
         }
+        if !barriers.is_empty() && has_peers {
+            self.by_leader(Opcode::Fence(Fence::BarrierInit), &[]);
+        }
+        if has_tensor_memory {
+            self.allocate_tensor_memory();
+        }
         self.ptx.close_scope(scope);
         self.ptx.place(ready);
-        if !barriers.is_empty() {
-            self.ptx.emit(Opcode::BarSync, &[], &[0.into()]);
+        if !barriers.is_empty() || has_tensor_memory || has_peers {
+            self.sync_all();
+        }
+        if has_tensor_memory {
+            self.find_tensor_memory();
+        }
+    }
+
+    /// Whether blocks reach into one another, and so must start and end together.
+    fn has_peers(&self) -> bool {
+        let reaches = |inst| {
+            matches!(
+                self.kernel.op(inst),
+                Op::Peer { .. }
+                    | Op::Arrive { block: Some(_), .. }
+                    | Op::CopyIn { sharing: Some(_), .. }
+                    | Op::Mma { paired: true, .. }
+                    | Op::CommitMma { paired: true, .. }
+                    | Op::TryCancel { .. }
+                    | Op::Ptx { .. }
+            )
+        };
+        self.kernel.cluster_size() > 1 && self.kernel.walk().any(reaches)
+    }
+
+    fn sync_all(&mut self) {
+        if self.has_peers() {
+            self.sync_cluster()
+        } else {
+            self.ptx.emit(Opcode::BarSync, &[], &[0.into()])
         }
     }
 
@@ -83,11 +133,23 @@ impl Selector<'_> {
         let Op::Barriers { count, arrivals } = *self.kernel.op(inst) else { return };
         self.ptx.locate(self.kernel.span_of(inst));
         let (root, base) = (self.kernel.result(inst), self.shared_base());
-        let arrivals = arrivals * self.sync.arrivals_per_thread(root);
+        let is_counted = self.plan.barriers.is_counted(root);
+        let arrivals =
+            if is_counted { 1 } else { arrivals * self.plan.barriers.arrivals_per_thread(root) };
         for index in 0..count.unwrap_or(1) {
             let offset = self.plan.allocation.offset(root) + index * BARRIER_BYTES;
             let address = self.ptx.add(base, offset.into());
             self.by_leader(Opcode::MbarrierInit, &[address, arrivals.into()]);
+            if is_counted {
+                let (offset, zero) = (
+                    (count.unwrap_or(1) * BARRIER_BYTES) as i32,
+                    self.ptx.in_reg(Class::B64, 0.into()),
+                );
+                self.by_leader(
+                    Opcode::St { memory: Memory::Shared, ty: Ty::B64, offset },
+                    &[address, zero.into()],
+                );
+            }
         }
     }
 
@@ -95,6 +157,13 @@ impl Selector<'_> {
         self.ptx.locate(&self.kernel.span);
         // Shared memory must outlive the copies that read it.
         self.wait_copy_out(0, true);
+        let has_tensor_memory = self.plan.tensor_memory.columns > 0;
+        if has_tensor_memory || self.has_peers() {
+            self.sync_all();
+        }
+        if has_tensor_memory {
+            self.free_tensor_memory();
+        }
         self.ptx.emit(Opcode::Return, &[], &[]);
     }
 
@@ -103,15 +172,22 @@ impl Selector<'_> {
         self.plan.reach.threads(inst).only().map_or(self.lanes.thread, Operand::from)
     }
 
-    /// Hardware barrier 0 is the block's, and each warpgroup has one after it.
-    pub(super) fn sync_warpgroup(&mut self, inst: Inst) {
-        let thread = self.thread(inst);
-        let barrier = self.ptx.add(thread, 1.into());
-        self.ptx.emit(Opcode::BarSync, &[], &[barrier, LANES.into()]);
+    /// A barrier among the lanes that run `inst` together. Hardware barrier 0 is the block's, and each
+    /// warpgroup has one after it.
+    pub(super) fn meet(&mut self, inst: Inst) {
+        match self.level {
+            Level::Thread => {
+                let thread = self.thread(inst);
+                let barrier = self.ptx.add(thread, 1.into());
+                self.ptx.emit(Opcode::BarSync, &[], &[barrier, LANES.into()]);
+            }
+            Level::Warp => self.ptx.emit(Opcode::WarpSync, &[], &[]),
+            Level::Lane => {}
+        }
     }
 
     pub(super) fn set_registers(&mut self, count: u32) {
-        if count != self.registers.at_entry {
+        if count != self.registers.at_entry && self.plan.target.has(Feature::SetRegisters) {
             let increase = count > self.registers.at_entry;
             self.ptx.emit(Opcode::SetMaxNReg { increase }, &[], &[count.into()]);
         }
@@ -123,6 +199,6 @@ impl Selector<'_> {
 
     pub(super) fn tensor_map(&mut self, index: usize) -> Operand {
         let param = self.ptx.in_reg(Class::B64, Operand::Symbol(Symbol::TensorMap(index)));
-        self.ptx.pure(Opcode::CvtaParam, Class::B64, &[param.into()]).into()
+        self.ptx.pure(Opcode::Cvta(Memory::Param), Class::B64, &[param.into()]).into()
     }
 }

@@ -3,16 +3,36 @@
 use super::Selector;
 use super::address::{Address, Window};
 use super::pack::words_for;
+use crate::Feature;
 use crate::ptx::{Alu, Comparison, Memory, Opcode, Operand, Reg, Ty};
+use crate::route::replica_bits;
 use smallvec::SmallVec;
 use smalti_ir::{Inst, Value};
 use smalti_layout::{Placement, RegisterLayout, Transfer};
 
 /// The instructions that move a tile.
-struct Moves {
-    transfer: Transfer,
+pub(super) struct Moves {
+    pub transfer: Transfer,
     /// For each run of registers in turn, its address and where it is in bounds.
-    places: Vec<(Address, Option<Reg>)>,
+    pub places: Vec<(Address, Option<Reg>)>,
+}
+
+impl Window {
+    /// The widest transfer. It may be by matrices only in the block's own shared memory.
+    pub fn transfer(&self, layout: &RegisterLayout, allows_matrices: bool) -> Transfer {
+        let alignment: Vec<_> = self.origin.iter().map(|(_, start)| start.alignment(16)).collect();
+        let element_bytes = self.dtype.bytes() as u32;
+        let place = Placement {
+            memory: &self.memory,
+            element_bytes,
+            axes: &self.axes,
+            alignment: &alignment,
+        };
+        match allows_matrices && self.space == Memory::Shared {
+            true => Transfer::vector_or_matrix(layout, &place),
+            false => Transfer::vector(layout, &place),
+        }
+    }
 }
 
 impl Selector<'_> {
@@ -29,8 +49,26 @@ impl Selector<'_> {
     }
 
     pub(super) fn read(&mut self, window: Window, layout: &RegisterLayout) -> Vec<Operand> {
+        let moves = self.moves(&window, layout, window.transfer(layout, true));
+        self.read_by(&window, moves)
+    }
+
+    pub(super) fn write(&mut self, window: Window, layout: &RegisterLayout, elements: &[Operand]) {
+        let moves = self.moves(
+            &window,
+            layout,
+            window.transfer(layout, self.plan.target.has(Feature::Conveniences)),
+        );
+        self.write_by(&window, moves, layout, elements);
+    }
+
+    /// Elements that are masked read as zero.
+    pub(super) fn read_by(
+        &mut self,
+        window: &Window,
+        Moves { transfer, places }: Moves,
+    ) -> Vec<Operand> {
         let (dtype, memory) = (window.dtype, window.space);
-        let Moves { transfer, places } = self.moves(window, layout);
         let (ty, count) = words_for(dtype, transfer.registers());
         let mut elements = Vec::new();
         for (Address { base, offset }, mask) in places {
@@ -49,21 +87,22 @@ impl Selector<'_> {
         elements
     }
 
-    pub(super) fn write(&mut self, window: Window, layout: &RegisterLayout, elements: &[Operand]) {
-        let (dtype, memory) = (window.dtype, window.space);
-        let first_replica =
-            Some(layout.replicated_lane_bits()).filter(|&bits| bits != 0).map(|bits| {
-                let replica = self.ptx.alu(Alu::And, Ty::B32, &[self.lanes.id, bits.into()]);
-                self.ptx.compare(Comparison::Eq, Ty::U32, replica, 0.into())
-            });
-        let Moves { transfer, places } = self.moves(window, layout);
+    pub(super) fn write_by(
+        &mut self,
+        window: &Window,
+        Moves { transfer, places }: Moves,
+        layout: &RegisterLayout,
+        elements: &[Operand],
+    ) {
+        let (dtype, memory, first_replica) =
+            (window.dtype, window.space, self.first_replica(layout));
         let (ty, _) = words_for(dtype, transfer.registers());
         for (run, (Address { base, offset }, mask)) in
             elements.chunks(transfer.registers() as usize).zip(places)
         {
             let mut operands = self.pack_words(dtype, run);
             operands.insert(0, base);
-            let mask = first_replica.map(|first| self.ptx.both(mask, first)).or(mask);
+            let mask = self.ptx.all(mask, first_replica);
             let opcode = match transfer {
                 Transfer::Vector { .. } => Opcode::St { memory, ty, offset },
                 Transfer::Matrix { transposed, .. } => Opcode::StMatrix { transposed, offset },
@@ -72,27 +111,33 @@ impl Selector<'_> {
         }
     }
 
-    fn moves(&mut self, window: Window, layout: &RegisterLayout) -> Moves {
-        let alignment: Vec<_> =
-            window.origin.iter().map(|(_, start)| start.alignment(16)).collect();
-        let element_bytes = window.dtype.bytes() as u32;
-        let place = Placement {
-            memory: &window.memory,
-            element_bytes,
-            axes: &window.axes,
-            alignment: &alignment,
-        };
-        let transfer = match window.space {
-            Memory::Shared => Transfer::vector_or_matrix(layout, &place),
-            _ => Transfer::vector(layout, &place),
-        };
+    /// Of the lanes that hold the same elements, the one that acts on them. `None` is every lane.
+    pub(super) fn first_replica(&mut self, layout: &RegisterLayout) -> Option<Reg> {
+        Some(replica_bits(layout, self.level)).filter(|&bits| bits != 0).map(|bits| {
+            let replica = self.ptx.alu(Alu::And, Ty::B32, &[self.lanes.id, bits.into()]);
+            self.ptx.compare(Comparison::Eq, Ty::U32, replica, 0.into())
+        })
+    }
+
+    pub(super) fn moves(
+        &mut self,
+        window: &Window,
+        layout: &RegisterLayout,
+        transfer: Transfer,
+    ) -> Moves {
         let cursor = match &transfer {
             Transfer::Vector { .. } => self.lane_cursor(window.clone(), &layout.lane_bases()),
             Transfer::Matrix { row_bases, .. } => self.lane_cursor(window.clone(), row_bases),
         };
         let locate = |register| {
-            let step = place.embed(&layout.position(0, register));
-            (self.address(&cursor, &step), self.mask(&cursor, &step))
+            let position = layout.position(0, register);
+            let step = window.step(&position);
+            let (address, in_view, in_array) = (
+                self.address(&cursor, &step),
+                self.in_view(&cursor, &position),
+                self.in_array(&cursor, &step),
+            );
+            (address, self.ptx.all(in_view, in_array))
         };
         let runs = (0..layout.registers()).step_by(transfer.registers() as usize);
         Moves { places: runs.map(locate).collect(), transfer }

@@ -1,12 +1,13 @@
-//! Accumulators and wgmma.
+//! Accumulators, matrix descriptors and wgmma.
 
 use super::address::{Address, Cursor};
 use super::{Selector, class_of, storage_type};
-use crate::layouts::{CHUNK_BYTES, MmaOperand, Side};
+use crate::Feature;
+use crate::layouts::{Descriptor, MmaOperand, Side};
 use crate::limits::WORKING_REGISTERS;
 use crate::ptx::{Alu, Class, Opcode, Operand, Reg, Ty, Wgmma};
 use smalti_ir::{Inst, Value};
-use smalti_layout::{Coords, coords};
+use smalti_tensor::DType;
 
 /// Rows of one instruction.
 const ROWS: u32 = 64;
@@ -14,16 +15,35 @@ const ROWS: u32 = 64;
 const COLUMNS: u32 = 256;
 
 /// An operand, ready for descriptors to be made of its parts.
-struct Matrix {
-    operand: MmaOperand,
+pub(super) struct Matrix {
     cursor: Cursor,
+    side: Side,
     /// The descriptor without its address.
     fields: u64,
+    pub is_k_major: bool,
+    /// As [`Descriptor::reach`].
+    pub reach: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum DescriptorFormat {
+    Wgmma,
+    Tcgen05,
+}
+
+/// How the tensor cores name an operand's type.
+pub(super) fn operand_type(dtype: DType) -> Ty {
+    match dtype {
+        DType::F32 => Ty::Tf32,
+        DType::F8E4M3 => Ty::E4M3,
+        DType::F8E5M2 => Ty::E5M2,
+        _ => storage_type(dtype),
+    }
 }
 
 impl Selector<'_> {
     pub(super) fn new_accumulator(&mut self, inst: Inst) -> Vec<Operand> {
-        let zeros = vec![0f32.into(); self.register_count(self.kernel.result(inst))];
+        let zeros = vec![0.into(); self.register_count(self.kernel.result(inst))];
         self.copied(&zeros)
     }
 
@@ -40,38 +60,49 @@ impl Selector<'_> {
     }
 
     pub(super) fn wait_mma(&mut self, pending: u32) {
-        self.ptx.emit(Opcode::WgmmaWait, &[], &[pending.into()]);
+        if self.plan.target.has(Feature::Wgmma) {
+            self.ptx.emit(Opcode::WgmmaWait, &[], &[pending.into()]);
+        }
     }
 
-    pub(super) fn mma(&mut self, accumulator: Value, a: Value, b: Value) {
-        let left = self.kernel.ty(a).space().map(|_| self.matrix(a, Side::Left));
-        let right = self.matrix(b, Side::Right);
-        let (sum, input) = (self.kernel.array(accumulator), self.kernel.array(a));
-        let (rows, columns, depth) = (sum.shape[0], sum.shape[1], input.shape[1]);
+    pub(super) fn wgmma(&mut self, accumulator: Value, a: Value, b: Value) {
+        let left =
+            self.kernel.ty(a).space().map(|_| self.matrix(a, Side::Left, DescriptorFormat::Wgmma));
+        let right = self.matrix(b, Side::Right, DescriptorFormat::Wgmma);
+        let (sum, types) =
+            (self.kernel.array(accumulator), [a, b].map(|it| self.kernel.array(it).dtype));
+        let (rows, depth) = (sum.shape[0], self.kernel.array(a).shape[1]);
 
         // ptxas fits each instruction into the registers at entry, whatever the thread has by now.
         // A multiple of 64 columns starts the next instruction on a panel.
-        let widest = ((self.registers.at_entry - WORKING_REGISTERS) / 32 * 64).min(COLUMNS);
+        let widest =
+            ((self.registers.at_entry - WORKING_REGISTERS) / 32 * 64).min(COLUMNS).min(right.reach);
+        let pieces = column_pieces(sum.shape[1], widest, sum.dtype.is_int());
 
         // Everything is computed first: ptxas serialises wgmmas that have other work between them.
         let mut instructions = Vec::new();
-        for k in (0..depth).step_by(MmaOperand::DEPTH as usize) {
+        for k in (0..depth).step_by(MmaOperand::depth(types[0]) as usize) {
             for row in (0..rows).step_by(ROWS as usize) {
                 let first = match &left {
                     Some(left) => vec![self.descriptor(left, row, k)],
-                    None => self.packed_fragment(a, row, k),
+                    None => {
+                        // Its registers are its own, since nothing may even read them while it runs.
+                        let elements = self.operand_fragment(a, row, k);
+                        let words = self.pack_words(types[0], &elements);
+                        self.copied(&words)
+                    }
                 };
-                for column in (0..columns).step_by(widest as usize) {
+                for &(column, columns) in &pieces {
                     let shape = Wgmma {
-                        columns: widest.min(columns - column),
-                        input: storage_type(input.dtype),
-                        a_is_m_major: left.as_ref().map(|left| !left.operand.is_k_major()),
-                        b_is_n_major: !right.operand.is_k_major(),
+                        columns,
+                        inputs: types.map(operand_type),
+                        a_is_m_major: left.as_ref().map(|left| !left.is_k_major),
+                        b_is_n_major: !right.is_k_major,
                     };
                     let operands = [&first[..], &[self.descriptor(&right, column, k)]].concat();
                     instructions.push((
                         shape,
-                        self.fragment(accumulator, row, column, shape.columns),
+                        self.fragment(accumulator, row, column, columns),
                         operands,
                     ));
                 }
@@ -85,57 +116,63 @@ impl Selector<'_> {
     }
 
     /// The registers of the 64 rows and `columns` columns at a position, in the instruction's order.
-    fn fragment(&mut self, tile: Value, row: u32, column: u32, columns: u32) -> Vec<Reg> {
+    pub(super) fn fragment(
+        &mut self,
+        accumulator: Value,
+        row: u32,
+        column: u32,
+        columns: u32,
+    ) -> Vec<Reg> {
+        self.in_fragment_order(accumulator, [row, column], columns, 2)
+    }
+
+    /// The elements of one instruction's left operand.
+    pub(super) fn operand_fragment(&mut self, tile: Value, row: u32, depth: u32) -> Vec<Operand> {
+        let dtype = self.kernel.array(tile).dtype;
+        let registers =
+            self.in_fragment_order(tile, [row, depth], MmaOperand::depth(dtype), 32 / dtype.bits());
+        registers.into_iter().map(Operand::Reg).collect()
+    }
+
+    /// A lane has `run` neighbours, then those 8 rows down, then the same of the next columns.
+    fn in_fragment_order(
+        &mut self,
+        tile: Value,
+        [row, column]: [u32; 2],
+        columns: u32,
+        run: u32,
+    ) -> Vec<Reg> {
         let (layout, class) =
             (self.plan.registers.of(tile), class_of(self.kernel.array(tile).dtype));
         let register = |d: u32| {
-            let (_, register) = layout.holder(&[row + d / 2 % 2 * 8, column + d / 4 * 8 + d % 2]);
+            let (_, register) =
+                layout.holder(&[row + d / run % 2 * 8, column + d / run / 2 * 4 * run + d % run]);
             self.ptx.in_reg(class, self.values[tile][register as usize])
         };
         (0..columns / 2).map(register).collect()
     }
 
-    /// One instruction's left operand. Its registers are its own, since nothing may even read them
-    /// while it runs.
-    fn packed_fragment(&mut self, tile: Value, row: u32, depth: u32) -> Vec<Operand> {
-        let halves = self.fragment(tile, row, depth, MmaOperand::DEPTH);
-        let words: Vec<_> = halves
-            .chunks(2)
-            .map(|pair| self.ptx.pack(pair[0].into(), pair[1].into()).into())
-            .collect();
-        self.copied(&words)
-    }
-
-    /// The fields follow the PTX manual's "Canonical Layouts" and "Matrix Descriptor Format".
-    fn matrix(&mut self, value: Value, side: Side) -> Matrix {
-        let operand = MmaOperand::of(self.kernel, value, side);
-        let (memory, root) =
-            (self.plan.shared.of(operand.view.root), self.kernel.array(operand.view.root));
-        let span = memory.swizzle_bytes().expect("inference swizzles every MMA operand");
-        let stride_in_chunks =
-            |axis| memory.stride(axis) * root.dtype.bytes() as u64 / u64::from(CHUNK_BYTES);
-        let (next_rows, next_panel) =
-            (stride_in_chunks(root.shape.len() - 2), stride_in_chunks(root.shape.len() - 1));
-        let (leading, stride) = match (operand.is_k_major(), span) {
-            (false, CHUNK_BYTES) => (next_rows, next_panel),
-            (true, CHUNK_BYTES) | (false, _) => (next_panel, next_rows),
-            // Not used: one instruction stays within a panel.
-            (true, _) => (1, next_rows),
-        };
+    /// The fields follow the PTX manual's "Matrix Descriptor Format" and "Shared memory descriptor".
+    pub(super) fn matrix(&mut self, value: Value, side: Side, format: DescriptorFormat) -> Matrix {
+        let window = self.window(value);
+        let operand = MmaOperand::of(self.kernel, &self.plan.facts, value, side);
+        let Descriptor { span, leading, stride, is_k_major, reach } =
+            operand.descriptor(&window.memory, 0).expect("inference has checked it");
         let mode: u64 = match span {
             128 => 1,
             64 => 2,
             32 => 3,
             _ => 0,
         };
-        let cursor = self.window(value).into();
-        Matrix { operand, cursor, fields: mode << 62 | stride << 32 | leading << 16 }
+        let version = u64::from(format == DescriptorFormat::Tcgen05);
+        let fields = mode << 62 | version << 46 | stride << 32 | leading << 16;
+        Matrix { cursor: window.into(), side, fields, is_k_major, reach }
     }
 
-    fn descriptor(&mut self, matrix: &Matrix, outer: u32, depth: u32) -> Operand {
-        let mut step: Coords = coords![0; matrix.cursor.window.extent.len()];
-        (step[matrix.operand.outer_axis], step[matrix.operand.depth_axis]) = (outer, depth);
-        let Address { base, offset } = self.address(&matrix.cursor, &step);
+    pub(super) fn descriptor(&mut self, matrix: &Matrix, outer: u32, depth: u32) -> Operand {
+        let position = if matrix.side == Side::Left { [outer, depth] } else { [depth, outer] };
+        let Address { base, offset } =
+            self.address(&matrix.cursor, &matrix.cursor.window.step(&position));
         let start = self.ptx.alu(Alu::Bfe, Ty::U32, &[base, 4.into(), 14.into()]);
         let low = self
             .ptx
@@ -153,4 +190,15 @@ impl Selector<'_> {
         };
         elements.iter().map(copy).collect()
     }
+}
+
+/// The start and the width of each instruction. Integers come in multiples of 16 beyond 32 columns.
+fn column_pieces(columns: u32, widest: u32, is_integer: bool) -> Vec<(u32, u32)> {
+    let piece = |start: u32| match widest.min(columns - start) {
+        width if is_integer && width > 32 && width % 16 == 8 => {
+            vec![(start, width - 8), (start + width - 8, 8)]
+        }
+        width => vec![(start, width)],
+    };
+    (0..columns).step_by(widest as usize).flat_map(piece).collect()
 }

@@ -1,33 +1,54 @@
 //! Instruction selection: one walk over the planned kernel. Each family of operations has a file.
 
 mod address;
+mod atomic;
 mod barrier;
+mod bitcast;
 mod cast;
+mod cluster;
 mod control;
 mod copy;
+mod custom;
+mod debug;
 mod divide;
 mod elementwise;
 mod entry;
+mod gather;
 mod memory;
 mod mma;
+mod mma_sync;
 mod pack;
 mod rearrange;
 mod reduce;
+mod tcgen05;
 
-use crate::Plan;
 use crate::ptx::{Body, Class, Operand, Reg, Special, Ty, Writer};
 use crate::sync::Synchronization;
+use crate::{Feature, Plan};
+use barrier::Signal;
 use entry::Lanes;
-use smalti_ir::{Inst, Kernel, Literal, Op, Region, RegisterPlan, SecondaryMap, Space, Value};
+use smalti_ir::{
+    Inst, Kernel, Level, Literal, Op, Region, RegisterPlan, SecondaryMap, Space, Value,
+};
 use smalti_tensor::DType;
 
 pub(crate) fn select(plan: &Plan, sync: &Synchronization, registers: &RegisterPlan) -> Body {
     let kernel = &plan.kernel;
     let mut ptx = Writer::default();
     ptx.locate(&kernel.span);
-    let lanes = Lanes::new(&mut ptx, kernel.threads);
-    let mut selector =
-        Selector { plan, kernel, sync, registers, ptx, lanes, values: SecondaryMap::new() };
+    let lanes = Lanes::new(&mut ptx, kernel.threads, plan.target);
+    let mut selector = Selector {
+        plan,
+        kernel,
+        sync,
+        registers,
+        ptx,
+        lanes,
+        level: Level::Thread,
+        tensor_memory: 0.into(),
+        whole_words: Default::default(),
+        values: SecondaryMap::new(),
+    };
     selector.prologue();
     selector.region(kernel.body());
     selector.epilogue();
@@ -41,6 +62,11 @@ struct Selector<'a> {
     registers: &'a RegisterPlan,
     ptx: Writer,
     lanes: Lanes,
+    level: Level,
+    /// The address of the block's tensor memory.
+    tensor_memory: Operand,
+    /// The words that narrow elements were loaded in. Whatever can use those can use these.
+    whole_words: rustc_hash::FxHashMap<Vec<Operand>, Reg>,
     /// What each lane holds: a tile's or an accumulator's elements in its layout's order, a
     /// parameter's address, or the phases of a row of barriers.
     values: SecondaryMap<Value, Vec<Operand>>,
@@ -52,7 +78,7 @@ impl Selector<'_> {
         for &inst in self.kernel.insts(region) {
             self.ptx.locate(self.kernel.span_of(inst));
             if self.sync.has_barrier_before(inst) {
-                self.sync_warpgroup(inst);
+                self.meet(inst);
             }
             if let Some(&pending) = self.sync.mma_waits.before.get(&inst) {
                 self.wait_mma(pending);
@@ -67,70 +93,121 @@ impl Selector<'_> {
         }
     }
 
-    /// Returns the elements of a single result. Regions bind their own.
+    /// Returns the elements of a single result. Other operations bind their own.
     fn operation(&mut self, inst: Inst) -> Option<Vec<Operand>> {
-        let is_accumulator = |value| self.kernel.ty(value).space() == Some(Space::Accumulator);
-        match *self.kernel.op(inst) {
+        let space = |value| self.kernel.ty(value).space();
+        Some(match *self.kernel.op(inst) {
             Op::BlockIndex { axis } => {
-                return Some(vec![
-                    self.ptx.in_reg(Class::B32, Operand::Special(Special::Ctaid(axis))).into(),
-                ]);
+                vec![self.ptx.in_reg(Class::B32, Operand::Special(Special::Ctaid(axis))).into()]
             }
-            Op::ThreadIndex => return Some(vec![self.lanes.thread]),
-            Op::Unary { op, x } => return Some(self.unary(inst, op, x)),
-            Op::Binary { op, x, y } => return Some(self.binary(inst, op, x, y)),
-            Op::Compare { op, x, y } => return Some(self.compare(inst, op, x, y)),
-            Op::Select { condition, x, y } => return Some(self.choose(inst, condition, x, y)),
-            Op::Cast { x, dtype } => return Some(self.cast(x, dtype)),
-            Op::Splat { x, .. } => {
-                return Some(self.spread(x, self.register_count(self.kernel.result(inst))));
-            }
-            Op::Iota { axis, .. } => return Some(self.iota(inst, axis as usize)),
+            Op::ThreadIndex => vec![self.lanes.thread],
+            Op::LaneIndex => vec![self.lane_index()],
+            Op::Unary { op, x } => self.unary(inst, op, x),
+            Op::Binary { op, x, y } => self.binary(inst, op, x, y),
+            Op::Compare { op, x, y } => self.compare(inst, op, x, y),
+            Op::Select { condition, x, y } => self.choose(inst, condition, x, y),
+            Op::Fma { x, y, z } => self.fma(inst, [x, y, z]),
+            Op::Cast { x, dtype } => self.cast(x, dtype),
+            Op::Bitcast { x, .. } => self.bitcast(inst, x),
+            Op::Splat { x, .. } => self.spread(x, self.register_count(self.kernel.result(inst))),
+            Op::Iota { axis, .. } => self.iota(inst, axis as usize),
             Op::Broadcast { .. }
             | Op::TileTranspose { .. }
             | Op::TileSlice { .. }
             | Op::Reshape { .. }
-            | Op::Concat { .. } => return Some(self.rearrange(inst)),
-            Op::Reduce { op, x, .. } => return Some(self.reduce(inst, op, x)),
-            Op::Accumulator { .. } => return Some(self.new_accumulator(inst)),
-            Op::Load { source } if is_accumulator(source) => {
-                return Some(self.read_accumulator(source));
+            | Op::Concat { .. }
+            | Op::Relayout { .. }
+            | Op::TileGather { .. } => self.rearrange(inst),
+            Op::Reduce { op, x, .. } => self.reduce(inst, op, x),
+            Op::Accumulator { .. } => self.new_accumulator(inst),
+            Op::Load { source } => match space(source) {
+                Some(Space::Accumulator) => self.read_accumulator(source),
+                Some(Space::Tensor) => self.load_tensor_memory(source),
+                _ => self.load(inst, source),
+            },
+            Op::Gather { source, indices, axis, out_of_range } => {
+                let window = self.window(source);
+                self.gather(window, indices, axis, out_of_range)
             }
-            Op::Load { source } => return Some(self.load(inst, source)),
+            Op::Atomic { op, target, value, fetch } => {
+                self.atomic(inst, op, target, value, fetch)?
+            }
+            _ => {
+                self.statement(inst);
+                return None;
+            }
+        })
+    }
 
-            Op::Store { target, value } if is_accumulator(target) => {
-                self.write_accumulator(target, value)
+    fn statement(&mut self, inst: Inst) {
+        let space = |value| self.kernel.ty(value).space();
+        match *self.kernel.op(inst) {
+            Op::Store { target, value } => match space(target) {
+                Some(Space::Accumulator) => self.write_accumulator(target, value),
+                Some(Space::Tensor) => self.store_tensor_memory(target, value),
+                _ => self.store(inst, target, value),
+            },
+            Op::Scatter { target, indices, value, axis } => {
+                self.scatter(target, indices, value, axis)
             }
-            Op::Store { target, value } => self.store(inst, target, value),
             Op::Smem { .. } if self.plan.allocation.is_recycled(self.kernel.result(inst)) => {
                 self.proxy_fence()
             }
-            Op::CopyIn { source, target, barrier, completion } => {
-                self.copy_in(inst, source, target, barrier, completion);
+            Op::CopyIn { .. } => self.copy_in(inst),
+            Op::CopyOut { source, reduce, predicate, .. } => {
+                self.copy_out(inst, source, reduce, predicate)
             }
-            Op::CopyOut { source, target } => self.copy_out(inst, source, target),
+            Op::Prefetch { .. } => self.prefetch(inst),
             Op::WaitCopyOut { pending, reads_only } => self.wait_copy_out(pending, reads_only),
             Op::CommitSmem => self.proxy_fence(),
-            Op::Arrive { barrier } => self.arrive(inst, barrier),
-            Op::ArriveExpectTx { barrier, bytes } => self.arrive_expect_tx(barrier, bytes),
-            Op::CompleteTx { barrier, bytes } => self.complete_tx(barrier, bytes),
+            Op::Arrive { barrier, block } => self.arrive(inst, barrier, block),
+            Op::ArriveExpectTx { barrier, bytes } => {
+                let signal = Signal::ArriveExpecting(self.scalar(bytes));
+                self.signal_barrier(self.lanes.leader, barrier, signal);
+            }
+            Op::CompleteTx { barrier, bytes } => {
+                let signal = Signal::Complete(self.scalar(bytes));
+                self.signal_barrier(self.lanes.leader, barrier, signal);
+            }
             Op::Wait { barrier } => self.wait(barrier),
-            Op::Mma { accumulator, a, b } => self.mma(accumulator, a, b),
+            Op::Signal { semaphore, amount } => self.signal(semaphore, amount),
+            Op::WaitSignal { semaphore, amount, keep } => {
+                self.wait_signal(inst, semaphore, amount, keep)
+            }
+            Op::Mma { accumulator, .. } if space(accumulator) == Some(Space::Tensor) => {
+                self.tensor_mma(inst)
+            }
+            Op::Mma { accumulator, a, b, .. } if self.plan.target.has(Feature::Wgmma) => {
+                self.wgmma(accumulator, a, b)
+            }
+            Op::Mma { accumulator, a, b, .. } => self.mma_sync(accumulator, a, b),
+            Op::CommitMma { barrier, paired } => self.commit_mma(barrier, paired),
             Op::WaitMma { pending } => self.wait_mma(pending),
             Op::SetRegisters { count } => self.set_registers(count),
+            Op::TryCancel { response, barrier } => self.try_cancel(response, barrier),
+            Op::Cancelled { response } => self.cancelled(inst, response),
+            Op::Print { ref format, ref values } => self.print(format, values),
+            Op::Assert { condition, ref message } => self.assert(inst, condition, message),
             Op::For { start, end, step, ref init, body } => {
                 self.for_loop(inst, [start, end], step, init, body)
             }
+            Op::While { condition, ref init, body } => self.while_loop(inst, condition, init, body),
             Op::If { condition, then, otherwise } => self.branch(inst, condition, then, otherwise),
             Op::Scope { body } => self.scope(inst, body),
+            Op::WarpMap { body, auto_barriers } => self.warp_map(inst, body, auto_barriers),
+            Op::Custom { ref arguments, body, .. } => self.custom(inst, arguments, body),
+            Op::Ptx { ref template, ref operands, version, .. } => {
+                self.inline_ptx(inst, template, operands, version)
+            }
             // Memory is laid out beforehand, and a view's address is computed where it is used.
             Op::Smem { .. }
+            | Op::Alias { .. }
+            | Op::Tmem { .. }
             | Op::Barriers { .. }
-            | Op::Slice { .. }
-            | Op::Transpose { .. }
-            | Op::Yield { .. } => {}
+            | Op::Yield { .. }
+            | Op::Return { .. } => {}
+            ref op => assert!(op.viewed().is_some(), "`{}` is legalised away", op.name()),
         }
-        None
     }
 
     fn register_count(&self, value: Value) -> usize {
@@ -168,16 +245,17 @@ impl Selector<'_> {
             }
             (_, Some(value)) => Operand::Int(value as i64),
             (DType::F32, _) => Operand::F32(literal.raw() as u32),
+            (DType::F8E4M3 | DType::F8E5M2, _) => Operand::Int(literal.raw() as i64),
             _ => self.ptx.in_reg(Class::B16, Operand::Int(literal.raw() as i64)).into(),
         }
     }
 }
 
-/// The type of an element in memory or in a conversion.
+/// The type of an element in a conversion, or in memory that is not packed.
 fn storage_type(dtype: DType) -> Ty {
     match dtype {
-        DType::Bool | DType::U8 => Ty::U8,
-        DType::I8 => Ty::S8,
+        DType::Bool | DType::U4 | DType::U8 | DType::F8E4M3 | DType::F8E5M2 => Ty::U8,
+        DType::I4 | DType::I8 => Ty::S8,
         DType::I16 => Ty::S16,
         DType::U16 => Ty::U16,
         DType::I32 => Ty::S32,
@@ -195,8 +273,9 @@ fn storage_type(dtype: DType) -> Ty {
 fn arithmetic_type(dtype: DType) -> Ty {
     match dtype {
         DType::Bool => Ty::Pred,
-        DType::I8 | DType::I16 => Ty::S32,
-        DType::U8 | DType::U16 => Ty::U32,
+        DType::I4 | DType::I8 | DType::I16 => Ty::S32,
+        // 8-bit floats are only moved: legalisation does their arithmetic in `f32`.
+        DType::U4 | DType::U8 | DType::U16 | DType::F8E4M3 | DType::F8E5M2 => Ty::U32,
         DType::F16 | DType::BF16 => Ty::F32,
         _ => storage_type(dtype),
     }

@@ -1,6 +1,6 @@
 //! Between one element to a register, and the words that memory instructions move.
 
-use super::{Selector, arithmetic_type, class_of};
+use super::{Selector, class_of};
 use crate::ptx::{Alu, Class, Operand, Reg, Ty};
 use smalti_tensor::DType;
 
@@ -25,7 +25,11 @@ impl Selector<'_> {
                     self.join(&bytes, 1)
                 }
                 (DType::F16 | DType::BF16, &[low, high]) => self.ptx.pack(low, high).into(),
-                _ => self.join(parts, dtype.bytes()),
+                _ => self
+                    .whole_words
+                    .get(parts)
+                    .map(|&word| word.into())
+                    .unwrap_or_else(|| self.join(parts, dtype.bytes())),
             };
             self.ptx.in_reg(words_for(dtype, parts.len() as u32).0.class(), word).into()
         };
@@ -52,14 +56,20 @@ impl Selector<'_> {
             DType::F16 | DType::BF16 if count > 1 => {
                 words.iter().flat_map(|&word| self.ptx.unpack(word)).collect()
             }
-            _ if dtype.is_int() && dtype.bits() < 32 => {
-                let field = |index: u32| {
-                    let bit = index * dtype.bits();
-                    let operands =
-                        [words[bit as usize / 32].into(), (bit % 32).into(), dtype.bits().into()];
-                    self.ptx.alu(Alu::Bfe, arithmetic_type(dtype), &operands)
-                };
-                (0..count).map(field).collect()
+            _ if class_of(dtype) == Class::B32 && dtype.bits() < 32 => {
+                let per_word = (32 / dtype.bits()).min(count);
+                let mut fields = Vec::new();
+                for &word in words {
+                    let own: Vec<_> = (0..per_word)
+                        .map(|index| self.narrow_field(dtype, word.into(), index))
+                        .collect();
+                    // Packing them again then costs nothing.
+                    if per_word > 1 && per_word * dtype.bits() == 32 {
+                        self.whole_words.insert(own.clone(), word);
+                    }
+                    fields.extend(own);
+                }
+                fields
             }
             _ => words.iter().map(|&word| word.into()).collect(),
         }

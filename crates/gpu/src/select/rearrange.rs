@@ -1,13 +1,13 @@
-//! Broadcasts, transposes, slices, reshapes and concatenations of tiles, by their routes.
+//! Operations that move the elements of tiles, by their routes.
 
 use super::Selector;
 use super::address::Window;
 use crate::layouts::{broadcast_axes, source_axes};
-use crate::ptx::{Memory, Operand};
+use crate::ptx::Operand;
 use crate::route::{self, Renaming, Route};
 use smalti_ir::analysis::Fact;
-use smalti_ir::{Inst, Op};
-use smalti_layout::MemoryLayout;
+use smalti_ir::{Inst, Level, Op};
+use smalti_layout::{MemoryLayout, RegisterLayout};
 use smalti_tensor::DType;
 
 impl Selector<'_> {
@@ -26,14 +26,16 @@ impl Selector<'_> {
         let mut window = self.scratch(inst, dtype, MemoryLayout::clone(memory));
         let mut start = 0;
         for (&part, elements) in parts.iter().zip(&sources) {
-            let mut place = Window { extent: kernel.array(part).shape.clone(), ..window.clone() };
+            let mut place = window.clone();
             if let Op::Concat { axis, .. } = *op {
-                place.origin[axis as usize] = (start.into(), Fact::exactly(start.into()));
-                start += place.extent[axis as usize];
+                let (axis, size) = (axis as usize, kernel.array(part).shape[axis as usize]);
+                (place.origin[axis], place.axes[axis].size) =
+                    ((start.into(), Fact::exactly(start.into())), size);
+                start += size;
             }
             self.write(place, plan.registers.of(part), elements);
         }
-        self.sync_warpgroup(inst);
+        self.meet(inst);
 
         match op {
             Op::Broadcast { x, axes, .. } => {
@@ -46,32 +48,58 @@ impl Selector<'_> {
             Op::Reshape { shape, .. } => {
                 window = self.scratch(inst, dtype, MemoryLayout::row_major(shape))
             }
-            Op::TileSlice { indices, .. } => {
-                window.origin =
-                    indices.iter().map(|index| self.start(Some(index.start()))).collect();
-                window.extent = indices.iter().map(|index| index.size()).collect();
-                window.axes = source_axes(kernel, op).into();
+            &Op::TileGather { indices, axis, out_of_range, .. } => {
+                return self.gather(window, indices, axis, out_of_range);
             }
-            _ => window.axes = source_axes(kernel, op).into(),
+            Op::Concat { .. } => {}
+            _ => {
+                if let Op::TileSlice { indices, .. } = op {
+                    for (axis, index) in indices.iter().enumerate() {
+                        window.origin[axis] =
+                            (self.scalar(index.start()), plan.facts.get(kernel, index.start()));
+                        window.axes[axis].size = index.size();
+                    }
+                }
+                window.axes =
+                    source_axes(kernel, op).into_iter().map(|axis| window.axes[axis]).collect();
+            }
         }
         self.read(window, layout)
     }
 
-    /// The whole of an array in this thread's scratch space.
+    /// The same elements in another layout, by the operation's route.
+    pub(super) fn relaid(
+        &mut self,
+        inst: Inst,
+        dtype: DType,
+        elements: Vec<Operand>,
+        [from, to]: [&RegisterLayout; 2],
+    ) -> Vec<Operand> {
+        let memory = match self.plan.routes.of(inst) {
+            Route::Registers(renaming) => return renamed(&[elements], renaming),
+            Route::Scratch { memory, .. } => memory,
+        };
+        let window = self.scratch(inst, dtype, MemoryLayout::clone(memory));
+        self.write(window.clone(), from, &elements);
+        self.meet(inst);
+        self.read(window, to)
+    }
+
+    /// The whole of an array in the scratch space of this thread, warp or lane.
     pub(super) fn scratch(&mut self, inst: Inst, dtype: DType, memory: MemoryLayout) -> Window {
-        let (offset, bytes) = self.plan.allocation.scratch();
-        let (thread, base) = (self.thread(inst), self.shared_base());
-        let extent: smalti_ir::Shape = memory.layout().shape().into();
-        Window {
-            space: Memory::Shared,
-            dtype,
-            base: self.ptx.scale_add(thread, bytes, base),
-            offset,
-            origin: extent.iter().map(|_| self.start(None)).collect(),
-            axes: (0..extent.len()).collect(),
-            extent,
-            memory,
-        }
+        let ((offset, bytes), base) =
+            (self.plan.allocation.scratch(self.level), self.shared_base());
+        let member = match self.level {
+            Level::Thread => self.thread(inst),
+            Level::Warp => self.lanes.warp,
+            Level::Lane => self.lanes.id,
+        };
+        let unpacked = match dtype {
+            DType::I4 => DType::I8,
+            DType::U4 => DType::U8,
+            _ => dtype,
+        };
+        Window::whole(unpacked, memory, self.ptx.scale_add(member, bytes, base), offset)
     }
 }
 

@@ -52,21 +52,28 @@ impl Selector<'_> {
             Route::Scratch { memory, .. } => {
                 let window = self.scratch(inst, wide, MemoryLayout::clone(memory));
                 self.write(window.clone(), &partial, &totals);
-                self.sync_warpgroup(inst);
-                self.combine_warps(inst, op, &window)
+                self.meet(inst);
+                self.combine_warps(inst, op, wide, &window)
             }
         };
         self.convert_all(&results, wide, dtype)
     }
 
-    fn combine_warps(&mut self, inst: Inst, op: BinaryOp, all: &Window) -> Vec<Operand> {
+    fn combine_warps(
+        &mut self,
+        inst: Inst,
+        op: BinaryOp,
+        dtype: DType,
+        all: &Window,
+    ) -> Vec<Operand> {
         let layout = self.plan.registers.of(self.kernel.result(inst));
         let mut totals = Vec::new();
-        for warp in 0..all.extent[0] {
-            let mut window = Window { axes: all.axes[1..].into(), ..all.clone() };
-            (window.origin[0], window.extent[0]) = ((warp.into(), Fact::exactly(warp.into())), 1);
+        for warp in 0..all.axes[0].size {
+            let mut window = all.clone();
+            window.axes.remove(0);
+            window.origin[0] = (warp.into(), Fact::exactly(warp.into()));
             let part = self.read(window, layout);
-            let combine = |(total, element)| self.combine(op, all.dtype, total, element);
+            let combine = |(total, element)| self.combine(op, dtype, total, element);
             totals =
                 if warp == 0 { part } else { totals.into_iter().zip(part).map(combine).collect() };
         }
@@ -80,8 +87,7 @@ impl Selector<'_> {
         let mut elements = self.convert_all(&elements, dtype, partial_type(dtype));
         let (bases, shape) = (layout.lane_bases(), layout.layout().shape());
         for axis in (0..shape.len()).filter(|axis| !kept.contains(axis)) {
-            let lane =
-                (self.lane_coordinate(&bases, axis), bases.iter().map(|basis| basis[axis]).sum());
+            let lane = self.lane_part(&bases, axis);
             for (register, element) in elements.iter_mut().enumerate() {
                 if let Some(inside) =
                     self.unpadded(lane, layout.position(0, register as u32)[axis], shape[axis])

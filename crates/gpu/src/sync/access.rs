@@ -1,13 +1,15 @@
 //! When two loads or stores may touch one element from different lanes.
 
-use crate::Plan;
+use crate::route::replica_bits;
+use crate::{Feature, Plan};
 use smallvec::SmallVec;
-use smalti_ir::analysis::View;
-use smalti_ir::{Definition, Inst, Kernel, Op, Space, Value};
-use smalti_layout::RegisterLayout;
+use smalti_ir::analysis::{View, allocation_of};
+use smalti_ir::{Definition, Inst, Kernel, Op, Shape, Space, Value};
+use smalti_layout::{Axis, RegisterLayout};
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Access {
+    /// The parameter or the allocation.
     pub root: Value,
     writes: bool,
     /// `None` is anywhere in the root, by any lane.
@@ -16,10 +18,12 @@ pub(super) struct Access {
 
 #[derive(Clone, PartialEq)]
 struct Footprint {
+    /// The array, of those in the allocation, and the shape that it is seen in.
+    array: (Value, Shape),
     /// The indices that it may reach along each of the root's axes.
     reach: SmallVec<[std::ops::Range<i64>; 4]>,
     /// Which lane has which element of the view, if each has just one.
-    lanes: Option<(RegisterLayout, SmallVec<[usize; 4]>)>,
+    lanes: Option<(RegisterLayout, SmallVec<[Axis; 4]>)>,
     /// The reference, while its name still means the same elements.
     view: Option<Value>,
     /// Whether it starts at a multiple of its own size on every axis.
@@ -31,27 +35,20 @@ pub(super) fn is_constant(kernel: &Kernel, root: Value) -> bool {
     matches!(kernel.definition(root), Definition::Param(index) if kernel.params()[index].access == smalti_ir::Access::In)
 }
 
-impl Access {
-    /// The access that a load or a store makes, if it could conflict with anything.
-    pub fn of(plan: &Plan, inst: Inst) -> Option<Access> {
-        let kernel = &plan.kernel;
-        let (reference, writes) = match *kernel.op(inst) {
-            Op::Load { source } => (source, false),
-            Op::Store { target, .. } => (target, true),
-            _ => return None,
-        };
-        let view = View::of(kernel, reference);
-        if kernel.ty(reference).space() == Some(Space::Accumulator)
-            || is_constant(kernel, view.root)
-        {
+impl Footprint {
+    fn of(plan: &Plan, inst: Inst, reference: Value, writes: bool) -> Option<Footprint> {
+        let (kernel, view) = (&plan.kernel, View::of(&plan.kernel, reference));
+        if view.peer.is_some() || view.swizzle.is_some() {
             return None;
         }
-        let starts = (0..view.extent.len()).map(|axis| view.start(kernel, &plan.facts, axis));
-        let sides = starts.zip(view.extent.iter().copied());
+        let sides = (0..view.shape.len())
+            .map(|axis| (view.start(kernel, &plan.facts, axis), view.extent(axis)));
         let layout = plan.registers.of_access(kernel, inst);
         // Every replica reads an element, but only the first writes it.
-        let is_exclusive = writes || layout.replicated_lane_bits() == 0;
-        let footprint = Footprint {
+        let is_exclusive =
+            matches!(kernel.op(inst), Op::Load { .. } | Op::Store { .. } | Op::Atomic { .. })
+                && (writes || replica_bits(layout, plan.reach.level(inst)) == 0);
+        Some(Footprint {
             reach: sides
                 .clone()
                 .map(|(start, size)| start.min..start.max + i64::from(size))
@@ -59,8 +56,45 @@ impl Access {
             lanes: is_exclusive.then(|| (layout.clone(), view.axes.clone())),
             view: Some(reference),
             is_whole_tile: sides.clone().all(|(start, size)| start.is_multiple_of(size)),
+            array: (view.root, view.shape.clone()),
+        })
+    }
+}
+
+impl Access {
+    /// The accesses that an operation makes through registers, which could conflict with anything.
+    pub fn of(plan: &Plan, inst: Inst) -> SmallVec<[Access; 1]> {
+        let kernel = &plan.kernel;
+        let anywhere = |(view, writes)| Access::anywhere(allocation_of(kernel, view), writes);
+        let is_memory =
+            |&value: &Value| !matches!(kernel.ty(value).space(), None | Some(Space::Accumulator));
+        let mut accesses: SmallVec<[Access; 1]> = match *kernel.op(inst) {
+            Op::Custom { body, .. } => {
+                let inner = |inst| match kernel.op(inst) {
+                    Op::Ptx { operands, .. } => {
+                        operands.iter().copied().filter(is_memory).map(|it| (it, true)).collect()
+                    }
+                    op => Vec::from_iter(op.accessed()),
+                };
+                kernel.walk_region(body).flat_map(inner).map(anywhere).collect()
+            }
+            Op::Mma { accumulator, a, b, .. }
+                if !plan.target.has(Feature::Wgmma) && !is_memory(&accumulator) =>
+            {
+                [a, b].into_iter().filter(is_memory).map(|it| anywhere((it, false))).collect()
+            }
+            ref op => op
+                .accessed()
+                .filter(|(view, _)| is_memory(view))
+                .map(|(view, writes)| Access {
+                    footprint: Footprint::of(plan, inst, view, writes),
+                    ..anywhere((view, writes))
+                })
+                .into_iter()
+                .collect(),
         };
-        Some(Access { root: view.root, writes, footprint: Some(footprint) })
+        accesses.retain(|access| !is_constant(kernel, access.root));
+        accesses
     }
 
     pub fn anywhere(root: Value, writes: bool) -> Access {
@@ -81,6 +115,9 @@ impl Access {
             return false;
         }
         let (Some(first), Some(second)) = (&self.footprint, &other.footprint) else { return true };
+        if first.array != second.array {
+            return true;
+        }
         let disjoint = first
             .reach
             .iter()

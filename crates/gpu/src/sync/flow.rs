@@ -17,6 +17,8 @@ pub(super) trait Analysis {
 
     fn end_region(&mut self, region: Region, state: &mut Self::State);
 
+    fn enter_warps(&mut self, _: &mut Self::State) {}
+
     /// From the bottom of a loop to its top.
     fn next_round(&mut self, _: &mut Self::State) {}
 }
@@ -53,7 +55,13 @@ impl<A: Analysis> Walk<'_, A> {
                     state.merge(&other);
                 }
                 Op::Scope { body } => self.region(body, state),
-                Op::For { body, .. } => self.repeat(inst, body, state),
+                Op::For { body, .. } | Op::While { body, .. } => self.repeat(inst, body, state),
+                // What the warps do on their own leaves the thread as it was.
+                Op::WarpMap { body, .. } => {
+                    let mut own = state.clone();
+                    self.analysis.enter_warps(&mut own);
+                    self.region(body, &mut own);
+                }
                 _ => {}
             }
         }

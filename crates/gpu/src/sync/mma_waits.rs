@@ -5,7 +5,7 @@
 use super::flow::{self, Analysis, State};
 use rustc_hash::FxHashMap;
 use smalti_ir::analysis::Reach;
-use smalti_ir::{Definition, Inst, Kernel, Op, Region, limits};
+use smalti_ir::{Definition, Inst, Kernel, Op, Region, Space, limits};
 
 /// Each wait leaves this many of the latest MMAs running.
 #[derive(Default)]
@@ -62,7 +62,7 @@ impl Analysis for Finder<'_> {
     fn step(&mut self, inst: Inst, running: &mut Running) {
         let space = |value| self.kernel.ty(value).space();
         match *self.kernel.op(inst) {
-            Op::Mma { a, .. } => {
+            Op::Mma { accumulator, a, .. } if space(accumulator) == Some(Space::Accumulator) => {
                 let earlier_round = running.0.get(&inst).copied().filter(|_| space(a).is_none());
                 running.wait_for(earlier_round, &mut self.waits.before, inst);
                 running.0.values_mut().for_each(|age| *age = (*age + 1).min(limits::PENDING));

@@ -9,78 +9,71 @@
 //! - before lanes touch memory that only the leader has seen a copy finish with;
 //! - between a proxy fence and the copy or MMA that relies on every lane's fence.
 //!
-//! A forward analysis tracks what has happened since the last barrier, and adds one only there.
+//! A forward analysis tracks what has happened since the last barrier, and adds one only there. In a
+//! `warp_map` the same holds of a warp and its lanes.
 
 mod access;
 mod flow;
 mod mma_waits;
 
-use crate::Plan;
+use crate::copies::{Method, global_side};
+use crate::{Feature, Plan};
 use access::Access;
 use flow::State;
 use mma_waits::MmaWaits;
-use smalti_ir::analysis::root_of;
-use smalti_ir::{EntitySet, Inst, Kernel, Op, Region, SecondaryMap, Space, Value, limits};
+use smalti_ir::analysis::{allocation_of, root_of};
+use smalti_ir::{EntitySet, Inst, Kernel, Op, Region, SecondaryMap, Space, Value};
 
-/// Warps in a warpgroup.
-const WARPS: u32 = 4;
 /// Beyond this many, accesses are remembered only by their root, to keep the analysis linear.
 const MOST_ACCESSES: usize = 64;
 
 pub(crate) struct Synchronization {
     barrier_before: EntitySet<Inst>,
     warp_sync_before: EntitySet<Inst>,
-    led_barriers: EntitySet<Value>,
-    /// Whether some parameter is accessed both by TMA and by ordinary loads or stores.
-    pub global_proxy_fence: bool,
+    /// Whether a proxy fence has to cover more than the block's own shared memory: a parameter that
+    /// both TMA and ordinary accesses use, or another block's memory.
+    pub fences_every_space: bool,
     pub mma_waits: MmaWaits,
 }
 
 impl Synchronization {
     pub fn of(plan: &Plan) -> Synchronization {
         let kernel = &plan.kernel;
-        let root = |value| root_of(kernel, value);
-        let mut led_barriers = EntitySet::new();
+        let root = |value| allocation_of(kernel, value);
+        let has_wgmma = plan.target.has(Feature::Wgmma);
         let mut mma_reads = Pending::default();
         let mut stores: SecondaryMap<Value, Vec<Inst>> = SecondaryMap::new();
-        let (mut ordinary, mut by_tma) = (EntitySet::new(), Vec::new());
+        let (mut ordinary, mut by_tma, mut has_peers) = (EntitySet::new(), Vec::new(), false);
         for inst in kernel.walk() {
-            match *kernel.op(inst) {
-                Op::Barriers { arrivals, .. } if arrivals * WARPS > limits::BARRIER_COUNT => {
-                    led_barriers.insert(kernel.result(inst));
-                }
-                Op::CopyIn { barrier, .. }
-                | Op::ArriveExpectTx { barrier, .. }
-                | Op::CompleteTx { barrier, .. } => {
-                    led_barriers.insert(root(barrier));
-                }
-                Op::Mma { a, b, .. } => [a, b]
+            let op = kernel.op(inst);
+            match *op {
+                Op::Mma { a, b, .. } if has_wgmma => [a, b]
                     .into_iter()
                     .filter(|&x| kernel.ty(x).space().is_some())
                     .for_each(|x| mma_reads.add(Access::anywhere(root(x), false))),
-                Op::Load { source } => _ = ordinary.insert(root(source)),
-                Op::Store { target, .. } => {
-                    ordinary.insert(root(target));
-                    stores[root(target)].push(inst);
-                }
+                Op::Peer { .. } => has_peers = true,
                 _ => {}
             }
-            if let Op::CopyIn { source: global, .. } | Op::CopyOut { target: global, .. } =
-                *kernel.op(inst)
+            let inline = if let Op::Ptx { operands, .. } = op { &operands[..] } else { &[] };
+            for (view, writes) in
+                op.accessed().into_iter().chain(inline.iter().map(|&it| (it, true)))
             {
-                by_tma.extend(plan.copies.by_tma(inst).map(|_| root(global)));
+                ordinary.insert(root(view));
+                stores[root(view)].extend(writes.then_some(inst));
             }
+            by_tma
+                .extend(global_side(kernel, op).filter(|_| plan.copies.is_by_tma(inst)).map(root));
         }
-        let global_proxy_fence = by_tma
-            .into_iter()
-            .any(|root| ordinary.contains(root) && !access::is_constant(kernel, root));
-
+        let is_mixed = |root| ordinary.contains(root) && !access::is_constant(kernel, root);
         let result = Synchronization {
             barrier_before: EntitySet::new(),
             warp_sync_before: EntitySet::new(),
-            led_barriers,
-            global_proxy_fence,
-            mma_waits: MmaWaits::of(kernel, &plan.reach),
+            fences_every_space: has_peers || by_tma.into_iter().any(is_mixed),
+            mma_waits: if has_wgmma {
+                MmaWaits::of(kernel, &plan.reach)
+            } else {
+                MmaWaits::default()
+            },
         };
         let mut analysis = Analysis { plan, result, mma_reads, stores };
         flow::run(kernel, &plan.reach, &mut analysis);
@@ -95,14 +88,6 @@ impl Synchronization {
     /// Whether a warp's lanes meet before one of them arrives for all.
     pub fn has_warp_sync_before(&self, inst: Inst) -> bool {
         self.warp_sync_before.contains(inst)
-    }
-
-    /// How many hardware arrivals make one of the language's. Where a barrier gets nothing but
-    /// plain arrivals, each warp arrives for itself, and needs no warpgroup barrier to do so.
-    /// A fast warp can't count twice in a slow one's place, because the language lets nobody arrive
-    /// in a phase until the one before has been waited for.
-    pub fn arrivals_per_thread(&self, root: Value) -> u32 {
-        if self.led_barriers.contains(root) { 1 } else { WARPS }
     }
 }
 
@@ -167,16 +152,20 @@ impl flow::Analysis for Analysis<'_> {
     type State = Pending;
 
     fn step(&mut self, inst: Inst, pending: &mut Pending) {
-        let access = Access::of(self.plan, inst);
-        if self.result.barrier_before.contains(inst)
-            || self.needs_barrier(inst, access.as_ref(), pending)
+        let accesses = Access::of(self.plan, inst);
+        if self.result.barrier_before.contains(inst) || self.needs_barrier(inst, &accesses, pending)
         {
             self.result.barrier_before.insert(inst);
             *pending = Pending::default();
         }
-        pending.lanes_unordered |= access.is_some();
-        access.into_iter().for_each(|access| pending.add(access));
+        pending.lanes_unordered |= !accesses.is_empty();
+        accesses.into_iter().for_each(|access| pending.add(access));
         self.apply(inst, pending);
+    }
+
+    fn enter_warps(&mut self, pending: &mut Pending) {
+        // An earlier `warp_map` may have used the warp's scratch space.
+        pending.scratch_read = true;
     }
 
     fn end_region(&mut self, region: Region, pending: &mut Pending) {
@@ -191,71 +180,107 @@ impl flow::Analysis for Analysis<'_> {
 }
 
 impl Analysis<'_> {
-    fn needs_barrier(&self, inst: Inst, access: Option<&Access>, pending: &Pending) -> bool {
-        let kernel = &self.plan.kernel;
-        if let Some(access) = access {
-            return pending.leader_ahead
-                || pending.accesses.iter().any(|earlier| earlier.conflicts_with(access));
+    fn needs_barrier(&self, inst: Inst, accesses: &[Access], pending: &Pending) -> bool {
+        let (kernel, copies) = (&self.plan.kernel, &self.plan.copies);
+        if pending.scratch_read && self.plan.routes.scratch_bytes(inst).is_some() {
+            return true;
         }
+        if !accesses.is_empty() {
+            let conflicts =
+                |earlier: &Access| accesses.iter().any(|access| earlier.conflicts_with(access));
+            return pending.leader_ahead || pending.accesses.iter().any(conflicts);
+        }
+        let touches = |views: &[Value]| {
+            views.iter().any(|&view| pending.touches(allocation_of(kernel, view)))
+        };
         match *kernel.op(inst) {
             // What the first round needs is then not repeated in every other.
-            Op::For { body, .. } => {
+            Op::For { body, .. } | Op::While { body, .. } => {
                 let first =
                     kernel.insts(body).iter().copied().find(|&inner| !kernel.op(inner).is_pure());
                 first.is_some_and(|first| {
-                    self.needs_barrier(first, Access::of(self.plan, first).as_ref(), pending)
+                    self.needs_barrier(first, &Access::of(self.plan, first), pending)
                 })
             }
-            Op::CopyOut { .. } if self.plan.copies.by_tma(inst).is_none() => false,
-            Op::CopyIn { source, target, .. } | Op::CopyOut { source, target } => {
-                let signals = matches!(kernel.op(inst), Op::CopyIn { .. });
-                pending.fenced
-                    || signals && pending.warps_apart
-                    || [source, target].iter().any(|&view| pending.touches(root_of(kernel, view)))
-            }
-            Op::Arrive { barrier }
-                if self.result.arrivals_per_thread(root_of(kernel, barrier)) > 1 =>
+            Op::CopyOut { .. } if !copies.is_by_tma(inst) => false,
+            // The lanes meet anyway, between starting their pieces and signalling.
+            Op::CopyIn { source, target, .. }
+                if matches!(copies.method(inst), Some(Method::Lanes { .. })) =>
             {
-                false
+                touches(&[source, target])
             }
-            Op::Arrive { .. } | Op::ArriveExpectTx { .. } => pending.is_anything(),
-            Op::CompleteTx { .. } => pending.warps_apart,
-            Op::Mma { a, b, .. } => {
+            Op::CopyIn { source, target, .. } | Op::CopyOut { source, target, .. } => {
+                let signals = matches!(kernel.op(inst), Op::CopyIn { .. });
+                pending.fenced || signals && pending.warps_apart || touches(&[source, target])
+            }
+            Op::TryCancel { response, .. } => {
+                pending.fenced || pending.warps_apart || touches(&[response])
+            }
+            Op::Arrive { barrier, .. } if self.arrives_by_warps(barrier) => false,
+            Op::Arrive { .. } | Op::ArriveExpectTx { .. } | Op::Signal { .. } => {
+                pending.is_anything()
+            }
+            Op::WaitSignal { semaphore, .. } => touches(&[semaphore]),
+            Op::CompleteTx { .. } | Op::CommitMma { .. } => pending.warps_apart,
+            Op::Mma { accumulator, a, b, .. } => {
                 let is_own = |&store: &Inst| {
                     self.plan.reach.threads(store).meets(self.plan.reach.threads(inst))
                 };
-                let wrote = |operand| self.stores[root_of(kernel, operand)].iter().any(is_own);
+                let wrote =
+                    |operand| self.stores[allocation_of(kernel, operand)].iter().any(is_own);
+                let in_tensor_memory = |&view: &Value| {
+                    kernel.ty(view).space() == Some(Space::Tensor) && touches(&[view])
+                };
                 pending.fenced && (wrote(a) || wrote(b))
+                    || [accumulator, a].iter().any(in_tensor_memory)
             }
             // Its bytes were another allocation's, which the accesses above don't know.
             Op::Smem { .. } if self.plan.allocation.is_recycled(kernel.result(inst)) => {
                 !pending.accesses.is_empty() || pending.leader_ahead
             }
-            _ => pending.scratch_read && self.plan.routes.scratch_bytes(inst).is_some(),
+            _ => false,
         }
     }
 
+    fn arrives_by_warps(&self, barrier: Value) -> bool {
+        self.plan.barriers.arrivals_per_thread(root_of(&self.plan.kernel, barrier)) > 1
+    }
+
     fn apply(&mut self, inst: Inst, pending: &mut Pending) {
-        let kernel = &self.plan.kernel;
+        let (kernel, copies) = (&self.plan.kernel, &self.plan.copies);
+        let (has_proxy, has_wgmma) =
+            (self.plan.target.has(Feature::Tma), self.plan.target.has(Feature::Wgmma));
         match *kernel.op(inst) {
             Op::Wait { .. } => (pending.warps_apart, pending.lanes_waiting) = (true, true),
-            Op::Arrive { barrier }
-                if self.result.arrivals_per_thread(root_of(kernel, barrier)) > 1 =>
-            {
+            Op::Arrive { barrier, .. } if self.arrives_by_warps(barrier) => {
                 if pending.lanes_unordered || pending.lanes_waiting {
                     self.result.warp_sync_before.insert(inst);
                 }
                 (pending.warps_apart, pending.lanes_unordered, pending.lanes_waiting) =
                     (true, false, false);
             }
-            Op::CommitSmem => (pending.fenced, pending.lanes_unordered) = (true, true),
+            Op::CommitSmem if has_proxy => (pending.fenced, pending.lanes_unordered) = (true, true),
             Op::Smem { .. } => {
-                pending.fenced |= self.plan.allocation.is_recycled(kernel.result(inst))
+                pending.fenced |= has_proxy && self.plan.allocation.is_recycled(kernel.result(inst))
             }
-            Op::WaitCopyOut { .. } => pending.leader_ahead |= self.plan.copies.has_tma_store,
+            Op::WaitCopyOut { .. } => {
+                pending.leader_ahead |= copies.has_tma_store;
+                pending.warps_apart |= copies.has_warp_store;
+            }
+            // The leader has written it, and nothing orders that before the other lanes.
+            Op::Signal { semaphore, .. } => {
+                pending.add(Access::anywhere(allocation_of(kernel, semaphore), true))
+            }
+            // These meet as part of their work.
+            Op::WaitSignal { .. } | Op::WarpMap { auto_barriers: true, .. } => {
+                *pending = Pending::default()
+            }
+            Op::CopyIn { .. } if matches!(copies.method(inst), Some(Method::Lanes { .. })) => {
+                *pending = Pending::default()
+            }
             // wgmma's instructions are `.sync`, and a wait covers the whole warp's MMAs.
-            Op::Mma { .. } => pending.lanes_waiting = false,
-            ref op if waits_for_mma(kernel, op) => {
+            Op::Mma { .. } if has_wgmma => pending.lanes_waiting = false,
+            ref op if has_wgmma && waits_for_mma(kernel, op) => {
                 let is_emitted = matches!(op, Op::WaitMma { .. })
                     || self.result.mma_waits.before.contains_key(&inst);
                 pending.lanes_waiting &= !is_emitted;

@@ -11,4 +11,4 @@ pub use device::{Device, LoadedKernel, Run, simulator_with_raw};
 pub(crate) use kernel::conversion_help;
 pub use kernel::{Access, Kernel, Param, evaluate_with_report, ir_of};
 pub use simulator::SimulatorOptions;
-pub use target::Target;
+pub use target::{Feature, Target};

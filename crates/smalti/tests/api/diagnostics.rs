@@ -95,7 +95,7 @@ fn library_code_blames_its_caller() {
 
 #[test]
 fn what_the_hardware_cannot_hold() {
-    refused("E0401", "[5, 128, 128]", &["331776 bytes", "232448", "fewer stages"], |k| {
+    refused("E0401", "[5, 128, 128]", &["331776 bytes", "232448", "3 of the 5 stages"], |k| {
         k.smem::<f32>([32, 32]).store(0.0);
         k.smem::<f32>([5, 128, 128]).at(0).store(0.0);
     });

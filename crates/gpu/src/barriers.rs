@@ -1,0 +1,84 @@
+//! How each row of barriers maps onto the hardware's.
+
+use crate::{Feature, Target};
+use smalti_ir::analysis::{Reach, root_of};
+use smalti_ir::{Completion, EntitySet, Kernel, Level, Op, Type, Value, limits};
+
+/// Warps in a warpgroup.
+pub(crate) const WARPS: u32 = 4;
+
+#[derive(Default)]
+pub(crate) struct Barriers {
+    led: EntitySet<Value>,
+    counted: EntitySet<Value>,
+    across_blocks: EntitySet<Value>,
+    committed: EntitySet<Value>,
+}
+
+impl Barriers {
+    pub fn plan(kernel: &Kernel, reach: &Reach, target: Target) -> Barriers {
+        let mut barriers = Barriers::default();
+        for inst in kernel.walk() {
+            let op = kernel.op(inst);
+            if matches!(*op, Op::Barriers { arrivals, .. } if arrivals * WARPS > limits::BARRIER_COUNT)
+            {
+                barriers.led.insert(kernel.result(inst));
+            }
+            for barrier in
+                op.operands().into_iter().filter(|&it| matches!(kernel.ty(it), Type::Barrier(_)))
+            {
+                let row = root_of(kernel, barrier);
+                let (is_led, counts_bytes, is_remote) = match op {
+                    Op::Slice { .. } | Op::Wait { .. } | Op::Custom { .. } => continue,
+                    Op::Arrive { block, .. } => {
+                        (reach.level(inst) != Level::Thread, false, block.is_some())
+                    }
+                    Op::CopyIn { completion, sharing, .. } => (
+                        true,
+                        *completion == Completion::Bytes,
+                        sharing.as_ref().is_some_and(|it| it.partition.is_some()),
+                    ),
+                    Op::ArriveExpectTx { .. } | Op::CompleteTx { .. } => (true, true, false),
+                    _ => (
+                        true,
+                        false,
+                        matches!(op, Op::TryCancel { .. } | Op::CommitMma { paired: true, .. }),
+                    ),
+                };
+                barriers.led.extend(is_led.then_some(row));
+                barriers.committed.extend(matches!(op, Op::CommitMma { .. }).then_some(row));
+                barriers
+                    .counted
+                    .extend((counts_bytes && !target.has(Feature::ByteCounts)).then_some(row));
+                barriers
+                    .across_blocks
+                    .extend((is_remote && kernel.cluster_size() > 1).then_some(row));
+            }
+        }
+        barriers
+    }
+
+    /// How many hardware arrivals make one of the language's. Where a barrier gets nothing but
+    /// plain arrivals, each warp arrives for itself, and needs no warpgroup barrier to do so.
+    /// A fast warp can't count twice in a slow one's place, because the language lets nobody arrive
+    /// in a phase until the one before has been waited for.
+    pub fn arrivals_per_thread(&self, row: Value) -> u32 {
+        if self.led.contains(row) { 1 } else { WARPS }
+    }
+
+    /// Whether its arrivals and bytes are added up in a word of shared memory, because the hardware
+    /// can't count bytes. Whoever makes that word complete is the barrier's one real arrival.
+    pub fn is_counted(&self, row: Value) -> bool {
+        self.counted.contains(row)
+    }
+
+    /// Whether it tells of MMAs into tensor memory.
+    pub fn is_committed(&self, row: Value) -> bool {
+        self.committed.contains(row)
+    }
+
+    /// Whether other blocks signal it, so that a wait must acquire from the whole cluster.
+    pub fn is_across_blocks(&self, row: Value) -> bool {
+        self.across_blocks.contains(row)
+    }
+}

@@ -1,0 +1,118 @@
+//! What a target can't do directly: it is done another way, or refused.
+
+use crate::{Feature, Options, Target};
+use smalti_diag::{Diagnostic, Error, Result, Span, codes};
+use smalti_ir::{Inst, Kernel, Op, Space};
+use smalti_tensor::DType;
+
+/// An operation that the hardware can't do directly, and that was compiled another way.
+#[derive(Clone, Debug)]
+pub struct Fallback {
+    pub span: Span,
+    /// The operation's name.
+    pub operation: &'static str,
+    /// What it was turned into.
+    pub instead: &'static str,
+    /// Why.
+    pub cause: String,
+    /// How to avoid it.
+    pub fix: String,
+}
+
+/// Why an operation can't be done directly, and how to change that.
+pub(crate) struct Obstacle {
+    pub cause: String,
+    pub fix: String,
+}
+
+impl Obstacle {
+    pub fn lacking(feature: Feature, target: Target) -> Obstacle {
+        Obstacle {
+            cause: format!("{target} has no {}", feature.name()),
+            fix: format!("compile for {}, the first target that has that", feature.first_target()),
+        }
+    }
+
+    pub fn into_fallback(self, kernel: &Kernel, inst: Inst, instead: &'static str) -> Fallback {
+        let (span, operation) = (kernel.span_of(inst).clone(), kernel.op(inst).name());
+        Fallback { span, operation, instead, cause: self.cause, fix: self.fix }
+    }
+}
+
+/// The fallbacks for everything but copies, or the error for what has none.
+pub(crate) fn survey(kernel: &Kernel, target: Target) -> Result<Vec<Fallback>, Diagnostic> {
+    let refuse = |feature, what: String, span: &Span, instead: &str| {
+        let Obstacle { cause, fix } = Obstacle::lacking(feature, target);
+        Diagnostic::error(codes::MISSING_FEATURE, format!("{what}, but {cause}"))
+            .at(span.clone())
+            .with_help(format!("{instead}, or {fix}"))
+    };
+    if kernel.cluster_size() > 1 && !target.has(Feature::Clusters) {
+        let what = format!("the kernel has clusters of {} blocks", kernel.cluster_size());
+        let instead = "use clusters of 1, in which a multicast is a plain copy, and share data through a parameter and a semaphore";
+        return Err(refuse(Feature::Clusters, what, &kernel.span, instead));
+    }
+    let is_fp8 = |&value: &_| {
+        kernel
+            .ty(value)
+            .array()
+            .is_some_and(|array| matches!(array.dtype, DType::F8E4M3 | DType::F8E5M2))
+    };
+    let mut fallbacks = Vec::new();
+    for inst in kernel.walk() {
+        let op = kernel.op(inst);
+        let mut note = |feature, instead| {
+            let lacking = (!target.has(feature)).then(|| Obstacle::lacking(feature, target));
+            fallbacks.extend(lacking.map(|obstacle| obstacle.into_fallback(kernel, inst, instead)));
+        };
+        match *op {
+            Op::Tmem { ref array } if !target.has(Feature::TensorMemory) => {
+                let instead = format!(
+                    "use an `accumulator`, which takes {} registers a lane for all of it",
+                    array.bytes() / 512
+                );
+                return Err(refuse(
+                    Feature::TensorMemory,
+                    format!("the kernel has `tmem {array}`"),
+                    kernel.span_of(inst),
+                    &instead,
+                ));
+            }
+            Op::CommitMma { .. } if !target.has(Feature::TensorMemory) => {
+                return Err(refuse(
+                    Feature::TensorMemory,
+                    "the kernel has `commit_mma`".to_owned(),
+                    kernel.span_of(inst),
+                    "use `wait_mma` and `arrive`",
+                ));
+            }
+            Op::Mma { accumulator, .. }
+                if kernel.ty(accumulator).space() == Some(Space::Tensor) => {}
+            Op::Mma { .. } | Op::Dot { .. } => note(Feature::Wgmma, "ldmatrix and mma.sync"),
+            Op::ArriveExpectTx { .. } | Op::CompleteTx { .. } => {
+                note(Feature::ByteCounts, "a counter in shared memory")
+            }
+            Op::SetRegisters { .. } => note(Feature::SetRegisters, "no instruction"),
+            Op::TryCancel { .. } => note(Feature::LaunchControl, "an answer that always fails"),
+            _ => {}
+        }
+        let computes = op.is_elementwise() && !matches!(op, Op::Select { .. })
+            || matches!(op, Op::Mma { .. } | Op::Dot { .. } | Op::Reduce { .. });
+        if computes && op.operands().iter().chain(kernel.results(inst)).any(is_fp8) {
+            note(Feature::Fp8, "integer arithmetic to convert");
+        }
+    }
+    Ok(fallbacks)
+}
+
+/// Turns each into an error, unless they are allowed.
+pub(crate) fn check_allowed(fallbacks: &[Fallback], options: Options) -> Result<()> {
+    let refuse = |Fallback { span, operation, instead, cause, fix }: &Fallback| {
+        let message =
+            format!("`{operation}` needs a fallback on {}, because {cause}", options.target);
+        Diagnostic::error(codes::FALLBACK_FORBIDDEN, message)
+            .at(span.clone())
+            .with_help(format!("{fix}, or allow the fallback to {instead}"))
+    };
+    Error::if_any(fallbacks.iter().filter(|_| !options.allow_fallback).map(refuse).collect())
+}

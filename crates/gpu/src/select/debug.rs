@@ -1,0 +1,132 @@
+//! `print` and `assert`, as calls of the driver's `vprintf` and `__assertfail`.
+
+use super::Selector;
+use crate::ptx::{Alu, Callee, Class, Memory, Opcode, Operand, Reg, Rounding, Symbol, Ty};
+use smalti_ir::{Inst, Value};
+use smalti_layout::RegisterLayout;
+use smalti_tensor::DType;
+
+impl Selector<'_> {
+    pub(super) fn print(&mut self, format: &str, values: &[Value]) {
+        let kernel = self.kernel;
+        let tile = values.iter().copied().find(|&value| !kernel.ty(value).is_scalar());
+        let layout =
+            tile.map_or(RegisterLayout::scalar(), |tile| self.plan.registers.of(tile).clone());
+        let rank = layout.layout().shape().len();
+
+        let mut text =
+            if rank == 0 { String::new() } else { format!("[{}] ", vec!["%lld"; rank].join(", ")) };
+        let blanks = values.iter().map(|&value| match kernel.array(value).dtype {
+            DType::U64 => "%llu",
+            dtype if dtype.is_float() => "%g",
+            _ => "%lld",
+        });
+        format
+            .split("{}")
+            .zip(blanks.chain(["\n"]))
+            .for_each(|(piece, blank)| text += &(piece.replace('%', "%%") + blank));
+        let text = self.text(&text);
+
+        let columns: Vec<_> = values
+            .iter()
+            .map(|&value| {
+                (kernel.array(value).dtype, self.spread(value, layout.registers() as usize))
+            })
+            .collect();
+        let (buffer, first_replica) = (
+            self.ptx.argument_buffer(8 * (rank + values.len()) as u32),
+            self.first_replica(&layout),
+        );
+        for register in 0..layout.registers() {
+            let (position, is_real) = self.element_position(&layout, register);
+            let guard = self.ptx.all(first_replica, is_real);
+            self.only_where(guard, |this| {
+                let indices = position.into_iter().map(|index| (DType::I32, index));
+                let arguments = indices.chain(
+                    columns.iter().map(|(dtype, elements)| (*dtype, elements[register as usize])),
+                );
+                for (offset, (dtype, argument)) in (0..).step_by(8).zip(arguments) {
+                    let argument = this.promoted(dtype, argument);
+                    this.ptx.emit(
+                        Opcode::St { memory: Memory::Local, ty: Ty::B64, offset },
+                        &[],
+                        &[buffer, argument],
+                    );
+                }
+                let generic = this.ptx.pure(Opcode::Cvta(Memory::Local), Class::B64, &[buffer]);
+                this.ptx.emit(Opcode::Call(Callee::Print), &[], &[text, generic.into()]);
+            });
+        }
+    }
+
+    pub(super) fn assert(&mut self, inst: Inst, condition: Value, message: &str) {
+        let (layout, span) = (self.plan.registers.of(condition), self.kernel.span_of(inst));
+        let mut fails = None;
+        for (register, holds) in (0..).zip(self.elements(condition)) {
+            let is_false = self.ptx.pure(Opcode::Alu(Alu::Not, Ty::Pred), Class::Pred, &[holds]);
+            let is_real = self.element_position(layout, register).1;
+            let own = self.ptx.both(is_real, is_false);
+            fails = Some(fails.map_or(own, |other: Reg| {
+                self.ptx.pure(
+                    Opcode::Alu(Alu::Or, Ty::Pred),
+                    Class::Pred,
+                    &[other.into(), own.into()],
+                )
+            }));
+        }
+        let first_replica = self.first_replica(layout);
+        let guard = self.ptx.all(fails, first_replica);
+        self.only_where(guard, |this| {
+            let [message, file, function] =
+                [message, span.file(), &this.kernel.name].map(|text| this.text(text));
+            this.ptx.emit(
+                Opcode::Call(Callee::AssertFail),
+                &[],
+                &[message, file, span.line().into(), function, 1.into()],
+            );
+        });
+    }
+
+    /// The position of a lane's register, and where that is no padding.
+    fn element_position(
+        &mut self,
+        layout: &RegisterLayout,
+        register: u32,
+    ) -> (Vec<Operand>, Option<Reg>) {
+        let (mut position, mut is_real) = (Vec::new(), None);
+        for (axis, (step, &size)) in
+            layout.position(0, register).into_iter().zip(layout.layout().shape()).enumerate()
+        {
+            let lane = self.lane_part(&layout.lane_bases(), axis);
+            let inside = self.unpadded(lane, step, size);
+            is_real = self.ptx.all(is_real, inside);
+            position.push(self.ptx.add(lane.0, step.into()));
+        }
+        (position, is_real)
+    }
+
+    fn only_where(&mut self, guard: Option<Reg>, emit: impl FnOnce(&mut Self)) {
+        let (done, scope) = (self.ptx.new_label(), self.ptx.open_scope());
+        guard.into_iter().for_each(|guard| self.ptx.branch_unless(guard, done));
+        emit(self);
+        self.ptx.close_scope(scope);
+        self.ptx.place(done);
+    }
+
+    /// An element in 64 bits, as C passes it.
+    fn promoted(&mut self, dtype: DType, x: Operand) -> Operand {
+        if dtype.is_float() {
+            let single = self.convert(x, dtype, DType::F32);
+            return self.ptx.convert(Rounding::Exact, Ty::F64, Ty::F32, single);
+        }
+        let wide = self.convert(x, dtype, DType::I64);
+        self.ptx.in_reg(Class::B64, wide).into()
+    }
+
+    /// The generic address of a constant string.
+    fn text(&mut self, text: &str) -> Operand {
+        let symbol = Operand::Symbol(Symbol::Text(self.ptx.add_text(text)));
+        let address = self.ptx.in_reg(Class::B64, symbol);
+        self.ptx.pure(Opcode::Cvta(Memory::Global), Class::B64, &[address.into()]).into()
+    }
+}
