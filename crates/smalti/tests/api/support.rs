@@ -1,6 +1,6 @@
 use smalti::internal::{CATALOG, Settings};
 use smalti::{Compiled, DType, Device, Kernel, SimulatorOptions, Target, Tensor};
-use smalti_tensor::number::{decode, read_raw};
+use smalti_tensor::number::{decode, read_element};
 
 pub fn pedantic(seed: u64) -> Device {
     let mut options = SimulatorOptions::default();
@@ -38,9 +38,9 @@ pub fn agree(compiled: &Compiled, inputs: &[Tensor]) -> Result<Vec<Tensor>, Stri
 
 /// Any NaN stands for any other.
 fn same_bits(got: &Tensor, want: &Tensor) -> Result<(), String> {
-    let (dtype, size) = (got.dtype(), got.dtype().bytes());
-    let pairs = got.bytes().chunks(size).map(read_raw).zip(want.bytes().chunks(size).map(read_raw));
-    for (index, (got, want)) in pairs.enumerate() {
+    let dtype = got.dtype();
+    for index in 0..got.shape().iter().product() {
+        let [got, want] = [got, want].map(|tensor| read_element(dtype, tensor.bytes(), index));
         let (x, y) = (decode(dtype, got), decode(dtype, want));
         if got != want && !(x.is_nan() && y.is_nan()) {
             return Err(format!("has {x:?} ({got:#x}) at {index}, instead of {y:?} ({want:#x})"));

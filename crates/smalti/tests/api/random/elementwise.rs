@@ -29,8 +29,10 @@ pub fn generate(p: &mut Program) {
     let first = values.len();
     extend(p, &mut values, 8, 2);
     for value in &values[first..] {
-        let view = p.global("inout", value.dtype, if value.is_tile { &shape } else { &[] });
-        p.line(format!("store {view}, {}", value.name));
+        let dtype = if value.dtype.bits() == 4 { DType::I8 } else { value.dtype };
+        let view = p.global("inout", dtype, if value.is_tile { &shape } else { &[] });
+        let stored = p.value(format!("cast {} to {dtype}", value.name));
+        p.line(format!("store {view}, {stored}"));
     }
 }
 
@@ -56,17 +58,18 @@ fn operation(p: &mut Program, values: &[Value]) -> Value {
     let dtype = x.dtype;
     let mut y = typed(p, values, dtype);
     if dtype != DType::Bool && p.one_in(3) {
-        y = Value { name: p.pick(&[0, 1, 2, 3, 7, 8, 33, 100]).to_string(), is_tile: false, ..y };
+        let constants = &[0, 1, 2, 3, 6, 7, 8, 33, 100][..if dtype.bits() == 4 { 5 } else { 9 }];
+        y = Value { name: p.pick(constants).to_string(), is_tile: false, ..y };
     }
     let (unary, binary, compare): (&[&str], &[&str], &[&str]) = match dtype {
         DType::Bool => (&["not"], &["and", "or", "xor"], &["eq", "ne"]),
         _ if dtype.is_float() => (
-            &["neg", "abs", "floor", "ceil", "round", "sqrt"],
-            &["add", "sub", "mul", "div", "min", "max"],
+            &["neg", "abs", "floor", "ceil", "round", "trunc", "sign", "sqrt"],
+            &["add", "sub", "mul", "div", "rem", "min", "max"],
             COMPARISONS,
         ),
         _ => (
-            &["neg", "abs", "not"],
+            &["neg", "abs", "not", "sign", "popcount", "clz"],
             &["add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "xor", "shl", "shr"],
             COMPARISONS,
         ),
@@ -84,15 +87,19 @@ fn operation(p: &mut Program, values: &[Value]) -> Value {
             )
         }
         3 | 4 => {
-            let to = p.pick(DTYPES);
+            let to = p.pick(&[DTYPES, &[DType::I4, DType::U4]].concat());
             (format!("cast {} to {to}", x.name), to, x.is_tile)
+        }
+        5 if dtype == DType::F32 => {
+            let z = typed(p, values, dtype);
+            (format!("fma {}, {}, {}", x.name, y.name, z.name), dtype, is_tile || z.is_tile)
         }
         _ => {
             let name = p.pick(binary);
             if dtype.is_int() && matches!(name, "div" | "rem") {
                 // Neither 0 nor -1.
                 let low = if y.name.starts_with('%') {
-                    p.value(format!("and {}, 63", y.name))
+                    p.value(format!("and {}, {}", y.name, if dtype.bits() == 4 { 3 } else { 63 }))
                 } else {
                     format!("{}:{dtype}", y.name)
                 };
@@ -109,11 +116,11 @@ const COMPARISONS: &[&str] = &["eq", "ne", "lt", "le", "gt", "ge"];
 fn region(p: &mut Program, values: &[Value], depth: u32) -> Value {
     let model = p.pick(values);
     let result = Value { name: p.name(), ..model.clone() };
-    let body = |p: &mut Program, mut inner: Vec<Value>| {
+    let body = |p: &mut Program, mut inner: Vec<Value>, before: &str, after: &str| {
         extend(p, &mut inner, 2, depth);
         inner.retain(|value| value.is_tile == model.is_tile);
         let yielded = typed(p, &inner[inner.len().saturating_sub(2)..], model.dtype);
-        p.line(format!("yield {}", yielded.name));
+        p.line(format!("yield {before}{}{after}", yielded.name));
     };
     if p.rng.bool() {
         let (rounds, index, carried) = (p.rng.i32(0..4), p.name(), p.name());
@@ -123,15 +130,24 @@ fn region(p: &mut Program, values: &[Value], depth: u32) -> Value {
             result.name, model.name
         ));
         let index = Value { name: index, dtype: DType::I32, is_tile: false };
-        body(p, [values, &[index, Value { name: carried, ..model.clone() }]].concat());
+        body(p, [values, &[index, Value { name: carried, ..model.clone() }]].concat(), "", "");
+    } else if p.one_in(3) {
+        let (rounds, [spare, left, carried]) = (p.rng.i32(0..3), [(); 3].map(|()| p.name()));
+        let (first, rounds) = (p.flag(rounds > 0), p.offset(rounds, 1));
+        p.line(format!(
+            "{}, {spare} = while {first} carry({carried} = {}, {left} = {rounds}) {{",
+            result.name, model.name
+        ));
+        let (again, fewer) = (p.value(format!("gt {left}, 1")), p.value(format!("sub {left}, 1")));
+        let inner = [values, &[Value { name: carried, ..model.clone() }]].concat();
+        body(p, inner, &format!("{again}, "), &format!(", {fewer}"));
     } else {
-        let flag = p.rng.i32(0..2);
-        let flag = p.offset(flag, 1);
-        let condition = p.value(format!("ne {flag}, 0:i32"));
+        let holds = p.rng.bool();
+        let condition = p.flag(holds);
         p.line(format!("{} = if {condition} {{", result.name));
-        body(p, values.to_vec());
+        body(p, values.to_vec(), "", "");
         p.line("} else {");
-        body(p, values.to_vec());
+        body(p, values.to_vec(), "", "");
     }
     p.line("}");
     result

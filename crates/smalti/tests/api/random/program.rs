@@ -4,12 +4,14 @@ use smalti_tensor::number::encode;
 
 pub const DTYPES: &[DType] = {
     use DType::*;
-    &[Bool, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32]
+    &[Bool, I8, U8, I16, U16, I32, U32, I64, U64, F8E4M3, F8E5M2, F16, BF16, F32]
 };
 
 /// A kernel's text while it is being written, and its inputs.
 pub struct Program {
     pub rng: Rng,
+    /// What follows the parameters in the header.
+    pub settings: String,
     params: Vec<String>,
     inputs: Vec<Tensor>,
     body: String,
@@ -23,6 +25,7 @@ impl Program {
         let rng = Rng::with_seed(seed);
         Program {
             rng,
+            settings: String::new(),
             params: vec![],
             inputs: vec![],
             body: String::new(),
@@ -34,7 +37,15 @@ impl Program {
     pub fn finish(mut self) -> (String, Vec<Tensor>) {
         self.params.push(format!("in secrets: i32[{}]", self.secrets.len()));
         self.inputs.push(Tensor::from_slice(&[self.secrets.len()], &self.secrets).unwrap());
-        (format!("kernel random({}) {{\n{}}}\n", self.params.join(", "), self.body), self.inputs)
+        (
+            format!(
+                "kernel random({}) {} {{\n{}}}\n",
+                self.params.join(", "),
+                self.settings,
+                self.body
+            ),
+            self.inputs,
+        )
     }
 
     pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
@@ -60,6 +71,18 @@ impl Program {
         name
     }
 
+    /// Loads one reference, and stores it in another.
+    pub fn transfer(&mut self, source: &str, target: &str) {
+        let tile = self.value(format!("load {source}"));
+        self.line(format!("store {target}, {tile}"));
+    }
+
+    /// A scalar `bool`, which the compiler may not know.
+    pub fn flag(&mut self, holds: bool) -> String {
+        let number = self.offset(holds.into(), 1);
+        self.value(format!("ne {number}, 0:i32"))
+    }
+
     /// An `in` or `inout` parameter that holds `data`.
     pub fn param(&mut self, access: &str, data: Tensor) -> String {
         let name = self.name();
@@ -72,6 +95,10 @@ impl Program {
 
     /// Ordinary values, edge cases and raw bits, mixed.
     pub fn data(&mut self, dtype: DType, shape: &[usize]) -> Tensor {
+        if dtype.bits() == 4 {
+            let bytes = (0..shape.iter().product::<usize>() / 2).map(|_| self.rng.u8(..));
+            return Tensor::from_bytes(dtype, shape, bytes.collect()).unwrap();
+        }
         let bytes = (0..shape.iter().product())
             .flat_map(|_: usize| self.raw(dtype).to_le_bytes().into_iter().take(dtype.bytes()));
         Tensor::from_bytes(dtype, shape, bytes.collect()).unwrap()

@@ -13,10 +13,15 @@ struct Tile {
 
 pub fn generate(p: &mut Program) {
     let dtype = p.pick(DTYPES);
-    let mut tile = if p.one_in(4) {
+    let in_warp = p.one_in(5);
+    if in_warp {
+        let chosen = p.rng.u32(..4);
+        p.line(format!("warp_map %warp {{\n%is_chosen = eq %warp, {chosen}\nif %is_chosen {{"));
+    }
+    let mut tile = if !in_warp && p.one_in(4) {
         fragments(p, dtype)
     } else {
-        let shape = p.shape(2048);
+        let shape = p.shape(if in_warp { 512 } else { 2048 });
         loaded(p, dtype, shape)
     };
     let in_loop = p.one_in(4);
@@ -24,9 +29,9 @@ pub fn generate(p: &mut Program) {
         p.line("for %round = 0 to 2 {");
     }
     for _ in 0..3 {
-        tile = step(p, dtype, &tile);
+        tile = step(p, dtype, &tile, if in_warp { MOST_ELEMENTS / 4 } else { MOST_ELEMENTS });
         if p.one_in(3) {
-            let other = if tile.shape == [64, 32] {
+            let other = if !in_warp && tile.shape == [64, 32] {
                 fragments(p, dtype)
             } else {
                 loaded(p, dtype, tile.shape.clone())
@@ -37,9 +42,7 @@ pub fn generate(p: &mut Program) {
         let output = p.global("inout", dtype, &tile.shape);
         p.line(format!("store {output}, {}", tile.name));
     }
-    if in_loop {
-        p.line("}");
-    }
+    p.line("}\n".repeat(usize::from(in_loop) + 2 * usize::from(in_warp)));
 }
 
 fn loaded(p: &mut Program, dtype: DType, shape: Vec<usize>) -> Tile {
@@ -55,9 +58,9 @@ fn fragments(p: &mut Program, dtype: DType) -> Tile {
     Tile { name: p.value(format!("cast {exact} to {dtype}")), ..values }
 }
 
-fn step(p: &mut Program, dtype: DType, tile: &Tile) -> Tile {
+fn step(p: &mut Program, dtype: DType, tile: &Tile, most_elements: usize) -> Tile {
     let (Tile { name, shape: old }, mut shape) = (tile, tile.shape.clone());
-    let (rank, room) = (old.len(), MOST_ELEMENTS / old.iter().product::<usize>());
+    let (rank, room) = (old.len(), most_elements / old.iter().product::<usize>());
     let text = match p.rng.u32(..7) {
         0 => {
             let mut permutation: Vec<_> = (0..rank).collect();
