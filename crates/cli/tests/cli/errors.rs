@@ -38,7 +38,7 @@ fn bad_requests() {
         ("run attention --in q=f16:1x3x8x8 --in k=f16:1x2x8x8", &["E0007", "divide"]),
         ("run attention --in q=f16:8x8", &["E0007", "[B, H, S, D]"]),
         ("run attention --set causal=yes", &["E0006", "`true` or `false`"]),
-        ("run matmul --target sm_75", &["E0004", "sm_90a"]),
+        ("run matmul --target sm_75", &["E0004", "sm_80"]),
         ("run matmul --device gpu", &["E0801"]),
         ("run matmul --in a=a.npy --out c=no/such/folder/c.npy", &["E0102"]),
         ("compile matmul -o a.npy", &["E0102"]),
@@ -60,7 +60,7 @@ fn refused_settings_show_the_library_kernels_line_outside_the_checkout() {
     let sandbox = Sandbox::new();
     sandbox
         .smalti("run matmul --set stages=9")
-        .expect(1, &["E0401", "k.smem::<T>([stages, bm, bk])", "fewer stages"]);
+        .expect(1, &["E0401", "k.smem::<T>([stages, bm, bk])", "6 of the 9 stages"]);
 
     sandbox
         .smalti("run matmul --in a=f16:4x50 --no-fallback")

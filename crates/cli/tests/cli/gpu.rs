@@ -39,8 +39,8 @@ fn selftest_fails_when_the_gpu_does() {
 
 #[test]
 fn an_older_gpu_is_named_and_passed_over() {
-    let sandbox = with_driver().with("SMALTI_STANDIN_CAPABILITY", "8.0");
-    sandbox.smalti("run matmul --in a=f16:9x9").expect(0, &["ran on the simulator", "sm_80"]);
+    let sandbox = with_driver().with("SMALTI_STANDIN_CAPABILITY", "7.5");
+    sandbox.smalti("run matmul --in a=f16:9x9").expect(0, &["ran on the simulator", "sm_75"]);
     sandbox.smalti("run matmul --device gpu").expect(2, &["E0008", "--device sim"]);
 }
 

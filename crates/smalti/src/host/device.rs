@@ -61,7 +61,11 @@ impl Device {
             None => {
                 let message =
                     format!("smalti can't compile for the {} (sm_{major}{minor})", gpu.name());
-                let help = "use a Hopper GPU, or the simulator with `--device sim`";
+                let names: Vec<_> = Target::ALL.iter().map(|target| target.name()).collect();
+                let help = format!(
+                    "use a GPU of {}, or the simulator with `--device sim`",
+                    names.join(", ")
+                );
                 Err(Diagnostic::error(codes::UNSUPPORTED_GPU, message).with_help(help).into())
             }
         }

@@ -2,7 +2,7 @@
 
 use crate::support::{agree, compile, random_inputs, simulate};
 use rayon::prelude::*;
-use smalti::{Kernel, Tensor};
+use smalti::{Kernel, Target, Tensor};
 
 const PAGES: [(&str, &str); 3] = [
     ("language.md", include_str!("../../../../docs/language.md")),
@@ -33,11 +33,11 @@ fn inputs(kernel: &Kernel) -> Vec<Tensor> {
 
 #[test]
 fn its_examples_agree_with_the_evaluator() {
-    // The evaluator refuses the first, and Hopper the second. The next test runs them.
-    let is_common = |kernel: &Kernel| !["swap_neighbours", "product"].contains(&kernel.name());
-    let examples = examples().into_par_iter().filter(is_common);
+    // The evaluator refuses this one, which the next test runs.
+    let examples = examples().into_par_iter().filter(|kernel| kernel.name() != "swap_neighbours");
     let failure = |kernel: Kernel| {
-        let compiled = kernel.compile(smalti::Target::Sm90a).map_err(|error| error.to_string());
+        let target = if kernel.name() == "product" { Target::Sm100a } else { Target::Sm90a };
+        let compiled = kernel.compile(target).map_err(|error| error.to_string());
         let failure = compiled.and_then(|compiled| agree(&compiled, &inputs(&kernel))).err()?;
         Some(format!("{}: {failure}", kernel.name()))
     };
@@ -49,12 +49,6 @@ fn its_examples_agree_with_the_evaluator() {
 fn its_examples_do_what_it_says() {
     let examples = examples();
     let named = |name: &str| examples.iter().find(|kernel| kernel.name() == name).unwrap();
-    let [a, b] = &inputs(named("product"))[..] else { panic!("it has two inputs") };
-    let (c, a, b) = (named("product").evaluate(&[a, b]).unwrap(), a.to_f64(), b.to_f64());
-    for (at, got) in c[0].to_f64().into_iter().enumerate() {
-        assert_eq!(got, (0..64).map(|s| a[at / 64 * 64 + s] * b[s * 64 + at % 64]).sum::<f64>());
-    }
-
     let run = |name: &str| {
         let inputs = inputs(named(name));
         let outputs = simulate(&compile(named(name)), &inputs, 0).unwrap();

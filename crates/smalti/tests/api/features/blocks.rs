@@ -1,9 +1,9 @@
-use super::{matrix, outputs};
-use smalti::{Combine, CopyInOptions, Kernel, MmaOptions, f16};
+use super::{matrix, outputs, outputs_with};
+use smalti::{Combine, CopyInOptions, Feature, MmaOptions, f16};
 
 #[test]
 fn positions_and_ranks_in_a_cluster() {
-    let got = outputs(|k| {
+    let got = outputs_with(&[Feature::Clusters], |k| {
         let ([i, j], cluster) = (k.grid([4, 6]), k.cluster([2, 3]));
         k.output("rank", [4, 6]).at(i).at(j).store(cluster.rank());
         k.output("position", [4, 6]).at(i).at(j).store(cluster.position(1));
@@ -13,7 +13,7 @@ fn positions_and_ranks_in_a_cluster() {
 
 #[test]
 fn cluster_barriers_order_reads_of_a_peer() {
-    let got = outputs(|k| {
+    let got = outputs_with(&[Feature::Clusters], |k| {
         let ([i, j], cluster) = (k.grid([4, 2]), k.cluster([2, 2]));
         let (own, meetings) = (k.smem::<i32>([32]), cluster.barriers([1], 2, 1));
         own.store(k.iota([32], 0) + (i * 2 + j) * 100);
@@ -28,7 +28,7 @@ fn cluster_barriers_order_reads_of_a_peer() {
 
 #[test]
 fn a_cluster_barrier_counts_every_thread_of_every_block() {
-    let got = outputs(|k| {
+    let got = outputs_with(&[Feature::Clusters], |k| {
         let ([i, j], cluster, thread) = (k.grid([2, 2]), k.cluster([2, 2]), k.threads(2));
         let (inbox, met) = (k.smem::<i32>([8]), cluster.barrier([0, 1], 2));
         let slot = cluster.rank() * 2 + thread;
@@ -43,7 +43,7 @@ fn a_cluster_barrier_counts_every_thread_of_every_block() {
 
 #[test]
 fn multicast() {
-    let got = outputs(|k| {
+    let got = outputs_with(&[Feature::Clusters], |k| {
         let (x, y) = (k.input::<f32>("x", [2, 16, 32]), k.output("y", [4, 16, 32]));
         let ([i], buffer, landed) = (k.grid([4]), k.smem([16, 32]), k.barrier(1));
         k.cluster([2]);
@@ -56,7 +56,7 @@ fn multicast() {
 
 #[test]
 fn a_partitioned_copy_signals_the_first_block() {
-    let got = outputs(|k| {
+    let got = outputs_with(&[Feature::Clusters], |k| {
         let (x, y) = (k.input::<f32>("x", [16, 64]), k.output("y", [2, 16, 32]));
         let ([i], buffer, landed, told) =
             (k.grid([2]), k.smem([16, 32]), k.barrier(1), k.barrier(1));
@@ -109,7 +109,7 @@ fn semaphores_pass_a_row_from_block_to_block() {
 
 #[test]
 fn work_is_done_once_whoever_takes_it() {
-    let kernel = Kernel::build("steal", |k| {
+    let got = outputs(|k| {
         let ([i], done) = (k.grid([6]), k.zeroed::<i32>("done", [6]));
         let (response, answered) = (k.smem([4]), k.barrier(1));
         let round = |(_, item)| {
@@ -122,12 +122,12 @@ fn work_is_done_once_whoever_takes_it() {
         };
         k.while_loop((k.constant(true), i), |(more, _)| more, round);
     });
-    assert_eq!(kernel.unwrap().evaluate(&[]).unwrap()[0].to_f64(), [1.0; 6]);
+    assert_eq!(got, [[1.0; 6]]);
 }
 
 #[test]
-fn tensor_memory_on_the_evaluator() {
-    let kernel = Kernel::build("tensor", |k| {
+fn tensor_memory() {
+    let got = outputs_with(&[Feature::TensorMemory], |k| {
         let (sum, a, b) = (k.tmem::<f32>([128, 64]), k.tmem::<f16>([128, 16]), k.smem([16, 32]));
         let (right, finished) = (sum.columns(32, 32), k.barrier(1));
         sum.store(1.0);
@@ -141,5 +141,5 @@ fn tensor_memory_on_the_evaluator() {
         k.output("y", sum.shape()).store(sum.load());
     });
     let wanted = matrix([128, 64], |i, j| if j < 32 { 1 } else { 32 * i * (j - 32) });
-    assert_eq!(kernel.unwrap().evaluate(&[]).unwrap()[0].to_f64(), wanted);
+    assert_eq!(got, [wanted]);
 }
