@@ -354,7 +354,9 @@ pub enum Op {
         /// first, and each block's accumulator gets its own `a` times both halves.
         paired: bool,
     },
-    /// One arrival, when the thread's earlier MMAs into tensor memory have finished. With `paired` it
+    /// One arrival, when the earlier MMAs into tensor memory of this thread, or in a `warp_map` of this
+    /// warp, have finished. Every such MMA must be waited for in this way before the block ends.
+    /// With `paired` it
     /// is for paired MMAs, and arrives on that barrier in both blocks.
     CommitMma {
         barrier: Value,
@@ -433,7 +435,8 @@ pub enum Op {
     /// `wait_copy_out 0` outside covers their copies too.
     ///
     /// With `auto_barriers`, the warps meet before and after it. Without, only barriers order a warp's
-    /// accesses in the body with what the others do before and after it.
+    /// accesses in the body with what the others do before and after it. They may meet even so, so a
+    /// warp must not wait in the body for what another does after it.
     WarpMap {
         body: Region,
         auto_barriers: bool,

@@ -71,7 +71,7 @@ operations! {
         Ceil "ceil" Floats,
         /// To the nearest integer, with ties to even.
         Round "round" Floats,
-                /// Towards zero.
+        /// Towards zero.
         Trunc "trunc" Floats,
         /// -1, 0 or 1. A zero or a NaN stays as it is.
         Sign "sign" Numbers,
@@ -91,7 +91,7 @@ operations! {
         /// Approximate.
         Log2 "log2" Floats,
         /// Approximate.
-                Tanh "tanh" Floats,
+        Tanh "tanh" Floats,
         /// Approximate.
         Sin "sin" Floats,
         /// Approximate.
@@ -127,7 +127,7 @@ operations! {
         /// The amount is read as unsigned, and one of the width or more shifts every bit out.
         Shl "shl" Integers,
         /// Arithmetic for signed types, logical for unsigned. Amounts are as for [`BinaryOp::Shl`].
-                Shr "shr" Integers,
+        Shr "shr" Integers,
         /// The magnitude of the first, with the sign of the second.
         Copysign "copysign" Floats,
         /// Approximate, with the special cases of C's `pow`.

@@ -14,7 +14,7 @@ codes! {
     /// An operation needs a fallback, and fallbacks are turned off.
     FALLBACK_FORBIDDEN = 406, Refused;
     /// The kernel would be too many instructions.
-        KERNEL_TOO_LARGE = 407, Refused;
+    KERNEL_TOO_LARGE = 407, Refused;
     /// A view may separate two 4-bit elements that share a byte.
     SPLIT_BYTE = 408, Refused;
     /// The target lacks something for which there is no sound fallback.

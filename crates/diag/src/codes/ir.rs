@@ -27,7 +27,7 @@ codes! {
     MISPLACED_SET_REGISTERS = 312, Refused;
     /// The builder's calls don't make one kernel.
     BUILDER_MISUSE = 313, Refused;
-        /// The body of a custom primitive has no `return`.
+    /// The body of a custom primitive has no `return`.
     MISSING_RETURN = 314, Refused;
     /// The body of a custom primitive has more than one `return`.
     SECOND_RETURN = 315, Refused;

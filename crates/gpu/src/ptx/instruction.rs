@@ -324,6 +324,8 @@ pub(crate) enum Opcode {
     TensorLoad {
         multicast: bool,
         paired: bool,
+        /// Whether the target is named as the block's own memory.
+        own: bool,
     },
     TensorStore(Option<Update>),
     TensorPrefetch,

@@ -73,13 +73,11 @@ impl Display for Instruction {
             }
             Opcode::CpAsyncArrive => write!(f, "cp.async.mbarrier.arrive.shared.b64 [{}]", s[0]),
 
-            Opcode::TensorLoad { multicast, paired } => {
+            Opcode::TensorLoad { multicast, paired, own } => {
                 let (rank, place, rest) = tensor_operands(s);
-                write!(
-                    f,
-                    "cp.async.bulk.tensor.{rank}d{}.shared::cluster.global",
-                    flag(paired, ".cta_group::2")
-                )?;
+                let (pair, space) =
+                    (flag(paired, ".cta_group::2"), if own { "cta" } else { "cluster" });
+                write!(f, "cp.async.bulk.tensor.{rank}d{pair}.shared::{space}.global")?;
                 write!(
                     f,
                     ".mbarrier::complete_tx::bytes{} ",

@@ -57,8 +57,10 @@ impl Selector<'_> {
         }
         match method {
             Some(&Method::Tma { map, ref copy, multicast }) => {
+                // Without fast multicast, ptxas makes any load into `.shared::cluster` a system call.
+                let own = !self.plan.target.has(Feature::Multicast);
                 let (opcode, group) = (
-                    Opcode::TensorLoad { multicast, paired: parts.is_some() },
+                    Opcode::TensorLoad { multicast, paired: parts.is_some(), own },
                     group.as_ref().filter(|_| multicast),
                 );
                 let rest = [address].into_iter().chain(group.map(|group| group.mask)).collect();

@@ -156,7 +156,12 @@ impl Rule<'_> {
             {
                 let help =
                     "give one index for each position along the first axis of the shared view";
-                return Err(self.wrong_operand(rows, "`rows`", "a tile of one axis", help));
+                return Err(self.wrong_operand(
+                    rows,
+                    "`rows`",
+                    &format!("i32[{}]", shared.shape.first().unwrap_or(&1)),
+                    help,
+                ));
             }
             (wanted[0], how) = (global.shape[0].max(1), "by rows ".to_owned());
         }
@@ -168,7 +173,7 @@ impl Rule<'_> {
                     .with_help("copy the rows one by one, in a loop"));
             }
             Op::CopyIn { sharing: Some(Sharing { axes, partition }), .. } => {
-                self.rising_axes(axes, 3)?;
+                self.rising_axes_of("a cluster", axes, 3)?;
                 if let Some(axis) = *partition {
                     self.rising_axes(&[axis], wanted.len())?;
                     let parts = self.kernel.group_size(axes);

@@ -58,7 +58,11 @@ impl Rule<'_> {
                 }
                 (_, Form::Registers(_)) => _ = self.tile(*value)?,
                 (_, Form::Memory(_)) => {
-                    _ = self.reference(*value, "an argument with steps", &[Space::Shared])?
+                    _ = self.reference(
+                        *value,
+                        "an argument with a `layout (...)`",
+                        &[Space::Shared],
+                    )?
                 }
                 (Type::Ref(..), _) => _ = self.reference(*value, "an argument", super::MEMORY)?,
                 _ => {}
@@ -123,8 +127,9 @@ impl Rule<'_> {
         for piece in template.split('$').skip(1) {
             let digits = &piece[..piece.find(|c: char| !c.is_ascii_digit()).unwrap_or(piece.len())];
             if !digits.parse().is_ok_and(|number: usize| number < count) {
-                let message =
-                    format!("inline PTX has `${digits}`, and {count} results and operands");
+                let message = format!(
+                    "inline PTX has `${digits}`, but its results and operands number {count}"
+                );
                 return Err(bad_template(
                     message,
                     "number the results from `$0`, and then the operands",
@@ -144,7 +149,7 @@ impl Rule<'_> {
             return Ok(());
         }
         Err(bad_template(
-            format!("`print` has {blanks} of `{{}}` for {given} values"),
+            format!("`print` has {blanks} of `{{}}`, but its values number {given}"),
             "write one `{}` for each value",
         ))
     }

@@ -175,7 +175,7 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
             rule.scalar(*condition, "the condition", DType::Bool)?;
             let mut carried = rule.carried(init)?;
             carried.insert(0, Type::scalar(DType::Bool));
-            Ok(rule.yields(*body, carried, "the loop needs a condition and what it carries:")?[1..]
+            Ok(rule.yields(*body, carried, "the next condition and the carried values are")?[1..]
                 .into())
         }
         Op::WarpMap { body, .. } => rule.yields(*body, Types::new(), "each warp must yield"),
@@ -287,6 +287,10 @@ impl<'a> Rule<'a> {
             Type::Ref(..) if self.name.starts_with("copy") => {
                 "the source comes first: `copy_async` goes from global to shared memory, and \
                  `copy_out` from shared to global"
+            }
+            Type::Ref(..) if spaces == [Space::Global] => "pass a view of a parameter",
+            Type::Ref(..) if self.name == "peer" => {
+                "every block sees a parameter already, so use it as it is"
             }
             Type::Ref(..) if spaces == [Space::Shared] => "`copy_async` it into `smem` first",
             _ if spaces[0] == Space::Accumulator => "make one with `accumulator`",

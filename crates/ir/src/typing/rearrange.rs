@@ -87,10 +87,14 @@ impl Rule<'_> {
     }
 
     pub(super) fn rising_axes(&self, axes: &[u32], rank: usize) -> Checked {
+        self.rising_axes_of("an array", axes, rank)
+    }
+
+    pub(super) fn rising_axes_of(&self, what: &str, axes: &[u32], rank: usize) -> Checked {
         if axes.is_sorted_by(|a, b| a < b) && axes.iter().all(|&axis| (axis as usize) < rank) {
             return Ok(());
         }
-        let message = format!("`{}` names the axes {axes:?} of a tile that has {rank}", self.name);
+        let message = format!("`{}` names the axes {axes:?} of {what} that has {rank}", self.name);
         Err(Diagnostic::error(codes::OUT_OF_RANGE, message)
             .with_help("count axes from 0, and list each once, in rising order"))
     }

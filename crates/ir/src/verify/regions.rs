@@ -160,5 +160,5 @@ pub(super) fn check_return(kernel: &Kernel, custom: Inst, body: Region) -> Resul
     )
     .at(span(only))
     .with_label(span(custom), "the results are declared here")
-    .with_help("return the lane's own elements of each result, as a tile of one axis"))
+    .with_help("return a scalar for a scalar result, and for a tile the lane's own elements along one axis"))
 }

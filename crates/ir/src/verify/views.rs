@@ -27,6 +27,15 @@ impl<'a> Views<'a> {
 
     fn add(&mut self, inst: Inst) -> Result<(), Diagnostic> {
         let (kernel, op) = (self.kernel, self.kernel.op(inst));
+        if let Op::Peer { source, .. } = *op
+            && matches!(kernel.defining_op(self.of(source).root), Some(Op::Window { .. }))
+        {
+            return Err(Diagnostic::error(
+                codes::UNSUPPORTED_VIEW,
+                "another block's window may not have been filled yet",
+            )
+            .with_help("copy into `smem`, and order the blocks with a barrier"));
+        }
         if let Some(source) = op.viewed() {
             self.known.insert(kernel.result(inst), self.of(source).then(kernel, op)?);
             return Ok(());
@@ -55,6 +64,16 @@ impl<'a> Views<'a> {
         }
         match *op {
             Op::Window { source } => self.check_window(source),
+            Op::Mma { accumulator, a, .. }
+                if kernel.ty(a).space() == Some(Space::Tensor)
+                    && self.of(a).root == self.of(accumulator).root =>
+            {
+                Err(Diagnostic::error(
+                    codes::UNSUPPORTED_VIEW,
+                    "the left operand of `mma` is in the same array as its accumulator",
+                )
+                .with_help("give each a `tmem` of its own"))
+            }
             _ => Ok(()),
         }
     }

@@ -1,4 +1,4 @@
-use smalti_diag::{Diagnostic, Error, closest, codes};
+use smalti_diag::{Diagnostic, Error, codes};
 use std::fmt;
 use std::str::FromStr;
 
@@ -105,12 +105,11 @@ impl FromStr for Target {
     fn from_str(name: &str) -> Result<Target, Error> {
         Target::ALL.iter().copied().find(|target| target.name() == name).ok_or_else(|| {
             let names: Vec<_> = Target::ALL.iter().map(|target| target.name()).collect();
-            let help = format!(
-                "use {}",
-                (names.iter().copied().find(|known| known.strip_suffix('a') == Some(name)))
-                    .or(closest(name, names.clone()))
-                    .map_or(format!("one of {}", names.join(", ")), str::to_owned)
-            );
+            // Apart from a missing suffix, a near spelling is other hardware.
+            let help = match names.iter().find(|known| known.strip_suffix('a') == Some(name)) {
+                Some(known) => format!("use {known}"),
+                None => format!("use one of {}", names.join(", ")),
+            };
             Diagnostic::error(codes::UNKNOWN_TARGET, format!("smalti can't compile for `{name}`"))
                 .with_help(help)
                 .into()

@@ -22,7 +22,8 @@ use smalti::{Error, Feature, Kernel, Target, Tensor};
 const ASSEMBLE_EVERY: u64 = 7;
 
 enum Outcome {
-    Agreed,
+    /// With the PTX.
+    Agreed(String),
     /// The generators don't know how much shared memory a kernel will take.
     TooLarge,
     Failed(String),
@@ -37,14 +38,15 @@ fn check(text: &str, inputs: &[Tensor], target: Target, assembles: bool) -> Outc
     let assemble = || ptxas::assemble(ptxas::CURRENT, &compiled).map(drop);
     let outcome =
         support::agree(&compiled, inputs).and_then(|_| if assembles { assemble() } else { Ok(()) });
-    outcome.map_or_else(Outcome::Failed, |()| Outcome::Agreed)
+    outcome.map_or_else(Outcome::Failed, |()| Outcome::Agreed(compiled.ptx().to_owned()))
 }
 
 fn is_too_large(error: &Error) -> bool {
     error.code().to_string() == "E0401"
 }
 
-fn check_family(name: &str, needs: &[Feature], generate: fn(&mut Program)) {
+/// Some kernel must have each of `reaches` in its PTX, or the generator has lost its way.
+fn check_family(name: &str, needs: &[Feature], reaches: &[&str], generate: fn(&mut Program)) {
     let count = std::env::var("SMALTI_RANDOM_KERNELS").map_or(100, |count| count.parse().unwrap());
     let able = Target::ALL.iter().copied().filter(|target| needs.iter().all(|&it| target.has(it)));
     let (hopper, others): (Vec<_>, Vec<_>) = able.partition(|&target| target == Target::Sm90a);
@@ -69,8 +71,19 @@ fn check_family(name: &str, needs: &[Feature], generate: fn(&mut Program)) {
         outcomes.len()
     );
 
-    let failed = |outcome| if let &Outcome::Failed(ref why) = outcome { Some(why) } else { None };
-    let mut failures: Vec<&String> = outcomes.iter().filter_map(failed).collect();
+    let failed = |outcome: &Outcome| {
+        if let Outcome::Failed(why) = outcome { Some(why.clone()) } else { None }
+    };
+    let mut failures: Vec<_> = outcomes.iter().filter_map(failed).collect();
+    for text in reaches {
+        let count = outcomes
+            .iter()
+            .filter(|it| matches!(it, Outcome::Agreed(ptx) if ptx.contains(text)))
+            .count();
+        println!("{count:8} have `{text}`");
+        failures.extend((count == 0).then(|| format!("no kernel has `{text}`")));
+    }
+
     failures.sort_by_key(|why| why.len());
     let headlines: Vec<_> = failures.iter().take(20).filter_map(|why| why.lines().next()).collect();
     assert!(
@@ -83,22 +96,58 @@ fn check_family(name: &str, needs: &[Feature], generate: fn(&mut Program)) {
     assert!(refused * 10 <= outcomes.len(), "too many are refused for the rest to prove much");
 }
 
-macro_rules! families {
-    ($($test:ident: $generate:path $(, $needs:ident)*;)*) => {$(
-        #[test]
-        fn $test() {
-            check_family(stringify!($test), &[$(Feature::$needs),*], $generate);
-        }
-    )*};
+#[test]
+fn elementwise_kernels() {
+    check_family("elementwise", &[], &["satfinite", "popc", "bra.uni"], elementwise::generate);
 }
 
-families! {
-    elementwise_kernels: elementwise::generate;
-    memory_kernels: memory::generate;
-    view_kernels: views::generate;
-    rearranging_kernels: rearrange::generate;
-    layout_kernels: layouts::generate;
-    mma_kernels: mma::generate;
-    tensor_memory_kernels: mma::generate_in_tensor_memory, TensorMemory;
-    cluster_kernels: clusters::generate, Clusters;
+#[test]
+fn memory_kernels() {
+    check_family("memory", &[], &["bulk.tensor", "cp.async.cg", "atom.acq_rel"], memory::generate);
+}
+
+#[test]
+fn view_kernels() {
+    let reaches = [
+        "tensor.2d",
+        "tensor.4d",
+        "cp.reduce",
+        "prefetch.tensor.",
+        "cp.async.cg",
+        ".cas.",
+        "promise",
+    ];
+    check_family("views", &[], &reaches, views::generate);
+}
+
+#[test]
+fn rearranging_kernels() {
+    check_family("rearranging", &[], &["shfl.sync.bfly", "bar.warp.sync"], rearrange::generate);
+}
+
+#[test]
+fn layout_kernels() {
+    check_family("layouts", &[], &["bra $", "ldmatrix"], layouts::generate);
+}
+
+#[test]
+fn mma_kernels() {
+    check_family("mma", &[], &["k8.f32.tf32", "k32.s32", "k32.f32", "mma.sync"], mma::generate);
+}
+
+#[test]
+fn tensor_memory_kernels() {
+    let reaches = ["kind::f16", "kind::i8", "kind::tf32", "kind::f8f6f4"];
+    check_family(
+        "tensor memory",
+        &[Feature::TensorMemory],
+        &reaches,
+        mma::generate_in_tensor_memory,
+    );
+}
+
+#[test]
+fn cluster_kernels() {
+    let reaches = ["multicast::cluster", "st.shared::cluster", "complete_tx.relaxed.cluster"];
+    check_family("clusters", &[Feature::Clusters], &reaches, clusters::generate);
 }
