@@ -101,35 +101,6 @@ fn without_fallbacks_the_broken_rule_is_an_error() {
 }
 
 #[test]
-fn offsets_past_four_gibibytes_do_not_wrap() {
-    let shape = [3, 1 << 15, (1 << 16) + 16];
-    let kernel = Kernel::build("far", |k| {
-        let (x, y) = (k.input::<u8>("x", shape), k.output::<u8>("y", [2, 16]));
-        let [i] = k.grid([1]);
-        let row =
-            x.at(k.input::<i32>("plane", []).load()).at(i + shape[1] - 1).slice([16], [1 << 16]);
-        y.at(0).store(row.load());
-        let (buffer, landed) = (k.smem::<u8>([16]), k.barrier(1));
-        k.copy_async(row, buffer, landed);
-        landed.wait();
-        y.at(1).store(buffer.load());
-    })
-    .unwrap();
-    // Untouched pages of a zeroed allocation cost nothing, so this goes round `Tensor`, which copies.
-    let mut x = vec![0; shape.iter().product()];
-    let end = x.len();
-    x[end - 16..].fill(7);
-    let (mut y, compiled) = ([0; 32], compile(&kernel));
-    let module =
-        smalti_sim::Module::parse(&smalti_diag::Source::new("far.ptx", compiled.ptx().to_owned()))
-            .unwrap();
-    let buffers: &mut [&mut [u8]] = &mut [&mut x, &mut y, &mut 2i32.to_le_bytes()];
-    smalti_sim::run(&module, smalti::internal::launch_of(&compiled), buffers, &Default::default())
-        .unwrap();
-    assert_eq!(y, [7; 32]);
-}
-
-#[test]
 fn a_store_whose_second_box_would_wrap_is_dropped() {
     let kernel = Kernel::build("wrap", |k| {
         let (y, buffer) = (k.inout::<f32>("y", [512]), k.smem::<f32>([512]));

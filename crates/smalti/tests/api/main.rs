@@ -1,6 +1,8 @@
 //! The library as a user meets it, from the builder down to the simulator and ptxas.
 
 mod barriers;
+mod blackwell;
+mod checked;
 mod copies;
 mod diagnostics;
 mod features;
@@ -8,9 +10,12 @@ mod host;
 mod manual;
 mod maths;
 mod matmul;
+mod protocols;
 mod ptxas;
 mod random;
 mod support;
 mod synchronization;
+mod targets;
 mod tiles;
 mod transforms;
+mod user_cases;

@@ -23,9 +23,13 @@ pub struct Assembled {
 }
 
 pub fn assemble(ptxas: &str, compiled: &Compiled) -> Result<Assembled, String> {
+    assemble_text(ptxas, compiled.ptx(), compiled.target())
+}
+
+pub fn assemble_text(ptxas: &str, ptx: &str, target: smalti::Target) -> Result<Assembled, String> {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("kernel.ptx"), compiled.ptx()).unwrap();
-    let arguments = ["-v", "-arch", compiled.target().name(), "kernel.ptx", "-o", "kernel.cubin"];
+    std::fs::write(folder.path().join("kernel.ptx"), ptx).unwrap();
+    let arguments = ["-v", "-arch", target.name(), "kernel.ptx", "-o", "kernel.cubin"];
     let output = Command::new(tool(ptxas)).args(arguments).current_dir(&folder).output().unwrap();
     let log = String::from_utf8_lossy(&output.stderr).into_owned();
     let complains =

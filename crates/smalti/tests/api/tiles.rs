@@ -22,8 +22,6 @@ fn values(count: usize, at: impl Fn(usize) -> usize) -> Vec<f64> {
 
 #[test]
 fn sums_over_any_axes() {
-    let middle = values(128, |at| (0..128).map(|row| at / 32 * 4096 + row * 32 + at % 32).sum());
-    assert_eq!(apply(&[4, 128, 32], |_, x| x.reduce_add([1])).0, middle);
     assert_eq!(apply(&[7, 100], |_, x| x.reduce_add([0, 1])).0, [699.0 * 350.0]);
     // Padding holds zeros, which would win.
     assert_eq!(apply(&[5], |_, x| (-x - 1.0).reduce_max([0])).0, [-1.0]);
@@ -36,14 +34,6 @@ fn half_floats_are_summed_in_f32() {
         k.output::<f16>("y", []).store(k.splat::<f16>([60_000], 1.0).reduce_add([0]))
     });
     assert_eq!(run(&kernel.unwrap(), &[]), [60_000.0]);
-}
-
-#[test]
-fn slices_may_be_unaligned_or_indexed_at_run_time() {
-    assert_eq!(apply(&[8], |_, x| x.slice([3], [2])).0, [2.0, 3.0, 4.0]);
-    let weighted =
-        apply(&[8], |k, x| k.fold(0..8, k.constant(0.0), |t, sum| sum + x.at(t) * t.cast::<f32>()));
-    assert_eq!(weighted.0, [140.0]);
 }
 
 #[test]

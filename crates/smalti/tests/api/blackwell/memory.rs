@@ -1,0 +1,150 @@
+use super::check;
+use crate::checked::{assert_refused, matrix};
+use rayon::prelude::*;
+use smalti::Target::Sm100a;
+
+#[test]
+fn what_is_stored_can_be_loaded() {
+    let cases = [
+        ("u8", 4),
+        ("i8", 28),
+        ("f8e4m3", 64),
+        ("f16", 2),
+        ("bf16", 70),
+        ("i16", 128),
+        ("f32", 1),
+        ("i32", 39),
+        ("f32", 128),
+    ];
+    cases.par_iter().for_each(|(dtype, n)| {
+        let text = format!(
+            "kernel through(in x: {dtype}[128, {n}], out y: {dtype}[128, {n}]) {{
+               %t = tmem {dtype}[128, {n}]
+               %tile = load %x
+               store %t, %tile
+               %back = load %t
+               store %y, %back
+             }}"
+        );
+        check(&text, |inputs| inputs[0].clone());
+    });
+}
+
+#[test]
+fn columns_can_be_chosen_at_run_time() {
+    ["u8", "f16", "f32"].par_iter().for_each(|dtype| {
+        let text = format!(
+            "kernel reversed(in x: {dtype}[128, 48], out y: {dtype}[128, 48]) {{
+               %other = tmem f32[128, 8]
+               %t = tmem {dtype}[128, 60]
+               store %t, 2
+               for %i = 0 to 4 {{
+                 %from = mul %i, 12
+                 %to = sub 48, %from
+                 %part = load %x[:, %from +: 12]
+                 store %t[:, %to +: 12], %part
+                 store %other, 9.0
+               }}
+               for %i = 0 to 48 step 24 {{
+                 %start = add %i, 4
+                 %part = load %t[:, 4:60][:, %start +: 24]
+                 store %y[:, %i +: 24], %part
+               }}
+             }}"
+        );
+        check(&text, |inputs| {
+            matrix([128, 48], |row, column| match (column + 8) / 12 {
+                0 => 2.0,
+                part => inputs[0][row * 48 + (4 - part) * 12 + (column + 8) % 12],
+            })
+        });
+    });
+}
+
+#[test]
+fn a_barrier_hands_it_from_thread_to_thread() {
+    let text = "kernel relay(in x: f32[3, 128, 16], out y: f32[128]) threads 3 {
+          %t = tmem f32[128, 16]
+          %full = barrier
+          %free = barrier
+          %thread = thread_index
+          %writes = eq %thread, 2
+          %reads = eq %thread, 1
+          if %writes {
+            for %i = 0 to 3 {
+              %tile = load %x[%i]
+              store %t, %tile
+              arrive %full
+              wait %free
+            }
+          }
+          if %reads {
+            %zeros = splat 0.0:f32 [128]
+            %total = for %i = 0 to 3 carry(%so_far = %zeros) {
+              wait %full
+              %tile = load %t
+              arrive %free
+              %sums = reduce add %tile axes [1]
+              %next = add %so_far, %sums
+              yield %next
+            }
+            store %y, %total
+          }
+        }";
+    check(text, |inputs| {
+        matrix([128, 1], |row, _| {
+            (0..48).map(|at| inputs[0][at / 16 * 2048 + row * 16 + at % 16]).sum()
+        })
+    });
+}
+
+#[test]
+fn a_block_can_take_every_column() {
+    let text = "kernel ends(in x: f32[2, 128, 8], out y: f32[2, 128, 8]) grid [2] {
+          %i = block_index 0
+          %first = tmem f32[128, 480]
+          %last = tmem f32[128, 32]
+          %tile = load %x[%i]
+          store %last[:, 24:32], %tile
+          store %first[:, 472:480], 3.0
+          %p = load %last[:, 24:32]
+          %q = load %first[:, 472:480]
+          %product = mul %p, %q
+          store %y[%i], %product
+        }";
+    check(text, |inputs| inputs[0].iter().map(|x| 3.0 * x).collect());
+}
+
+#[test]
+fn more_columns_than_a_block_has_are_refused() {
+    let text = "kernel k(out y: f32[128, 8]) {
+          %first = tmem f32[128, 400]
+          %second = tmem f16[128, 200] // here
+          store %first[:, 0:8], 1.0
+          store %second[:, 0:8], 1.0
+          %tile = load %first[:, 0:8]
+          store %y, %tile
+        }";
+    assert_refused(Sm100a, text, "E0411", &["needs 544 columns", "has 512"]);
+}
+
+#[test]
+fn a_view_that_splits_a_column_is_refused() {
+    for (dtype, slice, unit) in
+        [("f16", "1:5", 2), ("f16", "0:3", 2), ("u8", "2:6", 4), ("u8", "%i +: 4", 4)]
+    {
+        let text = format!(
+            "kernel k() grid [4] {{
+               %i = block_index 0
+               %t = tmem {dtype}[128, 16]
+               store %t[:, {slice}], 1 // here
+             }}"
+        );
+        assert_refused(
+            Sm100a,
+            &text,
+            "E0411",
+            &["split a column", &format!("multiples of {unit}")],
+        );
+    }
+}
