@@ -1,6 +1,7 @@
 """Compiles Triton and Gluon kernels without a GPU."""
 
 import inspect
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from triton.compiler import ASTSource
 from triton.experimental import gluon
 
 from .arrays import dtype_name
-from .case import Argument, Buffer, Compiled, Json, TensorMap, param
+from .case import Argument, Buffer, Compiled, Edit, Json, TensorMap, param
 from .ptx import compact, without_dwarf
 
 _FLOATS = {"f8e4m3": "fp8e4nv", "f8e5m2": "fp8e5", "f16": "fp16", "f32": "fp32", "f64": "fp64"}
@@ -45,6 +46,8 @@ class Triton:
     warps: int = 4
     stages: int = 2
     cluster: int = 1
+    # Changes the TTGIR before Triton lowers it, for what its Python can't ask for.
+    edit_ir: Edit | None = None
 
     def with_constants(self, **constants: object) -> "Triton":
         return replace(self, constants={**self.constants, **constants})
@@ -55,16 +58,12 @@ class Triton:
 
     def compile(self, arguments: Sequence[Argument], line_info: bool) -> Compiled:
         triton.knobs.compilation.disable_line_info = not line_info
-        kernel = triton.compile(
-            self._program(arguments),
-            target=GPUTarget("cuda", self.capability, 32),
-            options={
-                "num_warps": self.warps,
-                "num_stages": self.stages,
-                "num_ctas": self.cluster,
-                "enable_fp_fusion": True,
-            },
-        )
+        kernel = self._lower(arguments)
+        if self.edit_ir:
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder) / "kernel.ttgir"
+                path.write_text(self.edit_ir(kernel.asm["ttgir"]))
+                kernel = self._lower(arguments, ir_override=str(path))
         metadata = kernel.metadata
         if metadata.global_scratch_size:
             raise RuntimeError("the kernel needs Triton's global scratch memory")
@@ -83,6 +82,19 @@ class Triton:
             dynamic_shared_bytes=metadata.shared,
             # The scratch pointers for descriptors and for the profiler.
             params=[*params, {"null": True}, {"null": True}],
+        )
+
+    def _lower(self, arguments: Sequence[Argument], **options: object) -> Any:
+        return triton.compile(
+            self._program(arguments),
+            target=GPUTarget("cuda", self.capability, 32),
+            options={
+                "num_warps": self.warps,
+                "num_stages": self.stages,
+                "num_ctas": self.cluster,
+                "enable_fp_fusion": True,
+                **options,
+            },
         )
 
     def _program(self, arguments: Sequence[Argument]) -> Any:

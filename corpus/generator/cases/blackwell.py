@@ -1,7 +1,9 @@
 """Gluon's tcgen05 products and tensor memory."""
 
 from collections.abc import Iterator
+from itertools import permutations
 
+import numpy as np
 import triton.language as tl
 
 from ..arrays import normal
@@ -37,6 +39,11 @@ def _tiles() -> Iterator[Case]:
     yield _tile("f16", "k", "n", 128, (64, 128, 128))
     yield _tile("bf16", "m", "n", 32, short)
     yield _tile("bf16", "k", "k", 0, short)
+    yield _tile("bf16", "m", "n", 0, short)
+    yield _tile("f16", "m", "n", 128)
+    yield _tile("f16", "k", "n", 64)
+    yield _tile("bf16", "k", "k", 32, (128, 256, 16))
+    yield _tile("f16", "k", "k", 32, (64, 8, 16))
     yield _tile("f32", "k", "k", 128, (64, 16, 32))
     yield _tile("f8e4m3", "k", "k", 64, short)
     yield _tile("i8", "k", "k", 64, short, tl.int32)
@@ -49,6 +56,14 @@ def _tensor_memory() -> Iterator[Case]:
         constants = {"COLUMNS": 16, "STORE": store, "LOAD": load}
         kernel = Triton(blackwell.tensor_memory_shapes, 100, constants)
         yield Case(f"gluon_tensor_memory_{store}_to_{load}", kernel, [source, copy])
+    # No other shape is as narrow as one column.
+    narrow = [(n, pair) for n in [4, 8] for pair in permutations(["32x32b", "16x64b"])]
+    for columns, (store, load) in [(1, ("32x32b", "32x32b")), *narrow]:
+        part = normal("x", "f32", 128, columns)
+        constants = {"COLUMNS": columns, "STORE": store, "LOAD": load}
+        kernel = Triton(blackwell.tensor_memory_shapes, 100, constants)
+        name = f"gluon_tensor_memory_{store}_to_{load}_n{columns}"
+        yield Case(name, kernel, [given("x", part), result("y", part)])
     kernel = Triton(blackwell.tensor_memory_copy, 100)
     yield Case("gluon_tensor_memory_copy", kernel, [TensorMap(source, [128, 16], 64), copy])
 
@@ -58,14 +73,37 @@ def _pipelines() -> Iterator[Case]:
     maps = [TensorMap(a, [128, 16], 32), TensorMap(b, [16, 32], 64), TensorMap(c, [128, 32], 64)]
     yield Case("gluon_three_roles_sm100", Triton(blackwell.three_roles, 100, {"STAGES": 2}), maps)
 
-    a, b, c = operands(256, 32, 32, "f16", "f16")
+
+def _pair(dtype: str, b_major: str, depth: int, acc: tl.dtype = tl.float32) -> Case:
+    a, b, c = operands(256, 32, depth, dtype, "i16" if dtype == "i8" else "f16", b_major=b_major)
     rows, columns = [[1, 0]], [[0, 1]]
+    half_of_b = (b, 32, columns) if b_major == "n" else (b, 64, rows)
     maps = [
         TensorMap(x, x.like.shape, swizzle, split)
-        for x, swizzle, split in [(a, 64, rows), (b, 32, columns), (c, 64, rows)]
+        for x, swizzle, split in [(a, 64, rows), half_of_b, (c, 64, rows)]
     ]
-    yield Case("gluon_block_pair_sm100", Triton(blackwell.block_pair, 100, cluster=2), maps)
+    kernel = Triton(blackwell.block_pair, 100, {"B": b_major, "ACC": acc}, cluster=2)
+    return Case(f"gluon_block_pair{'' if dtype == 'f16' else f'_{dtype}'}_sm100", kernel, maps)
+
+
+def _pairs() -> Iterator[Case]:
+    yield _pair("f16", "n", 32)
+    yield _pair("f32", "k", 16)
+    yield _pair("f8e4m3", "k", 64)
+    yield _pair("i8", "k", 64, tl.int32)
+
+
+def _cancellations() -> Iterator[Case]:
+    """Each grid has more blocks than are resident, so that some are cancelled."""
+    for blocks, grid in [(1, [12, 6, 4]), (2, [6, 6, 4])]:
+        constants = {"SPREAD": ((0,),) * (blocks - 1)}
+        kernel = Triton(blackwell.take_over, 100, constants, warps=32, cluster=blocks)
+        visits = result("visits", np.ones(grid[::-1], np.int32))
+        case = Case(f"gluon_take_over_cluster{blocks}_sm100", kernel, [visits], grid)
+        yield case
+        if blocks == 1:
+            yield case.twin("cancellation_read_in_flight", "race", edit=drop_wait(0))
 
 
 def cases() -> list[Case]:
-    return [*_tiles(), *_tensor_memory(), *_pipelines()]
+    return [*_tiles(), *_tensor_memory(), *_pipelines(), *_pairs(), *_cancellations()]

@@ -90,6 +90,10 @@ def _tensor_copies() -> Iterator[Case]:
     case = cuda("cluster", "all_ranks_multicast", 32, *maps, y_of_each, sm="90a")
     yield reshaped(case, cluster=4)
 
+    y_of_each = answer(np.stack([[x.ravel() for x in arrays], tiles] * 2))
+    case = cuda("cluster", "all_ranks_paired", 32, *maps, y_of_each, sm="100a")
+    yield from with_twins(reshaped(case, cluster=4), second_of_pair_reads_in_flight="race")
+
 
 def _clusters() -> Iterator[Case]:
     x = integers("x", "i32", 2, 4, 32, low=-1000, high=1000)

@@ -19,7 +19,7 @@ def tile_maps(
     a_major = "m" if a_mode.startswith("m") else "k"
     a, b, c = operands(*shape, dtype, out, a_major, b_major)
     return [
-        TensorMap(x, x.like.shape, min(limit, x.like.strides[0]))
+        TensorMap(x, x.like.shape, min(limit, x.like.strides[0]) & ~16)
         for x, limit in [(a, swizzle), (b, swizzle), (c, 128)]
     ]
 

@@ -153,3 +153,37 @@ KERNEL all_ranks_multicast(MAP x1, MAP x2, MAP x3, MAP x4, MAP x5, int* y) {
   for (int n = 0; n < 5; ++n) y[(blockIdx.x * 5 + n) * 32 + i] = tiles[n][i];
   cluster_sync();
 }
+
+#if __CUDA_ARCH__ == 1000
+
+// The box is `member` places before the array's start in the outermost dimension.
+#define PAIRED_BOX(dimensions, map, coordinates)                                                \
+  asm volatile("cp.async.bulk.tensor." #dimensions "d.cta_group::2.shared::cluster.global"      \
+               ".mbarrier::complete_tx::bytes [%0], [%1, {" coordinates "}], [%2];" ::"r"(      \
+                   shared(tiles[dimensions - 1])),                                              \
+               "l"(&map), "r"(in_block(&loaded, rank() - member)), "r"(-member), "r"(0),        \
+               "r"(-4 * member)                                                                 \
+               : "memory")
+
+// Each block of a pair fetches a 128-byte box of each rank, and only the first is told.
+KERNEL all_ranks_paired(MAP x1, MAP x2, MAP x3, MAP x4, MAP x5, int* y) {
+  __shared__ alignas(128) int tiles[5][32];
+  __shared__ u64 loaded;
+  int i = threadIdx.x, member = rank() % 2;
+  block_barrier_init(&loaded, 1);
+  if (i == 0 && member == 0) arrive_expect(&loaded, 2 * sizeof tiles);
+  cluster_sync();
+  if (i == 0) {
+    PAIRED_BOX(1, x1, "%5");
+    PAIRED_BOX(2, x2, "%4, %3");
+    PAIRED_BOX(3, x3, "%4, %4, %3");
+    PAIRED_BOX(4, x4, "%4, %4, %4, %3");
+    PAIRED_BOX(5, x5, "%4, %4, %4, %4, %3");
+  }
+  if (member == 0) WAIT_WITH("try_wait.parity.acquire.cluster", &loaded, 0);
+  if (!TWIN(second_of_pair_reads_in_flight)) cluster_sync();
+  for (int n = 0; n < 5; ++n) y[(blockIdx.x * 5 + n) * 32 + i] = tiles[n][i];
+  cluster_sync();
+}
+
+#endif

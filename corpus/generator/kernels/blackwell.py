@@ -2,6 +2,7 @@
 
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import blackwell
+from triton.experimental.gluon.language.nvidia.blackwell import clc
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from .hopper import barriers, load_operands, ring_for, store_tile, tile_for
@@ -153,13 +154,17 @@ def three_roles(
 
 @gluon_jit
 def block_pair(
-    a: tma.tensor_descriptor, b: tma.tensor_descriptor, c: tma.tensor_descriptor
+    a: tma.tensor_descriptor,
+    b: tma.tensor_descriptor,
+    c: tma.tensor_descriptor,
+    B: gl.constexpr,
+    ACC: gl.constexpr,
 ) -> None:
     """One product across two blocks (`cta_group::2`), each holding half of `a` and half of `b`."""
     layout: gl.constexpr = blackwell.TensorMemoryLayout(
         (c.block_shape[0] // 2, c.block_shape[1]), col_stride=1, cga_layout=[[1, 0]], two_ctas=True
     )
-    acc = blackwell.allocate_tensor_memory(gl.float32, c.block_shape, layout)
+    acc = blackwell.allocate_tensor_memory(ACC, c.block_shape, layout)
     left = tile_for(a)
     right = tile_for(b)
     loaded = mbarrier.allocate_mbarrier(two_ctas=True)
@@ -170,6 +175,30 @@ def block_pair(
     tma.async_load(a, [0, 0], loaded, left)
     tma.async_load(b, [0, 0], loaded, right)
     mbarrier.wait(loaded, 0)
+    if B == "k":
+        right = right.permute([1, 0])
     blackwell.tcgen05_mma(left, right, acc, use_acc=False, mbarriers=[done])
     mbarrier.wait(done, 0, deps=[left, right])
     store_tile(c, 0, acc.load())
+
+
+@gluon_jit
+def _count_visit(visits: gl.tensor, x: gl.tensor, y: gl.tensor, z: gl.tensor) -> None:
+    gl.atomic_add(visits + (z * gl.num_programs(1) + y) * gl.num_programs(0) + x, 1)
+
+
+@gluon_jit
+def take_over(visits: gl.tensor, SPREAD: gl.constexpr) -> None:
+    """Each cluster visits its own place in the grid, and that of one which it has cancelled."""
+    layout: gl.constexpr = gl.SwizzledSharedLayout(1, 1, 1, [0], cga_layout=SPREAD)
+    response = gl.allocate_shared_memory(gl.int64, [2], layout)
+    answered = mbarrier.allocate_mbarrier()
+    mbarrier.init(answered, 1)
+    mbarrier.expect(answered, 16)
+    clc.try_cancel(response, answered)
+    _count_visit(visits, gl.program_id(0), gl.program_id(1), gl.program_id(2))
+    mbarrier.wait(answered, 0)
+    answer = clc.load_result(response)
+    mbarrier.invalidate(answered)
+    if answer.is_canceled():
+        _count_visit(visits, answer.program_id(0), answer.program_id(1), answer.program_id(2))

@@ -97,6 +97,11 @@ pub enum Mode {
         /// The swizzle's span, or 0 for none.
         swizzle_bytes: u32,
     },
+    /// The instruction descriptor of a `tcgen05.mma`.
+    Product {
+        /// Its types, shape and other fields.
+        bits: u32,
+    },
     /// A matrix descriptor.
     Descriptor {
         /// `'a'` or `'b'`.

@@ -5,6 +5,7 @@ use super::flight::Queued;
 use super::tensor_memory::cells;
 use super::tensor_product::{FactorA, Lanes, Mma, TensorJob};
 use super::{At, Cluster, Ran};
+use crate::Mode;
 use crate::lanes;
 use crate::math::product::per_chunk;
 use crate::order::{Epoch, Stream};
@@ -181,6 +182,7 @@ impl<'s> Cluster<'s> {
                 "check its types, M and N against the PTX manual's tables",
             ));
         };
+        self.cover(at.pc, || Mode::Product { bits: descriptor });
         let lanes = match (product.m, pair, address >> 16) {
             (128, _, 0) => Lanes::All,
             (64, false, first @ (0 | 16)) => Lanes::Half(first),

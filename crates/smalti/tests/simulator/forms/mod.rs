@@ -3,25 +3,60 @@
 //!
 //! `--nocapture` lists the forms, each with a case that exercises it.
 
-mod kernels;
+mod copies;
 mod names;
+mod products;
+mod signals;
 
 use crate::ptx::{Program, in_repository};
-use crate::support::{compile, shipped_kernels};
+use crate::support::shipped_kernels;
 use names::{Exercised, FAMILIES, exercise};
 use rayon::prelude::*;
+use smalti::{Feature, Kernel, Target};
 use smalti_launch::LaunchFile;
 use std::collections::BTreeMap;
 use std::fs;
 use std::sync::LazyLock;
 
+/// A small kernel that makes the compiler use some of its forms on these targets.
+struct Probe {
+    name: String,
+    kernel: Kernel,
+    targets: Vec<Target>,
+}
+
+impl Probe {
+    /// For each target that has `feature`, or for all.
+    fn new(name: String, feature: Option<Feature>, text: &str) -> Probe {
+        let kernel =
+            Kernel::parse("probe.smalti", text).unwrap_or_else(|it| panic!("{name}: {it}"));
+        let targets = Target::ALL.iter().filter(|target| feature.is_none_or(|it| target.has(it)));
+        Probe { name, kernel, targets: targets.copied().collect() }
+    }
+}
+
 static OURS: LazyLock<Vec<(String, Exercised)>> = LazyLock::new(|| {
-    let kernels = kernels::all().into_par_iter().chain(shipped_kernels());
-    let run = |(name, kernel)| match exercise(&Program::of(&compile(&kernel))) {
-        Ok((exercised, _)) => (name, exercised),
-        Err(error) => panic!("{name}:\n{error}"),
+    let shipped = shipped_kernels().into_iter().map(|(name, kernel)| Probe {
+        name,
+        kernel,
+        targets: vec![Target::Sm90a],
+    });
+    let probes: Vec<_> = [copies::all(), products::all(), signals::all()]
+        .into_iter()
+        .flatten()
+        .chain(shipped)
+        .collect();
+    let run = |probe: &Probe, target| {
+        let name = format!("{} on {target}", probe.name);
+        match probe.kernel.compile(target).and_then(|it| exercise(&Program::of(&it))) {
+            Ok((exercised, _)) => (name, exercised),
+            Err(error) => panic!("{name}:\n{error}"),
+        }
     };
-    kernels.map(run).collect()
+    probes
+        .par_iter()
+        .flat_map_iter(|probe| probe.targets.iter().map(|&it| run(probe, it)))
+        .collect()
 });
 
 /// The cases that gave their expected answers.
@@ -72,18 +107,18 @@ fn the_corpus_exercises_every_form_that_smalti_emits() {
 #[test]
 fn the_kernels_reach_every_such_opcode_of_the_printer() {
     let printer = fs::read_to_string(in_repository("crates/gpu/src/ptx/print.rs")).unwrap();
+    // Where the printer goes on after a literal, the opcode may go on too.
+    let printer =
+        printer.split_whitespace().collect::<Vec<_>>().join(" ").replace("\" )?;", "{}\"");
     let is_tracked =
         |text: &&str| text.split_once('.').is_some_and(|(family, _)| FAMILIES.contains(&family));
     let patterns: Vec<_> =
         printer.split('"').filter(is_tracked).map(|text| text.split(' ').next().unwrap()).collect();
     assert!(patterns.contains(&"bar.sync"), "the printer's opcodes are no longer string literals");
-    for pattern in patterns {
-        let mut opcodes = OURS.iter().flat_map(|(_, exercised)| &exercised.opcodes);
-        assert!(
-            opcodes.any(|opcode| fits(opcode, pattern)),
-            "no kernel in kernels.rs runs `{pattern}`"
-        );
-    }
+    let opcodes = || OURS.iter().flat_map(|(_, exercised)| &exercised.opcodes);
+    let missed: Vec<_> =
+        patterns.iter().filter(|pattern| !opcodes().any(|opcode| fits(opcode, pattern))).collect();
+    assert!(missed.is_empty(), "no probe runs these: {missed:#?}");
 }
 
 /// Whether a format string could have written `opcode`, or the start of it if it has blanks.

@@ -6,9 +6,10 @@ use smalti_sim::{Executed, Mode, Options};
 use std::collections::BTreeSet;
 
 /// Copies, barriers and matrix instructions.
-pub const FAMILIES: [&str; 13] = [
+pub const FAMILIES: [&str; 14] = [
     "bar",
     "barrier",
+    "clusterlaunchcontrol",
     "cp",
     "elect",
     "fence",
@@ -106,6 +107,7 @@ fn mode_forms(instruction: &Instruction, mode: Mode) -> Vec<String> {
             let verb = if instruction.opcode.contains(".reduce") { "reduce" } else { direction };
             vec![format!("tensor {verb}, {}, swizzle {swizzle_bytes}", rank.unwrap())]
         }
+        Mode::Product { bits } => product_forms(instruction, bits),
         Mode::Descriptor {
             operand,
             swizzle_bytes,
@@ -133,4 +135,27 @@ fn mode_forms(instruction: &Instruction, mode: Mode) -> Vec<String> {
         }
         other => panic!("give {other:?} a name"),
     }
+}
+
+/// A form for each field of an instruction descriptor. What a type's code means depends on the kind.
+fn product_forms(instruction: &Instruction, bits: u32) -> Vec<String> {
+    let modifier =
+        |name| instruction.opcode.split('.').find(|word| word.starts_with(name)).unwrap();
+    let (kind, group, mut rest) = (modifier("kind"), modifier("cta_group"), bits);
+    let mut take = |first: u32, width: u32| {
+        rest &= !(((1 << width) - 1) << first);
+        bits >> first & ((1 << width) - 1)
+    };
+    let mut forms = vec![
+        format!("{kind} with type {} for the sum", take(4, 2)),
+        format!("{kind} with type {} for A", take(7, 3)),
+        format!("{kind} with type {} for B", take(10, 3)),
+        format!("{kind} with transposes {:02b}", take(15, 2)),
+        format!("{group} with M = {}", 16 * take(24, 5)),
+    ];
+    let columns = take(17, 6);
+    let set = (0..6).filter(|bit| columns >> bit & 1 == 1);
+    forms.extend(set.map(|bit| format!("with the bit for {} in N", 8 << bit)));
+    forms.push(format!("with other bits {rest:#x}"));
+    forms.iter().map(|form| format!("tcgen05 product {form}")).collect()
 }
