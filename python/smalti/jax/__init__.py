@@ -1,0 +1,89 @@
+"""Runs Pallas kernels, and smalti's own, from JAX.
+
+On the CPU platform a kernel runs on the simulator, which checks it. On the CUDA platform it runs on
+the GPU.
+"""
+
+from . import _version as _version  # First: it explains a missing or unsupported JAX.
+
+# isort: split
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+
+import smalti
+from smalti._call import KernelChoice
+from smalti._kernel import Setting
+
+from . import _device, _lowering, _options
+
+__all__ = ["call", "compile", "install", "use"]
+
+
+@functools.cache
+def _hook_into_jax() -> None:
+    _lowering.register()
+    _device.register()
+
+
+def install(target: str | None = None, *, checks: bool = True) -> None:
+    """Sends Pallas kernels through smalti from now on, in every thread.
+
+    `target` defaults to the one in force, else the GPU present, else `sm_90a`. `checks=False` turns
+    off the simulator's search for races. Calls with `interpret=` stay JAX's.
+    """
+    options = _options.Options.choose(target, checks)
+    _hook_into_jax()
+    _device.cuda_versions.__enter__()
+    _options.context.set_global(options)
+
+
+@contextmanager
+def use(target: str | None = None, *, checks: bool = True) -> Iterator[None]:
+    """As `install`, for a block of the current thread."""
+    options = _options.Options.choose(target, checks)
+    _hook_into_jax()
+    with _device.cuda_versions, _options.context(options):
+        yield
+
+
+def compile(fn: Callable[..., Any], *args: Any, target: str | None = None) -> list[smalti.Compiled]:
+    """Traces `fn(*args)` and compiles its kernels afresh, without running anything.
+
+    `args` are arrays or `ShapeDtypeStruct`s. The kernels come in the order of their first calls.
+    """
+    with use(target), _lowering.collecting() as kernels:
+        # JAX caches by function, so a new one makes it lower again.
+        jax.jit(lambda *args: fn(*args)).lower(*args)
+    return kernels
+
+
+def call(
+    kernel: KernelChoice,
+    /,
+    *inputs: jax.typing.ArrayLike,
+    target: str | None = None,
+    allow_fallback: bool = True,
+    checks: bool | None = None,
+    **settings: Setting,
+) -> Any:
+    """Runs a library kernel, a `.smalti` file or a `Kernel`, eagerly or under `jit` and `vmap`.
+
+    Gives the kernel's one output, or else a tuple of them all. `target` and `checks` default to
+    those of `install` or `use`, though it needs neither. Only library kernels have settings.
+    """
+    options = _options.current()
+    if target is None and options:
+        target = options.target
+    if checks is None:
+        checks = options.checks if options else True
+    arrays = [jax.numpy.asarray(array) for array in inputs]
+    compiled = smalti.compile(
+        kernel, *arrays, target=target, allow_fallback=allow_fallback, **settings
+    )
+    outputs = _lowering.launch(compiled, arrays, checks)
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)

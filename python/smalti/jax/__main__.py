@@ -1,0 +1,43 @@
+"""`python -m smalti.jax`: runs a script or module, unchanged, with its kernels through smalti."""
+
+import argparse
+import os
+import runpy
+import sys
+
+import smalti
+
+from . import install
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m smalti.jax",
+        description="Run a Python program with its Pallas kernels compiled by smalti.",
+    )
+    parser.add_argument("--target", help="such as sm_80 (default: the GPU present, else sm_90a)")
+    parser.add_argument("--no-checks", action="store_true", help="don't look for races")
+    parser.add_argument("-m", dest="module", action="store_true", help="SCRIPT names a module")
+    parser.add_argument("script", metavar="SCRIPT")
+    passed_on = parser.add_argument("args", nargs=argparse.REMAINDER, help="the script's arguments")
+    passed_on.required = False
+    options = parser.parse_args()
+    if not options.module and not os.path.exists(options.script):
+        parser.error(f"there is no file {options.script}")
+    try:
+        install(options.target, checks=not options.no_checks)
+    except smalti.Error as error:
+        parser.error(str(error))
+
+    sys.argv = [options.script, *options.args]
+    if options.module:
+        runpy.run_module(options.script, run_name="__main__", alter_sys=True)
+        return
+    if not sys.flags.safe_path:
+        # As `python script.py` does, in place of the working directory that `-m` put there.
+        sys.path[0] = os.path.dirname(os.path.realpath(options.script))
+    runpy.run_path(options.script, run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""Makes Pallas, and kernels that size themselves to the GPU, see a device of the target."""
+
+import threading
+from collections.abc import Callable
+
+from smalti._targets import Hardware, hardware
+
+from . import _hooks, _options
+
+# Below this, `emit_pipeline` traces other copies and refuses outputs. The compiler rewrites
+# Hopper's copies for earlier targets itself.
+_HOPPER = (9, 0)
+
+
+def _capability(target: Hardware) -> tuple[int, int]:
+    return max(target.compute_capability, _HOPPER)
+
+
+def _of_target[T](fact: Callable[[Hardware], T]) -> Callable[[], T | None]:
+    def ask() -> T | None:
+        options = _options.current()
+        return fact(hardware(options.target)) if options else None
+
+    return ask
+
+
+def register() -> None:
+    """A real GPU keeps its own attributes, since the rest of JAX relies on them."""
+    cores = _of_target(lambda target: target.multiprocessors)
+    shared_bytes = _of_target(lambda target: target.shared_bytes)
+    capability = _of_target(lambda target: "{}.{}".format(*_capability(target)))
+    _hooks.add_cpu_attribute("core_count", cores)
+    _hooks.add_cpu_attribute("shared_memory_per_block_optin", shared_bytes)
+    _hooks.add_cpu_attribute("compute_capability", capability)
+    _hooks.count_abstract_cores_with(cores)
+    _hooks.trace_for_capability(_of_target(_capability))
+
+
+class _CudaVersions:
+    """What kernels find as `cuda_versions` on a machine without CUDA, while anyone needs it."""
+
+    def __init__(self) -> None:
+        self._users = 0
+        self._lock = threading.Lock()
+
+    def cuda_runtime_get_version(self) -> int:
+        """Kernels ask in order to avoid old toolkits' bugs, which the simulator doesn't have."""
+        return 13000
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._users += 1
+            _hooks.lend_cuda_versions(self)
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                _hooks.reclaim_cuda_versions(self)
+
+
+cuda_versions = _CudaVersions()

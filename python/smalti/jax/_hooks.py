@@ -1,0 +1,91 @@
+"""The places where smalti reaches into JAX to take Pallas over. They move between releases.
+
+Each hook asks a function of ours what to do, and leaves JAX as it was when the answer is None.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax._src import lib
+from jax._src.interpreters import mlir
+from jax._src.pallas.mpmd import mpmd_map_p
+from jax._src.pallas.pallas_call import pallas_call_p
+from jax.experimental.mosaic.gpu import utils as mosaic_utils
+
+Traceable = Callable[..., Sequence[jax.Array]]
+Replacement = Callable[[Any, dict[str, Any]], Traceable | None]
+
+
+def lower_kernels_with(replacement: Replacement) -> None:
+    """Lowers each kernel as the function that `replacement(primitive, params)` returns."""
+
+    def rule_for(primitive: Any) -> Callable[..., Any]:
+        def rule(ctx: Any, *operands: Any, **params: Any) -> Any:
+            function = replacement(primitive, params)
+            if function is None:
+                return mlir._lowerings[primitive].rule(ctx, *operands, **params)
+            return mlir.lower_fun(function, multiple_results=True)(ctx, *operands)
+
+        return rule
+
+    for primitive in (mpmd_map_p, pallas_call_p):
+        for platform in ("cpu", "cuda"):
+            mlir.register_lowering(primitive, rule_for(primitive), platform=platform)
+
+
+def add_cpu_attribute(name: str, value: Callable[[], object | None]) -> None:
+    """Gives CPU devices an attribute that GPUs have."""
+
+    def get(device: Any) -> object:
+        answer = value() if device.platform == "cpu" else None
+        if answer is None:
+            # Python now asks the device's own `__getattr__`, which is where a GPU answers.
+            raise AttributeError(name)
+        return answer
+
+    setattr(jax.Device, name, property(get))
+
+
+def count_abstract_cores_with(cores: Callable[[], int | None]) -> None:
+    """Under a mesh, kernels ask its abstract device, which counts no cores on a CPU."""
+    kind: Any = jax.sharding.AbstractDevice
+    stored = kind.num_cores
+
+    def get(device: Any) -> Any:
+        count = stored.__get__(device)
+        return cores() if count is None and device.platform == "cpu" else count
+
+    kind.num_cores = property(get, stored.__set__)
+    # Meshes are keys of caches, so a hash must not follow the target.
+    kind.__hash__ = lambda self: hash((self.device_kind, stored.__get__(self), self.platform))
+
+
+def trace_for_capability(capability: Callable[[], tuple[int, int] | None]) -> None:
+    """Sets the compute capability by which Pallas's pipelines choose how to copy."""
+    original = mosaic_utils._infer_arch
+
+    def infer() -> tuple[int, int]:
+        return capability() or original()
+
+    mosaic_utils._infer_arch = infer
+
+
+def lend_cuda_versions(versions: object) -> None:
+    """Stands in for the CUDA plugin's version module, where there is no plugin."""
+    for module in [lib, *_loaded_modules("jax.experimental.pallas.ops.gpu.")]:
+        if vars(module).get("cuda_versions", versions) is None:
+            vars(module)["cuda_versions"] = versions
+
+
+def reclaim_cuda_versions(versions: object) -> None:
+    """Undoes `lend_cuda_versions`, also in the modules that have imported the name since."""
+    for module in _loaded_modules("jax."):
+        if vars(module).get("cuda_versions") is versions:
+            vars(module)["cuda_versions"] = None
+
+
+def _loaded_modules(prefix: str) -> list[Any]:
+    loaded = list(sys.modules.items())
+    return [module for name, module in loaded if name.startswith(prefix) and module is not None]

@@ -1,0 +1,34 @@
+"""The target and options in force."""
+
+from dataclasses import dataclass
+
+import jax
+
+from smalti._targets import default_target, hardware
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a compiled function depends on, besides its own code and arguments."""
+
+    target: str
+    checks: bool
+
+    @staticmethod
+    def choose(target: str | None, checks: bool) -> "Options":
+        """Refuses an unknown target. With none, takes the one in force, or else the default."""
+        if target is None:
+            outer = current()
+            target = outer.target if outer else default_target()
+        hardware(target)
+        return Options(target, checks)
+
+
+# JAX keys its tracing, lowering and dispatch caches on this value.
+context = jax.make_user_context(None)
+
+
+def current() -> Options | None:
+    """None while Pallas is JAX's own."""
+    options: Options | None = context.value
+    return options

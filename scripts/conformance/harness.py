@@ -1,0 +1,117 @@
+"""Lists and runs cases, inside a worker process."""
+
+import inspect
+import re
+import time
+import tomllib
+import traceback
+import unittest
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import smalti
+import smalti.jax
+
+from . import shims
+from .model import Case, Group, Result, Status
+from .portability import Source
+
+_CASES_BETWEEN_CLEARING_CACHES = 200
+_COMPILER_BUG = "E0399"
+
+
+class Harness:
+    def __init__(self, path: Path, target: str) -> None:
+        self._path = path
+        self._target = target
+        self._races = tomllib.loads(Path(__file__).with_name("races.toml").read_text())
+        self._module = shims.load_tests(path)
+        self._launches = shims.Launches()
+        self._cases_run = 0
+
+    def cases(self) -> Iterator[Case]:
+        source = Source(self._path)
+        for name, suite in vars(self._module).items():
+            if not (isinstance(suite, type) and issubclass(suite, unittest.TestCase)):
+                continue
+            parameters = getattr(suite, "_test_params_reprs", {})
+            for method in unittest.defaultTestLoader.getTestCaseNames(suite):
+                code = inspect.unwrap(getattr(suite, method)).__code__
+                group, not_portable = source.classify(name, code.co_firstlineno)
+                shown = parameters.get(method, "")
+                yield Case(name, method, code.co_name, shown, group, not_portable)
+
+    def run(self, case: Case) -> Result:
+        start = time.perf_counter()
+        result = self._attempt(case, checks=True)
+        race = self._races.get(case.function)
+        if race and result.status == Status.WRONG and result.reason.startswith("race:"):
+            result = self._attempt(case, checks=False)
+            if result.status == Status.PASSED:
+                result = replace(result, reason=f"with checks off, for a confirmed race: {race}")
+        self._cases_run += 1
+        if self._cases_run % _CASES_BETWEEN_CLEARING_CACHES == 0:
+            jax.clear_caches()
+        return replace(result, seconds=round(time.perf_counter() - start, 3))
+
+    def _attempt(self, case: Case, checks: bool) -> Result:
+        outcome = _Outcome()
+        self._launches.seen = False
+        target = self._target if case.group == Group.GENERAL else "sm_100a"
+        with smalti.jax.use(target, checks=checks):
+            suite = getattr(self._module, case.suite)
+            unittest.TestSuite([suite(case.method)]).run(outcome)
+        if outcome.exceptions:
+            results = [_result_of(error) for error in outcome.exceptions]
+            return next((each for each in results if each.status == Status.WRONG), results[0])
+        if outcome.skipped:
+            return Result(Status.SKIPPED, outcome.skipped[0][1])
+        if not self._launches.seen:
+            return Result(Status.WRONG, "the test ended without running a kernel through smalti")
+        return Result(Status.PASSED)
+
+
+class _Outcome(unittest.TestResult):
+    """Keeps the exceptions themselves, where `TestResult` keeps their text."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.exceptions: list[BaseException] = []
+
+    def addError(self, test: unittest.TestCase, err: Any) -> None:
+        self.exceptions.append(err[1])
+
+    def addFailure(self, test: unittest.TestCase, err: Any) -> None:
+        self.exceptions.append(err[1])
+
+    def addSubTest(self, test: unittest.TestCase, subtest: unittest.TestCase, err: Any) -> None:
+        if err is not None:
+            self.exceptions.append(err[1])
+
+
+def _result_of(error: BaseException) -> Result:
+    # What the simulator reports comes wrapped in XLA's exception, and is never a refusal here: even
+    # PTX that it can't run is PTX that we made.
+    refused = isinstance(error, smalti.Refusal) and error.code != _COMPILER_BUG
+    status = Status.REFUSED if refused else Status.WRONG
+    if ours := smalti.Error.find(error):
+        reason = f"{ours.kind}: {_first_line(ours.report)}"
+    else:
+        reason = f"{type(error).__name__}: {_first_line(str(error))}"
+    return Result(status, reason, _describe(error))
+
+
+def _first_line(text: str) -> str:
+    return text.strip().partition("\n")[0]
+
+
+def _describe(error: BaseException) -> str:
+    """The traceback, without the frames of JAX and the test runner unless they raised it."""
+    *callers, raiser = traceback.extract_tb(error.__traceback__)
+    noise = re.compile(r"/(jax/_src|absl|unittest)/|contextlib")
+    frames = [frame for frame in callers if not noise.search(frame.filename)] + [raiser]
+    return "".join(traceback.format_list(frames[-12:]) + traceback.format_exception_only(error))

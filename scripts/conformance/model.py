@@ -1,0 +1,43 @@
+"""Cases and their results."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Group(StrEnum):
+    GENERAL = "outside TCGen05"
+    DENSE = "TCGen05, dense"
+    SCALED = "TCGen05, block-scaled or sparse"
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    REFUSED = "refused"
+    WRONG = "wrong"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One test function, in one class, with one choice of parameters."""
+
+    suite: str
+    method: str
+    function: str
+    parameters: str
+    group: Group
+    not_portable: str | None
+    """Why the case says nothing about another compiler, if it doesn't."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.suite}.{self.method}"
+
+
+@dataclass(frozen=True)
+class Result:
+    status: Status
+    reason: str = ""
+    """One line, by which results are grouped."""
+    detail: str = ""
+    seconds: float = 0.0

@@ -1,0 +1,80 @@
+"""The summary, and the results file."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from .model import Case, Group, Result, Status
+
+Results = dict[Case, Result]
+
+
+def load(path: Path, cases: Sequence[Case]) -> Results:
+    saved = json.loads(path.read_text())
+    return {
+        case: Result(Status(entry["status"]), entry["reason"], entry["detail"], entry["seconds"])
+        for case in cases
+        if (entry := saved.get(case.name))
+    }
+
+
+def save(path: Path, results: Results) -> None:
+    entries = {
+        case.name: {"parameters": case.parameters, **asdict(result)}
+        for case, result in results.items()
+    }
+    path.write_text(json.dumps(entries, indent=1) + "\n")
+
+
+def print_details(results: Results) -> None:
+    """The whole error of the first case with each reason."""
+    for status in (Status.REFUSED, Status.WRONG):
+        for case, *_ in _by_reason(results, status):
+            result = results[case]
+            print(f"=== {case.name}{case.parameters}\n{result.detail or result.reason}")
+
+
+def print_summary(cases: Sequence[Case], results: Results) -> None:
+    print("Not portable, and not run:")
+    for reason, count in Counter(c.not_portable for c in cases if c.not_portable).most_common():
+        print(f"{count:6}  {reason}")
+    for status in (Status.SKIPPED, Status.PASSED, Status.REFUSED, Status.WRONG):
+        if groups := _by_reason(results, status):
+            print(f"\n{status.capitalize()}:")
+        for group in groups:
+            print(f"{len(group):6}  {results[group[0]].reason[:200]}")
+            if status != Status.SKIPPED:
+                _print_tests(group, limit=3 if status == Status.REFUSED else None)
+
+    print(f"\n{'':32}" + "".join(f"{status:>9}" for status in Status))
+    for kind in Group:
+        counts = Counter(result.status for case, result in results.items() if case.group == kind)
+        print(f"{kind:32}" + "".join(f"{counts[status]:9}" for status in Status))
+    if missing := sum(not case.not_portable and case not in results for case in cases):
+        print(f"\nThis is a partial run: {missing} portable cases have no result.")
+    total = Counter(result.status for result in results.values())
+    counted = (Status.PASSED, Status.REFUSED, Status.WRONG)
+    print("\n" + ", ".join(f"{total[status]} {status}" for status in counted))
+
+
+def _by_reason(results: Results, status: Status) -> list[list[Case]]:
+    """Cases whose reasons differ only in their numbers, the most common first."""
+    groups = defaultdict(list)
+    for case, result in results.items():
+        if result.status == status and result.reason:
+            groups[re.sub(r"\b(0x\w+|\d+)\b", "N", result.reason)].append(case)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def _print_tests(cases: Sequence[Case], limit: int | None) -> None:
+    """One line for each test function."""
+    functions = defaultdict(list)
+    for case in cases:
+        functions[case.function].append(case)
+    for first, *rest in list(functions.values())[:limit]:
+        print(f"{'':10}{first.name}" + (f" and {len(rest)} like it" if rest else ""))
+    if limit is not None and len(functions) > limit:
+        print(f"{'':10}and cases of {len(functions) - limit} more functions")
