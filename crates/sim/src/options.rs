@@ -22,6 +22,8 @@ pub struct Options {
     pub multiprocessors: u32,
     /// Called now and then during a run, from any thread.
     pub progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
+    /// Asked often, from any thread. Once it says yes, as it must from then on, the run fails.
+    pub is_cancelled: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
     /// Whether to fill [`Report::executed`].
     pub coverage: bool,
     /// Texts for the names in `.file` directives. The others are looked for on disk.
@@ -38,6 +40,7 @@ impl Default for Options {
             step_limit: 250_000_000,
             multiprocessors: 132,
             progress: None,
+            is_cancelled: None,
             coverage: false,
             sources: Vec::new(),
         }

@@ -47,7 +47,10 @@ pub use transform::MemRefTransform;
 /// For smalti's own command and tests. None of it is stable.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::host::{evaluate_with_report, ir_of, launch_of, simulator_with_raw};
+    pub use crate::host::{
+        evaluate_with_report, features_of, ir_of, launch_of, reword, simulator_of,
+        simulator_with_raw,
+    };
     pub use crate::library::catalog::{CATALOG, Entry, Input, Settings};
     pub use crate::library::expected::Expected;
 }

@@ -19,4 +19,6 @@ codes! {
     UNSUPPORTED_GPU = 8, Device;
     /// Only a GPU can do what was asked of the simulator.
     NEEDS_GPU = 9, Usage;
+    /// A simulation was stopped before its end, as by Ctrl-C.
+    INTERRUPTED = 10, Usage;
 }

@@ -74,6 +74,10 @@ pub fn run(
     Ok(Report { warnings: warnings.into_diagnostics(), resident_blocks, ..report })
 }
 
+fn is_cancelled(options: &Options) -> bool {
+    options.is_cancelled.as_ref().is_some_and(|ask| ask())
+}
+
 fn check_buffers(launch: &Launch, buffers: &[&mut [u8]]) -> Result<()> {
     let mut pairs = launch.buffers.iter().zip(buffers);
     let message = match pairs.find(|(buffer, data)| buffer.size() != data.len() as u64) {
@@ -158,6 +162,12 @@ impl<'s> Grid<'s> {
                 }
             }
             self.take_turns(arrays);
+            if is_cancelled(self.setup.options) {
+                let error = Diagnostic::error(codes::INTERRUPTED, "the simulation was interrupted");
+                return Err(
+                    error.with_help("run it again, with smaller arrays if it took too long")
+                );
+            }
             let round = self.commit(arrays)?;
             if round.turns == 0 && (self.slots.len() == resident || self.global.unstarted() == 0) {
                 return Err(self.deadlock());
@@ -179,7 +189,8 @@ impl<'s> Grid<'s> {
         let next = || lock(&queue).next();
         let work = || {
             while let Some((position, slot)) = next() {
-                let is_moot = || first_fault.load(Relaxed) < position;
+                let is_moot =
+                    || first_fault.load(Relaxed) < position || is_cancelled(setup.options);
                 if is_moot() {
                     return;
                 }

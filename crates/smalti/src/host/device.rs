@@ -136,6 +136,12 @@ pub fn simulator_with_raw(options: smalti_sim::Options) -> Device {
     Device { backend: Backend::Simulator(options), target: Target::default() }
 }
 
+/// The simulator, as the usual card of `target`.
+pub fn simulator_of(target: Target, mut options: smalti_sim::Options) -> Device {
+    options.multiprocessors = target.gpu().features().multiprocessors;
+    Device { backend: Backend::Simulator(options), target }
+}
+
 /// The GPU's name, or "the simulator".
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

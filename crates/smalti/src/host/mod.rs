@@ -7,8 +7,8 @@ mod simulator;
 mod target;
 
 pub use compiled::{CompileOptions, Compiled, Fallback, launch_of};
-pub use device::{Device, LoadedKernel, Run, simulator_with_raw};
+pub use device::{Device, LoadedKernel, Run, simulator_of, simulator_with_raw};
 pub(crate) use kernel::conversion_help;
 pub use kernel::{Access, Kernel, Param, evaluate_with_report, ir_of};
-pub use simulator::SimulatorOptions;
-pub use target::{Feature, Target};
+pub use simulator::{SimulatorOptions, reword};
+pub use target::{Feature, Target, features_of};

@@ -66,7 +66,7 @@ pub(super) fn simulate(
 }
 
 /// The simulator advises in PTX, which the kernel's author didn't write.
-fn reword(fault: Diagnostic) -> Diagnostic {
+pub fn reword(fault: Diagnostic) -> Diagnostic {
     let help = match fault.code() {
         codes::DATA_RACE => {
             "wait for the copy or the MMA first, or have one thread `arrive` and the other `wait`; \

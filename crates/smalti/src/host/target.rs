@@ -71,6 +71,11 @@ impl Target {
     }
 }
 
+/// The target's row in the back end's table.
+pub fn features_of(target: Target) -> &'static smalti_gpu::Features {
+    target.gpu().features()
+}
+
 /// Something that only some targets have.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 #[non_exhaustive]

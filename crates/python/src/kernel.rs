@@ -1,0 +1,100 @@
+use crate::compiled::Compiled;
+use crate::error::OrRaise;
+use pyo3::prelude::*;
+use smalti::internal::{CATALOG, Settings, simulator_of};
+use smalti::{Access, CompileOptions, Device, Diagnostic, Param, Result};
+use smalti_diag::{closest, codes};
+use smalti_tensor::parse_dtype;
+use std::path::PathBuf;
+
+/// The name of an element type, and a shape.
+pub type ArrayType = (String, Vec<usize>);
+
+#[pyclass(frozen, module = "smalti._native")]
+pub struct Kernel(smalti::Kernel);
+
+#[pymethods]
+impl Kernel {
+    #[staticmethod]
+    fn parse(py: Python<'_>, file_name: &str, text: &str) -> PyResult<Kernel> {
+        py.detach(|| smalti::Kernel::parse(file_name, text)).map(Kernel).or_raise()
+    }
+
+    #[staticmethod]
+    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Kernel> {
+        py.detach(|| smalti::Kernel::load(path)).map(Kernel).or_raise()
+    }
+
+    #[staticmethod]
+    fn library(
+        py: Python<'_>,
+        name: &str,
+        inputs: Vec<ArrayType>,
+        settings: Vec<(String, String)>,
+        target: Option<&str>,
+    ) -> PyResult<Kernel> {
+        py.detach(|| library(name, inputs, settings, target)).map(Kernel).or_raise()
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn text(&self) -> String {
+        self.0.to_string()
+    }
+
+    fn params(&self) -> Vec<(&str, &str, &str, &[usize])> {
+        let access = |param: &Param| match param.access {
+            Access::In => "in",
+            Access::Out => "out",
+            Access::InOut => "inout",
+            Access::Zeroed => "zeroed",
+            other => unreachable!("{other:?} has no spelling"),
+        };
+        let params = self.0.params().iter();
+        params.map(|it| (it.name.as_str(), access(it), it.dtype.name(), &it.shape[..])).collect()
+    }
+
+    fn compile(&self, py: Python<'_>, target: &str, allow_fallback: bool) -> PyResult<Compiled> {
+        let mut options = CompileOptions::new(target.parse().or_raise()?);
+        options.allow_fallback = allow_fallback;
+        py.detach(|| self.0.compile_with(&options)).map(Compiled).or_raise()
+    }
+}
+
+fn library(
+    name: &str,
+    inputs: Vec<ArrayType>,
+    settings: Vec<(String, String)>,
+    target: Option<&str>,
+) -> Result<smalti::Kernel> {
+    let refuse = |code, message: String, help: String| {
+        Err(Diagnostic::error(code, message).with_help(help).into())
+    };
+    let Some(entry) = CATALOG.iter().find(|entry| entry.name == name) else {
+        let names: Vec<_> = CATALOG.iter().map(|entry| entry.name).collect();
+        let help = match closest(name, names.iter().copied()) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => format!("name a .smalti file, or one of: {}", names.join(", ")),
+        };
+        return refuse(codes::UNKNOWN_KERNEL, format!("the library has no kernel `{name}`"), help);
+    };
+    let (wanted, given) = (entry.inputs.len(), inputs.len());
+    if wanted != given {
+        let message = format!("`{name}` takes {wanted} inputs, but got {given}");
+        return refuse(
+            codes::INPUT_MISMATCH,
+            message,
+            format!("pass [{}]", entry.inputs.join(", ")),
+        );
+    }
+    let inputs = inputs.into_iter().map(|(dtype, shape)| Ok((parse_dtype(&dtype)?, shape)));
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    // With a target named, the kernel doesn't depend on the machine that it is built on.
+    let device = match target {
+        Some(target) => simulator_of(target.parse()?, Default::default()),
+        None => Device::auto()?,
+    };
+    (entry.build)(&inputs, &Settings::new(entry, settings)?, &device)
+}

@@ -1,0 +1,71 @@
+//! The CPU platform: the simulator.
+//!
+//! It runs on copies, which cost little beside a simulation. So operands may be read-only, shared
+//! or unaligned, and a fault leaves them as they were.
+
+use crate::Interrupts;
+use crate::cache::Cache;
+use crate::description::Call;
+use crate::frame::{Frame, Place};
+use smalti::internal::reword;
+use smalti_diag::{Result, Source};
+use smalti_launch::Buffer;
+use smalti_sim::{Module, Options};
+use smalti_tensor::{Tensor, poisoned};
+use std::io::Write;
+
+static PARSED: Cache<(Call, Module)> = Cache::new(64);
+
+/// # Safety
+/// The frame's buffers must be in the host's memory.
+pub unsafe fn execute(frame: &Frame) -> Result<()> {
+    let interrupts = Interrupts::watch();
+    let description = frame.description()?;
+    let (call, module) = &*PARSED.get(description, || {
+        let call = Call::parse(description)?;
+        let module = Module::parse(&Source::new("kernel.ptx", call.ptx.clone()))?;
+        Ok((call, module))
+    })?;
+    let places = frame.places(call)?;
+    let initial = |(buffer, place): (&Buffer, &Place)| match place.operand {
+        // SAFETY: `places` checked its type and shape.
+        Some(operand) => unsafe { read(buffer, operand) },
+        None => poisoned(buffer.dtype, &buffer.shape),
+    };
+    let mut tensors =
+        call.launch.buffers.iter().zip(&places).map(initial).collect::<Result<Vec<_>>>()?;
+
+    let mut options = Options::default();
+    (options.checks, options.sources) = (call.checks, call.sources.clone());
+    options.multiprocessors = call.multiprocessors;
+    options.is_cancelled = Some(interrupts.has_come());
+    let mut buffers: Vec<_> = tensors.iter_mut().map(Tensor::bytes_mut).collect();
+    let report = smalti_sim::run(module, &call.launch, &mut buffers, &options)
+        .map_err(|error| error.map(reword))?;
+
+    // A reader that has gone is no reason to fail the kernel.
+    let mut stdout = std::io::stdout().lock();
+    _ = stdout.write_all(report.printed.as_bytes()).and_then(|()| stdout.flush());
+    for (tensor, place) in tensors.iter().zip(&places) {
+        if let Some(result) = place.result {
+            // SAFETY: `places` checked its type and shape.
+            unsafe { write(tensor, result) };
+        }
+    }
+    Ok(())
+}
+
+// XLA packs 4-bit elements as kernels do: two to a byte, the first in the low half.
+
+unsafe fn read(buffer: &Buffer, from: *const u8) -> Result<Tensor> {
+    let mut tensor = Tensor::zeros(buffer.dtype, &buffer.shape)?;
+    let bytes = tensor.bytes_mut();
+    // SAFETY: the caller vouches for the elements. With none, any address will do.
+    unsafe { from.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+    Ok(tensor)
+}
+
+unsafe fn write(tensor: &Tensor, to: *mut u8) {
+    // SAFETY: the caller vouches for the elements. With none, any address will do.
+    unsafe { to.copy_from_nonoverlapping(tensor.bytes().as_ptr(), tensor.bytes().len()) };
+}

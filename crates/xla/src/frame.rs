@@ -1,0 +1,149 @@
+//! Reads XLA's call frame.
+
+use crate::description::{Call, Role};
+use crate::{ATTRIBUTE, bad_call, sys};
+use smalti_diag::Result;
+use smalti_launch::Buffer;
+use std::ffi::{CString, c_void};
+
+pub struct Frame<'a>(&'a sys::CallFrame);
+
+/// Where one of the kernel's parameters is, in the platform's memory.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub operand: Option<*mut u8>,
+    pub result: Option<*mut u8>,
+}
+
+/// XLA may give null for an empty list.
+unsafe fn list<'a, T>(start: *const T, count: i64) -> &'a [T] {
+    // SAFETY: the caller vouches for the elements.
+    if count > 0 { unsafe { std::slice::from_raw_parts(start, count as usize) } } else { &[] }
+}
+
+unsafe fn bytes<'a>(span: *const sys::Bytes) -> &'a [u8] {
+    // SAFETY: the caller vouches for the span.
+    unsafe { list((*span).start, (*span).length as i64) }
+}
+
+impl<'a> Frame<'a> {
+    /// # Safety
+    /// Every pointer in `frame` must be as XLA's interface describes, for `'a`.
+    pub unsafe fn new(frame: &'a sys::CallFrame) -> Frame<'a> {
+        Frame(frame)
+    }
+
+    /// XLA calls a handler once to ask for its version. Gives whether this is that call.
+    pub fn answer_metadata_query(&self) -> bool {
+        let extension = self.0.header.extension;
+        // SAFETY: the extension is null or live, and its kind says what it starts.
+        unsafe {
+            if extension.is_null() || (*extension).kind != sys::METADATA_EXTENSION {
+                return false;
+            }
+            let metadata = (*extension.cast::<sys::MetadataExtension>()).metadata;
+            let (header, (major, minor)) = (sys::Header::of::<sys::Version>(), sys::VERSION);
+            (*metadata).version = sys::Version { header, major, minor };
+            (*metadata).traits = 0;
+        }
+        true
+    }
+
+    fn api(&self) -> &sys::Api {
+        // SAFETY: `new` was promised that it is live.
+        unsafe { &*self.0.api }
+    }
+
+    pub fn fail(&self, status: i32, message: &str) -> *mut sys::Error {
+        let message = CString::new(message.replace('\0', "\\0")).expect("it has no zero byte");
+        let header = sys::Header::of::<sys::NewError>();
+        // SAFETY: XLA copies the message.
+        unsafe {
+            (self.api().new_error)(&mut sys::NewError { header, message: message.as_ptr(), status })
+        }
+    }
+
+    /// The text of the call's description.
+    pub fn description(&self) -> Result<&'a [u8]> {
+        let sys::Attributes { count, kinds, names, values, .. } = self.0.attributes;
+        // SAFETY: each list has `count` elements, and a string's value is a span.
+        let found = unsafe {
+            let mut each =
+                list(names, count).iter().zip(list(kinds, count)).zip(list(values, count));
+            each.find(|&((&name, &kind), _)| {
+                kind == sys::STRING_ATTRIBUTE && bytes(name) == ATTRIBUTE.as_bytes()
+            })
+            .map(|(_, value)| bytes(value.cast()))
+        };
+        found.ok_or_else(|| bad_call(format!("the custom call has no string `{ATTRIBUTE}`")))
+    }
+
+    /// A place for each of the launch's buffers, which has that buffer's type and shape.
+    pub fn places(&self, call: &Call) -> Result<Vec<Place>> {
+        let operands = self.addresses(&self.0.operands, "operands", call, Role::Out)?;
+        let results = self.addresses(&self.0.results, "results", call, Role::In)?;
+        let place = |(operand, result)| Place { operand, result };
+        Ok(operands.into_iter().zip(results).map(place).collect())
+    }
+
+    /// `given` has a buffer for each parameter whose role isn't `absent`.
+    fn addresses(
+        &self,
+        given: &sys::Buffers,
+        what: &str,
+        call: &Call,
+        absent: Role,
+    ) -> Result<Vec<Option<*mut u8>>> {
+        // SAFETY: both lists have `count` elements.
+        let (kinds, buffers) =
+            unsafe { (list(given.kinds, given.count), list(given.buffers, given.count)) };
+        let wanted = call.roles.iter().filter(|&&role| role != absent).count();
+        if buffers.len() != wanted || kinds.iter().any(|&kind| kind != sys::BUFFER) {
+            let (entry, count) = (&call.launch.entry, buffers.len());
+            return Err(bad_call(format!(
+                "`{entry}` needs {wanted} arrays as {what}, but the custom call has {count}"
+            )));
+        }
+        let mut buffers = buffers.iter();
+        let address = |(wanted, &role): (&Buffer, &Role)| {
+            let Some(&buffer) = (role != absent).then(|| buffers.next()).flatten() else {
+                return Ok(None);
+            };
+            // SAFETY: its kind says that it is a buffer, which has `rank` sizes.
+            let (buffer, shape) = unsafe { (&*buffer, list((*buffer).shape, (*buffer).rank)) };
+            let Buffer { name, dtype, shape: wanted_shape } = wanted;
+            if sys::number_of(*dtype) != Some(buffer.dtype)
+                || !shape.iter().map(|&size| size as usize).eq(wanted_shape.iter().copied())
+            {
+                return Err(bad_call(format!(
+                    "`{name}` must be {dtype}{wanted_shape:?}, but has XLA's type {} and shape {shape:?}",
+                    buffer.dtype
+                )));
+            }
+            Ok(Some(buffer.data.cast()))
+        };
+        call.launch.buffers.iter().zip(&call.roles).map(address).collect()
+    }
+
+    pub fn stream(&self) -> Result<*mut c_void> {
+        self.ask(self.api().stream, std::ptr::null_mut(), "stream")
+    }
+
+    pub fn device_ordinal(&self) -> Result<usize> {
+        self.ask(self.api().device_ordinal, 0, "device").map(|ordinal| ordinal as usize)
+    }
+
+    fn ask<T>(&self, function: sys::Ask<T>, answer: T, what: &str) -> Result<T> {
+        let header = sys::Header::of::<sys::Query<T>>();
+        let mut query = sys::Query { header, context: self.0.context, answer };
+        // SAFETY: the query is a local, and the context is this call's.
+        let error = unsafe { function(&mut query) };
+        if error.is_null() {
+            return Ok(query.answer);
+        }
+        let header = sys::Header::of::<sys::DestroyError>();
+        // SAFETY: the error is ours to destroy.
+        unsafe { (self.api().destroy_error)(&mut sys::DestroyError { header, error }) };
+        Err(bad_call(format!("XLA gave the custom call no {what}")))
+    }
+}

@@ -1,0 +1,87 @@
+//! Runs a compiled kernel as an XLA custom call: on the simulator for the CPU platform, and on
+//! XLA's own stream and buffers for the CUDA platform.
+//!
+//! A call has one attribute, [`ATTRIBUTE`], which holds a [`Description`]. That is the whole
+//! kernel, so an executable from JAX's compilation cache runs in any process.
+//!
+//! | Parameter | Operand | Result |
+//! |---|---|---|
+//! | `in` | Yes | |
+//! | `out` | | Yes |
+//! | `inout`, and `zeroed` with zeros for its operand | Yes | Yes, aliased to the operand |
+
+// The crate is the edge to XLA's C interface.
+#![allow(unsafe_code)]
+
+mod cache;
+mod cpu;
+mod cuda;
+mod description;
+mod frame;
+mod interrupt;
+pub mod sys;
+
+pub use description::Description;
+pub use interrupt::Interrupts;
+
+use frame::Frame;
+use smalti_diag::{Diagnostic, Error, Kind, Result, codes};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::null_mut;
+
+/// The name of the call's attribute.
+pub const ATTRIBUTE: &str = "kernel";
+
+/// The handler for the CPU platform.
+///
+/// # Safety
+/// `frame` must be a call frame as XLA makes them, with buffers in the host's memory.
+pub unsafe extern "C" fn handle_on_cpu(frame: *mut sys::CallFrame) -> *mut sys::Error {
+    // SAFETY: the caller vouches for the frame.
+    unsafe { handle(frame, cpu::execute) }
+}
+
+/// The handler for the CUDA platform.
+///
+/// # Safety
+/// `frame` must be a call frame as XLA makes them, with a stream and buffers on its GPU.
+pub unsafe extern "C" fn handle_on_cuda(frame: *mut sys::CallFrame) -> *mut sys::Error {
+    // SAFETY: the caller vouches for the frame.
+    unsafe { handle(frame, cuda::execute) }
+}
+
+unsafe fn handle(
+    frame: *mut sys::CallFrame,
+    execute: unsafe fn(&Frame) -> Result<()>,
+) -> *mut sys::Error {
+    // SAFETY: the caller vouches for the frame.
+    let frame = unsafe { Frame::new(&*frame) };
+    if frame.answer_metadata_query() {
+        return null_mut();
+    }
+    // SAFETY: the caller pairs the frame with its platform.
+    match catch_unwind(AssertUnwindSafe(|| unsafe { execute(&frame) })) {
+        Ok(Ok(())) => null_mut(),
+        Ok(Err(error)) => frame.fail(status(&error), &message(&error)),
+        Err(_) => frame.fail(sys::INTERNAL, "smalti panicked, which is a bug: see standard error"),
+    }
+}
+
+/// The text of an exception. `smalti.Error.find` reads its first two lines.
+fn message(error: &Error) -> String {
+    format!("smalti: {}\n{error}", error.code().kind().name())
+}
+
+fn status(error: &Error) -> i32 {
+    match error.code().kind() {
+        _ if error.code() == codes::INTERRUPTED => sys::CANCELLED,
+        Kind::Usage | Kind::File | Kind::Refused => sys::INVALID_ARGUMENT,
+        _ => sys::ABORTED,
+    }
+}
+
+fn bad_call(message: impl Into<String>) -> Error {
+    Diagnostic::error(codes::INPUT_MISMATCH, message)
+        .with_help("make the call with `smalti.jax`, from the version of smalti that runs it")
+        .into()
+}

@@ -1,0 +1,67 @@
+"""The exceptions."""
+
+import re
+from typing import Any
+
+from smalti import _native
+
+_TEXT = re.compile(r"smalti: (?P<kind>[a-z-]+)\n(?P<report>error\[(?P<code>E\d{4})\].*)", re.DOTALL)
+
+
+class Error(Exception):
+    """The base of smalti's exceptions. Its text is the kind, then the report."""
+
+    code: str
+    """Such as `E0701`."""
+    kind: str
+    """Such as `refused`, `race` or `deadlock`."""
+    report: str
+    """What went wrong, the source lines involved, and what to do."""
+
+    def __init__(self, code: str, kind: str, report: str) -> None:
+        super().__init__(f"smalti: {kind}\n{report}")
+        self.code, self.kind, self.report = code, kind, report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.code, self.kind, self.report), self.__dict__
+
+    @staticmethod
+    def find(exception: BaseException) -> "Error | None":
+        """The error that `exception` is or carries, if any.
+
+        A kernel that faults under JAX raises `jax.errors.JaxRuntimeError`, with the same text.
+        """
+        if isinstance(exception, Error):
+            return exception
+        found = _TEXT.search(str(exception))
+        return of_kind(found["code"], found["kind"], found["report"]) if found else None
+
+
+class Refusal(Error):
+    """The kernel is invalid, or can't be compiled or simulated. It didn't run."""
+
+
+class Fault(Error):
+    """The kernel ran and went wrong: a race, a deadlock, an access out of bounds or the like."""
+
+
+class UsageError(Error):
+    """The request makes no sense: an unknown name, an unreadable file, or the wrong arrays."""
+
+
+class DeviceError(Error):
+    """The GPU or its driver is missing, or reported a failure."""
+
+
+for _class in (Error, Refusal, Fault, UsageError, DeviceError):
+    _class.__module__ = "smalti"
+
+
+def of_kind(code: str, kind: str, report: str) -> Error:
+    classes = {"refused": Refusal, "usage": UsageError, "file": UsageError, "device": DeviceError}
+    return classes.get(kind, Fault)(code, kind, report)
+
+
+def error(slug: str, message: str, help: str, place: tuple[str, int] | None = None) -> Error:
+    """An exception with the code that `slug` names, which shows the file and line in `place`."""
+    return _native.error(slug, message, help, place)

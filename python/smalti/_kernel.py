@@ -1,0 +1,194 @@
+"""Kernels, before and after compiling."""
+
+import json
+import linecache
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smalti import _arrays, _dtypes, _native
+from smalti._arrays import Shaped
+from smalti._errors import error
+from smalti._targets import default_target
+
+type Setting = bool | int | float | str | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Param:
+    """An array that a kernel takes or gives."""
+
+    name: str
+    access: Literal["in", "out", "inout", "zeroed"]
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """An operation that the hardware can't do directly, and that was compiled a slower way."""
+
+    file: str
+    line: int
+    message: str
+    help: str
+
+
+class Kernel:
+    """A verified kernel, for fixed shapes and no particular hardware. `str` gives its text.
+
+    Make one with `parse`, `load` or `library`.
+    """
+
+    name: str
+    params: tuple[Param, ...]
+    """Every parameter, in the order declared."""
+    inputs: tuple[Param, ...]
+    """What a run takes, in order: the `in` and `inout` parameters."""
+    outputs: tuple[Param, ...]
+    """What a run gives, in order: the `out`, `inout` and `zeroed` parameters."""
+
+    def __init__(self, native: _native.Kernel) -> None:
+        self._native = native
+        self.name = native.name()
+        self.params = tuple(
+            Param(name, access, _dtypes.BY_NAME[dtype], tuple(shape))
+            for name, access, dtype, shape in native.params()
+        )
+        self.inputs = tuple(param for param in self.params if param.access in ("in", "inout"))
+        self.outputs = tuple(param for param in self.params if param.access != "in")
+
+    @staticmethod
+    def parse(text: str, file_name: str = "<kernel>") -> "Kernel":
+        """Reads the text form. Reports call the text `file_name`."""
+        return Kernel(_native.Kernel.parse(file_name, text))
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Kernel":
+        """Reads a `.smalti` file."""
+        return Kernel(_native.Kernel.load(path))
+
+    @staticmethod
+    def library(
+        name: str, /, *inputs: Shaped, target: str | None = None, **settings: Setting
+    ) -> "Kernel":
+        """A library kernel for the types and shapes of `inputs`, with sizes that suit `target`."""
+        types = [_arrays.type_of(array) for array in inputs]
+        spelt = [(key, _spell(value)) for key, value in settings.items()]
+        return Kernel(_native.Kernel.library(name, types, spelt, target))
+
+    def compile(self, target: str | None = None, *, allow_fallback: bool = True) -> "Compiled":
+        """Without `allow_fallback`, what the hardware can't do directly is refused."""
+        target = default_target() if target is None else target
+        return Compiled(self, target, self._native.compile(target, allow_fallback))
+
+    def _check_inputs(self, arrays: Sequence[Shaped]) -> None:
+        if len(arrays) != len(self.inputs):
+            names = ", ".join(param.name for param in self.inputs)
+            raise error(
+                "input-mismatch",
+                f"`{self.name}` takes {len(self.inputs)} inputs, but got {len(arrays)}",
+                f"pass [{names}], and no outputs: the call returns those",
+            )
+        for param, array in zip(self.inputs, arrays, strict=True):
+            (dtype, shape), wanted = _arrays.type_of(array), _dtypes.name_of(param.dtype)
+            if (dtype, shape) == (wanted, param.shape):
+                continue
+            raise error(
+                "input-mismatch",
+                f"`{param.name}` is {dtype}{list(shape)}, "
+                f"but `{self.name}` takes {wanted}{list(param.shape)}",
+                f"convert it with `.astype` to {param.dtype}"
+                if dtype != wanted
+                else f"pass an array of shape {param.shape}, or change the kernel's sizes",
+            )
+
+    def __str__(self) -> str:
+        return self._native.text()
+
+    def __repr__(self) -> str:
+        return f"<smalti.Kernel {self.name}>"
+
+
+class Compiled:
+    """A kernel as PTX, with what it needs to start."""
+
+    kernel: Kernel
+    target: str
+
+    def __init__(self, kernel: Kernel, target: str, native: _native.Compiled) -> None:
+        self.kernel, self.target, self._native = kernel, target, native
+
+    @cached_property
+    def ptx(self) -> str:
+        """The PTX module."""
+        return self._native.ptx()
+
+    @cached_property
+    def ir(self) -> str:
+        """The kernel's text, which `Kernel.parse` reads."""
+        return str(self.kernel)
+
+    @property
+    def params(self) -> tuple[Param, ...]:
+        """The kernel's parameters."""
+        return self.kernel.params
+
+    @property
+    def launch(self) -> dict[str, Any]:
+        """The launch file that goes with the PTX: the grid, the parameters and the tensor maps."""
+        return dict(json.loads(self._native.launch_json()))
+
+    @property
+    def shared_bytes(self) -> int:
+        """The shared memory that each block uses."""
+        return self._native.shared_bytes()
+
+    @property
+    def fallbacks(self) -> tuple[Fallback, ...]:
+        """The operations that were compiled a slower way."""
+        return tuple(Fallback(*fields) for fields in self._native.fallbacks())
+
+    def run(
+        self, *inputs: Any, device: Literal["sim", "gpu"] = "sim", checks: bool = True
+    ) -> list[NDArray[Any]]:
+        """Runs on copies of NumPy arrays or DLPack tensors, and gives the kernel's outputs.
+
+        `checks` is whether the simulator looks for races and reads of unwritten memory.
+        """
+        if device not in ("sim", "gpu"):
+            raise error("bad-arguments", f"there is no device `{device}`", 'use "sim" or "gpu"')
+        arrays = [_arrays.to_numpy(array) for array in inputs]
+        self.kernel._check_inputs(arrays)
+        packed = [(_arrays.type_of(array), _arrays.to_bytes(array)) for array in arrays]
+        outputs, printed = self._native.run(packed, device == "gpu", checks)
+        print(printed, end="", file=sys.stdout)
+        return [
+            _arrays.from_bytes(data, param.dtype, param.shape)
+            for data, param in zip(outputs, self.kernel.outputs, strict=True)
+        ]
+
+    def _describe(self, checks: bool) -> str:
+        """The attribute of its XLA custom call."""
+        return self._native.describe(checks, _text_in_no_file)
+
+    def __repr__(self) -> str:
+        return f"<smalti.Compiled {self.kernel.name} for {self.target}>"
+
+
+def _text_in_no_file(file_name: str) -> str | None:
+    """Python keeps a notebook's cells under names that aren't on disk."""
+    return None if os.path.isfile(file_name) else "".join(linecache.getlines(file_name)) or None
+
+
+def _spell(value: Setting) -> str:
+    """As on the command line."""
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
