@@ -1,7 +1,9 @@
 //! The command line's grammar. Its doc comments are the help text.
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use smalti::{Device, Error, Result};
+use smalti::internal::{retargeted, runs_target};
+use smalti::{Device, Diagnostic, Error, Result, Target};
+use smalti_diag::codes;
 use smalti_sim::Options;
 use std::path::PathBuf;
 
@@ -32,7 +34,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct KernelChoice {
-    /// A .smalti file, or the name of a library kernel: matmul, attention, softmax or rmsnorm
+    /// A .smalti file, or the name of a library kernel: matmul, attention, softmax, rmsnorm, gather or transpose
     pub kernel: String,
     /// The hardware to compile for [default: the GPU present, else sm_90a]
     #[arg(long, value_name = "T")]
@@ -94,6 +96,9 @@ pub struct Sim {
 
 #[derive(Args)]
 pub struct Selftest {
+    /// The hardware to compile for [default: the GPU present, else sm_90a]
+    #[arg(long, value_name = "T")]
+    pub target: Option<String>,
     /// Fail if there is no GPU, instead of testing the simulator alone
     #[arg(long)]
     pub require_gpu: bool,
@@ -101,7 +106,7 @@ pub struct Selftest {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum DeviceChoice {
-    /// The GPU if there is one and no simulator flag is given, and otherwise the simulator
+    /// The GPU if there is one that runs the target and no simulator flag is given, and otherwise the simulator
     Auto,
     /// The first GPU
     Gpu,
@@ -149,11 +154,29 @@ impl Simulator {
     }
 }
 
-/// The first GPU, or why the simulator should be used instead.
-pub fn find_gpu() -> Result<Result<Device, Error>> {
-    match Device::gpu(0) {
-        Err(error) if !Device::is_unavailable(&error) => Err(error),
-        found => Ok(found),
+/// What `--target` names.
+pub fn parse_target(name: &Option<String>) -> Result<Option<Target>> {
+    name.as_deref().map(str::parse).transpose()
+}
+
+/// The first GPU if it runs `target`, or why the simulator should be used instead.
+pub fn find_gpu(target: Option<Target>) -> Result<Result<Device, Error>> {
+    match (Device::gpu(0), target) {
+        (Err(error), _) if !Device::is_unavailable(&error) => Err(error),
+        (Ok(gpu), Some(target)) if !runs_target(&gpu, target) => {
+            let message = format!("the {gpu} can't run kernels for {target}");
+            let help = format!("use `--target {}`, or the simulator", gpu.target());
+            Ok(Err(Diagnostic::error(codes::UNSUPPORTED_GPU, message).with_help(help).into()))
+        }
+        (found, _) => Ok(found),
+    }
+}
+
+/// The device, standing for `target` if one is named.
+pub fn aimed_at(device: Device, target: Option<Target>) -> Device {
+    match target {
+        Some(target) => retargeted(device, target),
+        None => device,
     }
 }
 

@@ -27,8 +27,9 @@ struct Given {
 }
 
 impl Request {
+    /// The kernel is for the device's target.
     pub fn new(choice: &KernelChoice, device: &Device) -> Result<Request> {
-        let target = choice.target.as_deref().map_or(Ok(device.target()), str::parse)?;
+        let target = device.target();
         let Some(entry) = CATALOG.iter().find(|entry| entry.name == choice.kernel) else {
             let start = Instant::now();
             let kernel = load_kernel(choice)?;
@@ -82,12 +83,14 @@ impl Request {
 
     /// Every input. Random ones are seeded by their position, so each run has the same.
     pub fn take_inputs(&mut self) -> Result<Vec<Tensor>> {
-        let inputs = self.kernel.inputs().zip(&mut self.loaded).zip(1..);
-        inputs
-            .map(|((param, loaded), seed)| {
-                loaded.take().map_or_else(|| Tensor::random(param.dtype, &param.shape, seed), Ok)
-            })
-            .collect()
+        let arrays: Vec<_> =
+            self.kernel.inputs().map(|param| (param.dtype, param.shape.clone())).collect();
+        let random = |input: usize| match &self.entry {
+            Some((entry, settings)) => (entry.random)(&arrays, settings, input),
+            None => Tensor::random(arrays[input].0, &arrays[input].1, input as u64 + 1),
+        };
+        let inputs = self.loaded.iter_mut().enumerate();
+        inputs.map(|(input, loaded)| loaded.take().map_or_else(|| random(input), Ok)).collect()
     }
 
     /// What each output should hold: by a library kernel's own formula, or else by the evaluator,

@@ -3,12 +3,12 @@ use crate::report::{Report, count};
 use crate::request::Request;
 use serde_json::json;
 use smalti::internal::launch_of;
-use smalti::{CompileOptions, Compiled, Device, Param, Result};
+use smalti::{CompileOptions, Compiled, Device, Param, Result, SimulatorOptions};
 use smalti_tensor::file::write_atomically;
 use std::time::Instant;
 
 pub fn compile(args: &args::Compile, report: &mut Report) -> Result<()> {
-    let request = Request::new(&args.choice, &device_for(&args.choice))?;
+    let request = Request::new(&args.choice, &device_for(&args.choice)?)?;
     describe(&request, "", report);
     let compiled = compile_step(&request, args.no_fallback, report)?;
 
@@ -26,16 +26,18 @@ pub fn compile(args: &args::Compile, report: &mut Report) -> Result<()> {
 }
 
 pub fn print(choice: &KernelChoice, report: &mut Report) -> Result<()> {
-    let text = Request::new(choice, &device_for(choice))?.kernel.to_string();
+    let text = Request::new(choice, &device_for(choice)?)?.kernel.to_string();
     report.line(text.trim_end());
     report.field("text", text);
     Ok(())
 }
 
 /// With a target named, the output doesn't depend on the machine that it is compiled on.
-fn device_for(choice: &KernelChoice) -> Device {
-    let gpu = if choice.target.is_none() { Device::gpu(0).ok() } else { None };
-    gpu.unwrap_or_else(Device::simulator)
+fn device_for(choice: &KernelChoice) -> Result<Device> {
+    Ok(match args::parse_target(&choice.target)? {
+        Some(target) => Device::simulator_with(SimulatorOptions::new(target)),
+        None => Device::gpu(0).unwrap_or_else(|_| Device::simulator()),
+    })
 }
 
 /// The first line of a report: the kernel's signature.
@@ -71,12 +73,28 @@ pub(super) fn compile_step(
     report.field("target", request.target.name());
     report.field("shared_bytes", compiled.shared_bytes());
 
-    let mut fallbacks = Vec::new();
+    list_fallbacks(&compiled, report);
+    Ok(compiled)
+}
+
+/// One line for each different message, at its first place. The JSON has every place once.
+fn list_fallbacks(compiled: &Compiled, report: &mut Report) {
+    let (mut objects, mut lines) = (Vec::new(), Vec::<(_, String, usize)>::new());
     for fallback in compiled.fallbacks() {
         let (span, message) = (fallback.span(), fallback.to_string());
-        report.line(format!("    {span}: {message}"));
-        fallbacks.push(json!({"file": span.file(), "line": span.line(), "message": message, "help": fallback.help()}));
+        let object = json!({"file": span.file(), "line": span.line(), "message": message, "help": fallback.help()});
+        if objects.contains(&object) {
+            continue;
+        }
+        objects.push(object);
+        match lines.iter_mut().find(|(_, known, _)| *known == message) {
+            Some((_, _, others)) => *others += 1,
+            None => lines.push((span, message, 0)),
+        }
     }
-    report.field("fallbacks", fallbacks);
-    Ok(compiled)
+    for (span, message, others) in lines {
+        let more = if others > 0 { format!(" and {others} more") } else { String::new() };
+        report.line(format!("    {span}{more}: {message}"));
+    }
+    report.field("fallbacks", objects);
 }

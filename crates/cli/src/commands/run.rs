@@ -1,10 +1,10 @@
 use super::compile::{compile_step, describe};
-use crate::args::{self, DeviceChoice, find_gpu};
+use crate::args::{self, DeviceChoice, aimed_at, find_gpu, parse_target};
 use crate::progress::ProgressLine;
 use crate::report::Report;
 use crate::request::{Request, assign, check_outputs};
 use smalti::internal::{evaluate_with_report, simulator_with_raw};
-use smalti::{Device, Diagnostic, Error, Result, Tensor};
+use smalti::{Device, Diagnostic, Error, Result, Target, Tensor};
 use smalti_diag::codes;
 use std::path::Path;
 use std::time::Instant;
@@ -13,7 +13,9 @@ pub fn run(args: &args::Run, report: &mut Report) -> Result<()> {
     let mut options = args.simulator.options();
     let progress = ProgressLine::attach(&mut options, report);
 
-    let (device, remark) = choose_device(args, options)?;
+    let target = parse_target(&args.choice.target)?;
+    let (device, remark) = choose_device(args, target, options)?;
+    let device = aimed_at(device, target);
 
     let mut request = Request::new(&args.choice, &device)?;
     let kernel = request.kernel.clone();
@@ -68,7 +70,11 @@ pub fn run(args: &args::Run, report: &mut Report) -> Result<()> {
 }
 
 /// The device, and what to say after a run on it.
-fn choose_device(args: &args::Run, options: smalti_sim::Options) -> Result<(Device, String)> {
+fn choose_device(
+    args: &args::Run,
+    target: Option<Target>,
+    options: smalti_sim::Options,
+) -> Result<(Device, String)> {
     let (verdict, wants_simulator) = (super::sim::verdict(&options), args.simulator.is_used());
     let simulator = simulator_with_raw(options);
     match args.device {
@@ -81,7 +87,7 @@ fn choose_device(args: &args::Run, options: smalti_sim::Options) -> Result<(Devi
             "drop it, or use `--device sim`",
         )),
         DeviceChoice::Gpu => Ok((Device::gpu(0)?, String::new())),
-        DeviceChoice::Auto if !wants_simulator => Ok(match find_gpu()? {
+        DeviceChoice::Auto if !wants_simulator => Ok(match find_gpu(target)? {
             Ok(gpu) => (gpu, String::new()),
             Err(absence) => {
                 (simulator, format!("{verdict}; {}", super::selftest::why_no_gpu(&absence)))

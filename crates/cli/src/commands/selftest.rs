@@ -1,9 +1,9 @@
-use crate::args::{self, KernelChoice, find_gpu};
+use crate::args::{self, KernelChoice, aimed_at, find_gpu, parse_target};
 use crate::report::Report;
 use crate::request::{Request, check_outputs};
 use serde_json::json;
 use smalti::internal::{CATALOG, Expected};
-use smalti::{Compiled, Device, Diagnostic, Error, Kernel, Result, Tensor};
+use smalti::{Compiled, Device, Diagnostic, Error, Kernel, Result, SimulatorOptions, Tensor};
 use smalti_diag::codes;
 use smalti_examples::{EXAMPLES, TEXT_EXAMPLES};
 use smalti_tensor::{Tolerance, compare};
@@ -23,25 +23,32 @@ struct Trial {
 }
 
 pub fn selftest(args: &args::Selftest, report: &mut Report) -> Result<()> {
-    let gpu = if args.require_gpu { Ok(Device::gpu(0)?) } else { find_gpu()? };
-    let mut options = smalti::SimulatorOptions::default();
+    let named = parse_target(&args.target)?;
+    let gpu = match find_gpu(named)? {
+        Err(absence) if args.require_gpu => return Err(absence),
+        found => found.map(|gpu| aimed_at(gpu, named)),
+    };
+    let target = gpu.as_ref().map_or(named.unwrap_or_default(), Device::target);
+    let mut options = SimulatorOptions::new(target);
     options.pedantic = true;
     let simulator = Device::simulator_with(options);
-    let main_device = gpu.as_ref().unwrap_or(&simulator);
     report.line(match &gpu {
-        Ok(gpu) => format!("GPU: {gpu} ({})\n", gpu.target()),
-        Err(absence) => format!("Only the simulator is tested: {}.\n", why_no_gpu(absence)),
+        Ok(gpu) => format!("GPU: {gpu} ({target})\n"),
+        Err(absence) => {
+            format!("Only the simulator is tested, for {target}: {}.\n", why_no_gpu(absence))
+        }
     });
     report.field("gpu", gpu.as_ref().ok().map(Device::to_string));
+    report.field("target", target.name());
 
-    let cases = cases(main_device, report)?;
+    let cases = cases(gpu.as_ref().unwrap_or(&simulator), report)?;
     let width = cases.iter().map(|case| case.name.len()).max().unwrap_or(0);
     let row =
         |[name, sim, gpu, both]: [&str; 4]| format!("{name:<width$}  {sim:<12}  {gpu:<12}  {both}");
     report.line(row(["kernel", "simulator", "GPU", "GPU against simulator"]));
     let (mut rows, mut failures, mut failed) = (Vec::new(), Vec::new(), 0);
     for case in &cases {
-        let compiled = case.kernel.compile(main_device.target())?;
+        let compiled = case.kernel.compile(target)?;
         let simulated = case.run(&compiled, &simulator);
         let measured = gpu.as_ref().ok().map(|gpu| case.run(&compiled, gpu));
         let difference = measured.as_ref().and_then(|measured| difference(&simulated, measured));

@@ -38,10 +38,47 @@ fn selftest_fails_when_the_gpu_does() {
 }
 
 #[test]
+fn each_gpu_runs_the_best_target_that_it_can() {
+    let own = [("8.0", "sm_80"), ("8.6", "sm_86"), ("8.9", "sm_89")];
+    let exact = [("9.0", "sm_90a"), ("10.0", "sm_100a"), ("12.0", "sm_120a")];
+    let portable = [("8.7", "sm_80"), ("10.3", "sm_89"), ("11.0", "sm_89"), ("12.1", "sm_89")];
+    for (capability, target) in own.into_iter().chain(exact).chain(portable) {
+        // With one multiprocessor the tiles are the largest, and take most of the shared memory.
+        let json = with_driver()
+            .with("SMALTI_STANDIN_CAPABILITY", capability)
+            .with("SMALTI_STANDIN_MULTIPROCESSORS", "1")
+            .smalti("run matmul --in a=f16:300x72 --json")
+            .expect(0, &[])
+            .json();
+        assert!(json["device"] == "gpu" && json["target"] == target, "{capability}: {json}");
+    }
+}
+
+#[test]
+fn a_named_target_runs_on_the_gpu_only_if_it_can() {
+    let (hopper, matmul) = (with_driver(), "run matmul --in a=f16:8x8");
+    hopper.smalti(&format!("{matmul} --target sm_80")).expect(0, &["for sm_80", "ran on smalti"]);
+    hopper
+        .smalti(&format!("{matmul} --target sm_100a"))
+        .expect(0, &["ran on the simulator", "can't run kernels for sm_100a"]);
+    hopper.smalti("selftest --target sm_100a --require-gpu").expect(2, &["--target sm_90a"]);
+    // It has less shared memory than kernels for sm_80 may use.
+    let ada = with_driver().with("SMALTI_STANDIN_CAPABILITY", "8.9");
+    ada.smalti(&format!("{matmul} --target sm_80")).expect(0, &["ran on the simulator"]);
+}
+
+#[test]
+fn selftest_takes_the_gpus_target() {
+    let sandbox = with_driver().with("SMALTI_STANDIN_CAPABILITY", "8.6");
+    let outcome = sandbox.smalti("selftest").expect(0, &["(sm_86)", "identical", " 0 failed"]);
+    assert!(!outcome.text.contains("not run"));
+}
+
+#[test]
 fn an_older_gpu_is_named_and_passed_over() {
     let sandbox = with_driver().with("SMALTI_STANDIN_CAPABILITY", "7.5");
     sandbox.smalti("run matmul --in a=f16:9x9").expect(0, &["ran on the simulator", "sm_75"]);
-    sandbox.smalti("run matmul --device gpu").expect(2, &["E0008", "--device sim"]);
+    sandbox.smalti("run matmul --device gpu").expect(2, &["E0008", "Ampere", "--device sim"]);
 }
 
 #[test]

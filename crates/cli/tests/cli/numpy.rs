@@ -133,24 +133,27 @@ for i, (x, w) in enumerate(zip(xs, ws)):
 
 #[test]
 fn attention_matches_numpy() {
-    for (length, size, causal) in
-        [(256, 64, false), (201, 128, true), (130, 256, true), (1, 64, false)]
-    {
-        let sandbox = Sandbox::new();
-        let data = format!("rng = np.random.default_rng(0)
-q, k, v = (rng.standard_normal((2, heads, {length}, {size})).astype(np.float16) for heads in (4, 2, 2))
+    let cases = [64, 128, 256].map(|size| [(size, false), (size, true)]);
+    for (case, (size, causal)) in cases.into_iter().flatten().enumerate() {
+        for (length, target) in
+            [(384, "sm_90a"), (301, "sm_90a"), ([1, 130, 201][case % 3], "sm_86")]
+        {
+            let sandbox = Sandbox::new();
+            let data = format!("rng = np.random.default_rng(0)
+q, k, v = (rng.standard_normal((1 + ({length} < 300), heads, {length}, {size})).astype(np.float16) for heads in (4, 2, 2))
 ");
-        sandbox.python(&format!(
-            "{data}for name, array in zip('qkv', (q, k, v)): np.save(name, array)"
-        ));
-        sandbox.smalti(&format!("run attention --in q=q.npy --in k=k.npy --in v=v.npy --set causal={causal} --out o=o.npy")).expect(0, &[]);
-        sandbox.python(&format!("{data}
+            sandbox.python(&format!(
+                "{data}for name, array in zip('qkv', (q, k, v)): np.save(name, array)"
+            ));
+            sandbox.smalti(&format!("run attention --in q=q.npy --in k=k.npy --in v=v.npy --set causal={causal} --target {target} --out o=o.npy")).expect(0, &[]);
+            sandbox.python(&format!("{data}
 k, v = (np.repeat(array, 2, axis=1).astype(np.float64) for array in (k, v))
 scores = q @ k.swapaxes(2, 3) / np.sqrt({size})
 if '{causal}' == 'true':
     scores = np.where(np.tri({length}, dtype=bool), scores, -np.inf)
 weights = np.exp(scores - scores.max(-1, keepdims=True))
 np.testing.assert_allclose(np.load('o.npy'), weights / weights.sum(-1, keepdims=True) @ v, rtol=1e-3, atol=1e-3)"));
+        }
     }
 }
 
@@ -167,4 +170,82 @@ np.save('k', k), np.save('v', v)",
             .smalti(&format!("run attention --in k=k.npy --in v=v.npy --set causal={causal}"))
             .expect(0, &["matches"]);
     }
+}
+
+/// Of random bits, so that NaNs and the whole of an `i64` must survive.
+const BITS: &str = "rng = np.random.default_rng(0)
+def bits(shape, dtype):
+    return np.frombuffer(rng.bytes(int(np.prod(shape)) * np.dtype(dtype).itemsize), dtype).reshape(shape)
+def judge(file, want):
+    got = np.load(file)
+    assert (got.shape, got.itemsize) == (want.shape, want.itemsize), file
+    assert got.tobytes() == want.tobytes(), file
+";
+
+#[test]
+fn gather_matches_numpy() {
+    let cases = [
+        ("(256, 128), np.float32", "(64, 128)", 0),
+        ("(5, 37, 101), np.float16", "(5, 37, 203)", -1),
+        ("(999, 72), ml_dtypes.bfloat16", "(45, 1)", 0),
+        ("(1, 7, 50, 3), np.int64", "(4, 1, 21, 3)", -2),
+        ("(3001,), np.uint8", "(1025,)", 0),
+    ];
+    let data = |(i, (x, shape, axis)): (usize, &(&str, &str, i32))| {
+        format!(
+            "x = bits({x}); n = x.shape[{axis}]; i, axis = {i}, {axis}
+indices = rng.integers(-n, n, {shape}, np.int32)
+"
+        )
+    };
+    let each = |then: &str| -> String {
+        cases.iter().enumerate().map(|case| format!("{}{then}\n", data(case))).collect()
+    };
+    let sandbox = Sandbox::new();
+    sandbox.python(&format!("{BITS}{}", each("np.save(f'x{i}', x), np.save(f'i{i}', indices)")));
+    for (i, (_, _, axis)) in cases.iter().enumerate() {
+        let arrays = format!("--in x=x{i}.npy --in indices=i{i}.npy --out y=y{i}.npy");
+        sandbox.smalti(&format!("run gather {arrays} --set axis={axis} --pedantic")).expect(0, &[]);
+    }
+    let judge = "judge(f'y{i}.npy', np.take_along_axis(x, indices, axis))";
+    sandbox.python(&format!("{BITS}{}", each(judge)));
+}
+
+#[test]
+fn gather_gives_zero_where_numpy_raises() {
+    let sandbox = Sandbox::new();
+    sandbox.python(
+        "np.save('x', np.float32([[1, 2, 3]]))
+np.save('i', np.int32([[2, 3, -3, -4, 2**31 - 1, -2**31]])), np.save('j', np.load('i.npy').repeat(2, 0))",
+    );
+    for (indices, rows) in [("i", 1), ("j", 2)] {
+        let arrays = format!("--in x=x.npy --in indices={indices}.npy --out y=y.npy");
+        sandbox.smalti(&format!("run gather {arrays} --set axis=1")).expect(0, &[]);
+        let y = smalti::Tensor::load(sandbox.path("y.npy")).unwrap();
+        assert_eq!(y.to_f64(), [3.0, 0.0, 1.0, 0.0, 0.0, 0.0].repeat(rows));
+    }
+}
+
+#[test]
+fn transpose_matches_numpy() {
+    let cases = [
+        ("(256, 128), np.float32", ""),
+        ("(67, 5, 131), np.float16", "2,0,1"),
+        ("(3, 2, 4, 1, 5, 2, 3, 7), np.int64", ""),
+        ("(2, 33, 65, 3), np.uint8", "0,-2,1,-1"),
+        ("(), ml_dtypes.bfloat16", ""),
+    ];
+    let each = |then: &str| -> String {
+        let case = |(i, (x, order))| format!("x, i, order = bits({x}), {i}, [{order}]\n{then}\n");
+        cases.into_iter().enumerate().map(case).collect()
+    };
+    let sandbox = Sandbox::new();
+    sandbox.python(&format!("{BITS}{}", each("np.save(f'x{i}', x)")));
+    for (i, (_, order)) in cases.iter().enumerate() {
+        let setting = if order.is_empty() { String::new() } else { format!("--set perm={order}") };
+        sandbox
+            .smalti(&format!("run transpose --in x=x{i}.npy --out y=y{i}.npy {setting} --pedantic"))
+            .expect(0, &[]);
+    }
+    sandbox.python(&format!("{BITS}{}", each("judge(f'y{i}.npy', x.transpose(order or None))")));
 }

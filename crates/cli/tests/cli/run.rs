@@ -84,6 +84,26 @@ fn compiling_needs_no_memory_for_the_inputs() {
 }
 
 #[test]
+fn library_kernels_are_sized_for_the_target() {
+    let (sandbox, inputs) = (Sandbox::new(), "--in a=f16:8192x8192 --in b=f16:8192x8192");
+    for (target, blocks) in [("sm_80", 108), ("sm_86", 82), ("sm_100a", 148), ("sm_120a", 170)] {
+        sandbox
+            .smalti(&format!("compile matmul {inputs} --target {target} -o ."))
+            .expect(0, &[&format!("{blocks} blocks")]);
+    }
+    sandbox.smalti("print matmul --target sm_100a").expect(0, &["tmem"]);
+    sandbox.smalti("selftest --target sm_100a").expect(0, &["for sm_100a", " 0 failed"]);
+}
+
+#[test]
+fn equal_fallbacks_share_a_line() {
+    let outcome = Sandbox::new()
+        .smalti("run attention --target sm_86 --in q=f16:1x1x64x64")
+        .expect(0, &["compiled for sm_86", "and 1 more: `copy_async` uses cp.async"]);
+    assert_eq!(outcome.text.matches("mma.sync").count(), 1, "{}", outcome.text);
+}
+
+#[test]
 fn selftest_without_a_gpu_says_so() {
     let outcome = Sandbox::new()
         .smalti("selftest")

@@ -54,18 +54,16 @@ impl Device {
     /// A GPU, counting from 0. The CUDA driver is loaded now.
     pub fn gpu(ordinal: usize) -> Result<Device> {
         let gpu = Gpu::open(ordinal)?;
-        let (major, minor) = gpu.compute_capability();
-        let fits = |target: &Target| target.gpu().features().compute_capability == (major, minor);
-        match Target::ALL.iter().copied().find(fits) {
+        // Its own target is the one with the most features and shared memory that it can run.
+        let power = |target: &Target| (target.gpu().features().has.len(), target.shared_bytes());
+        match Target::ALL.iter().copied().filter(|&target| can_run(&gpu, target)).max_by_key(power)
+        {
             Some(target) => Ok(Device { backend: Backend::Gpu(gpu), target }),
             None => {
+                let (major, minor) = gpu.compute_capability();
                 let message =
                     format!("smalti can't compile for the {} (sm_{major}{minor})", gpu.name());
-                let names: Vec<_> = Target::ALL.iter().map(|target| target.name()).collect();
-                let help = format!(
-                    "use a GPU of {}, or the simulator with `--device sim`",
-                    names.join(", ")
-                );
+                let help = "use an Ampere GPU or a later one, or the simulator with `--device sim`";
                 Err(Diagnostic::error(codes::UNSUPPORTED_GPU, message).with_help(help).into())
             }
         }
@@ -78,7 +76,8 @@ impl Device {
 
     /// The simulator, with these options.
     pub fn simulator_with(options: SimulatorOptions) -> Device {
-        simulator_with_raw(options.into_raw())
+        let target = options.target;
+        Device { backend: Backend::Simulator(options.into_raw()), target }
     }
 
     /// Whether this is a GPU.
@@ -86,7 +85,7 @@ impl Device {
         matches!(self.backend, Backend::Gpu(_))
     }
 
-    /// The target to compile for. The simulator runs any, and suggests the default.
+    /// The target to compile for. The simulator runs any, and suggests that of its options.
     pub fn target(&self) -> Target {
         self.target
     }
@@ -131,15 +130,39 @@ impl Device {
     }
 }
 
+/// Whether a GPU runs whatever is compiled for `target`. The driver compiles plain PTX for any
+/// later GPU, but PTX for a target that ends in `a` only for that one.
+fn can_run(gpu: &Gpu, target: Target) -> bool {
+    let (own, wanted) = (gpu.compute_capability(), target.gpu().features().compute_capability);
+    let is_portable = !target.name().ends_with('a');
+    (own == wanted || is_portable && own > wanted)
+        && gpu.shared_bytes_limit() as usize >= target.shared_bytes()
+}
+
+/// Whether a device runs whatever is compiled for `target`.
+pub fn runs_target(device: &Device, target: Target) -> bool {
+    match &device.backend {
+        Backend::Gpu(gpu) => can_run(gpu, target),
+        Backend::Simulator(_) => true,
+    }
+}
+
+/// The same device, with library kernels sized for `target`. The simulator takes that target's size.
+pub fn retargeted(mut device: Device, target: Target) -> Device {
+    if let Backend::Simulator(options) = &mut device.backend {
+        options.multiprocessors = SimulatorOptions::new(target).multiprocessors;
+    }
+    Device { target, ..device }
+}
+
 /// The simulator, with options that are not stable.
 pub fn simulator_with_raw(options: smalti_sim::Options) -> Device {
     Device { backend: Backend::Simulator(options), target: Target::default() }
 }
 
 /// The simulator, as the usual card of `target`.
-pub fn simulator_of(target: Target, mut options: smalti_sim::Options) -> Device {
-    options.multiprocessors = target.gpu().features().multiprocessors;
-    Device { backend: Backend::Simulator(options), target }
+pub fn simulator_of(target: Target, options: smalti_sim::Options) -> Device {
+    retargeted(simulator_with_raw(options), target)
 }
 
 /// The GPU's name, or "the simulator".

@@ -7,7 +7,9 @@ mod simulator;
 mod target;
 
 pub use compiled::{CompileOptions, Compiled, Fallback, launch_of};
-pub use device::{Device, LoadedKernel, Run, simulator_of, simulator_with_raw};
+pub use device::{
+    Device, LoadedKernel, Run, retargeted, runs_target, simulator_of, simulator_with_raw,
+};
 pub(crate) use kernel::conversion_help;
 pub use kernel::{Access, Kernel, Param, evaluate_with_report, ir_of};
 pub use simulator::{SimulatorOptions, reword};

@@ -1,8 +1,8 @@
-use super::{Compiled, ir_of, launch_of};
+use super::{Compiled, Target, ir_of, launch_of};
 use smalti_diag::{Diagnostic, Result, Source, codes};
 use std::time::{Duration, Instant};
 
-/// How the simulator runs a kernel. Start from the default, and set fields.
+/// How the simulator runs a kernel. Start from the default or from [`new`](Self::new), and set fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SimulatorOptions {
@@ -19,24 +19,26 @@ pub struct SimulatorOptions {
     pub step_limit: u64,
     /// The size of the simulated GPU.
     pub multiprocessors: u32,
+    /// What [`Device::target`](super::Device::target) says, and library kernels are sized for. The
+    /// simulator runs the PTX of any target.
+    pub target: Target,
 }
 
 impl Default for SimulatorOptions {
     fn default() -> SimulatorOptions {
-        let smalti_sim::Options {
-            seed,
-            schedules,
-            checks,
-            pedantic,
-            step_limit,
-            multiprocessors,
-            ..
-        } = Default::default();
-        SimulatorOptions { seed, schedules, checks, pedantic, step_limit, multiprocessors }
+        SimulatorOptions::new(Target::default())
     }
 }
 
 impl SimulatorOptions {
+    /// The defaults for standing in for `target`, with as many multiprocessors as its usual card.
+    pub fn new(target: Target) -> SimulatorOptions {
+        let smalti_sim::Options { seed, schedules, checks, pedantic, step_limit, .. } =
+            Default::default();
+        let multiprocessors = target.gpu().features().multiprocessors;
+        SimulatorOptions { seed, schedules, checks, pedantic, step_limit, multiprocessors, target }
+    }
+
     pub(super) fn into_raw(self) -> smalti_sim::Options {
         let mut raw = smalti_sim::Options::default();
         (raw.seed, raw.schedules, raw.step_limit) = (self.seed, self.schedules, self.step_limit);

@@ -1,5 +1,5 @@
 use smalti_diag::{Diagnostic, Result, codes};
-use smalti_tensor::number::{decode, encode, read_raw};
+use smalti_tensor::number::{decode, encode, read_element, read_raw};
 use smalti_tensor::{Tensor, Tolerance, compare};
 
 /// An element's exact value, and the most that it may be off by before its last rounding. `None` is
@@ -10,6 +10,8 @@ pub type Bound = Option<(f64, f64)>;
 pub enum Expected {
     /// These elements, within a tolerance.
     Near(Tensor, Tolerance),
+    /// Exactly these bits, those of NaNs too.
+    Bits(Tensor),
     /// A `Bound` for each element, in row-major order. They come in runs, so that a large
     /// output's are never all in memory.
     Rounded {
@@ -32,12 +34,14 @@ impl Expected {
                     Err(comparison.to_string())
                 }
             }
+            Expected::Bits(want) => check_bits(got, want),
             Expected::Rounded { runs, run } => check_rounded(got, (0..*runs).flat_map(run)),
         };
         let help = match self {
             Expected::Near(_, tolerance) if tolerance.rtol == 0.0 && got.dtype().is_float() => {
                 "if the simulator finds no race, this is a fault in smalti: please report it"
             }
+            Expected::Bits(_) => "this is a fault in smalti: please report it",
             Expected::Near(..) => {
                 "approximate maths, MMAs and sums of floats may differ from the evaluator, and the \
                  tolerance is a rule of thumb; if that is the cause, pass `--no-reference`"
@@ -52,6 +56,21 @@ impl Expected {
             Diagnostic::error(codes::WRONG_RESULT, message).with_help(help).into()
         })
     }
+}
+
+fn check_bits(got: &Tensor, want: &Tensor) -> Result<f64, String> {
+    if (got.dtype(), got.shape()) != (want.dtype(), want.shape()) {
+        return Err(format!("it should be {}{:?}", want.dtype(), want.shape()));
+    }
+    let pair = |index| [got, want].map(|side| read_element(side.dtype(), side.bytes(), index));
+    let mut wrong = (0..got.len()).filter(|&index| pair(index)[0] != pair(index)[1]);
+    let Some(first) = wrong.next() else { return Ok(0.0) };
+    let ([bits, wanted], position) = (pair(first), position_of(first, got.shape()));
+    Err(format!(
+        "{} of {} elements differ; {position:?} has the bits {bits:#x} instead of {wanted:#x}",
+        1 + wrong.count(),
+        got.len()
+    ))
 }
 
 fn check_rounded(got: &Tensor, expected: impl Iterator<Item = Bound>) -> Result<f64, String> {
@@ -90,12 +109,20 @@ fn check_rounded(got: &Tensor, expected: impl Iterator<Item = Bound>) -> Result<
     }
 }
 
-fn position_of(mut index: usize, shape: &[usize]) -> Vec<usize> {
+pub(super) fn position_of(mut index: usize, shape: &[usize]) -> Vec<usize> {
     let mut position = vec![0; shape.len()];
     for (at, size) in position.iter_mut().zip(shape).rev() {
         (*at, index) = (index % size, index / size);
     }
     position
+}
+
+#[test]
+fn bits_tell_zeros_and_shapes_apart() {
+    let of = |shape: &[usize], values: [f32; 2]| Tensor::from_slice(shape, &values).unwrap();
+    let is_right = |got| Expected::Bits(of(&[2], [f32::NAN, 0.0])).check("y", &got).is_ok();
+    assert!(is_right(of(&[2], [f32::NAN, 0.0])));
+    assert!(!is_right(of(&[2], [f32::NAN, -0.0])) && !is_right(of(&[1, 2], [f32::NAN, 0.0])));
 }
 
 #[test]

@@ -3,24 +3,36 @@
 mod attention;
 pub(crate) mod catalog;
 pub(crate) mod expected;
+mod gather;
 mod matmul;
 mod rmsnorm;
 mod rows;
 mod softmax;
+mod tiling;
+mod transpose;
 
 pub use attention::Attention;
+pub use gather::gather;
 pub use matmul::Matmul;
 pub use rmsnorm::rmsnorm;
 pub use softmax::softmax;
+pub use transpose::transpose;
 
 use crate::DType;
 use smalti_diag::{Diagnostic, Error, Source, codes};
 
 /// The text of a library kernel, so that an installed binary can show its lines.
 pub(crate) fn embedded_source(file: &str) -> Option<Source> {
-    let sources =
-        [attention::SOURCE, matmul::SOURCE, rmsnorm::SOURCE, rows::SOURCE, softmax::SOURCE];
-    let (name, text) = sources.into_iter().find(|(name, _)| *name == file)?;
+    let sources = [
+        attention::SOURCE,
+        gather::SOURCE,
+        rmsnorm::SOURCE,
+        rows::SOURCE,
+        softmax::SOURCE,
+        tiling::SOURCE,
+        transpose::SOURCE,
+    ];
+    let &(name, text) = sources.iter().chain(matmul::SOURCES).find(|(name, _)| *name == file)?;
     Some(Source::new(name, text))
 }
 

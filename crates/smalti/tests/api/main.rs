@@ -7,6 +7,7 @@ mod copies;
 mod diagnostics;
 mod features;
 mod host;
+mod library;
 mod manual;
 mod maths;
 mod matmul;

@@ -1,12 +1,21 @@
 use crate::support::{compile, random_inputs, shipped_kernels, simulate};
 use smalti::library::Matmul;
-use smalti::{DType, Device, Kernel, Tensor};
+use smalti::{DType, Device, Kernel, SimulatorOptions, Target, Tensor};
+
+/// One for each kind of tensor core.
+const TARGETS: [Target; 3] = [Target::Sm80, Target::Sm90a, Target::Sm100a];
+
+/// Gives the number of fallbacks on Hopper.
+fn check(size: [usize; 3], configure: impl Fn(&mut Matmul)) -> usize {
+    TARGETS.map(|target| check_on(target, size, &configure))[1]
+}
 
 /// Small integers make every order of summing exact, so the result must be too.
-fn check(size: [usize; 3], configure: impl FnOnce(&mut Matmul)) -> usize {
-    let mut matmul = Matmul::new(DType::F16, size, &Device::simulator());
+fn check_on(target: Target, size: [usize; 3], configure: impl Fn(&mut Matmul)) -> usize {
+    let device = Device::simulator_with(SimulatorOptions::new(target));
+    let mut matmul = Matmul::new(DType::F16, size, &device);
     configure(&mut matmul);
-    let compiled = compile(&matmul.build().unwrap());
+    let compiled = matmul.build().unwrap().compile(target).unwrap();
     let (inputs, expected) = smalti_examples::matmul_data(size).unwrap();
     for seed in [0, 7] {
         let outputs = simulate(&compiled, &inputs, seed)
@@ -46,6 +55,27 @@ fn a_block_takes_many_tiles_through_rings_of_any_length() {
                 ([64, 32, 16], Some(stages), 4, 4);
         });
     }
+}
+
+#[test]
+fn tensor_memory_takes_many_tiles_alone_and_in_pairs() {
+    let cases = [
+        ([128, 32, 16], 1, 48),
+        ([128, 40, 32], 3, 80),
+        ([128, 256, 64], 2, 64),
+        ([256, 16, 16], 1, 16),
+        ([256, 48, 16], 3, 112),
+        ([256, 256, 64], 2, 200),
+    ];
+    for (tile, stages, depth) in cases {
+        let configure = |matmul: &mut Matmul| {
+            (matmul.tile, matmul.stages, matmul.blocks) = (tile, Some(stages), 3);
+        };
+        let size = [650, 2 * tile[1] + 8, depth];
+        assert_eq!(check_on(Target::Sm100a, size, configure), 0, "{tile:?}");
+        check_on(Target::Sm100a, [257, tile[1] + 3, depth - 1], configure);
+    }
+    check_on(Target::Sm100a, [300, 8, 0], |matmul| matmul.tile[0] = 256);
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! NVIDIA's assembler on our PTX. `scripts/test` installs the tools.
 
-use crate::support::{compile, shipped_kernels};
+use crate::support::{LibraryKernel, compile, library_kernels, shipped_kernels};
 use rayon::prelude::*;
 use smalti::library::Matmul;
-use smalti::{Compiled, DType, Device, Kernel, f16};
+use smalti::{Compiled, DType, Device, Feature, Kernel, Target, f16};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -53,14 +53,100 @@ impl Assembled {
     }
 }
 
+/// Each loop, as its lines from a label to a branch back to it.
+fn loops(sass: &str) -> Vec<Vec<&str>> {
+    let lines: Vec<_> = sass.lines().collect();
+    let ending_at = |end: usize| {
+        let label = lines[end].split_once("BRA")?.1.split(['(', ')']).nth(1)?;
+        let start = lines[..end].iter().position(|line| line.strip_suffix(':') == Some(label))?;
+        // A wait retries out of line, after the kernel's end, and jumps back from there.
+        let is_retry = lines[start..end].iter().any(|line| line.contains("  EXIT"));
+        (!is_retry).then(|| lines[start..=end].to_vec())
+    };
+    (0..lines.len()).filter_map(ending_at).collect()
+}
+
+/// The shortest loop that has all of these instructions.
+fn innermost_loop<'a>(sass: &'a str, instructions: &[&str]) -> Vec<&'a str> {
+    let has_all = |body: &Vec<&str>| instructions.iter().all(|name| count(body, name) > 0);
+    let found = loops(sass).into_iter().filter(has_all).min_by_key(Vec::len);
+    found.unwrap_or_else(|| panic!("no loop has {instructions:?}"))
+}
+
+fn count(lines: &[&str], instruction: &str) -> usize {
+    let names = |word: &str| {
+        word.strip_prefix(instruction).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    };
+    lines.iter().filter(|line| line.split_whitespace().any(names)).count()
+}
+
+/// Gives what the current version made.
+fn assemble_without_spills(name: &str, compiled: &Compiled) -> Assembled {
+    let [_, current] = [PREVIOUS, CURRENT].map(|ptxas| {
+        let assembled =
+            assemble(ptxas, compiled).unwrap_or_else(|log| panic!("{name}, {ptxas}:\n{log}"));
+        assert!(!assembled.spills(), "{name}, {ptxas}:\n{}", assembled.log);
+        assembled
+    });
+    current
+}
+
 #[test]
 fn every_shipped_kernel_assembles_without_spills_or_serialised_mmas() {
     shipped_kernels().par_iter().for_each(|(name, kernel)| {
-        for ptxas in [CURRENT, PREVIOUS] {
-            let assembled = assemble(ptxas, &compile(kernel))
-                .unwrap_or_else(|log| panic!("{name}, {ptxas}:\n{log}"));
-            assert!(!assembled.spills(), "{name}, {ptxas}:\n{}", assembled.log);
+        assemble_without_spills(name, &compile(kernel));
+    });
+}
+
+#[test]
+fn every_library_trial_assembles_without_spills_for_the_other_targets() {
+    let others = Target::ALL.par_iter().filter(|&&target| target != Target::Sm90a);
+    others.flat_map(|&target| library_kernels(target)).for_each(|trial| {
+        assemble_without_spills(&trial.name, &trial.compile());
+    });
+}
+
+#[test]
+fn the_matmuls_main_loop_has_each_targets_own_instructions() {
+    let cases: Vec<_> = Target::ALL.iter().flat_map(|&it| [(it, 512), (it, 4096)]).collect();
+    cases.into_par_iter().for_each(|(target, size)| {
+        let spec = format!("bf16:{size}x{size}");
+        let matmul = LibraryKernel::new("matmul", &[&spec, &spec], &[], target);
+        let (name, compiled) = (&matmul.name, matmul.compile());
+        let sass = assemble_without_spills(name, &compiled).sass();
+        let (product, others): (_, &[_]) = match target {
+            Target::Sm90a => ("HGMMA", &[]),
+            Target::Sm100a if size == 4096 => ("UTCHMMA.2CTA", &["UTCBAR"]),
+            Target::Sm100a => ("UTCHMMA", &["UTCBAR"]),
+            Target::Sm120a => ("HMMA", &["UTMALDG", "LDSM"]),
+            _ => ("HMMA", &["LDGSTS", "LDSM"]),
+        };
+        let main_loop = innermost_loop(&sass, &[product]);
+        for instruction in others {
+            assert!(count(&main_loop, instruction) > 0, "{name} has no {instruction}");
         }
+        // So this is the loop over steps, and not the one over tiles, and it has no slow copy.
+        for instruction in ["STG", "UTMASTG", "LDG"] {
+            assert_eq!(count(&main_loop, instruction), 0, "{name} has {instruction}");
+        }
+        let is_native = target.has(Feature::Wgmma) || target.has(Feature::TensorMemory);
+        assert_eq!(compiled.fallbacks().is_empty(), is_native, "{name}");
+    });
+}
+
+/// ptxas is free to move a wait, so only the SASS can show this.
+#[test]
+fn attentions_softmax_runs_while_an_mma_is_in_flight() {
+    [(64, 64), (128, 64), (256, 32)].into_par_iter().for_each(|(size, scores_in_a_lane)| {
+        let spec = format!("f16:1x1x1000x{size}");
+        let attention =
+            LibraryKernel::new("attention", &[&*spec; 3], &[("causal", "true")], Target::Sm90a);
+        let sass = assemble_without_spills(&attention.name, &attention.compile()).sass();
+        let main_loop = innermost_loop(&sass, &["HGMMA", "MUFU.EX2"]);
+        let last = |name| main_loop.iter().rposition(|line| line.contains(name)).unwrap();
+        let in_flight = &main_loop[last("WARPGROUP.ARRIVE")..last("WARPGROUP.DEPBAR")];
+        assert_eq!(count(in_flight, "WARPGROUP.DEPBAR"), 0);
+        assert!(count(in_flight, "MUFU.EX2") >= scores_in_a_lane, "{}", attention.name);
     });
 }
 
@@ -81,9 +167,10 @@ fn the_matmul_takes_hoppers_fast_paths() {
 
 #[test]
 fn the_widest_matmul_has_room_for_its_fallback_copies() {
-    let kernel = Matmul::new(DType::F16, [4095; 3], &Device::simulator()).build().unwrap();
-    let assembled = assemble(CURRENT, &compile(&kernel)).unwrap();
-    assert!(!assembled.spills(), "{}", assembled.log);
+    Target::ALL.par_iter().for_each(|&target| {
+        let matmul = LibraryKernel::new("matmul", &["f16:4095x4095"; 2], &[], target);
+        assemble_without_spills(&matmul.name, &matmul.compile());
+    });
 }
 
 /// The compiler's register limit must refuse whatever ptxas would.
@@ -103,7 +190,7 @@ fn the_largest_accumulator_that_compiles_also_assembles() {
                 c.store(sum.load());
             });
         })
-        .and_then(|kernel| kernel.compile(smalti::Target::Sm90a))
+        .and_then(|kernel| kernel.compile(Target::Sm90a))
     };
     [(3, None), (4, None), (8, None), (4, Some(232)), (8, Some(232)), (2, Some(64))]
         .par_iter()

@@ -1,4 +1,4 @@
-use smalti::internal::{CATALOG, Settings};
+use smalti::internal::{CATALOG, Entry, Input, Settings};
 use smalti::{Compiled, DType, Device, Kernel, SimulatorOptions, Target, Tensor};
 use smalti_tensor::number::{decode, read_element};
 
@@ -62,7 +62,7 @@ pub fn counting(dtype: DType, shape: &[usize]) -> Tensor {
     Tensor::from_f64(dtype, shape, &values).unwrap()
 }
 
-/// Every example, and every trial of every library kernel, by name.
+/// Every example, and every trial of every library kernel for Hopper, by name.
 pub fn shipped_kernels() -> Vec<(String, Kernel)> {
     let rust = smalti_examples::EXAMPLES
         .iter()
@@ -70,21 +70,62 @@ pub fn shipped_kernels() -> Vec<(String, Kernel)> {
     let text = smalti_examples::TEXT_EXAMPLES
         .iter()
         .map(|(name, text)| (name.to_string(), Kernel::parse(name, text).unwrap()));
-    rust.chain(text).chain(library_kernels()).collect()
+    let library = library_kernels(Target::Sm90a).into_iter().map(|it| (it.name, it.kernel));
+    rust.chain(text).chain(library).collect()
 }
 
-pub fn library_kernels() -> impl Iterator<Item = (String, Kernel)> {
-    CATALOG.iter().flat_map(|entry| {
-        entry.trials.iter().map(|(specs, settings)| {
-            let inputs: Vec<_> =
-                specs.iter().map(|spec| smalti_tensor::parse_spec(spec).unwrap()).collect();
-            let pairs =
-                settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-            let kernel =
-                (entry.build)(&inputs, &Settings::new(entry, pairs).unwrap(), &Device::simulator());
-            (format!("{} {specs:?} {settings:?}", entry.name), kernel.unwrap())
-        })
-    })
+/// Every trial of every library kernel.
+pub fn library_kernels(target: Target) -> Vec<LibraryKernel> {
+    let trials = CATALOG.iter().flat_map(|entry| entry.trials.iter().map(move |it| (entry, it)));
+    let build = |(entry, &(specs, settings)): (&Entry, _)| {
+        LibraryKernel::new(entry.name, specs, settings, target)
+    };
+    trials.map(build).collect()
+}
+
+/// A library kernel, as the command would build it.
+pub struct LibraryKernel {
+    pub name: String,
+    pub kernel: Kernel,
+    target: Target,
+    entry: &'static Entry,
+    arrays: Vec<Input>,
+    settings: Settings,
+}
+
+impl LibraryKernel {
+    pub fn new(name: &str, specs: &[&str], pairs: &[(&str, &str)], target: Target) -> Self {
+        let entry = CATALOG.iter().find(|entry| entry.name == name).unwrap();
+        let name = format!("{name} {specs:?} {pairs:?} for {target}");
+        let arrays: Vec<_> =
+            specs.iter().map(|spec| smalti_tensor::parse_spec(spec).unwrap()).collect();
+        let pairs = pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        let settings = Settings::new(entry, pairs).unwrap();
+        let device = Device::simulator_with(SimulatorOptions::new(target));
+        let kernel = (entry.build)(&arrays, &settings, &device)
+            .unwrap_or_else(|error| panic!("{name}:\n{error}"));
+        LibraryKernel { name, kernel, target, entry, arrays, settings }
+    }
+
+    pub fn compile(&self) -> Compiled {
+        self.kernel.compile(self.target).unwrap_or_else(|error| panic!("{}:\n{error}", self.name))
+    }
+
+    /// Checks that each schedule gives the reference's answer on random data, with no warning.
+    pub fn check(&self, seeds: std::ops::Range<u64>) {
+        let LibraryKernel { name, entry, arrays, settings, .. } = self;
+        let random = |input| (entry.random)(arrays, settings, input).unwrap();
+        let (compiled, inputs) = (self.compile(), Vec::from_iter((0..arrays.len()).map(random)));
+        let expected = (entry.reference)(&inputs.iter().collect::<Vec<_>>(), settings).unwrap();
+        for seed in seeds {
+            let outputs = simulate(&compiled, &inputs, seed)
+                .unwrap_or_else(|report| panic!("{name}, seed {seed}:\n{report}"));
+            assert_eq!(outputs.len(), expected.len());
+            for (want, got) in expected.iter().zip(&outputs) {
+                want.check(name, got).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+            }
+        }
+    }
 }
 
 pub fn random_inputs(kernel: &Kernel) -> Vec<Tensor> {

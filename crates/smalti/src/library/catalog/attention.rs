@@ -10,6 +10,7 @@ pub(super) const ENTRY: Entry = Entry {
     inputs: &["q", "k", "v"],
     settings: &["causal"],
     complete,
+    random: super::random_data,
     build,
     reference,
     trials: &[
@@ -34,7 +35,7 @@ fn is_causal(settings: &Settings) -> Result<bool> {
     Ok(settings.get("causal", "`true` or `false`")?.unwrap_or(false))
 }
 
-fn build(inputs: &[Input], settings: &Settings, _: &Device) -> Result<Kernel> {
+fn build(inputs: &[Input], settings: &Settings, device: &Device) -> Result<Kernel> {
     let dtype = common_type(&ENTRY, inputs, &[DType::F16, DType::BF16])?;
     let (q, k, v) = (&inputs[0].1[..], &inputs[1].1[..], &inputs[2].1[..]);
     match (q, k) {
@@ -44,6 +45,7 @@ fn build(inputs: &[Input], settings: &Settings, _: &Device) -> Result<Kernel> {
             let mut attention = Attention::new(dtype, [batch, heads, queries, size]);
             (attention.key_heads, attention.keys, attention.causal) =
                 (key_heads, keys, is_causal(settings)?);
+            attention.target = device.target();
             attention.build()
         }
         _ => {

@@ -12,6 +12,7 @@ pub(super) const ENTRY: Entry = Entry {
     inputs: &["a", "b"],
     settings: &["tile_m", "tile_n", "tile_k", "stages", "group", "blocks"],
     complete,
+    random: super::random_data,
     build,
     reference: |inputs, _| Ok(reference(inputs)),
     trials: &[
@@ -21,6 +22,7 @@ pub(super) const ENTRY: Entry = Entry {
         (&["f16:130x80", "f16:80x200"], &[("tile_n", "96"), ("tile_k", "16"), ("stages", "1")]),
         (&["f16:130x80", "f16:80x144"], &[("tile_n", "72"), ("blocks", "1")]),
         (&["f16:130x80", "f16:80x96"], &[("tile_n", "48"), ("tile_m", "256")]),
+        (&["f16:520x200", "f16:200x264"], &[("tile_m", "256"), ("blocks", "2")]),
         (&["f16:100x50", "f16:50x36"], &[]),
         (&["bf16:1x1", "bf16:1x1"], &[]),
     ],

@@ -2,6 +2,7 @@
 
 mod attention;
 mod matmul;
+mod moves;
 mod rows;
 
 use super::expected::Expected;
@@ -10,7 +11,14 @@ use crate::{DType, Device, Kernel, Tensor};
 use smalti_diag::{Diagnostic, Result, closest, codes};
 
 /// Every library kernel.
-pub const CATALOG: &[Entry] = &[matmul::ENTRY, attention::ENTRY, rows::SOFTMAX, rows::RMSNORM];
+pub const CATALOG: &[Entry] = &[
+    matmul::ENTRY,
+    attention::ENTRY,
+    rows::SOFTMAX,
+    rows::RMSNORM,
+    moves::GATHER,
+    moves::TRANSPOSE,
+];
 
 /// The type and shape of an input.
 pub type Input = (DType, Vec<usize>);
@@ -28,6 +36,8 @@ pub struct Entry {
     pub settings: &'static [&'static str],
     /// Chooses the inputs that aren't given, to suit those that are.
     pub complete: fn(&[Option<Input>]) -> Vec<Input>,
+    /// Data for the input at this position, the same each time. `build` must have taken the inputs.
+    pub random: fn(&[Input], &Settings, usize) -> Result<Tensor>,
     /// The kernel for these inputs.
     pub build: fn(&[Input], &Settings, &Device) -> Result<Kernel>,
     /// What each output should hold, computed on the host without smalti's compiler.
@@ -67,6 +77,10 @@ impl Settings {
                 .into()
         })
     }
+}
+
+fn random_data(inputs: &[Input], _: &Settings, input: usize) -> Result<Tensor> {
+    Tensor::random(inputs[input].0, &inputs[input].1, input as u64 + 1)
 }
 
 /// The one type that all the inputs have, which must be among those that the kernel `takes`.

@@ -16,6 +16,7 @@ pub(super) const SOFTMAX: Entry = Entry {
     inputs: &["x"],
     settings: &[],
     complete: |given| vec![given[0].clone().unwrap_or((DType::F32, vec![256, 1024]))],
+    random: super::random_data,
     build: |inputs, _, _| softmax(common_type(&SOFTMAX, inputs, TYPES)?, &inputs[0].1),
     reference: |inputs, _| Ok(softmax_reference(inputs[0])),
     trials: &[(&["f32:16x1024"], &[]), (&["f16:3x2x37x100"], &[]), (&["bf16:20001"], &[])],
@@ -26,6 +27,7 @@ pub(super) const RMSNORM: Entry = Entry {
     inputs: &["x", "w"],
     settings: &["eps"],
     complete: complete_rmsnorm,
+    random: super::random_data,
     build: |inputs, settings, _| {
         let (x, w) = (&inputs[0].1, &inputs[1].1);
         if !x.is_empty() && w[..] != x[x.len() - 1..] {

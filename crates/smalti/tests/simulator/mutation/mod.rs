@@ -7,12 +7,12 @@ mod sites;
 mod survivors;
 
 use crate::ptx::{Instruction, Program};
-use crate::support::compile;
+use crate::support::LibraryKernel;
 use changes::{Change, changes};
 use rayon::prelude::*;
 use sites::{Site, sites};
-use smalti::internal::{CATALOG, Entry, Settings};
-use smalti::{Code, Compiled, Device, Kind};
+use smalti::internal::{CATALOG, Entry};
+use smalti::{Code, Kind, Target};
 use smalti_sim::Options;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -34,15 +34,10 @@ const DEMANDING: &[(&str, Trial)] = &[
     ("attention", (&["f16:1x1x128x13", "f16:1x1x600x13", "f16:1x1x600x13"], &[])),
 ];
 
-fn configurations(entry: &Entry) -> Vec<(Compiled, Settings)> {
+fn configurations(entry: &Entry) -> Vec<LibraryKernel> {
     let demanding = DEMANDING.iter().filter(|(name, _)| *name == entry.name);
-    let build = |(specs, settings): &Trial| {
-        let inputs: Vec<_> =
-            specs.iter().map(|it| smalti_tensor::parse_spec(it).unwrap()).collect();
-        let pairs = settings.iter().map(|&(key, value)| (key.into(), value.into())).collect();
-        let settings = Settings::new(entry, pairs).unwrap();
-        (compile(&(entry.build)(&inputs, &settings, &Device::simulator()).unwrap()), settings)
-    };
+    let build =
+        |&(specs, settings): &Trial| LibraryKernel::new(entry.name, specs, settings, Target::Sm90a);
     demanding.map(|(_, trial)| trial).chain(entry.trials).map(build).collect()
 }
 
@@ -106,7 +101,7 @@ fn pedantic(seed: u64) -> Options {
 }
 
 fn verdicts(entry: &Entry) -> Vec<(Mutant, Option<Code>)> {
-    let compiled: Vec<_> = configurations(entry).into_iter().map(|(it, _)| it).collect();
+    let compiled: Vec<_> = configurations(entry).iter().map(LibraryKernel::compile).collect();
     let programs: Vec<_> = compiled.iter().map(Program::of).collect();
     let mut mutants: BTreeMap<Mutant, Vec<Instance>> = BTreeMap::new();
     for (compiled, program) in compiled.iter().zip(&programs) {
@@ -135,18 +130,7 @@ fn verdicts(entry: &Entry) -> Vec<(Mutant, Option<Code>)> {
 #[test]
 fn library_kernels_are_right_and_clean_under_pedantic() {
     for entry in CATALOG {
-        configurations(entry).par_iter().enumerate().for_each(|(index, (compiled, settings))| {
-            let inputs = crate::support::random_inputs(compiled.kernel());
-            let expected = (entry.reference)(&inputs.iter().collect::<Vec<_>>(), settings).unwrap();
-            for seed in 0..2 * SEEDS {
-                let context = format!("{}, configuration {index}, seed {seed}", entry.name);
-                let outputs = crate::support::simulate(compiled, &inputs, seed)
-                    .unwrap_or_else(|report| panic!("{context}:\n{report}"));
-                for (want, got) in expected.iter().zip(&outputs) {
-                    want.check(&context, got).unwrap();
-                }
-            }
-        });
+        configurations(entry).par_iter().for_each(|kernel| kernel.check(0..2 * SEEDS));
     }
 }
 

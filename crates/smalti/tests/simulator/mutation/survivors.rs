@@ -1,7 +1,7 @@
 //! Why the mutants that the simulator doesn't report are still correct kernels.
 
 use super::Path::{Fallback, Tma};
-use super::changes::Change::{self, GlobalOnly, Relaxed, Removed};
+use super::changes::Change::{self, GlobalOnly, Relaxed, Removed, WarpOnly};
 use super::{Mutant, Path};
 use std::fmt;
 
@@ -102,14 +102,6 @@ pub(super) const EXPLANATIONS: &[Explanation] = &[
     Explanation {
         kernel: "attention",
         paths: &[Tma, Fallback],
-        instructions: &[("drain(", WAIT, 1), ("drain(", WAIT, 2)],
-        changes: &[Relaxed],
-        section: "8.8",
-        why: NOTHING_TO_ACQUIRE,
-    },
-    Explanation {
-        kernel: "attention",
-        paths: &[Tma, Fallback],
         instructions: &[("wait());", WAIT, 1), ("arrive());", ARRIVE, 1)],
         changes: &[Relaxed],
         section: "8.8",
@@ -130,5 +122,22 @@ pub(super) const EXPLANATIONS: &[Explanation] = &[
         changes: &[Removed, GlobalOnly],
         section: "8.6 and 9.7.9.25.2",
         why: "The result leaves by ordinary loads, which are in the same proxy as its stores.",
+    },
+    Explanation {
+        kernel: "attention",
+        paths: &[Tma],
+        instructions: &[("copy_async(rows", "bar.sync", 1), ("copy_async(rows", "bar.sync", 2)],
+        changes: &[Removed, WarpOnly],
+        section: "9.7.13.15.4",
+        why: "It keeps a slow warp of the loader from missing a phase. But both workers can't release \
+            this stage until the loader's next copy has landed, and that has a barrier of its own.",
+    },
+    Explanation {
+        kernel: "transpose",
+        paths: &[Tma],
+        instructions: &[("load()", "bar.sync", 1)],
+        changes: &[WarpOnly],
+        section: "9.7.13.2",
+        why: "Unpacking 4-bit elements passes them only between neighbouring lanes of a warp.",
     },
 ];

@@ -1,0 +1,56 @@
+//! Where MMAs are synchronous: each of two threads copies half of a stage, and multiplies.
+//!
+//! A loader of its own would leave them 168 registers each, and not 248. They share out the columns,
+//! because each warp loads all of its thread's part of `b`, but only a quarter of `a`.
+
+use super::{Arrays, Matmul, Schedule};
+use crate::{Builder, Element, Scalar};
+
+pub(super) const SOURCE: (&str, &str) = (file!(), include_str!("mma_sync.rs"));
+
+/// Rows of the result that pass through shared memory at a time, to leave in whole lines.
+const BAND: usize = 64;
+
+pub(super) fn trace<'k, T: Element>(matmul: &Matmul, k: &'k Builder, [a, b, c]: Arrays<'k, T>) {
+    let ([bm, bn, bk], schedule) = (matmul.tile, Schedule::new(matmul, k, 1));
+    let steps = matmul.size[2].div_ceil(bk);
+    let threads = if bn.is_multiple_of(16) { 2 } else { 1 };
+    let (thread, rows, columns) = (k.threads(threads), bm / threads, bn / threads);
+    let stages = matmul.stages((bm + bn) * bk, BAND * bn, 4);
+    let sa = k.smem::<T>([stages, bm, bk]);
+    let sb = k.smem::<T>([threads, stages, bk, columns]).at(thread);
+    let sc = k.smem::<T>([threads, BAND, columns]).at(thread);
+    let ring = k.ring(stages, 2 * threads, threads);
+
+    let fetch = |round: Scalar<'k>, (i, j): (Scalar<'k>, Scalar<'k>), step: Scalar<'k>| {
+        let slot = ring.acquire(round * steps + step);
+        let own_rows = sa.at(slot).tile([rows, bk], (thread, 0));
+        k.copy_async(a.tile([rows, bk], [i * threads + thread, step]), own_rows, slot.full);
+        k.copy_async(b.tile([bk, columns], [step, j * threads + thread]), sb.at(slot), slot.full);
+    };
+    let ahead = (stages - 1).min(steps);
+    let start = |round| {
+        let position = schedule.position(round);
+        k.for_each(0..ahead, |step| fetch(round, position, step));
+    };
+
+    start(k.constant(0));
+    k.for_each(k.constant(0)..schedule.rounds, |round| {
+        let (sum, (i, j)) = (k.accumulator::<f32>([bm, columns]), schedule.position(round));
+        k.for_each(0..steps, |step| {
+            k.when(step.lt(steps - ahead), || fetch(round, (i, j), step + ahead));
+            let slot = ring.wait(round * steps + step);
+            sum.mma(sa.at(slot), sb.at(slot));
+            k.wait_mma(0);
+            ring.release(round * steps + step);
+        });
+        let result = sum.load().cast::<T>();
+        k.when((round + 1).lt(schedule.rounds), || start(round + 1));
+        for band in 0..bm / BAND {
+            sc.store(result.slice([BAND, columns], [band * BAND, 0]));
+            let position = [i * (bm / BAND) + band, j * threads + thread];
+            c.tile([BAND, columns], position).store(sc.load());
+        }
+    });
+    ring.drain(schedule.rounds * steps);
+}
