@@ -42,9 +42,10 @@ pub(crate) enum Work {
         target: Rc<View>,
         reduce: Option<BinaryOp>,
         read: Option<Vec<u64>>,
+        closes_group: bool,
     },
-    /// A copy out whose predicate is false.
-    Skipped,
+    /// The end of a group of copies out, with no copy of its own.
+    EndOfGroup,
     Mma(Mma),
 }
 
@@ -66,7 +67,7 @@ impl Work {
                 smallvec![(&**source, Use::Read), (&**target, Use::Write)]
             }
             Work::Answer { target, .. } => smallvec![(&**target, Use::Write)],
-            Work::CopyOut { source, target, reduce, read } => {
+            Work::CopyOut { source, target, reduce, read, .. } => {
                 let target = (&**target, reduce.map_or(Use::Write, |_| Use::Update));
                 if read.is_some() {
                     smallvec![target]
@@ -74,7 +75,7 @@ impl Work {
                     smallvec![(&**source, Use::Read), target]
                 }
             }
-            Work::Skipped => Uses::new(),
+            Work::EndOfGroup => Uses::new(),
             Work::Mma(mma) => mma.uses(),
         }
     }
@@ -93,7 +94,11 @@ impl Work {
     }
 
     fn is_copy_out(&self) -> bool {
-        matches!(self, Work::CopyOut { .. } | Work::Skipped)
+        matches!(self, Work::CopyOut { .. } | Work::EndOfGroup)
+    }
+
+    fn closes_group(&self) -> bool {
+        matches!(self, Work::CopyOut { closes_group: true, .. } | Work::EndOfGroup)
     }
 
     fn is_register_mma(&self) -> bool {
@@ -134,7 +139,9 @@ impl Machine<'_, '_, '_> {
         wanted: Use,
         is_in_order: impl Fn(&Unfinished) -> bool,
     ) -> Outcome {
-        for earlier @ Unfinished { inst, actor, work, .. } in &self.unfinished {
+        for (at, earlier @ Unfinished { inst, actor, work, .. }) in
+            self.unfinished.iter().enumerate()
+        {
             let conflicts = |&(other, its_use): &(&View, Use)| {
                 (wanted != its_use || wanted == Use::Write)
                     && self.memory.aliases.overlap(view, other)
@@ -155,9 +162,14 @@ impl Machine<'_, '_, '_> {
                 _ => format!("{actor} of block {:?}", actor.block),
             };
             let message = format!("{root} is {used} while `{name}` may still be {using} {what}");
+            let closes = |later: &Unfinished| later.actor == *actor && later.work.closes_group();
+            let help = match work.is_copy_out() && !self.unfinished[at..].iter().any(closes) {
+                true => format!("close its group with `commit_copies`, and {}", work.help(its_use)),
+                false => work.help(its_use).to_owned(),
+            };
             return Err(Diagnostic::error(codes::EVAL_UNFINISHED, message)
                 .with_label(self.kernel.span_of(*inst).clone(), format!("{starter} starts it"))
-                .with_help(work.help(its_use)));
+                .with_help(help));
         }
         Ok(())
     }
@@ -186,15 +198,13 @@ impl Machine<'_, '_, '_> {
         pending: u32,
         reads_only: bool,
     ) -> Outcome {
-        let is_own = |started: &Unfinished| {
-            let is_of_a_warp = Actor { warp: None, ..started.actor } == actor;
-            started.work.is_copy_out() && (started.actor == actor || pending == 0 && is_of_a_warp)
-        };
+        let mut covered = self.covered_copies(actor, pending).into_iter();
         if !reads_only {
-            return self.finish(pending, is_own);
+            let due = self.unfinished.extract_if(.., |_| covered.next() == Some(true)).collect();
+            return self.land_all(due);
         }
         let mut all = std::mem::take(&mut self.unfinished);
-        for started in all.iter_mut().rev().filter(|s| is_own(s)).skip(pending as usize) {
+        for started in all.iter_mut().filter(|_| covered.next() == Some(true)) {
             if let Work::CopyOut { source, read: read @ None, .. } = &mut started.work {
                 let elements = self.memory.read(source);
                 *read =
@@ -203,6 +213,24 @@ impl Machine<'_, '_, '_> {
         }
         self.unfinished = all;
         Ok(())
+    }
+
+    /// For all unfinished work, whether it is in a group of copies out that the wait covers.
+    fn covered_copies(&self, actor: Actor, pending: u32) -> Vec<bool> {
+        // The groups closed from here on, by the thread and by each of its warps.
+        let mut closed = [0; 5];
+        let is_covered = |started: &Unfinished| {
+            let is_of_a_warp = Actor { warp: None, ..started.actor } == actor;
+            let is_own = started.actor == actor || pending == 0 && is_of_a_warp;
+            is_own && started.work.is_copy_out() && {
+                let closed = &mut closed[started.actor.warp.map_or(0, |warp| 1 + warp as usize)];
+                *closed += u32::from(started.work.closes_group());
+                *closed > pending
+            }
+        };
+        let mut covered: Vec<_> = self.unfinished.iter().rev().map(is_covered).collect();
+        covered.reverse();
+        covered
     }
 
     /// Finishes the oldest MMAs and copies out if there are very many, as hardware is free to.
@@ -236,7 +264,11 @@ impl Machine<'_, '_, '_> {
     fn finish(&mut self, pending: u32, is_chosen: impl Fn(&Unfinished) -> bool) -> Outcome {
         let count = self.unfinished.iter().filter(|started| is_chosen(started)).count();
         let chosen = self.unfinished.extract_if(.., |started| is_chosen(started));
-        let due: Vec<_> = chosen.take(count.saturating_sub(pending as usize)).collect();
+        let due = chosen.take(count.saturating_sub(pending as usize)).collect();
+        self.land_all(due)
+    }
+
+    fn land_all(&mut self, due: Vec<Unfinished>) -> Outcome {
         due.into_iter().try_for_each(|Unfinished { inst, actor, work, .. }| {
             self.land(inst, work).map_err(|error| self.locate(error, Some(inst), actor))
         })
@@ -249,7 +281,7 @@ impl Machine<'_, '_, '_> {
                 self.memory.write(&target, &elements);
             }
             Work::Answer { elements, target } => self.memory.write(&target, &elements),
-            Work::CopyOut { source, target, reduce, read } => {
+            Work::CopyOut { source, target, reduce, read, .. } => {
                 let elements = read.map_or_else(|| self.memory.read(&source), Ok)?;
                 if let Op::CopyOut { rows: Some(_), .. } = self.kernel.op(inst) {
                     check_one_value_each(self.kernel, &target, &elements)?;
@@ -259,7 +291,7 @@ impl Machine<'_, '_, '_> {
                     None => self.memory.write(&target, &elements),
                 }
             }
-            Work::Skipped => {}
+            Work::EndOfGroup => {}
             Work::Mma(mma) => self.land_mma(&mma)?,
         }
         Ok(())

@@ -51,17 +51,24 @@ impl Machine<'_, '_, '_> {
     }
 
     pub(crate) fn copy_out(&mut self, thread: &Thread, inst: Inst) -> Outcome {
-        let &Op::CopyOut { source, target, rows, reduce, predicate } = self.kernel.op(inst) else {
+        let &Op::CopyOut { source, target, rows, reduce, predicate, deferred } =
+            self.kernel.op(inst)
+        else {
             unreachable!("it is a copy out")
         };
         let work = match predicate.is_none_or(|predicate| thread.holds(predicate)) {
             true => {
                 let (source, target) = (thread.view(source), by_rows(thread, target, rows));
-                Work::CopyOut { source, target, reduce, read: None }
+                Work::CopyOut { source, target, reduce, read: None, closes_group: !deferred }
             }
-            false => Work::Skipped,
+            false if deferred => return Ok(()),
+            false => Work::EndOfGroup,
         };
         self.start(thread.actor, inst, work).map(drop)
+    }
+
+    pub(crate) fn commit_copies(&mut self, thread: &Thread, inst: Inst) -> Outcome {
+        self.start(thread.actor, inst, Work::EndOfGroup).map(drop)
     }
 }
 

@@ -5,6 +5,7 @@ use crate::scalar;
 use crate::thread::{Thread, element};
 use crate::view::coordinates;
 use smalti_diag::{Diagnostic, codes};
+use smalti_ir::format::{Piece, pieces};
 use smalti_ir::{Kernel, Value};
 use smalti_tensor::DType;
 use smalti_tensor::number::decode;
@@ -17,14 +18,17 @@ impl Machine<'_, '_, '_> {
         let (kernel, tiles) = (self.kernel, thread.tiles(values));
         let mut shapes = values.iter().map(|&value| kernel.ty(value).shape());
         let shape = shapes.find(|shape| !shape.is_empty()).unwrap_or(&[]);
+        let pieces = pieces(format, shape.len());
         for at in 0..shape.iter().product::<u32>() as usize {
-            if !shape.is_empty() {
-                self.printed += &format!("{:?} ", coordinates(shape, at));
-            }
-            for (n, text) in format.split("{}").enumerate() {
-                self.printed += text;
-                if let Some(&value) = values.get(n) {
-                    self.printed += &show(kernel.array(value).dtype, element(&tiles[n], at));
+            for &piece in &pieces {
+                match piece {
+                    Piece::Text(text) => self.printed += text,
+                    Piece::Position => self.printed += &format!("{:?}", coordinates(shape, at)),
+                    Piece::Value { index, is_fixed } => {
+                        let show = if is_fixed { show_fixed } else { show };
+                        let dtype = kernel.array(values[index]).dtype;
+                        self.printed += &show(dtype, element(&tiles[index], at));
+                    }
                 }
             }
             self.printed.push('\n');
@@ -67,6 +71,14 @@ pub(crate) fn show(dtype: DType, raw: u64) -> String {
     match dtype.is_float() {
         true => show_float(decode(dtype, raw)),
         false => scalar::integer(dtype, raw).to_string(),
+    }
+}
+
+/// A float as C's `%f` prints it.
+fn show_fixed(dtype: DType, raw: u64) -> String {
+    match dtype.is_float() {
+        true => format!("{:.6}", decode(dtype, raw)).to_lowercase(),
+        false => show(dtype, raw),
     }
 }
 

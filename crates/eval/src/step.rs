@@ -27,7 +27,7 @@ impl Machine<'_, '_, '_> {
             }
             Op::WaitMma { pending } => self.wait_mma(actor, pending)?,
             Op::Dot { .. } => self.wait_mma(actor, 0)?,
-            Op::Mma { .. } | Op::CopyOut { .. } => self.finish_surplus()?,
+            Op::Mma { .. } | Op::CopyOut { .. } | Op::CommitCopies => self.finish_surplus()?,
             Op::WaitCopyOut { pending, reads_only } => {
                 self.wait_copy_out(actor, pending, reads_only)?
             }
@@ -145,6 +145,7 @@ impl Machine<'_, '_, '_> {
 
             Op::CopyIn { .. } => self.copy_in(thread, inst)?,
             Op::CopyOut { .. } => self.copy_out(thread, inst)?,
+            Op::CommitCopies => self.commit_copies(thread, inst)?,
             Op::Mma { .. } => self.start_mma(thread, inst)?,
             &Op::CommitMma { barrier, paired } => self.commit_mma(thread, barrier, paired)?,
             &Op::TryCancel { response, barrier } => {

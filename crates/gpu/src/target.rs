@@ -61,8 +61,10 @@ impl Feature {
 pub struct Features {
     pub name: &'static str,
     pub compute_capability: (u32, u32),
-    /// The first PTX version that has the target, and the barriers that we use on it.
+    /// The first PTX version that has the target.
     pub ptx_version: (u32, u32),
+    /// The first that converts 8-bit floats on it, if that is a later one.
+    pub fp8_ptx_version: Option<(u32, u32)>,
     /// The most shared memory that a block can opt in to.
     pub shared_bytes: u32,
     /// Multiprocessors of the usual card, for when none is at hand to ask.
@@ -85,7 +87,8 @@ impl Target {
             Target::Sm80 => &Features {
                 name: "sm_80",
                 compute_capability: (8, 0),
-                ptx_version: (7, 1),
+                ptx_version: (7, 0),
+                fp8_ptx_version: None,
                 shared_bytes: 163 << 10,
                 multiprocessors: 108,
                 has: &[],
@@ -94,6 +97,7 @@ impl Target {
                 name: "sm_86",
                 compute_capability: (8, 6),
                 ptx_version: (7, 1),
+                fp8_ptx_version: None,
                 shared_bytes: 99 << 10,
                 multiprocessors: 82,
                 has: &[],
@@ -102,6 +106,7 @@ impl Target {
                 name: "sm_89",
                 compute_capability: (8, 9),
                 ptx_version: (7, 8),
+                fp8_ptx_version: Some((8, 1)),
                 shared_bytes: 99 << 10,
                 multiprocessors: 128,
                 has: &[Fp8],
@@ -110,6 +115,7 @@ impl Target {
                 name: "sm_90a",
                 compute_capability: (9, 0),
                 ptx_version: (8, 0),
+                fp8_ptx_version: None,
                 shared_bytes: 227 << 10,
                 multiprocessors: 132,
                 has: &[
@@ -127,6 +133,7 @@ impl Target {
                 name: "sm_100a",
                 compute_capability: (10, 0),
                 ptx_version: (8, 6),
+                fp8_ptx_version: None,
                 shared_bytes: 227 << 10,
                 multiprocessors: 148,
                 has: &[
@@ -145,6 +152,7 @@ impl Target {
                 name: "sm_120a",
                 compute_capability: (12, 0),
                 ptx_version: (8, 7),
+                fp8_ptx_version: None,
                 shared_bytes: 99 << 10,
                 multiprocessors: 170,
                 has: &[Fp8, Tma, ByteCounts, Clusters, SetRegisters, Conveniences, LaunchControl],

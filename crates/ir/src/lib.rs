@@ -6,6 +6,7 @@
 
 pub mod analysis;
 mod attributes;
+pub mod format;
 mod kernel;
 mod op;
 mod operands;

@@ -273,6 +273,8 @@ pub enum Op {
         predicate: Option<Value>,
     },
     /// Starts a copy from shared to global memory. A thread's copies finish before it exits.
+    ///
+    /// It joins the thread's open group of copies, and then closes that group unless it is `deferred`.
     CopyOut {
         source: Value,
         target: Value,
@@ -280,15 +282,19 @@ pub enum Op {
         rows: Option<Value>,
         /// Combines each element with the one that is there, as [`Op::Atomic`] does.
         reduce: Option<BinaryOp>,
-        /// If it is false, nothing is copied, but waits count it as a copy.
+        /// If it is false, nothing is copied, but the group is closed all the same.
         predicate: Option<Value>,
+        deferred: bool,
     },
+    /// Closes the thread's open group of copies out, even an empty one.
+    CommitCopies,
     /// A hint that a view of a parameter will soon be read.
     Prefetch {
         source: Value,
     },
-    /// Waits until at most the thread's latest `pending` copies out are unfinished. With
-    /// `reads_only`, a copy counts as finished once its source may be overwritten.
+    /// Waits until at most the thread's latest `pending` closed groups of copies out are unfinished.
+    /// No wait covers the open group. With `reads_only`, a copy counts as finished once its source may
+    /// be overwritten.
     WaitCopyOut {
         pending: u32,
         reads_only: bool,
@@ -386,9 +392,10 @@ pub enum Op {
         response: Value,
     },
 
-    /// Prints a line, with a value in place of each `{}`. With tiles, which have one shape, it prints a
-    /// line for each position, in any order, that starts as `[1, 2] ` does. Floats are as C's `%g`
-    /// prints them, and a `bool` is 0 or 1.
+    /// Prints a line, with a value in place of each `{}` and `{f}`. With tiles, which have one shape, it
+    /// prints a line for each position, in any order. The position, as `[1, 2]`, stands in place of each
+    /// `{@}`, or else starts the line. Floats are as C's `%g` prints them, or its `%f` for `{f}`, and a
+    /// `bool` is 0 or 1.
     Print {
         format: String,
         values: Vec<Value>,
@@ -432,7 +439,7 @@ pub enum Op {
     /// The body may use scalars, references and barriers from outside, but no tiles or accumulators.
     ///
     /// A wait outside counts for all four warps, which must be at the same phase. A
-    /// `wait_copy_out 0` outside covers their copies too.
+    /// `wait_copy_out 0` outside covers their closed groups too.
     ///
     /// With `auto_barriers`, the warps meet before and after it. Without, only barriers order a warp's
     /// accesses in the body with what the others do before and after it. They may meet even so, so a

@@ -16,6 +16,7 @@ macro_rules! visit_operands {
             | Op::Barriers { .. }
             | Op::Accumulator { .. }
             | Op::WaitCopyOut { .. }
+            | Op::CommitCopies
             | Op::CommitSmem
             | Op::WaitMma { .. }
             | Op::SetRegisters { .. }
@@ -237,6 +238,7 @@ impl Op {
             Op::CopyOut { .. } => "copy_out",
             Op::WaitCopyOut { reads_only: false, .. } => "wait_copy_out",
             Op::WaitCopyOut { reads_only: true, .. } => "wait_copy_out_reads",
+            Op::CommitCopies => "commit_copies",
             Op::CommitSmem => "commit_smem",
             Op::Arrive { .. } => "arrive",
             Op::ArriveExpectTx { .. } => "arrive_expect_tx",

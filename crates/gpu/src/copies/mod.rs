@@ -2,22 +2,20 @@
 //! TMA, and else by loads and stores.
 
 mod expand;
+mod lanes;
 mod tma;
 
 pub(crate) use tma::{BOX_SIDE, Dimension, SHARED_ALIGNMENT, TmaCopy, shared_alignment};
 
 use crate::fallback::{Fallback, Obstacle};
-use crate::layouts::{CHUNK_BYTES, SharedLayouts, fastest_first};
+use crate::layouts::SharedLayouts;
 use crate::{Feature, Target};
 use rustc_hash::FxHashMap;
 use smalti_ir::analysis::{Facts, Reach, View, allocation_of};
 use smalti_ir::{EntitySet, Inst, Kernel, Level, Op, Sharing, Space, Value};
 use smalti_launch::TensorMap;
-use smalti_layout::{MemoryLayout, Placement, RegisterLayout};
+use smalti_layout::{MemoryLayout, RegisterLayout};
 use tma::{Direction, Request};
-
-/// The narrowest `cp.async`.
-const WORD_BYTES: u32 = 4;
 
 pub(crate) enum Method {
     /// With the position of its tensor map. `multicast` says that the blocks share out the boxes.
@@ -33,6 +31,8 @@ pub(crate) struct Copies {
     pub has_tma_store: bool,
     /// Whether warps other than the first have copies out of their own.
     pub has_warp_store: bool,
+    /// Whether a TMA store may be left in an open group.
+    pub has_deferred_store: bool,
     /// Whether some copy becomes loads and stores.
     pub needs_expansion: bool,
     /// The parameters and allocations that TMA writes.
@@ -98,6 +98,8 @@ impl Planner<'_> {
             Ok(()) => {
                 self.copies.has_tma_store |= !is_load;
                 self.copies.has_warp_store |= !is_load && self.reach.level(inst) == Level::Warp;
+                self.copies.has_deferred_store |=
+                    matches!(kernel.op(inst), Op::CopyOut { deferred: true, .. });
                 self.copies.written_by_tma.insert(written);
                 self.copies.read_by_tma.extend(is_load.then_some(global.root));
                 return;
@@ -105,9 +107,19 @@ impl Planner<'_> {
             Err(obstacle) => obstacle,
         };
         // Where there is TMA there is a proxy, and only a wait could fence `cp.async` for it.
-        let may_be_async = matches!(kernel.op(inst), Op::CopyIn { rows: None, .. })
-            && !self.target.has(Feature::Tma);
-        let method = may_be_async.then(|| self.by_lanes(inst, &global, &shared, &layout)).flatten();
+        let (method, obstacle) = match kernel.op(inst) {
+            _ if self.target.has(Feature::Tma) => (None, obstacle),
+            Op::CopyIn { rows: Some(_), .. } => (None, by_index()),
+            Op::CopyIn { .. } => match self.by_lanes(inst, &global, &shared, &layout) {
+                Ok(method) => (Some(method), obstacle),
+                Err(nearer) => (None, nearer),
+            },
+            _ => {
+                let cause =
+                    format!("{}, and cp.async only copies into shared memory", obstacle.cause);
+                (None, Obstacle { cause, ..obstacle })
+            }
+        };
         let instead = match kernel.op(inst) {
             _ if method.is_some() => "cp.async",
             Op::CopyOut { reduce: Some(_), .. } => "loads and atomics",
@@ -146,10 +158,7 @@ impl Planner<'_> {
         let mut multicast = None;
         let direction = match *kernel.op(inst) {
             Op::CopyIn { rows: Some(_), .. } | Op::CopyOut { rows: Some(_), .. } => {
-                return Err(Obstacle {
-                    cause: "its rows are chosen by index".to_owned(),
-                    fix: "copy each row with a slice of its own".to_owned(),
-                });
+                return Err(by_index());
             }
             Op::CopyIn { sharing: Some(Sharing { ref axes, partition: Some(_) }), .. } => {
                 need(Feature::TensorMemory).map_err(|lacking| Obstacle {
@@ -192,38 +201,12 @@ impl Planner<'_> {
         }
         Ok(())
     }
+}
 
-    /// The widest pieces that are contiguous and aligned on both sides, if `cp.async` takes them.
-    fn by_lanes(
-        &self,
-        inst: Inst,
-        global: &View,
-        shared: &View,
-        memory: &MemoryLayout,
-    ) -> Option<Method> {
-        let Planner { kernel, facts, .. } = *self;
-        let element_bytes = kernel.array(global.root).dtype.bytes() as u32;
-        let shape: Vec<_> = global.axes.iter().map(|axis| axis.size).collect();
-        let (order, lane_bits) = (fastest_first(global), self.reach.level(inst).lane_bits());
-        let row_major = MemoryLayout::row_major(&global.shape);
-        let mut widths = (0..=CHUNK_BYTES.ilog2()).rev().map(|bits| (1 << bits) / element_bytes);
-        widths.find_map(|width| {
-            let is_possible = width * element_bytes >= WORD_BYTES
-                && order.first().is_none_or(|&axis| shape[axis].is_multiple_of(width));
-            let layout = is_possible.then(|| {
-                RegisterLayout::in_vectors(&shape, &order, width, element_bytes, lane_bits)
-            })?;
-            let fits = |view: &View, memory| {
-                let alignment: Vec<_> = (0..view.shape.len())
-                    .map(|axis| view.start(kernel, facts, axis).alignment(CHUNK_BYTES))
-                    .collect();
-                let place =
-                    Placement { memory, element_bytes, axes: &view.axes, alignment: &alignment };
-                1 << place.contiguous_bases(&layout.register_bases()) >= width
-            };
-            (fits(global, &row_major) && fits(shared, memory))
-                .then(|| Method::Lanes { layout: Box::new(layout.clone()), width })
-        })
+fn by_index() -> Obstacle {
+    Obstacle {
+        cause: "its rows are chosen by index".to_owned(),
+        fix: "copy each row with a slice of its own".to_owned(),
     }
 }
 

@@ -58,7 +58,14 @@ pub(super) fn expand(kernel: &mut Kernel) {
     }
     for (source, target, span) in outputs {
         e.span = span;
-        e.push(Op::CopyOut { source, target, rows: None, reduce: None, predicate });
+        e.push(Op::CopyOut {
+            source,
+            target,
+            rows: None,
+            reduce: None,
+            predicate,
+            deferred: false,
+        });
     }
 }
 

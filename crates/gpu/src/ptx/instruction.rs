@@ -412,10 +412,15 @@ pub(crate) enum Opcode {
 
 impl Opcode {
     /// The first PTX version that has it, where that may be later than the target's.
-    pub fn version(self) -> (u32, u32) {
+    pub fn version(self, target: &crate::Features) -> (u32, u32) {
         match self {
+            // For the sink `_`, and for `.parity`.
+            Opcode::MbarrierArrive { .. } | Opcode::MbarrierTestWait => (7, 1),
+            Opcode::Cvt { from: Ty::BF16, .. } => (7, 1),
             Opcode::Cvt { to: Ty::E4M3x2 | Ty::E5M2x2, .. }
-            | Opcode::Cvt { from: Ty::E4M3x2 | Ty::E5M2x2, .. } => (8, 1),
+            | Opcode::Cvt { from: Ty::E4M3x2 | Ty::E5M2x2, .. } => {
+                target.fp8_ptx_version.unwrap_or(target.ptx_version)
+            }
             Opcode::MmaSync([Ty::E4M3 | Ty::E5M2, _])
             | Opcode::Wgmma(Wgmma { inputs: [Ty::S8, Ty::U8] | [Ty::U8, Ty::S8], .. }) => (8, 4),
             _ => (7, 0),

@@ -168,6 +168,11 @@ impl Selector<'_> {
                 group: None,
             });
         }
+    }
+
+    /// The thread and its first warp share one lane's groups. That only closes groups earlier and adds
+    /// to them, so a wait covers at least what it must.
+    pub(super) fn commit_copies(&mut self) {
         // Among TMA stores, an empty group keeps the count that waits rely on.
         if self.plan.copies.has_tma_store {
             self.by_leader(Opcode::BulkCommit, &[]);
@@ -190,10 +195,22 @@ impl Selector<'_> {
     }
 
     pub(super) fn wait_copy_out(&mut self, pending: u32, reads_only: bool) {
+        self.by_storing_lanes(Opcode::BulkWait { reads_only }, &[pending.into()]);
+    }
+
+    /// Shared memory must outlive the copies that read it.
+    pub(super) fn finish_copies_out(&mut self) {
+        if self.plan.copies.has_deferred_store {
+            self.by_storing_lanes(Opcode::BulkCommit, &[]);
+        }
+        self.wait_copy_out(0, true);
+    }
+
+    fn by_storing_lanes(&mut self, opcode: Opcode, operands: &[Operand]) {
         let copies = &self.plan.copies;
         if copies.has_tma_store {
             let lanes = if copies.has_warp_store { self.lanes.elected } else { self.lanes.leader };
-            self.ptx.emit_if(Some(lanes), Opcode::BulkWait { reads_only }, &[], &[pending.into()]);
+            self.ptx.emit_if(Some(lanes), opcode, &[], operands);
         }
     }
 

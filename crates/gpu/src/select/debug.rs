@@ -2,6 +2,7 @@
 
 use super::Selector;
 use crate::ptx::{Alu, Callee, Class, Memory, Opcode, Operand, Reg, Rounding, Symbol, Ty};
+use smalti_ir::format::{Piece, pieces};
 use smalti_ir::{Inst, Value};
 use smalti_layout::RegisterLayout;
 use smalti_tensor::DType;
@@ -14,18 +15,27 @@ impl Selector<'_> {
             tile.map_or(RegisterLayout::scalar(), |tile| self.plan.registers.of(tile).clone());
         let rank = layout.layout().shape().len();
 
-        let mut text =
-            if rank == 0 { String::new() } else { format!("[{}] ", vec!["%lld"; rank].join(", ")) };
-        let blanks = values.iter().map(|&value| match kernel.array(value).dtype {
-            DType::U64 => "%llu",
-            dtype if dtype.is_float() => "%g",
-            _ => "%lld",
-        });
-        format
-            .split("{}")
-            .zip(blanks.chain(["\n"]))
-            .for_each(|(piece, blank)| text += &(piece.replace('%', "%%") + blank));
-        let text = self.text(&text);
+        // Each argument is an axis of the position or, from `rank` on, one of the values.
+        let (mut text, mut arguments) = (String::new(), Vec::new());
+        for piece in pieces(format, rank) {
+            match piece {
+                Piece::Text(plain) => text += &plain.replace('%', "%%"),
+                Piece::Position => {
+                    text += &format!("[{}]", vec!["%lld"; rank].join(", "));
+                    arguments.extend(0..rank);
+                }
+                Piece::Value { index, is_fixed } => {
+                    text += match kernel.array(values[index]).dtype {
+                        DType::U64 => "%llu",
+                        dtype if !dtype.is_float() => "%lld",
+                        _ if is_fixed => "%f",
+                        _ => "%g",
+                    };
+                    arguments.push(rank + index);
+                }
+            }
+        }
+        let text = self.text(&(text + "\n"));
 
         let columns: Vec<_> = values
             .iter()
@@ -33,19 +43,18 @@ impl Selector<'_> {
                 (kernel.array(value).dtype, self.spread(value, layout.registers() as usize))
             })
             .collect();
-        let (buffer, first_replica) = (
-            self.ptx.argument_buffer(8 * (rank + values.len()) as u32),
-            self.first_replica(&layout),
-        );
+        let (buffer, first_replica) =
+            (self.ptx.argument_buffer(8 * arguments.len() as u32), self.first_replica(&layout));
         for register in 0..layout.registers() {
             let (position, is_real) = self.element_position(&layout, register);
             let guard = self.ptx.all(first_replica, is_real);
             self.only_where(guard, |this| {
                 let indices = position.into_iter().map(|index| (DType::I32, index));
-                let arguments = indices.chain(
-                    columns.iter().map(|(dtype, elements)| (*dtype, elements[register as usize])),
-                );
-                for (offset, (dtype, argument)) in (0..).step_by(8).zip(arguments) {
+                let elements =
+                    columns.iter().map(|(dtype, elements)| (*dtype, elements[register as usize]));
+                let numbers: Vec<_> = indices.chain(elements).collect();
+                for (offset, &number) in (0..).step_by(8).zip(&arguments) {
+                    let (dtype, argument) = numbers[number];
                     let argument = this.promoted(dtype, argument);
                     this.ptx.emit(
                         Opcode::St { memory: Memory::Local, ty: Ty::B64, offset },

@@ -155,8 +155,7 @@ impl Selector<'_> {
 
     pub(super) fn epilogue(&mut self) {
         self.ptx.locate(&self.kernel.span);
-        // Shared memory must outlive the copies that read it.
-        self.wait_copy_out(0, true);
+        self.finish_copies_out();
         let has_tensor_memory = self.plan.tensor_memory.columns > 0;
         if has_tensor_memory || self.has_peers() {
             self.sync_all();

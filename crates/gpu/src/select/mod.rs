@@ -154,9 +154,13 @@ impl Selector<'_> {
                 self.proxy_fence()
             }
             Op::CopyIn { .. } => self.copy_in(inst),
-            Op::CopyOut { source, reduce, predicate, .. } => {
-                self.copy_out(inst, source, reduce, predicate)
+            Op::CopyOut { source, reduce, predicate, deferred, .. } => {
+                self.copy_out(inst, source, reduce, predicate);
+                if !deferred {
+                    self.commit_copies();
+                }
             }
+            Op::CommitCopies => self.commit_copies(),
             Op::Prefetch { .. } => self.prefetch(inst),
             Op::WaitCopyOut { pending, reads_only } => self.wait_copy_out(pending, reads_only),
             Op::CommitSmem => self.proxy_fence(),

@@ -50,6 +50,7 @@ impl Parser<'_> {
             rows: self.clause("rows", |p| p.value(I32))?,
             reduce: self.clause("reduce", Parser::combiner)?,
             predicate: self.clause("if", |p| p.value(None))?,
+            deferred: self.cursor.eat("deferred"),
         })
     }
 

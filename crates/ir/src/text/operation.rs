@@ -148,6 +148,7 @@ const OPERATIONS: &[(&str, Syntax)] = &[
     ("copy_async", |p| p.copy_in(Completion::Arrival)),
     ("copy_async_tx", |p| p.copy_in(Completion::Bytes)),
     ("copy_out", |p| p.copy_out()),
+    ("commit_copies", |_| Ok(Op::CommitCopies)),
     ("wait_copy_out", |p| Ok(Op::WaitCopyOut { pending: p.pending()?, reads_only: false })),
     ("wait_copy_out_reads", |p| Ok(Op::WaitCopyOut { pending: p.pending()?, reads_only: true })),
     ("commit_smem", |_| Ok(Op::CommitSmem)),

@@ -103,10 +103,12 @@ impl Printer<'_> {
                     (self.values(&[source, target, barrier]), self.clause("rows", rows));
                 format!("{operands}{rows}{sharing}{}", self.clause("if", predicate))
             }
-            &Op::CopyOut { source, target, rows, reduce, predicate } => {
+            &Op::CopyOut { source, target, rows, reduce, predicate, deferred } => {
                 let reduce = reduce.map_or(String::new(), |op| format!(" reduce {}", op.name()));
                 let (operands, rows) = (self.values(&[source, target]), self.clause("rows", rows));
-                format!("{operands}{rows}{reduce}{}", self.clause("if", predicate))
+                let (predicate, deferred) =
+                    (self.clause("if", predicate), flag(deferred, "deferred"));
+                format!("{operands}{rows}{reduce}{predicate}{deferred}")
             }
             &Op::Arrive { barrier, block } => self.value(barrier) + &self.clause("on", block),
             &Op::WaitSignal { keep, .. } => self.values(&op.operands()) + &flag(keep, "keep"),
@@ -174,6 +176,7 @@ impl Printer<'_> {
             | Op::Load { .. }
             | Op::Store { .. }
             | Op::Prefetch { .. }
+            | Op::CommitCopies
             | Op::CommitSmem
             | Op::ArriveExpectTx { .. }
             | Op::CompleteTx { .. }

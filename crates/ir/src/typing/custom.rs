@@ -1,6 +1,7 @@
 //! Custom primitives, inline PTX, printing and assertions.
 
 use super::{Checked, Rule, Types};
+use crate::format::{Piece, pieces};
 use crate::{Argument, Array, Form, NamedLayout, Space, Type, Value, limits};
 use smalti_diag::{Diagnostic, codes};
 use smalti_layout::RegisterLayout;
@@ -144,14 +145,24 @@ impl Rule<'_> {
         values.iter().try_for_each(|&value| self.tile(value).map(drop))?;
         self.common_shape(values)?;
         self.message(format)?;
-        let (blanks, given) = (format.matches("{}").count(), values.len());
-        if blanks == given {
-            return Ok(());
+        let rank = values.iter().map(|&it| self.kernel.ty(it).shape().len()).max().unwrap_or(0);
+        let (pieces, given) = (pieces(format, rank), values.len());
+        let blanks = pieces.iter().filter(|it| matches!(it, Piece::Value { .. })).count();
+        if blanks != given {
+            return Err(bad_template(
+                format!("`print` has {blanks} of `{{}}`, but its values number {given}"),
+                "write one `{}` or `{f}` for each value",
+            ));
         }
-        Err(bad_template(
-            format!("`print` has {blanks} of `{{}}`, but its values number {given}"),
-            "write one `{}` for each value",
-        ))
+        let numbers = given + rank * pieces.iter().filter(|&&it| it == Piece::Position).count();
+        let most = (limits::PRINTED + limits::RANK) as usize;
+        if numbers > most {
+            return Err(bad_template(
+                format!("each line of this `print` has {numbers} numbers, but {most} is the most"),
+                "write `{@}` once",
+            ));
+        }
+        Ok(())
     }
 
     pub(super) fn message(&self, text: &str) -> Checked {

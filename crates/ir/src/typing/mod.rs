@@ -131,7 +131,7 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
         Op::WaitCopyOut { pending, .. } | Op::WaitMma { pending } => {
             none(rule.in_range("the number left pending", *pending, 0..=limits::PENDING))
         }
-        Op::CommitSmem => none(Ok(())),
+        Op::CommitCopies | Op::CommitSmem => none(Ok(())),
         Op::Arrive { barrier, block } => {
             block.map_or(Ok(()), |block| rule.rank_in_cluster(block))?;
             none(rule.barrier(*barrier))

@@ -14,7 +14,7 @@ pub const THREADS: u32 = 8;
 pub const BARRIERS_IN_A_ROW: u32 = 32;
 /// Arrivals or bytes in one phase of a barrier.
 pub const BARRIER_COUNT: u32 = (1 << 20) - 1;
-/// Copies or MMAs that a wait may leave unfinished.
+/// Groups of copies, or MMAs, that a wait may leave unfinished.
 pub const PENDING: u32 = 63;
 /// Regions inside one another.
 pub const NESTING: usize = 64;

@@ -56,6 +56,7 @@ pub struct CopyOutOptions<'k> {
     predicate: Option<Scalar<'k, bool>>,
     rows: Option<Tile<'k, i32>>,
     reduce: Option<Combine>,
+    deferred: bool,
 }
 
 impl<'k> CopyOutOptions<'k> {
@@ -64,7 +65,7 @@ impl<'k> CopyOutOptions<'k> {
         Self::default()
     }
 
-    /// Copies only if `condition` holds. Waits count it as a copy either way.
+    /// Copies only if `condition` holds. That has no effect on the groups that waits count.
     pub fn when(self, condition: Scalar<'k, bool>) -> Self {
         Self { predicate: Some(condition), ..self }
     }
@@ -78,6 +79,12 @@ impl<'k> CopyOutOptions<'k> {
     /// Combines each element with the one that is there, as [`Ref::atomic`] does.
     pub fn reduce(self, how: Combine) -> Self {
         Self { reduce: Some(how), ..self }
+    }
+
+    /// Leaves the thread's group of copies open, so that later copies join it. No wait covers it until
+    /// [`Builder::commit_copies`] or a copy that isn't deferred closes it.
+    pub fn deferred(self) -> Self {
+        Self { deferred: true, ..self }
     }
 }
 
@@ -124,7 +131,7 @@ impl Builder {
         self.copy_out_with(source, target, CopyOutOptions::new());
     }
 
-    /// As [`copy_out`](Builder::copy_out), but predicated, by rows or reducing.
+    /// As [`copy_out`](Builder::copy_out), but predicated, by rows, reducing or deferred.
     #[track_caller]
     pub fn copy_out_with<T: Element>(
         &self,
@@ -138,7 +145,14 @@ impl Builder {
             rows: self.optional(options.rows),
             reduce: options.reduce.map(Combine::op),
             predicate: self.optional(options.predicate),
+            deferred: options.deferred,
         });
+    }
+
+    /// Closes this thread's open group of [deferred](CopyOutOptions::deferred) copies, even an empty one.
+    #[track_caller]
+    pub fn commit_copies(&self) {
+        self.push(Op::CommitCopies);
     }
 
     /// Hints that a view of a parameter will soon be read.
@@ -147,13 +161,14 @@ impl Builder {
         self.push(Op::Prefetch { source: self.own(source.0) });
     }
 
-    /// Waits until at most this thread's latest `pending` copies out are unfinished.
+    /// Waits until at most this thread's latest `pending` closed groups of copies out are unfinished.
+    /// Each copy that isn't [deferred](CopyOutOptions::deferred) closes a group.
     #[track_caller]
     pub fn wait_copy_out(&self, pending: usize) {
         self.push(Op::WaitCopyOut { pending: saturate(pending), reads_only: false });
     }
 
-    /// Waits until at most this thread's latest `pending` copies out still need their source.
+    /// As [`wait_copy_out`](Builder::wait_copy_out), but only until the sources may be overwritten.
     #[track_caller]
     pub fn wait_copy_out_reads(&self, pending: usize) {
         self.push(Op::WaitCopyOut { pending: saturate(pending), reads_only: true });

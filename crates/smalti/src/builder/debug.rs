@@ -4,7 +4,8 @@ use smalti_ir::Op;
 /// Debugging.
 impl<'k> Builder {
     /// Prints a line, with one of `values` in place of each `{}`: a tile, a tuple of them, or `()`.
-    /// Tiles have one shape, and give a line for each position, in any order.
+    /// Tiles have one shape, and give a line for each position, in any order. The position stands in
+    /// place of `{@}`, or else starts the line. `{f}` is a `{}` that prints a float as C's `%f` does.
     #[track_caller]
     pub fn print(&'k self, format: &str, values: impl Carry<'k>) {
         self.push(Op::Print { format: format.to_owned(), values: self.flatten(values) });

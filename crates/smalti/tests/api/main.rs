@@ -4,6 +4,7 @@ mod barriers;
 mod blackwell;
 mod checked;
 mod copies;
+mod copy_groups;
 mod diagnostics;
 mod features;
 mod host;

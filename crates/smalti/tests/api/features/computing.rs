@@ -124,6 +124,31 @@ fn printing() {
 }
 
 #[test]
+fn printing_positions_and_fixed_floats() {
+    let kernel = Kernel::build("talk", |k| {
+        k.print("{@} {f} {f} {f} {g}", (k.constant(7), k.constant(1e10f32), k.constant(f32::NAN)));
+        let column = k.iota([1, 2], 1);
+        k.print("{f} at {@} = {@} is {}", (column.cast::<f32>() - 0.25, column));
+    })
+    .unwrap();
+    let simulated = pedantic(0).run(&compile(&kernel), &[]).unwrap().printed;
+    let evaluated = smalti::internal::evaluate_with_report(&kernel, &[]).unwrap().1.printed;
+    for printed in [simulated, evaluated] {
+        let mut lines: Vec<_> = printed.lines().collect();
+        lines.sort();
+        let want = [
+            "-0.250000 at [0, 0] = [0, 0] is 0",
+            "0.750000 at [0, 1] = [0, 1] is 1",
+            "[] 7 10000000000.000000 nan {g}",
+        ];
+        assert_eq!(lines, want);
+    }
+    let too_many =
+        Kernel::build("talk", |k| k.print(&("{@}".repeat(16) + "{}"), k.iota([1, 2], 1)));
+    assert!(too_many.unwrap_err().to_string().contains("has 33 numbers"));
+}
+
+#[test]
 fn an_assertion_fails_if_one_element_does() {
     for limit in [200, 199] {
         let body = |k: &Builder| k.assert(k.iota([200], 0).lt(limit), "all are small");

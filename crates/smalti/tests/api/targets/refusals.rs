@@ -142,3 +142,26 @@ fn each_target_has_its_own_shared_memory() {
     assert_refused(Sm86, &stages(120), "E0401", &["compile for sm_80"]);
     assert_refused(Sm80, &stages(200), "E0401", &["compile for sm_90a"]);
 }
+
+#[test]
+fn a_copy_that_cp_async_cannot_do_says_why() {
+    for (columns, copy, cause) in [
+        (9, "%x[0:8, 0:8], %s", "the array's rows have 9 elements"),
+        (16, "%x[0:8, 0:7], %s[:, 0:7]", "its rows have 7 elements"),
+        (16, "%x[0:8, 1:9], %s", "its rows may start at any element"),
+        (16, "%x[0:8, 0], %s[0]", "not neighbours in global memory"),
+        (16, "%x[0:8, 0:6], %s[:, 1:7]", "unaligned in shared memory"),
+        (16, "%x[0:8, 0:8], %s", "sm_80 has no TMA"),
+    ] {
+        let kernel = parse(&format!(
+            "kernel k(in x: f16[9, {columns}]) {{
+               %s = smem f16[8, 8]
+               %bar = barrier
+               copy_async {copy}, %bar
+               wait %bar
+             }}"
+        ));
+        let shown = format!("{:?}", kernel.compile(Sm80).unwrap().fallbacks());
+        assert!(shown.contains(cause), "{copy}: {shown}");
+    }
+}
