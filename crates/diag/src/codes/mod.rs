@@ -30,11 +30,12 @@ mod eval;
 mod files;
 mod gpu;
 mod ir;
+mod pallas;
 mod sim;
 mod text;
 mod usage;
 
-areas!(usage, files, text, ir, gpu, eval, sim, cuda);
+areas!(usage, files, text, ir, gpu, eval, sim, cuda, pallas);
 
 #[cfg(test)]
 mod tests {

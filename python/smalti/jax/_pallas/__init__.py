@@ -1,0 +1,21 @@
+"""Translates a Pallas kernel's jaxpr into smalti's text form.
+
+The translation is literal: folding, layouts and every check are left to the compiler.
+"""
+
+# Importing these registers their rules.
+from . import (  # noqa: F401
+    allocation,
+    arithmetic,
+    barriers,
+    control,
+    copies,
+    debug,
+    memory,
+    shapes,
+    tensor_cores,
+    tensor_memory,
+)
+from .kernel import call
+
+__all__ = ["call"]

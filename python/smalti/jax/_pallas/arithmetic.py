@@ -1,0 +1,205 @@
+"""Elementwise primitives."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .internals import Equation
+from .translator import Translator, rule
+from .values import Value, bits, constant, type_name
+
+Formula = Callable[..., Value]
+
+_SAME_NAME = (
+    "add sub mul div rem min max neg abs sign and or xor not clz floor ceil sqrt rsqrt exp2 expm1 "
+    "log1p sin cos erf atan2"
+).split()
+_RENAMED = {
+    "add_any": "add",
+    "shift_left": "shl",
+    "population_count": "popcount",
+    "_copysign": "copysign",
+}
+_ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+
+
+def _aligned(t: Translator, equation: Equation, operands: tuple[Value, ...]) -> list[Value]:
+    """JAX lets an operand's axis be 1 where the result's is longer."""
+    shape = equation.outvars[0].aval.shape
+    return [t.broadcast(x, shape, range(len(shape))) if x.shape != shape else x for x in operands]
+
+
+def _formula(*primitives: str) -> Callable[[Formula], Formula]:
+    """Registers a function of the translator and the operands, which have one shape."""
+
+    def register(formula: Formula) -> Formula:
+        rule(*primitives)(lambda t, equation, *xs: formula(t, *_aligned(t, equation, xs)))
+        return formula
+
+    return register
+
+
+@rule(*_SAME_NAME, *_RENAMED)
+def _direct(t: Translator, equation: Equation, *operands: Value) -> Value:
+    aval, name = equation.outvars[0].aval, equation.primitive.name
+    dtype, name = type_name(aval.dtype), _RENAMED.get(name, name)
+    if dtype == "bool":
+        name = _ON_BOOLS.get(name, name)
+    return t.apply(name, *[t.convert(x, dtype) for x in _aligned(t, equation, operands)])
+
+
+@rule("eq", "ne", "lt", "le", "gt", "ge")
+def _compare(t: Translator, equation: Equation, *operands: Value) -> Value:
+    x, y = _aligned(t, equation, operands)
+    if x.dtype == "bool":
+        x, y = t.convert(x, "i32"), t.convert(y, "i32")
+    return t.compare(equation.primitive.name, x, y)
+
+
+@rule("convert_element_type")
+def _convert(t: Translator, equation: Equation, x: Value) -> Value:
+    dtype = type_name(equation.params["new_dtype"])
+    if x.known is not None and x.dtype == "bool":
+        return constant(x.known, dtype, x.shape)
+    return t.convert(x, dtype)
+
+
+@rule("bitcast_convert_type")
+def _bitcast(t: Translator, equation: Equation, x: Value) -> Value:
+    aval = equation.outvars[0].aval
+    dtype = type_name(aval.dtype)
+    if bits(dtype) == bits(x.dtype):
+        return t.convert(x, dtype, "bitcast")
+    # JAX adds or drops a last axis, where smalti's grows or shrinks.
+    wide_shape = min(x.shape, aval.shape, key=len)
+    *leading, last = wide_shape or (1,)
+    row_bits = last * max(bits(dtype), bits(x.dtype))
+    x = t.whole(t.reshape(x, (*leading, row_bits // bits(x.dtype))))
+    result = t.value(f"bitcast {x} to {dtype}", dtype, (*leading, row_bits // bits(dtype)))
+    return t.reshape(result, aval.shape)
+
+
+@_formula("select_n")
+def _select(t: Translator, which: Value, first: Value, *others: Value) -> Value:
+    for index, other in enumerate(others):
+        holds = which if which.dtype == "bool" else t.compare("gt", which, index)
+        first = t.apply("select", holds, other, first)
+    return first
+
+
+def _shift_right(kind: str, t: Translator, x: Value, y: Value) -> Value:
+    dtype = kind + x.dtype[1:]
+    shifted = t.apply("shr", t.convert(x, dtype, "bitcast"), t.convert(y, dtype, "bitcast"))
+    return t.convert(shifted, x.dtype, "bitcast")
+
+
+_formula("shift_right_arithmetic")(partial(_shift_right, "i"))
+_formula("shift_right_logical")(partial(_shift_right, "u"))
+
+
+@_formula("clamp")
+def _clamp(t: Translator, low: Value, x: Value, high: Value) -> Value:
+    return t.apply("min", t.apply("max", low, x), high)
+
+
+@_formula("square")
+def _square(t: Translator, x: Value) -> Value:
+    return t.apply("mul", x, x)
+
+
+@_formula("one_minus_square")
+def _one_minus_square(t: Translator, x: Value) -> Value:
+    return t.apply("mul", t.apply("add", 1, x), t.apply("sub", 1, x))
+
+
+@_formula("reciprocal")
+def _reciprocal(t: Translator, x: Value) -> Value:
+    return t.apply("div", 1, x)
+
+
+@_formula("is_finite")
+def _is_finite(t: Translator, x: Value) -> Value:
+    return t.compare("lt", t.apply("abs", t.convert(x, "f32")), math.inf)
+
+
+@_formula("pow")
+def _pow(t: Translator, x: Value, y: Value) -> Value:
+    return t.apply("pow", x, t.convert(y, x.dtype))
+
+
+@rule("integer_pow")
+def _integer_pow(t: Translator, equation: Equation, x: Value) -> Value:
+    exponent = equation.params["y"]
+    if exponent == 0:
+        return constant(1, x.dtype, x.shape)
+    power = x
+    for digit in bin(abs(exponent))[3:]:
+        power = _square(t, power)
+        if digit == "1":
+            power = t.apply("mul", power, x)
+    return power if exponent > 0 else _reciprocal(t, power)
+
+
+@rule("round")
+def _round(t: Translator, equation: Equation, x: Value) -> Value:
+    if equation.params["rounding_method"].name == "TO_NEAREST_EVEN":
+        return t.apply("round", x)
+    whole = t.apply("trunc", x)
+    goes_up = t.compare("ge", t.apply("abs", t.apply("sub", x, whole)), 0.5)
+    return t.apply("select", goes_up, t.apply("add", whole, t.apply("sign", x)), whole)
+
+
+def _is_coarse(t: Translator, x: Value) -> bool:
+    """Whether the GPU's approximations would show, in a kernel that didn't ask for them."""
+    return x.dtype == "f32" and not t.approximates
+
+
+@_formula("exp")
+def _exp(t: Translator, x: Value) -> Value:
+    if not _is_coarse(t, x):
+        return t.apply("exp", x)
+    # Puts back what rounding takes from x·log₂e. Past ±200 the result is 0 or infinite anyway.
+    scale = float(np.float32(math.log2(math.e)))
+    x = _clamp(t, constant(-200, "f32"), x, constant(200, "f32"))
+    power = t.apply("mul", x, scale)
+    lost = t.apply("fma", x, scale, t.apply("neg", power))
+    lost = t.apply("fma", x, math.log2(math.e) - scale, lost)
+    result = t.apply("exp2", power)
+    return t.apply("mul", result, t.apply("fma", lost, math.log(2), 1))
+
+
+def _logarithm(name: str, scale: float, t: Translator, x: Value) -> Value:
+    if not _is_coarse(t, x):
+        return t.apply(name, x)
+    # Only near 1 is the GPU's error absolute, and there x - 1 is exact.
+    is_near = t.apply("and", t.compare("ge", x, 0.5), t.compare("le", x, 2))
+    near = t.apply("mul", t.apply("log1p", t.apply("sub", x, 1)), scale)
+    return t.apply("select", is_near, near, t.apply(name, x))
+
+
+_formula("log")(partial(_logarithm, "log", 1))
+_formula("log2")(partial(_logarithm, "log2", math.log2(math.e)))
+
+
+@_formula("tanh")
+def _tanh(t: Translator, x: Value) -> Value:
+    if not _is_coarse(t, x):
+        return t.apply("tanh", x)
+    decay = t.apply("expm1", t.apply("mul", t.apply("abs", x), -2))
+    return t.apply("copysign", t.apply("div", decay, t.apply("add", decay, 2)), x)
+
+
+@_formula("logistic")
+def _logistic(t: Translator, x: Value) -> Value:
+    wide = t.convert(x, "f32")
+    return t.convert(_reciprocal(t, t.apply("add", _exp(t, t.apply("neg", wide)), 1)), x.dtype)
+
+
+@rule("layout_cast", "multiple_of", "optimization_barrier", "copy", "stop_gradient")
+@rule("reshard", "relayout", "pvary", "name")
+def _identity(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
+    """Hints, which change no result."""
+    return list(operands)

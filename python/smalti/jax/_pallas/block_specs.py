@@ -1,0 +1,116 @@
+"""`pallas_call`: a kernel that sees one block of each array at each step of a grid.
+
+Parallel axes are the GPU's grid. Sequential ones are a loop in each block, with one buffer an array.
+"""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+from . import allocation, views
+from .grid import Grid
+from .translator import Translator
+from .values import Ref, Unsupported, Value, array_type, constant
+
+
+def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs: list[Ref]) -> None:
+    mapping = params["grid_mapping"]
+    if mapping.num_dynamic_grid_bounds:
+        raise Unsupported("a grid whose size is known only at run time", "loop in the kernel")
+    names: list[Hashable] = [
+        ("axis", axis) if name is None else name
+        for axis, name in enumerate(_with_mapped(mapping, mapping.grid_names, None))
+    ]
+    stated = getattr(params["compiler_params"], "dimension_semantics", None)
+    semantics = _with_mapped(mapping, stated, "parallel")
+    axes = list(zip(names, mapping.grid, semantics, strict=True))
+    t.grid = Grid(t, {name: size for name, size, kind in axes if kind == "parallel"})
+    sequential = {name: size for name, size, kind in axes if kind != "parallel"}
+    steps = math.prod(sequential.values())
+
+    prefetched, inputs = inputs[: mapping.num_index_operands], inputs[mapping.num_index_operands :]
+    blocks = [
+        _Block(t, ref, spec, prefetched)
+        for ref, spec in zip([*inputs, *outputs], mapping.block_mappings, strict=True)
+    ]
+    incoming = [block for block in blocks[: len(inputs)] if block.buffer]
+    outgoing = [block for block in blocks[len(inputs) :] if block.buffer]
+    scratch = [allocation.allocate(t, aval, (), names) for aval in mapping.scratch_avals]
+    landed = t.name(f"barrier arrivals {len(incoming)}") if incoming else None
+
+    def indices_at(step: Value) -> dict[Hashable, Value]:
+        coordinates = t.unravel(step, list(sequential.values()))
+        found = {**t.grid.indices, **dict(zip(sequential, coordinates, strict=True))}
+        return {name: found[name] for name in names}
+
+    step, place = Value(t.fresh(), "i32"), t.place
+    with t.region(f"for {step} = 0 to {steps}"):
+        indices = indices_at(step)
+        t.grid.indices.update(indices)
+        t.program = [
+            (indices[name], size)
+            for axis, (name, size, _) in enumerate(axes)
+            if axis not in mapping.vmapped_dims
+        ]
+        starts = [block.starts(indices) for block in blocks]
+        parts = {block: block.part(start) for block, start in zip(blocks, starts, strict=True)}
+        for block in incoming:
+            t.do(f"copy_async {parts[block]}, {block.buffer}, {landed}")
+        if incoming:
+            t.do(f"wait {landed}")
+        refs = [block.buffer or parts[block] for block in blocks]
+        t.evaluate(params["jaxpr"], [*prefetched, *refs, *scratch], is_last=False)
+
+        t.settle()
+        t.place = place
+        t.do("commit_smem")
+        following = indices_at(t.apply("min", t.apply("add", step, 1), steps - 1))
+        for block in outgoing:
+            # An output stays in its buffer for as long as the next step has the same block.
+            leaves = t.compare("eq", step, steps - 1)
+            for now, later in zip(starts[blocks.index(block)], block.starts(following), strict=True):
+                leaves = t.apply("or", leaves, t.compare("ne", now, later))
+            t.do(f"copy_out {block.buffer}, {parts[block]} if {leaves}")
+        t.do("wait_copy_out 0")
+
+
+def _with_mapped(mapping: Any, stated: Any, default: Any) -> list[Any]:
+    """An entry for each axis of the grid, from a list that may leave out those that `vmap` added."""
+    if stated is not None and len(stated) == len(mapping.grid):
+        return list(stated)
+    entries = iter(stated or ())
+    return [
+        default if axis in mapping.vmapped_dims else next(entries, default)
+        for axis in range(len(mapping.grid))
+    ]
+
+
+class _Block:
+    def __init__(self, t: Translator, array: Ref, spec: Any, prefetched: list[Ref]) -> None:
+        self._t, self._array, self._spec, self._prefetched = t, array, spec, prefetched
+        self.buffer: Ref | None = None
+        if str(spec.block_aval.memory_space) not in ("gmem", "any"):
+            shape = spec.block_aval.shape
+            name = t.name(f"smem {array_type(array.dtype, shape)}")
+            self.buffer = Ref(name, array.dtype, shape, "shared")
+
+    def starts(self, indices: dict[Hashable, Value]) -> list[Value]:
+        t, starts = self._t, []
+        operands = [*indices.values(), *self._prefetched]
+        positions = t.evaluate(self._spec.index_map_jaxpr, operands, is_last=False)
+        for dimension, position in zip(self._spec.block_shape, positions, strict=True):
+            match type(dimension).__name__:
+                case "Squeezed":
+                    starts.append(t.index(position))
+                case "Blocked":
+                    starts.append(t.offset(constant(0), t.index(position), dimension.block_size))
+                case "Element":
+                    starts.append(t.offset(constant(-dimension.padding[0]), t.index(position)))
+                case kind:
+                    raise Unsupported(f"`{kind}` in a block's shape", "use a fixed size")
+        return starts
+
+    def part(self, starts: list[Value]) -> Ref:
+        sizes = [getattr(dimension, "block_size", None) for dimension in self._spec.block_shape]
+        ranges = [views.Range(start, size) for start, size in zip(starts, sizes, strict=True)]
+        return views.sliced(self._t, self._array, ranges)

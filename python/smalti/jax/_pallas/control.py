@@ -1,0 +1,179 @@
+"""Calls, branches, loops, warps and the indices of a block."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax import lax
+
+from . import internals, memory
+from .internals import Equation, Jaxpr, Literal
+from .translator import Translator, rule
+from .values import Unsupported, Value, constant
+
+
+@rule("jit", "closed_call", "core_call", "eval_jaxpr", "remat2", "checkpoint", keeps_debt=True)
+@rule("custom_jvp_call", "custom_vjp_call", keeps_debt=True)
+def _call(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
+    jaxpr = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
+    return t.evaluate(jaxpr, operands, is_last=t.is_last)
+
+
+@rule("cond")
+def _cond(t: Translator, equation: Equation, index: Value, *operands: Any) -> list[Any]:
+    branches = equation.params["branches"]
+    if equation.params.get("branches_platforms"):
+        platforms = equation.params["branches_platforms"]
+        chosen = next(i for i, names in enumerate(platforms) if names is None or "cuda" in names)
+        index = constant(chosen)
+    if index.known is not None:
+        return t.evaluate(branches[index.known], operands, is_last=False)
+    place = t.place
+
+    def choose(last: int) -> list[Any]:
+        if last == 0:
+            return t.evaluate(branches[0], operands)
+        t.place = place
+        results = [t.fresh_like(variable.aval) for variable in equation.outvars]
+        with t.region(f"if {t.compare('gt', index, last - 1)}", results):
+            t.yield_(t.evaluate(branches[last], operands))
+            if results or last > 1 or branches[0].eqns:
+                t.otherwise()
+                t.yield_(choose(last - 1))
+        return results
+
+    return choose(len(branches) - 1)
+
+
+@rule("platform_index")
+def _platform_index(t: Translator, equation: Equation) -> Value:
+    """The `cond` that takes it names the platforms too."""
+    return constant(0)
+
+
+@rule("scan")
+def _scan(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
+    jaxpr, length = equation.params["jaxpr"], equation.params["length"]
+    fixed, carried = internals.scan_arity(equation)
+    constants, initial = operands[:fixed], operands[fixed : fixed + carried]
+    if len(equation.outvars) > carried or len(operands) > fixed + carried:
+        raise Unsupported("a scan over arrays", "carry an index, and load and store with it")
+    if length == 1:
+        return t.evaluate(jaxpr, operands, is_last=False)
+    counts = bool(initial) and _counts(jaxpr, fixed, 0)
+    start = initial[0] if counts else constant(0)
+    stop = t.offset(start, constant(length))
+
+    def step(index: Value, values: list[Value]) -> list[Value]:
+        return t.evaluate(jaxpr, [*constants, *[index] * counts, *values])[counts:]
+
+    return [stop] * counts + _for(t, start, stop, initial[counts:], step)
+
+
+@rule("while")
+def _while(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
+    params = equation.params
+    test, body = params["cond_jaxpr"], params["body_jaxpr"]
+    tested, fixed = params["cond_nconsts"], params["body_nconsts"]
+    limits, constants = operands[:tested], operands[tested : tested + fixed]
+    initial = operands[tested + fixed :]
+
+    bound = _bound(test, body, tested, fixed)
+    if bound is not None:
+        start, stop = initial[0], [*limits, *initial][bound]
+
+        def step(index: Value, values: list[Value]) -> list[Value]:
+            return t.evaluate(body, [*constants, index, *values])[1:]
+
+        return [t.apply("max", start, stop), *_for(t, start, stop, initial[1:], step)]
+
+    place = t.place
+    (holds,) = t.evaluate(test, [*limits, *initial], is_last=False)
+    t.place = place
+    values, results, carry = _carry(t, initial)
+    with t.region(f"while {holds}{carry}", results):
+        values = t.evaluate(body, [*constants, *values], is_last=False)
+        t.yield_([*t.evaluate(test, [*limits, *values]), *values])
+    return results
+
+
+def _counts(body: Jaxpr, fixed: int, position: int) -> bool:
+    """Whether the carried value is an `i32` to which each step adds 1."""
+    before, after = body.invars[fixed + position], body.outvars[position]
+    if before.aval.shape or before.aval.dtype != "int32":
+        return False
+    source = next((e for e in body.eqns if e.outvars and e.outvars[0] is after), None)
+    if source is None or source.primitive.name != "add":
+        return False
+    x, y = source.invars
+    return x is before and isinstance(y, Literal) and bool(y.val == 1)
+
+
+def _bound(test: Jaxpr, body: Jaxpr, tested: int, fixed: int) -> int | None:
+    """If the loop counts its first value up to one that doesn't change, which input of the test."""
+    if len(test.eqns) != 1 or test.eqns[0].primitive.name != "lt" or not body.outvars:
+        return None
+    x, limit = test.eqns[0].invars
+    if test.outvars[0] is not test.eqns[0].outvars[0] or isinstance(limit, Literal):
+        return None
+    position: int = test.invars.index(limit)
+    carried = position - tested
+    is_fixed = carried < 0 or body.outvars[carried] is body.invars[fixed + carried]
+    return position if x is test.invars[tested] and is_fixed and _counts(body, fixed, 0) else None
+
+
+def _for(
+    t: Translator,
+    start: Value,
+    stop: Value,
+    initial: Sequence[Value],
+    step: Callable[[Value, list[Value]], list[Value]],
+) -> list[Value]:
+    index = Value(t.fresh(), "i32")
+    values, results, carry = _carry(t, initial)
+    with t.region(f"for {index} = {start} to {stop}{carry}", results):
+        t.yield_(step(index, values))
+    return results
+
+
+def _carry(t: Translator, initial: Sequence[Value]) -> tuple[list[Value], list[Value], str]:
+    """The carried values inside the loop and after it, and the clause that starts them."""
+    inside, after = (
+        [Value(t.fresh(), x.dtype, x.shape, not x.shape) for x in initial] for _ in range(2)
+    )
+    pairs = ", ".join(f"{name} = {t.whole(x)}" for name, x in zip(inside, initial, strict=True))
+    return inside, after, f" carry({pairs})" if initial else ""
+
+
+@rule("mpmd_map")
+def _warp_map(t: Translator, equation: Equation, *operands: Any) -> None:
+    mesh, *others = equation.params["meshes"]
+    if others or not isinstance(mesh, internals.WarpMesh) or equation.outvars:
+        raise Unsupported("a kernel inside a kernel", "only a `WarpMesh` with no outputs can nest")
+    warp = t.grid.indices[mesh.axis_name] = Value(t.fresh(), "i32")
+    with t.region(f"warp_map {warp}{'' if t.has_auto_barriers else ' no_auto_barriers'}"):
+        t.evaluate(equation.params["jaxprs"][0], operands)
+    del t.grid.indices[mesh.axis_name]
+
+
+@rule("axis_index")
+def _axis_index(t: Translator, equation: Equation) -> Value:
+    name = equation.params["axis_name"]
+    if name in t.grid.indices:
+        return t.grid.indices[name]
+    # An axis of the devices, which is known outside the kernel.
+    return memory.load(t, t.parameter("in", "i32", (), lax.axis_index(name)))
+
+
+@rule("program_id")
+def _program_id(t: Translator, equation: Equation) -> Value:
+    return t.program[equation.params["axis"]][0]
+
+
+@rule("num_programs")
+def _num_programs(t: Translator, equation: Equation) -> Value:
+    return constant(t.program[equation.params["axis"]][1])
+
+
+@rule("delay", "griddepcontrol_wait", "griddepcontrol_launch_dependents")
+def _timing(t: Translator, equation: Equation, *operands: Any) -> None:
+    """These change no result: a kernel starts only when the one before it has ended."""

@@ -1,0 +1,107 @@
+"""Asynchronous copies."""
+
+from typing import Any
+
+from . import memory, views
+from .internals import Equation
+from .translator import Translator, rule
+from .values import Barriers, Ref, Unsupported, Value, counts
+
+
+@rule("copy_gmem_to_smem")
+def _copy_in(t: Translator, equation: Equation, source: Ref, target: Ref, *rest: Any) -> None:
+    params, leaves = equation.params, iter(rest)
+    barriers = next(leaves) if params["has_barrier"] else None
+    source, rows = views.view_of_rows(t, source, views.take(leaves, params["src_transforms_treedef"]))
+    target = views.view(t, target, views.take(leaves, params["dst_transforms_treedef"]))
+    picks = views.take(leaves, params["barrier_transforms_treedef"])
+    predicate = next(leaves, None)
+    if barriers is None:
+        if rows is not None:
+            raise Unsupported("a copy of rows with no barrier", "pass a barrier, and wait on it")
+        # It has landed by any later `wait_gmem_to_smem`.
+        with t.when(predicate):
+            memory.store(t, target, memory.load(t, source))
+        return
+    operands = f"{memory.plain(source)}, {memory.plain(target)}, {views.barrier(t, barriers, picks)}"
+    t.do(f"copy_async {operands}{_sharing(t, params, rows)}{_option('if', predicate)}")
+
+
+def _sharing(t: Translator, params: dict[str, Any], rows: Value | None) -> str:
+    axes = t.grid.cluster_axes(params["collective_axes"] or ())
+    tracked = params["leader_tracked"] if axes else None
+    if tracked is None:
+        # Each block can as well fetch its own rows.
+        return _option("rows", rows) or _option("multicast", counts(axes) if axes else None)
+    if rows is None and hasattr(tracked, "axis"):
+        return f" partition {tracked.axis} across {counts(axes)}"
+    raise Unsupported(
+        "a copy that the leader tracks, unless it is of a slice and is partitioned",
+        "have each block wait for its own copy, and then arrive on a `ClusterBarrier`",
+    )
+
+
+@rule("copy_smem_to_gmem")
+def _copy_out(t: Translator, equation: Equation, source: Ref, target: Ref, *rest: Any) -> None:
+    params, leaves = equation.params, iter(rest)
+    source = views.view(t, source, views.take(leaves, params["src_transforms_treedef"]))
+    target, rows = views.view_of_rows(t, target, views.take(leaves, params["dst_transforms_treedef"]))
+    reduction = params["reduction_op"] and memory.combining(params["reduction_op"])
+    options = _option("rows", rows) + _option("reduce", reduction) + _option("if", next(leaves, None))
+    if not params["commit_group"]:
+        options += " deferred"
+    t.do(f"copy_out {memory.plain(source)}, {memory.written(memory.plain(target))}{options}")
+
+
+def _option(word: str, operand: object) -> str:
+    return "" if operand is None else f" {word} {operand}"
+
+
+@rule("commit_group")
+def _commit_group(t: Translator, equation: Equation) -> None:
+    t.do("commit_copies")
+
+
+@rule("wait_smem_to_gmem")
+def _wait_out(t: Translator, equation: Equation, *operands: Value) -> None:
+    pending = operands[0].known if operands else equation.params["n"]
+    if pending is None:
+        raise Unsupported("a count of copies that is known only at run time", "branch on it")
+    t.do(f"wait_copy_out{'_reads' if equation.params['wait_read_only'] else ''} {pending}")
+
+
+@rule("wait_gmem_to_smem")
+def _wait_in(t: Translator, equation: Equation) -> None:
+    """Copies with no barrier are synchronous."""
+
+
+@rule("async_prefetch")
+def _prefetch(t: Translator, equation: Equation, ref: Ref, *rest: Any) -> None:
+    leaves = iter(rest)
+    ref, rows = views.view_of_rows(t, ref, views.take(leaves, equation.params["ref_transforms_treedef"]))
+    if rows is None:
+        with t.when(next(leaves, None)):
+            t.do(f"prefetch {ref}")
+
+
+@rule("commit_smem")
+def _commit(t: Translator, equation: Equation) -> None:
+    t.do("commit_smem")
+
+
+@rule("async_store_smem")
+def _store_in_peer(
+    t: Translator, equation: Equation, x: Value, ref: Ref, barriers: Barriers, at: Value, *rest: Any
+) -> None:
+    params, leaves = equation.params, iter(rest)
+    ref = views.view(t, ref, views.take(leaves, params["ref_transforms_treedef"]))
+    barrier = views.barrier(t, barriers, views.take(leaves, params["barrier_transforms_treedef"]))
+    rank = t.grid.rank([(t.grid.cluster_axis(params["cluster_dim"]), t.index(at))])
+    peer = views.in_peer(t, ref, rank)
+    if params["atomic"]:
+        memory.update(t, peer, params["atomic"], x)
+    else:
+        memory.store(t, peer, x)
+    # Copies and MMAs may read what an asynchronous store wrote, with no fence of the user's.
+    t.do("commit_smem")
+    t.do(f"arrive {barrier} on {rank}")

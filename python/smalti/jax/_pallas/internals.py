@@ -1,0 +1,56 @@
+"""What the translator needs of JAX that isn't public. It moves between releases."""
+
+from typing import Any
+
+import jax
+from jax._src import source_info_util
+from jax._src.core import DropVar, Literal
+from jax._src.pallas import core as pallas_core
+from jax._src.pallas.mosaic_gpu import core as gpu_core
+from jax._src.state.indexing import Slice
+from jax._src.state.types import AbstractRef
+
+__all__ = ["AbstractRef", "DropVar", "Literal", "Slice"]
+
+Equation = Any
+Jaxpr = Any
+
+AccumulatorType = gpu_core.WGMMAAbstractAccumulatorRef
+BarrierType = gpu_core.BarrierType
+ClusterBarrierType = gpu_core.ClusterBarrierType
+GpuMesh = gpu_core.Mesh
+UnionType = gpu_core.AbstractRefUnion
+WarpMesh = gpu_core.WarpMesh
+SEMAPHORE = pallas_core.semaphore
+SHARED_UNION_ALIGNMENT: int = gpu_core.SMEM_ALIGNMENT
+
+
+def debug_checks_enabled() -> bool:
+    return bool(pallas_core.debug_checks_enabled())
+
+
+def place_of(equation: Equation) -> tuple[str, int] | None:
+    """The innermost line outside JAX that led to the equation."""
+    traceback = equation.source_info.traceback
+    if traceback is None:
+        return None
+    for code, instruction in zip(*traceback.raw_frames(), strict=True):
+        if source_info_util.is_user_filename(code.co_filename):
+            return code.co_filename, traceback.code_addr2line(code, instruction)
+    return None
+
+
+def scan_arity(equation: Equation) -> tuple[int, int]:
+    """How many of a scan's operands are constant, and how many are carried."""
+    constants, carried, _ = equation.params["ft_in"].unpack()
+    return len(constants), len(carried)
+
+
+def failed_checks(error: Any) -> list[tuple[Any, str]]:
+    """The condition under which each check of a `checkify` error fails, and its message."""
+    checks = []
+    for effect, condition in error._pred.items():
+        for tree in error._metadata.values():
+            exception = jax.tree.unflatten(tree, error._payload[effect])
+            checks.append((condition, exception.fmt_string))
+    return checks

@@ -1,0 +1,111 @@
+"""Loads, stores, atomics and semaphores."""
+
+from typing import Any
+
+from . import views
+from .internals import DropVar, Equation
+from .translator import Translator, rule
+from .values import Ref, Unsupported, Value
+
+
+def written(ref: Ref) -> Ref:
+    """Notes that the kernel writes to the reference."""
+    if ref.parameter and ref.parameter.access == "in":
+        ref.parameter.access = "inout"
+    return ref
+
+
+def plain(ref: Ref) -> Ref:
+    """The reference, for an operation that takes memory as it is."""
+    if ref.held:
+        raise Unsupported(
+            f"this use of {ref.held} memory as {ref.dtype}", "load it, and store it elsewhere"
+        )
+    return ref
+
+
+def load(t: Translator, ref: Ref) -> Value:
+    held = t.value(f"load {ref}", ref.held or ref.dtype, ref.shape)
+    return t.convert(held, ref.dtype, ref.conversion)
+
+
+def store(t: Translator, ref: Ref, x: Value) -> None:
+    t.do(f"store {written(ref)}, {t.convert(x, ref.held or ref.dtype, ref.conversion)}")
+
+
+def update(t: Translator, ref: Ref, operation: str, x: Value) -> None:
+    t.do(f"atomic {combining(operation)} {written(plain(ref))}, {x}")
+
+
+def combining(operation: str) -> str:
+    if operation not in ("add", "min", "max", "and", "or", "xor"):
+        raise Unsupported(f"the reduction `{operation}`", "use add, min, max, and, or or xor")
+    return operation
+
+
+def target(t: Translator, equation: Equation, ref: Ref, leaves: tuple[Any, ...]) -> Ref:
+    return views.view(t, ref, equation.params["tree"].unflatten(leaves))
+
+
+@rule("get", "load")
+def _get(t: Translator, equation: Equation, ref: Ref, *leaves: Any) -> Value:
+    return load(t, target(t, equation, ref, leaves))
+
+
+@rule("store", "async_store_tmem")
+def _store(t: Translator, equation: Equation, ref: Ref, x: Value, *leaves: Any) -> None:
+    store(t, target(t, equation, ref, leaves), x)
+
+
+@rule("swap")
+def _swap(t: Translator, equation: Equation, ref: Ref, x: Value, *leaves: Any) -> Value | None:
+    ref = target(t, equation, ref, leaves)
+    old = None if isinstance(equation.outvars[0], DropVar) else load(t, ref)
+    store(t, ref, x)
+    return old
+
+
+@rule("addupdate")
+def _add_update(t: Translator, equation: Equation, ref: Ref, x: Value, *leaves: Any) -> None:
+    ref = target(t, equation, ref, leaves)
+    store(t, ref, t.apply("add", load(t, ref), x))
+
+
+@rule("mgpu_atomic_store")
+def _atomic(t: Translator, equation: Equation, *leaves: Any) -> None:
+    ref, transforms, x = equation.params["args_tree"].unflatten(leaves)
+    update(t, views.view(t, ref, transforms), equation.params["atomic_type"].name.lower(), x)
+
+
+@rule("semaphore_signal")
+def _signal(t: Translator, equation: Equation, *leaves: Any) -> None:
+    ref, transforms, amount, device, _ = equation.params["args_tree"].unflatten(leaves)
+    _signal_one(t, views.view(t, ref, transforms), amount, device)
+
+
+@rule("semaphore_signal_parallel")
+def _signal_all(t: Translator, equation: Equation, *leaves: Any) -> None:
+    signals = zip(*equation.params["args_tree"].unflatten(leaves), strict=True)
+    for ref, transforms, amount, device in signals:
+        _signal_one(t, views.view(t, ref, transforms), amount, device)
+
+
+def _signal_one(t: Translator, ref: Ref, amount: Value, device: Any) -> None:
+    if device is not None:
+        raise Unsupported("a signal to another device", "exchange data between kernels instead")
+    t.do(f"signal {written(ref)}, {t.index(amount)}")
+
+
+@rule("semaphore_wait")
+def _wait(t: Translator, equation: Equation, *leaves: Any) -> None:
+    ref, transforms, amount, takes = equation.params["args_tree"].unflatten(leaves)
+    if takes.known is None:
+        raise Unsupported("a `decrement` that is known only at run time", "branch on it")
+    ref = written(views.view(t, ref, transforms))
+    t.do(f"wait_signal {ref}, {t.index(amount)}{'' if takes.known else ' keep'}")
+
+
+@rule("semaphore_read")
+def _read(t: Translator, equation: Equation, *leaves: Any) -> Value:
+    ref, transforms = equation.params["args_tree"].unflatten(leaves)
+    return t.value(f"fetch add {written(views.view(t, ref, transforms))}, 0", "i32")

@@ -1,0 +1,150 @@
+"""MMAs whose sums are in registers."""
+
+from typing import Any
+
+from . import memory, views
+from .internals import AccumulatorType, Equation
+from .translator import Translator, rule
+from .values import Ref, Unsupported, Value, array_type, is_float, type_name
+from .writer import location
+
+
+def accumulator(t: Translator, aval: Any) -> Ref:
+    dtype = type_name(aval.dtype)
+    held = "f32" if is_float(dtype) else "i32"
+    name = t.name(f"accumulator {array_type(held, aval.shape)}")
+    return Ref(name, dtype, aval.shape, "accumulator", None if held == dtype else held)
+
+
+def factor(t: Translator, x: Any, transforms: Any) -> Ref | Value:
+    if isinstance(x, Value):
+        return t.whole(x)
+    ref = memory.plain(views.view(t, x, transforms))
+    if ref.line is not None:
+        # A member of a union that declares nothing takes the layout that the tensor cores need.
+        t.lines[ref.line] = t.lines[ref.line].replace(" layout ()", "", 1)
+    return ref
+
+
+def precision(factor: Ref | Value) -> str:
+    return " tf32" if factor.dtype == "f32" else ""
+
+
+@rule("wgmma_ref", keeps_debt=True)
+def _wgmma(t: Translator, equation: Equation, sums: Ref, a: Any, b: Any, *rest: Any) -> None:
+    params, leaves = equation.params, iter(rest)
+    part = views.ranges_of(t, sums.shape, views.take(leaves, params["acc_transforms_tree"]))
+    a = factor(t, a, views.take(leaves, params["a_transforms_tree"]))
+    b = factor(t, b, views.take(leaves, params["b_transforms_tree"]))
+    if tuple(size for _, size, _ in part) != sums.shape:
+        _wgmma_into_part(t, sums, part, f"{a}, {b}{precision(b)}")
+        return
+    t.do(f"mma {sums}, {a}, {b}{precision(b)}")
+    # Pallas's manual promises that only the latest is still running.
+    t.owed = f"wait_mma 1{location(t.place)}"
+
+
+def _wgmma_into_part(t: Translator, sums: Ref, part: list[views.Range], factors: str) -> None:
+    """Accumulators have no views, so the part passes through one of its own."""
+    if any(start.known is None or size is None or stride != 1 for start, size, stride in part):
+        raise Unsupported("this part of an accumulator", "slice it with constant ranges")
+    (top, left), (rows, columns) = (r.start.known for r in part), (r.size or 0 for r in part)
+    dtype, (height, width) = sums.held or sums.dtype, sums.shape
+    with t.region("scope"):
+        old = t.value(f"load {sums}", dtype, sums.shape)
+        own = t.name(f"accumulator {array_type(dtype, (rows, columns))}")
+        t.do(f"store {own}, {t.slice(old, (top, left), (rows, columns))}")
+        t.do(f"mma {own}, {factors}")
+
+        def kept(row: int, column: int, *shape: int) -> list[Value]:
+            return [t.slice(old, (row, column), shape)] if all(shape) else []
+
+        new = t.value(f"load {own}", dtype, (rows, columns))
+        right, bottom = left + columns, top + rows
+        band = t.concat([*kept(top, 0, rows, left), new, *kept(top, right, rows, width - right)], 1)
+        whole = t.concat([*kept(0, 0, top, width), band, *kept(bottom, 0, height - bottom, width)], 0)
+        t.do(f"store {sums}, {whole}")
+
+
+@rule("wgmma_wait", keeps_debt=True)
+def _wait(t: Translator, equation: Equation, *operands: Value) -> None:
+    pending = operands[0].known if operands else equation.params["n"]
+    if pending is None:
+        raise Unsupported("a count of MMAs that is known only at run time", "branch on it")
+    if pending <= 1:
+        t.owed = None
+    t.settle()
+    t.do(f"wait_mma {pending}")
+
+
+@rule("wgmma_accumulator_deref", keeps_debt=True)
+def _read(t: Translator, equation: Equation, sums: Ref) -> Value:
+    # The load waits for all MMAs, which is at least what `wait_n` asks.
+    t.owed = None
+    return memory.load(t, sums)
+
+
+@rule("wgmma_accumulator_store")
+def _write(t: Translator, equation: Equation, sums: Ref, x: Value) -> Value:
+    memory.store(t, sums, x)
+    return x
+
+
+@rule("run_state")
+def _run_state(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
+    jaxpr = equation.params["jaxpr"]
+    initial = iter(operands)
+    given = [next(initial) if flag else None for flag in equation.params["is_initialized"]]
+    results = [
+        t.fresh_like(variable.aval) if x is None or isinstance(x, Value) else x
+        for x, variable in zip(given, jaxpr.invars, strict=True)
+    ]
+    own = [index for index, result in enumerate(results) if isinstance(result, Value)]
+    with t.region("scope", [results[index] for index in own]):
+        refs = list(given)
+        for index in own:
+            refs[index] = _state(t, jaxpr.invars[index].aval)
+            if given[index] is not None:
+                memory.store(t, refs[index], given[index])
+        t.evaluate(jaxpr, refs, is_last=False)
+        t.settle()
+        t.yield_([memory.load(t, refs[index]) for index in own])
+    return results
+
+
+def _state(t: Translator, aval: Any) -> Ref:
+    """Where `run_state` keeps an array while it is a reference."""
+    if isinstance(aval, AccumulatorType):
+        return accumulator(t, aval)
+    dtype = type_name(aval.dtype)
+    name = t.name(f"smem {array_type(dtype, (t.grid.threads, *aval.shape))}")
+    thread = t.value("thread_index", "i32")
+    return Ref(t.name(f"slice {name}[{thread}]"), dtype, aval.shape, "shared")
+
+
+@rule("mma")
+def _mma(t: Translator, equation: Equation, sums: Value, a: Value, b: Value) -> Value:
+    product = _dot(t, a, b)
+    return t.convert(t.apply("add", t.convert(sums, product.dtype), product), sums.dtype)
+
+
+@rule("dot_general")
+def _dot_general(t: Translator, equation: Equation, a: Value, b: Value) -> Value:
+    (left, right), (batch, _) = equation.params["dimension_numbers"]
+    if batch or len(left) != 1 or len(a.shape) != 2 or len(b.shape) != 2:
+        raise Unsupported("a product of anything but two matrices", "reshape them, or loop")
+    if a.dtype == "f32" and "HIGH" in str(equation.params["precision"]):
+        raise Unsupported("a product of float32 at more than TF32's precision", "use the default")
+    a, b = t.transpose(a, (1 - left[0], left[0])), t.transpose(b, (right[0], 1 - right[0]))
+    return t.convert(_dot(t, a, b), type_name(equation.outvars[0].aval.dtype))
+
+
+def _dot(t: Translator, a: Value, b: Value) -> Value:
+    dtype, shape = "f32" if is_float(a.dtype) else "i32", (a.shape[0], b.shape[1])
+    return t.value(f"dot {t.whole(a)}, {t.whole(b)}{precision(b)}", dtype, shape)
+
+
+@rule("set_max_registers")
+def _set_registers(t: Translator, equation: Equation) -> None:
+    if t.sets_registers:
+        t.do(f"set_registers {equation.params['n']}")

@@ -1,0 +1,92 @@
+"""Blackwell's tensor memory, and MMAs into it."""
+
+from typing import Any
+
+import jax
+
+from . import memory, shapes, tensor_cores, views
+from .internals import Equation
+from .translator import Translator, rule
+from .values import Barriers, Ref, Union, Unsupported, Value, array_type, bits, constant, type_name
+
+
+def allocate(t: Translator, aval: Any) -> Ref:
+    dtype, held = type_name(aval.dtype), _held(aval)
+    name = t.name(f"tmem {array_type(held, aval.shape)}")
+    return Ref(name, dtype, aval.shape, "tensor", None if held == dtype else held)
+
+
+def allocate_union(t: Translator, aval: Any) -> Union:
+    raise Unsupported("a union in tensor memory", "allocate its members one by one")
+
+
+def _held(aval: Any) -> str:
+    """An f16 with a cell to itself may be a sum, which smalti keeps in f32."""
+    dtype = type_name(aval.dtype)
+    return "f32" if dtype == "f16" and aval.layout.vector_length == 1 else dtype
+
+
+@rule("async_load")
+def _load(t: Translator, equation: Equation, ref: Ref, *leaves: Any) -> list[Value]:
+    x = memory.load(t, memory.target(t, equation, ref, leaves))
+    how = equation.params["reduce"]
+    if how is None:
+        return [x]
+    operand = t.apply("abs", x) if how.startswith("abs") else x
+    return [x, shapes.reduce(t, how.removeprefix("abs"), operand, [len(x.shape) - 1])]
+
+
+@rule("wait_load_tmem", "commit_tmem")
+def _wait(t: Translator, equation: Equation) -> None:
+    """Loads and stores are synchronous, and the compiler places their waits and fences."""
+
+
+@rule("async_copy_smem_to_tmem")
+def _copy(t: Translator, equation: Equation, source: Ref, target: Ref, *rest: Any) -> None:
+    params, leaves = equation.params, iter(rest)
+    if params["collective_axis"] is not None:
+        raise Unsupported("a collective copy to tensor memory", "have each block store its own")
+    source = views.view(t, source, views.take(leaves, params["smem_tree"]))
+    target = views.view(t, target, views.take(leaves, params["tmem_tree"]))
+    memory.store(t, target, memory.load(t, source))
+
+
+@rule("tcgen05_mma")
+def _mma(
+    t: Translator, equation: Equation, sums: Ref, a: Any, b: Any, adds: Value, *rest: Any
+) -> None:
+    params, leaves = equation.params, iter(rest)
+    if params["scaled"] or params["sparse"]:
+        raise Unsupported("block-scaled and sparse MMAs", "scale or expand the operands first")
+    barriers = next(leaves) if params["arrive"] else None
+    sums = views.view(t, sums, views.take(leaves, params["acc_transforms_tree"]))
+    a = tensor_cores.factor(t, a, views.take(leaves, params["a_transforms_tree"]))
+    b = tensor_cores.factor(t, b, views.take(leaves, params["b_transforms_tree"]))
+    paired, is_issuer = _pairing(t, params["collective_axis"])
+    with t.when(is_issuer):
+        adds = t.convert(adds, "bool")
+        t.do(f"mma {sums}, {a}, {b}{tensor_cores.precision(b)}{paired} accumulate {adds}")
+        if barriers is not None:
+            picks = views.take(leaves, params["barrier_transforms_tree"])
+            t.do(f"commit_mma {views.barrier(t, barriers, picks)}{paired}")
+
+
+@rule("tcgen05_commit_arrive")
+def _commit(t: Translator, equation: Equation, barriers: Barriers, *rest: Any) -> None:
+    params, leaves = equation.params, iter(rest)
+    barrier = views.barrier(t, barriers, views.take(leaves, params["barrier_transforms_tree"]))
+    paired, is_issuer = _pairing(t, params["collective_axis"])
+    with t.when(is_issuer), t.when(next(leaves, None)):
+        t.do(f"commit_mma {barrier}{paired}")
+
+
+def _pairing(t: Translator, name: Any) -> tuple[str, Value | None]:
+    """The option for a collective operation, and whether this block is the one that starts it."""
+    if name is None:
+        return "", None
+    axis = t.grid.cluster_axis(name)
+    if t.grid.cluster[axis] != 2 or any(size > 1 for size in t.grid.cluster[:axis]):
+        raise Unsupported(
+            f"a collective MMA along {name!r}", "make it the cluster's last axis, with two blocks"
+        )
+    return " paired", t.compare("eq", t.grid.positions[axis], 0)

@@ -1,0 +1,101 @@
+"""Walks a jaxpr, and hands each equation to the rule for its primitive."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from smalti._errors import Error, error
+
+from . import internals
+from .grid import Grid
+from .internals import Equation, Jaxpr, Literal
+from .values import Parameter, Ref, Shape, Unsupported, Value, constant, type_name
+from .writer import Writer
+
+Rule = Callable[..., Any]
+"""Takes the translator, the equation and its operands. Returns a result, a list of them or None."""
+
+_RULES: dict[str, Rule] = {}
+_KEEP_DEBT: set[str] = set()
+
+
+def rule(*primitives: str, keeps_debt: bool = False) -> Callable[[Rule], Rule]:
+    """Registers a rule. With `keeps_debt`, it sees to the writer's `owed` statement itself."""
+
+    def register(function: Rule) -> Rule:
+        _RULES.update(dict.fromkeys(primitives, function))
+        if keeps_debt:
+            _KEEP_DEBT.update(primitives)
+        return function
+
+    return register
+
+
+class Translator(Writer):
+    grid: Grid
+
+    def __init__(self, compiler_params: Any, *, sets_registers: bool) -> None:
+        super().__init__()
+        self.approximates: bool = getattr(compiler_params, "approx_math", False)
+        self.has_auto_barriers = not getattr(compiler_params, "unsafe_no_auto_barriers", False)
+        self.sets_registers = sets_registers
+        self.parameters: list[Parameter] = []
+        self.program: list[tuple[Value, int]] = []
+        """The index and the size of each axis that `program_id` counts."""
+        self.is_last = True
+        """Whether the region ends after the current equation."""
+
+    def parameter(self, access: str, dtype: str, shape: Shape, array: Any = None) -> Ref:
+        prefix = {"in": "input", "out": "output", "zeroed": "semaphores"}[access]
+        name = f"{prefix}{sum(p.name.startswith(prefix) for p in self.parameters)}"
+        parameter = Parameter(name, dtype, tuple(shape), access, array)
+        self.parameters.append(parameter)
+        return Ref(f"%{name}", dtype, parameter.shape, "global", parameter=parameter)
+
+    def evaluate(self, jaxpr: Jaxpr, operands: Sequence[Any], *, is_last: bool = True) -> list[Any]:
+        """Writes a jaxpr's equations. `is_last` is whether the region ends after them."""
+        constants = [_literal(x, np.asarray(x)) for x in jaxpr.consts]
+        variables = [*jaxpr.constvars, *jaxpr.invars]
+        bound = dict(zip(variables, [*constants, *operands], strict=True))
+
+        def read(atoms: Sequence[Any]) -> list[Any]:
+            return [_literal(x.val, x.aval) if type(x) is Literal else bound[x] for x in atoms]
+
+        equations = jaxpr.eqns
+        for equation in equations:
+            name = equation.primitive.name
+            if self.owed and equation.effects and name not in _KEEP_DEBT:
+                self.settle()
+            self.place = place = internals.place_of(equation) or self.place
+            self.is_last = is_last and equation is equations[-1]
+            try:
+                results = _RULES.get(name, _refuse)(self, equation, *read(equation.invars))
+            except Unsupported as unsupported:
+                raise refusal(unsupported, place) from None
+            if type(results) is list:
+                bound.update(zip(equation.outvars, results, strict=True))
+            elif results is not None:
+                bound[equation.outvars[0]] = results
+        return read(jaxpr.outvars)
+
+
+def refusal(unsupported: Unsupported, place: tuple[str, int] | None) -> Error:
+    message = f"smalti doesn't support {unsupported.what}"
+    return error("unsupported-pallas", message, unsupported.help, place)
+
+
+def _refuse(_: Translator, equation: Equation, *operands: Any) -> None:
+    raise Unsupported(
+        f"the primitive `{equation.primitive.name}`",
+        "write it with the primitives that docs/pallas.md lists, or outside the kernel",
+    )
+
+
+def _literal(number: Any, aval: Any) -> Value:
+    if aval.shape:
+        elements = np.asarray(number).ravel()
+        if elements.tobytes() != elements[:1].tobytes() * elements.size:
+            raise Unsupported("an array of constants in a kernel", "pass it as an input")
+        number = elements[0]
+    return constant(number, type_name(aval.dtype), aval.shape)

@@ -1,0 +1,178 @@
+"""The transforms that a use of a reference carries, as views."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+from .internals import Slice
+from .translator import Translator
+from .values import Barriers, Ref, Union, Unsupported, Value, bits, constant, counts, type_name
+
+
+class Range(NamedTuple):
+    start: Value
+    size: int | None
+    """None drops the axis."""
+    stride: int = 1
+
+
+def take(leaves: Iterator[Any], tree: Any) -> Sequence[Any]:
+    """The transforms of the next reference, from an equation's remaining operands."""
+    return () if tree is None else tree.unflatten(islice(leaves, tree.num_leaves))
+
+
+def view(t: Translator, ref: Ref | Union, transforms: Sequence[Any]) -> Ref:
+    found, rows = view_of_rows(t, ref, transforms)
+    if rows is not None:
+        raise Unsupported(
+            "an array of indices here", "copy the rows with `copy_gmem_to_smem` or the reverse"
+        )
+    return found
+
+
+def view_of_rows(
+    t: Translator, ref: Ref | Union, transforms: Sequence[Any]
+) -> tuple[Ref, Value | None]:
+    """A view, and the positions along its first axis if an array picks them."""
+    if isinstance(ref, Union):
+        member, *transforms = transforms
+        ref = ref.members[member.alias_group_idx, member.offset]
+    ranges: list[Range] | None = None
+    for transform in transforms:
+        if type(transform).__name__ != "NDIndexer":
+            ref, ranges = _transformed(t, sliced(t, ref, ranges), transform), None
+            continue
+        inner = [_range(t, index) for index in transform.indices]
+        if ranges is not None and ref.space == "global":
+            # Only the array's own edges cut a copy short, as in Mosaic.
+            ranges = _composed(t, ranges, inner)
+        else:
+            ref, ranges = sliced(t, ref, ranges), inner
+    if ranges and len(ranges[0].start.shape) == 1:
+        rows, ranges[0] = t.whole(ranges[0].start), Range(constant(0), ref.shape[0])
+        return sliced(t, ref, ranges), rows
+    return sliced(t, ref, ranges), None
+
+
+def sliced(t: Translator, ref: Ref, ranges: Sequence[Range] | None) -> Ref:
+    if not ranges:
+        return ref
+    indices, shape, strides = [], [], []
+    for (start, size, stride), whole in zip(ranges, ref.shape, strict=True):
+        if start.shape:
+            raise Unsupported(
+                "an array of indices here", "only a copy takes one, of one axis, as its first index"
+            )
+        if size is None:
+            indices.append(start.text)
+            continue
+        extent = (size - 1) * stride + 1
+        indices.append(":" if start.known == 0 and extent == whole else f"{start} +: {extent}")
+        shape.append(size)
+        strides.append(stride)
+    text = ref.text if set(indices) == {":"} else t.name(f"slice {ref}[{', '.join(indices)}]")
+    if any(stride != 1 for stride in strides):
+        text = t.name(f"stride {text} {counts(strides)}")
+    return _like(ref, text, shape)
+
+
+def in_peer(t: Translator, ref: Ref, rank: Value) -> Ref:
+    return _like(ref, t.name(f"peer {ref}, {rank}"), ref.shape)
+
+
+def barrier(t: Translator, barriers: Barriers, transforms: Sequence[Any]) -> str:
+    """The one barrier that the transforms pick."""
+        ranges = ranges_of(t, barriers.shape, transforms)
+
+    if any(size not in (None, 1) for _, size, _ in ranges):
+        raise Unsupported("several barriers in place of one", "pick one with `.at[index]`")
+    position = constant(0)
+    for axis, (start, _, _) in enumerate(ranges):
+        position = t.offset(position, start, math.prod(barriers.shape[axis + 1 :]))
+    return f"{barriers.text}[{position}]"
+
+
+def ranges_of(t: Translator, shape: Sequence[int], transforms: Sequence[Any]) -> list[Range]:
+    """What a chain of indexers picks."""
+    ranges = [Range(constant(0), size) for size in shape]
+    for transform in transforms:
+        if type(transform).__name__ != "NDIndexer":
+            raise Unsupported(f"{type(transform).__name__} here", "only index this reference")
+        ranges = _composed(t, ranges, [_range(t, index) for index in transform.indices])
+    return ranges
+
+
+def _range(t: Translator, index: Any) -> Range:
+    if not isinstance(index, Slice):
+        return Range(t.index(index), None)
+    size = index.size.known if isinstance(index.size, Value) else index.size
+    if size is None:
+        raise Unsupported("a slice whose size is known only at run time", "loop over fixed sizes")
+    return Range(t.index(index.start), int(size), index.stride)
+
+
+def _composed(t: Translator, outer: Sequence[Range], inner: Sequence[Range]) -> list[Range]:
+    remaining, ranges = iter(inner), []
+    for first in outer:
+        if first.size is None:
+            ranges.append(first)
+        else:
+            start, size, stride = next(remaining)
+            ranges.append(Range(t.offset(first.start, start, first.stride), size, stride * first.stride))
+    return ranges
+
+
+def _transformed(t: Translator, ref: Ref, transform: Any) -> Ref:
+    match type(transform).__name__:
+        case "TransposeTransform":
+            return _transposed(t, ref, transform.permutation)
+        case "ReshapeTransform":
+            return _reshaped(t, ref, transform.shape)
+        case "TilingTransform":
+            kept = len(ref.shape) - len(transform.tiling)
+            pairs = zip(ref.shape[kept:], transform.tiling, strict=True)
+            split = [*ref.shape[:kept], *(n for size, side in pairs for n in (size // side, side))]
+            axes = [*range(kept), *range(kept, len(split), 2), *range(kept + 1, len(split), 2)]
+            return _transposed(t, _reshaped(t, ref, split), axes)
+        case "UntilingTransform":
+            rank = len(transform.tiling)
+            kept = len(ref.shape) - 2 * rank
+            tiled = range(kept, kept + rank)
+            axes = [*range(kept), *(n for axis in tiled for n in (axis, axis + rank))]
+            joined = [*ref.shape[:kept], *(ref.shape[a] * ref.shape[a + rank] for a in tiled)]
+            return _reshaped(t, _transposed(t, ref, axes), joined)
+        case "SwizzleTransform" | "UnswizzleRef":
+            return _like(ref, t.name(f"swizzle {ref} {transform.swizzle}"), ref.shape)
+        case "ClusterRefTransform":
+            axes = [t.grid.cluster_axis(name) for name in transform.dims]
+                        return in_peer(t, ref, t.grid.rank(zip(axes, map(t.index, transform.idxs), strict=True)))
+        case "BitcastTransform":
+            dtype = type_name(transform.dtype)
+            if bits(dtype) != bits(ref.dtype) or ref.held:
+                raise Unsupported(
+                    f"a reference to {ref.dtype} that is bitcast to {dtype}",
+                    "load it, and use `lax.bitcast_convert_type`",
+                )
+            held = None if dtype == ref.dtype else ref.dtype
+            return replace(ref, dtype=dtype, held=held, conversion="bitcast")
+        case "PeerMemRef" | "MulticastRef":
+            raise Unsupported("another device's memory", "exchange data between kernels instead")
+        case kind:
+            raise Unsupported(f"the transform `{kind}`", "use slices, transposes and reshapes")
+
+
+def _transposed(t: Translator, ref: Ref, axes: Sequence[int]) -> Ref:
+    shape = [ref.shape[axis] for axis in axes]
+    return _like(ref, t.name(f"transpose {ref} {counts(axes)}"), shape)
+
+
+def _reshaped(t: Translator, ref: Ref, shape: Sequence[int]) -> Ref:
+    return _like(ref, t.name(f"reshape {ref} to {counts(shape)}"), shape)
+
+
+def _like(ref: Ref, text: str, shape: Sequence[int]) -> Ref:
+    return Ref(
+        text, ref.dtype, tuple(shape), ref.space, ref.held, ref.conversion, ref.parameter, ref.line
+    )

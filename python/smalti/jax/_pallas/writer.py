@@ -1,0 +1,165 @@
+"""Writes the statements of a kernel's body."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from .values import Shape, Value, constant, counts, is_float, quoted, type_name
+
+Place = tuple[str, int] | None
+
+
+@cache
+def location(place: Place) -> str:
+    return f" @ {quoted(place[0])}:{place[1]}" if place else ""
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.place: Place = None
+        self.owed: str | None = None
+        """A statement that is due before the next effect, and at the edge of a region."""
+        self._names = 0
+
+    def fresh(self) -> str:
+        self._names += 1
+        return f"%{self._names}"
+
+    def fresh_like(self, aval: Any) -> Value:
+        return Value(self.fresh(), type_name(aval.dtype), aval.shape, not aval.shape)
+
+    def do(self, statement: str) -> None:
+        self.lines.append(statement + location(self.place))
+
+    def name(self, operation: str) -> str:
+        name = self.fresh()
+        self.lines.append(f"{name} = {operation}{location(self.place)}")
+        return name
+
+    def value(self, operation: str, dtype: str, shape: Shape = ()) -> Value:
+        return Value(self.name(operation), dtype, shape, not shape)
+
+    def settle(self) -> None:
+        if self.owed:
+            self.lines.append(self.owed)
+            self.owed = None
+
+    @contextmanager
+    def region(self, header: str, results: Sequence[Value] = ()) -> Iterator[None]:
+        place = self.place
+        self.settle()
+        names = f"{', '.join(map(str, results))} = " if results else ""
+        self.lines.append(f"{names}{header} {{")
+        yield
+        self.settle()
+        self.place = place
+        self.do("}")
+
+    def otherwise(self) -> None:
+        self.settle()
+        self.lines.append("} else {")
+
+    @contextmanager
+    def when(self, condition: Value | None) -> Iterator[None]:
+        if condition is None:
+            yield
+        else:
+            with self.region(f"if {condition}"):
+                yield
+
+    def yield_(self, values: Sequence[Value]) -> None:
+        self.settle()
+        if values:
+            self.do(f"yield {', '.join(self.whole(value).text for value in values)}")
+
+    def whole(self, x: Value) -> Value:
+        """The value with all its elements, for an operation in which no scalar stands for them."""
+        if x.is_uniform and x.shape:
+            return self.value(f"splat {x} {counts(x.shape)}", x.dtype, x.shape)
+        return x
+
+    def apply(self, operation: str, *operands: Value | float, dtype: str | None = None) -> Value:
+        """An elementwise operation. A number, and by default the result, has the last value's type."""
+        like = next(x for x in reversed(operands) if isinstance(x, Value))
+        shape, is_uniform, texts = like.shape, True, []
+        for x in operands:
+            if not isinstance(x, Value):
+                x = constant(x, like.dtype)
+            shape = x.shape or shape
+            is_uniform &= x.is_uniform
+            texts.append(x.text)
+        name = self.name(f"{operation} {', '.join(texts)}")
+        return Value(name, dtype or like.dtype, shape, is_uniform)
+
+    def compare(self, operation: str, x: Value, y: Value | float) -> Value:
+        return self.apply(operation, x, y, dtype="bool")
+
+    def convert(self, x: Value, dtype: str, operation: str = "cast") -> Value:
+        """A `cast`, or a `bitcast` between types of one width."""
+        if x.dtype == dtype:
+            return x
+        return Value(self.name(f"{operation} {x} to {dtype}"), dtype, x.shape, x.is_uniform)
+
+    def index(self, x: Any) -> Value:
+        """A Python number or a value of any integer type, as an `i32`."""
+        if not isinstance(x, Value):
+            return constant(x)
+        assert not is_float(x.dtype)
+        return self.convert(x, "i32")
+
+    def offset(self, base: Value, steps: Value, stride: int = 1) -> Value:
+        """`base + steps × stride`, which stays a literal if they are."""
+        if steps.known is not None:
+            steps = constant(steps.known * stride)
+        elif stride != 1:
+            steps = self.apply("mul", steps, stride)
+        if base.known is not None and steps.known is not None:
+            return constant(base.known + steps.known)
+        if base.known == 0 or steps.known == 0:
+            return steps if base.known == 0 else base
+        return self.apply("add", base, steps)
+
+    def unravel(self, position: Value, shape: Sequence[int]) -> list[Value]:
+        """The row-major coordinates of a position."""
+        coordinates = []
+        for size in reversed(shape[1:]):
+            coordinates.append(self.apply("rem", position, size))
+            position = self.apply("div", position, size)
+        return [position, *reversed(coordinates)] if shape else []
+
+    def broadcast(self, x: Value, shape: Shape, axes: Sequence[int]) -> Value:
+        if x.is_uniform:
+            return Value(x.text, x.dtype, shape, True, x.known)
+        if x.shape == shape:
+            return x
+        return self.value(f"broadcast {x} to {counts(shape)} axes {counts(axes)}", x.dtype, shape)
+
+    def reshape(self, x: Value, shape: Shape) -> Value:
+        if x.is_uniform or x.shape == shape:
+            return self.broadcast(x, shape, ())
+        if not shape:
+            return self.value(f"slice {x}{counts([0] * len(x.shape))}", x.dtype)
+        return self.value(f"reshape {x} to {counts(shape)}", x.dtype, shape)
+
+    def transpose(self, x: Value, axes: Sequence[int]) -> Value:
+        shape = tuple(x.shape[axis] for axis in axes)
+        if x.is_uniform or list(axes) == sorted(axes):
+            return self.broadcast(x, shape, ())
+        return self.value(f"transpose {x} {counts(axes)}", x.dtype, shape)
+
+    def slice(self, x: Value, starts: Sequence[Value | int], shape: Shape) -> Value:
+        if x.is_uniform or x.shape == shape:
+            return self.broadcast(x, shape, ())
+        ranges = ", ".join(f"{start} +: {size}" for start, size in zip(starts, shape, strict=True))
+        return self.value(f"slice {x}[{ranges}]", x.dtype, shape)
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        parts = [part for part in parts if part.shape[axis]]
+        if len(parts) == 1:
+            return parts[0]
+        shape = list(parts[0].shape)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        operands = ", ".join(self.whole(part).text for part in parts)
+        return self.value(f"concat {operands} axis {axis}", parts[0].dtype, tuple(shape))
