@@ -19,7 +19,7 @@ from .writer import location
 Launch = Callable[[str, list[jax.Array]], list[jax.Array]]
 """Runs a kernel's text on its `in` and `inout` arrays, and returns all but the `in` ones."""
 
-_MISPLACED_SET_REGISTERS = "E0311"
+_MISPLACED_SET_REGISTERS = "E0312"
 
 
 def call(
