@@ -14,9 +14,10 @@ from .values import Value, bits, constant, type_name
 Formula = Callable[..., Value]
 
 _SAME_NAME = (
-    "add sub mul div rem min max neg abs sign and or xor not clz floor ceil sqrt rsqrt exp2 expm1 "
-    "log1p sin cos erf atan2"
-).split()
+    *("add", "sub", "mul", "div", "rem", "min", "max", "neg", "abs", "sign"),
+    *("and", "or", "xor", "not", "clz", "floor", "ceil"),
+    *("sqrt", "rsqrt", "exp2", "expm1", "log1p", "sin", "cos", "erf", "atan2"),
+)
 _RENAMED = {
     "add_any": "add",
     "shift_left": "shl",

@@ -40,7 +40,9 @@ def _arrive(t: Translator, barriers: Barriers, barrier: str) -> None:
 
 
 @rule("try_cluster_cancel")
-def _try_cancel(t: Translator, equation: Equation, ref: Ref, barriers: Barriers, *rest: Any) -> None:
+def _try_cancel(
+    t: Translator, equation: Equation, ref: Ref, barriers: Barriers, *rest: Any
+) -> None:
     params, leaves = equation.params, iter(rest)
     answer = _answer(t, ref, views.take(leaves, params["result_transforms_tree"]))
     barrier = views.barrier(t, barriers, views.take(leaves, params["barrier_transforms_tree"]))

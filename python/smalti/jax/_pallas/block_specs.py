@@ -68,7 +68,9 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
         for block in outgoing:
             # An output stays in its buffer for as long as the next step has the same block.
             leaves = t.compare("eq", step, steps - 1)
-            for now, later in zip(starts[blocks.index(block)], block.starts(following), strict=True):
+            for now, later in zip(
+                starts[blocks.index(block)], block.starts(following), strict=True
+            ):
                 leaves = t.apply("or", leaves, t.compare("ne", now, later))
             t.do(f"copy_out {block.buffer}, {parts[block]} if {leaves}")
         t.do("wait_copy_out 0")

@@ -12,7 +12,9 @@ from .values import Barriers, Ref, Unsupported, Value, counts
 def _copy_in(t: Translator, equation: Equation, source: Ref, target: Ref, *rest: Any) -> None:
     params, leaves = equation.params, iter(rest)
     barriers = next(leaves) if params["has_barrier"] else None
-    source, rows = views.view_of_rows(t, source, views.take(leaves, params["src_transforms_treedef"]))
+    source, rows = views.view_of_rows(
+        t, source, views.take(leaves, params["src_transforms_treedef"])
+    )
     target = views.view(t, target, views.take(leaves, params["dst_transforms_treedef"]))
     picks = views.take(leaves, params["barrier_transforms_treedef"])
     predicate = next(leaves, None)
@@ -23,7 +25,9 @@ def _copy_in(t: Translator, equation: Equation, source: Ref, target: Ref, *rest:
         with t.when(predicate):
             memory.store(t, target, memory.load(t, source))
         return
-    operands = f"{memory.plain(source)}, {memory.plain(target)}, {views.barrier(t, barriers, picks)}"
+    operands = (
+        f"{memory.plain(source)}, {memory.plain(target)}, {views.barrier(t, barriers, picks)}"
+    )
     t.do(f"copy_async {operands}{_sharing(t, params, rows)}{_option('if', predicate)}")
 
 
@@ -45,9 +49,13 @@ def _sharing(t: Translator, params: dict[str, Any], rows: Value | None) -> str:
 def _copy_out(t: Translator, equation: Equation, source: Ref, target: Ref, *rest: Any) -> None:
     params, leaves = equation.params, iter(rest)
     source = views.view(t, source, views.take(leaves, params["src_transforms_treedef"]))
-    target, rows = views.view_of_rows(t, target, views.take(leaves, params["dst_transforms_treedef"]))
+    target, rows = views.view_of_rows(
+        t, target, views.take(leaves, params["dst_transforms_treedef"])
+    )
     reduction = params["reduction_op"] and memory.combining(params["reduction_op"])
-    options = _option("rows", rows) + _option("reduce", reduction) + _option("if", next(leaves, None))
+    options = (
+        _option("rows", rows) + _option("reduce", reduction) + _option("if", next(leaves, None))
+    )
     if not params["commit_group"]:
         options += " deferred"
     t.do(f"copy_out {memory.plain(source)}, {memory.written(memory.plain(target))}{options}")
@@ -78,7 +86,9 @@ def _wait_in(t: Translator, equation: Equation) -> None:
 @rule("async_prefetch")
 def _prefetch(t: Translator, equation: Equation, ref: Ref, *rest: Any) -> None:
     leaves = iter(rest)
-    ref, rows = views.view_of_rows(t, ref, views.take(leaves, equation.params["ref_transforms_treedef"]))
+    ref, rows = views.view_of_rows(
+        t, ref, views.take(leaves, equation.params["ref_transforms_treedef"])
+    )
     if rows is None:
         with t.when(next(leaves, None)):
             t.do(f"prefetch {ref}")

@@ -33,5 +33,7 @@ def _print(t: Translator, equation: Equation, *leaves: Value) -> None:
 @rule("check")
 def _check(t: Translator, equation: Equation, *leaves: Value) -> None:
     if not equation.params["debug"] or internals.debug_checks_enabled():
-        for fails, message in internals.failed_checks(equation.params["err_tree"].unflatten(leaves)):
+        for fails, message in internals.failed_checks(
+            equation.params["err_tree"].unflatten(leaves)
+        ):
             t.do(f"assert {t.apply('not', fails)}, {quoted(message)}")

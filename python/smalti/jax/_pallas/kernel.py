@@ -74,7 +74,9 @@ def _declare(
     t: Translator, arrays: Sequence[jax.Array], params: dict[str, Any]
 ) -> tuple[list[Ref], list[Ref]]:
     inputs = [t.parameter("in", type_name(x.dtype), x.shape, x) for x in arrays]
-    aliased = {output: inputs[input] for input, output in dict(params["input_output_aliases"]).items()}
+    aliased = {
+        output: inputs[input] for input, output in dict(params["input_output_aliases"]).items()
+    }
     outputs = [
         memory.written(aliased[index])
         if index in aliased

@@ -45,7 +45,9 @@ def _transpose(t: Translator, equation: Equation, x: Value) -> Value:
 @rule("slice")
 def _slice(t: Translator, equation: Equation, x: Value) -> Value:
     starts, limits = equation.params["start_indices"], equation.params["limit_indices"]
-    x = t.slice(x, starts, tuple(limit - start for start, limit in zip(starts, limits, strict=True)))
+    x = t.slice(
+        x, starts, tuple(limit - start for start, limit in zip(starts, limits, strict=True))
+    )
     for axis, stride in enumerate(equation.params["strides"] or ()):
         if stride != 1:
             x = _pick(t, x, axis, _shape(equation)[axis], 0, stride)

@@ -62,7 +62,9 @@ def _wgmma_into_part(t: Translator, sums: Ref, part: list[views.Range], factors:
         new = t.value(f"load {own}", dtype, (rows, columns))
         right, bottom = left + columns, top + rows
         band = t.concat([*kept(top, 0, rows, left), new, *kept(top, right, rows, width - right)], 1)
-        whole = t.concat([*kept(0, 0, top, width), band, *kept(bottom, 0, height - bottom, width)], 0)
+        whole = t.concat(
+            [*kept(0, 0, top, width), band, *kept(bottom, 0, height - bottom, width)], 0
+        )
         t.do(f"store {sums}, {whole}")
 
 

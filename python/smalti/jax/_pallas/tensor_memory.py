@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import jax
-
 from . import memory, shapes, tensor_cores, views
 from .internals import Equation
 from .translator import Translator, rule
-from .values import Barriers, Ref, Union, Unsupported, Value, array_type, bits, constant, type_name
+from .values import Barriers, Ref, Union, Unsupported, Value, array_type, type_name
 
 
 def allocate(t: Translator, aval: Any) -> Ref:

@@ -55,8 +55,10 @@ class Translator(Writer):
 
     def evaluate(self, jaxpr: Jaxpr, operands: Sequence[Any], *, is_last: bool = True) -> list[Any]:
         """Writes a jaxpr's equations. `is_last` is whether the region ends after them."""
-        constants = [_literal(x, np.asarray(x)) for x in jaxpr.consts]
         variables = [*jaxpr.constvars, *jaxpr.invars]
+        # Some primitives pass their jaxpr's constants as operands.
+        own = jaxpr.consts if len(operands) < len(variables) else ()
+        constants = [_literal(x, v.aval) for x, v in zip(own, variables, strict=False)]
         bound = dict(zip(variables, [*constants, *operands], strict=True))
 
         def read(atoms: Sequence[Any]) -> list[Any]:

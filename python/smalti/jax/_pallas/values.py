@@ -90,7 +90,8 @@ def type_name(dtype: Any) -> str:
         if known == dtype and name != "f64":
             return name
     raise Unsupported(
-        f"the type {dtype}", "use bool, an integer, float8_e4m3fn, float8_e5m2 or a float to 32 bits"
+        f"the type {dtype}",
+        "use bool, an integer, float8_e4m3fn, float8_e5m2 or a float to 32 bits",
     )
 
 

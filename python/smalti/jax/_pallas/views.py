@@ -84,8 +84,7 @@ def in_peer(t: Translator, ref: Ref, rank: Value) -> Ref:
 
 def barrier(t: Translator, barriers: Barriers, transforms: Sequence[Any]) -> str:
     """The one barrier that the transforms pick."""
-        ranges = ranges_of(t, barriers.shape, transforms)
-
+    ranges = ranges_of(t, barriers.shape, transforms)
     if any(size not in (None, 1) for _, size, _ in ranges):
         raise Unsupported("several barriers in place of one", "pick one with `.at[index]`")
     position = constant(0)
@@ -120,7 +119,9 @@ def _composed(t: Translator, outer: Sequence[Range], inner: Sequence[Range]) -> 
             ranges.append(first)
         else:
             start, size, stride = next(remaining)
-            ranges.append(Range(t.offset(first.start, start, first.stride), size, stride * first.stride))
+            ranges.append(
+                Range(t.offset(first.start, start, first.stride), size, stride * first.stride)
+            )
     return ranges
 
 
@@ -147,7 +148,9 @@ def _transformed(t: Translator, ref: Ref, transform: Any) -> Ref:
             return _like(ref, t.name(f"swizzle {ref} {transform.swizzle}"), ref.shape)
         case "ClusterRefTransform":
             axes = [t.grid.cluster_axis(name) for name in transform.dims]
-                        return in_peer(t, ref, t.grid.rank(zip(axes, map(t.index, transform.idxs), strict=True)))
+            return in_peer(
+                t, ref, t.grid.rank(zip(axes, map(t.index, transform.idxs), strict=True))
+            )
         case "BitcastTransform":
             dtype = type_name(transform.dtype)
             if bits(dtype) != bits(ref.dtype) or ref.held:

@@ -111,6 +111,8 @@ class Writer:
 
     def offset(self, base: Value, steps: Value, stride: int = 1) -> Value:
         """`base + steps × stride`, which stays a literal if they are."""
+        if base.shape or steps.shape:
+            return self.apply("add", base, self.apply("mul", steps, stride))
         if steps.known is not None:
             steps = constant(steps.known * stride)
         elif stride != 1:
