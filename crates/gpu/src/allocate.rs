@@ -84,7 +84,8 @@ impl Allocation {
             let unit = if level == Level::Lane { CHUNK_BYTES } else { SHARED_ALIGNMENT };
             let [start, each] =
                 [self.total, bytes].map(|bytes| bytes.next_multiple_of(unit.into()));
-            let all = each * u64::from(kernel.threads * smalti_layout::LANES >> level.lane_bits());
+            let all =
+                each * u64::from((kernel.threads * smalti_layout::LANES) >> level.lane_bits());
             (self.scratch[level as usize], self.total) = ((start, each), start + all);
             self.sizes.push((all, inst));
         }

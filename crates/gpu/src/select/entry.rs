@@ -70,6 +70,11 @@ impl Selector<'_> {
             return;
         }
 
+        // A paired allocation needs the other block to have started (PTX manual, `tcgen05.alloc`).
+        if has_tensor_memory && self.plan.tensor_memory.is_paired {
+            self.sync_cluster();
+        }
+
         // The first warp's leader sets the block up. Its scope keeps the addresses made here out of
         // later code, where ptxas would then hold them in ordinary registers, not uniform ones.
         let is_first_warp = self.ptx.compare(Comparison::Eq, Ty::U32, self.lanes.warp, 0.into());
