@@ -21,7 +21,8 @@ from .model import Case, Group, Result, Status
 from .portability import Source
 
 _CASES_BETWEEN_CLEARING_CACHES = 200
-_COMPILER_BUG = "E0399"
+# An internal error, or text from the translator that does not parse.
+_OUR_BUGS = re.compile(r"E0399|E020[1-8]")
 
 
 class Harness:
@@ -96,7 +97,7 @@ class _Outcome(unittest.TestResult):
 def _result_of(error: BaseException) -> Result:
     # What the simulator reports comes wrapped in XLA's exception, and is never a refusal here: even
     # PTX that it can't run is PTX that we made.
-    refused = isinstance(error, smalti.Refusal) and error.code != _COMPILER_BUG
+    refused = isinstance(error, smalti.Refusal) and not _OUR_BUGS.match(error.code)
     status = Status.REFUSED if refused else Status.WRONG
     if ours := smalti.Error.find(error):
         reason = f"{ours.kind}: {_first_line(ours.report)}"

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from .model import Case, Result, Status
 
@@ -89,7 +89,7 @@ class Pool:
         self._arguments = (path, target)
         self._workers = [_Worker(path, target) for _ in range(jobs)]
 
-    def __enter__(self) -> "Pool":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -1,0 +1,86 @@
+"""`scripts/jax-conformance`, on a small suite that has one case of each outcome."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import smalti
+
+SCRIPT = Path(__file__).parents[2] / "scripts/jax-conformance"
+
+SUITE = """
+import os, time
+import jax, jax.numpy as jnp, numpy as np
+from absl.testing import parameterized
+from pallas_kernels import X, double, elementwise, racing_blocks
+
+class SmallTest(parameterized.TestCase):
+    @parameterized.parameters(range(8))
+    def test_right(self, n):
+        if n < 5:
+            self.skipTest("too small")
+        kernel = double
+        np.testing.assert_array_equal(kernel(X + n), 2 * (X + n))
+
+    def test_wrong_value(self):
+        kernel = double
+        np.testing.assert_array_equal(kernel(X), X)
+
+    def test_refused(self):
+        kernel = lambda x: elementwise(jnp.sort, x)
+        kernel(X)
+
+    def test_unread_fault(self):
+        kernel = racing_blocks
+        kernel(X)
+
+    def test_runs_nothing(self):
+        kernel = jnp.sin
+        kernel(X)
+
+    def test_crash(self):
+        kernel = os._exit
+        kernel(3)
+
+    def test_hang(self):
+        kernel = time.sleep
+        kernel(600)
+
+    def test_not_portable(self):
+        with self.assertRaises(ValueError):
+            kernel = double
+"""
+
+
+def conformance(checkout, *arguments):
+    path = [Path(__file__).parent, Path(smalti.__file__).parent.parent]
+    env = {**os.environ, "PYTHON": sys.executable, "PYTHONPATH": os.pathsep.join(map(str, path))}
+    command = [SCRIPT, checkout, "--results", checkout / "results.json", *arguments]
+    process = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    assert process.stdout, process.stderr
+    results = json.loads((checkout / "results.json").read_text())
+    outcomes = {name.removeprefix("SmallTest.test_"): entry for name, entry in results.items()}
+    return process.returncode, process.stdout.splitlines()[-1], outcomes
+
+
+def test_each_outcome_is_told_apart(tmp_path):
+    suite = tmp_path / "tests/pallas/mosaic_gpu_test.py"
+    suite.parent.mkdir(parents=True)
+    suite.write_text(SUITE)
+    status, last, outcomes = conformance(tmp_path, "--sample", "2", "--time-limit", "15")
+    assert (status, last) == (1, "2 passed, 1 refused, 5 wrong")
+    assert "not_portable" not in outcomes and outcomes["refused"]["status"] == "refused"
+    for name, reason in [
+        ("wrong_value", "AssertionError"),
+        ("unread_fault", "race"),
+        ("runs_nothing", "the test ended without running a kernel"),
+        ("crash", "crash"),
+        ("hang", "hang"),
+    ]:
+        assert outcomes[name]["reason"].startswith(reason), outcomes[name]
+
+    suite.write_text(SUITE.replace("kernel(X), X)", "kernel(X), 2 * X)"))
+    _, last, _ = conformance(tmp_path, "--only-failed", "-k", "wrong_value|right", "--jobs", "1")
+    assert last == "3 passed, 1 refused, 4 wrong"
