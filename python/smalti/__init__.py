@@ -3,11 +3,27 @@
 `call` runs a kernel on NumPy arrays. `smalti.jax` runs them, and Pallas kernels, under JAX.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from smalti import _native
-from smalti._call import call, compile
 from smalti._errors import DeviceError, Error, Fault, Refusal, UsageError
-from smalti._kernel import Compiled, Fallback, Kernel, Param
 from smalti._targets import TARGETS, default_target
+
+if TYPE_CHECKING:
+    from smalti._call import call, compile
+    from smalti._kernel import Compiled, Fallback, Kernel, Param
+else:
+    # These need NumPy, whose import would slow the command and every run of pytest.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'smalti' has no attribute '{name}'")
+        module = "smalti._call" if name in ("call", "compile") else "smalti._kernel"
+        return getattr(importlib.import_module(module), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __version__ = _native.VERSION
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from smalti import _dtypes
+from smalti import _dlpack, _dtypes
 
 
 class Shaped(Protocol):
@@ -21,7 +21,7 @@ class Shaped(Protocol):
 
 def to_numpy(array: Any) -> NDArray[Any]:
     if hasattr(array, "__dlpack__") and not isinstance(getattr(array, "dtype", None), np.dtype):
-        return np.from_dlpack(array)
+        return _dlpack.read(array)
     return np.asarray(array)
 
 

@@ -1,5 +1,6 @@
 """Compiled kernels as XLA custom calls, on the CPU platform."""
 
+import linecache
 import os
 import pickle
 import signal
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 
 import smalti
+from smalti._dtypes import BY_NAME
 from smalti.jax._ffi import call_compiled
 
 
@@ -219,3 +221,28 @@ def test_ctrl_c_stops_a_long_simulation(run):
         assert child.communicate(timeout=30)[0].split() == ["interrupted", "64.0"]
     finally:
         child.kill()
+
+
+def test_the_cuda_handler_asks_xla_itself_for_a_device_and_a_stream():
+    # The CPU platform has the first and lacks the second, which shows where both functions are.
+    address = dict(smalti._native.xla_handlers())["CUDA"]
+    jax.ffi.register_ffi_target("smalti_misplaced", jax.ffi.pycapsule(address), platform="cpu")
+    call = jax.ffi.ffi_call("smalti_misplaced", jax.ShapeDtypeStruct(X.shape, X.dtype))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="no stream: .*GPU"):
+        call(jnp.asarray(X) + 0, kernel=doubler()._describe(True)).block_until_ready()
+
+
+@pytest.mark.parametrize("name", sorted(set(BY_NAME) - {"i4", "u4"}))
+def test_every_type_passes_through(name):
+    kernel = compiled(f"kernel k(in x: {name}[5], out y: {name}[5]) {{\n%v = load %x\nstore %y, %v\n}}")
+    x = np.array([1, 0, 3, 0, 6]).astype(BY_NAME[name])
+    with jax.enable_x64(True):
+        (y,) = call_compiled(kernel, [x])
+    assert y.dtype == x.dtype and np.asarray(y).tobytes() == x.tobytes()
+
+
+def test_a_fault_shows_the_line_of_a_notebook_cell(monkeypatch):
+    monkeypatch.setitem(linecache.cache, "<cell 3>", (0, None, ["y[...] = clash\n"], "<cell 3>"))
+    kernel = compiled(RACE.replace("store %y, %w", 'store %y, %w @ "<cell 3>":1'))
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"y\[...\] = clash"):
+        jax.block_until_ready(call_compiled(kernel, [X]))

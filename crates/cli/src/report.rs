@@ -3,7 +3,6 @@
 use serde_json::{Map, Value, json};
 use smalti::{Device, Diagnostic, Error, Kind, Result};
 use std::io::{IsTerminal, Write};
-use std::process::ExitCode;
 use std::time::Duration;
 
 pub struct Report {
@@ -63,7 +62,7 @@ impl Report {
         self.diagnostics.extend(warnings);
     }
 
-    pub fn finish(mut self, outcome: Result<()>) -> ExitCode {
+    pub fn finish(mut self, outcome: Result<()>) -> u8 {
         if let Err(error) = &outcome {
             self.diagnostics.extend_from_slice(error.diagnostics());
         }
@@ -80,7 +79,7 @@ impl Report {
                 _ = writeln!(std::io::stderr(), "{}\n", diagnostic.render(color));
             }
         }
-        outcome.map_or_else(|error| ExitCode::from(exit_status(&error)), |()| ExitCode::SUCCESS)
+        outcome.map_or_else(|error| exit_status(&error), |()| 0)
     }
 }
 

@@ -8,6 +8,8 @@ mod kernel;
 use error::OrRaise;
 use pyo3::prelude::*;
 use smalti::{Device, Target};
+use std::ffi::OsString;
+use std::io::Write;
 
 /// The target of the first GPU, or else the default.
 #[pyfunction]
@@ -31,6 +33,15 @@ fn xla_handlers() -> [(&'static str, usize); 2] {
     ]
 }
 
+/// Runs the `smalti` command, and gives its exit status.
+#[pyfunction]
+fn command(py: Python<'_>, line: Vec<OsString>) -> u8 {
+    let status = py.detach(|| smalti_cli::run(&line));
+    // Only a Rust program's own exit does this.
+    _ = std::io::stdout().flush();
+    status
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let targets: Vec<_> = Target::ALL.iter().map(|target| target.name()).collect();
@@ -42,6 +53,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<kernel::Kernel>()?;
     module.add_class::<compiled::Compiled>()?;
     module.add_function(wrap_pyfunction!(default_target, module)?)?;
+    module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(hardware, module)?)?;
     module.add_function(wrap_pyfunction!(xla_handlers, module)?)?;
     module.add_function(wrap_pyfunction!(error::error, module)?)

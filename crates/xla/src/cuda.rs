@@ -45,9 +45,10 @@ pub unsafe fn execute(frame: &Frame) -> Result<()> {
     let addresses = call.launch.buffers.iter().zip(frame.places(call)?).map(address);
     let addresses = addresses.collect::<Result<Vec<_>>>()?;
     check_overlaps(call, &addresses)?;
-    let (gpu, kernel) = &*loaded.on(frame.device_ordinal()?)?;
+    let (ordinal, stream) = (frame.device_ordinal()?, frame.stream()?);
+    let (gpu, kernel) = &*loaded.on(ordinal)?;
     // SAFETY: XLA keeps the buffers until its stream is past the launch, and `LOADED` the kernel.
-    unsafe { gpu.stream_from_raw(frame.stream()?).launch_raw(kernel, &call.launch, &addresses) }
+    unsafe { gpu.stream_from_raw(stream).launch_raw(kernel, &call.launch, &addresses) }
 }
 
 fn address((buffer, place): (&Buffer, Place)) -> Result<u64> {

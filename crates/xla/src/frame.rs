@@ -4,7 +4,7 @@ use crate::description::{Call, Role};
 use crate::{ATTRIBUTE, bad_call, sys};
 use smalti_diag::Result;
 use smalti_launch::Buffer;
-use std::ffi::{CString, c_void};
+use std::ffi::{CStr, CString, c_void};
 
 pub struct Frame<'a>(&'a sys::CallFrame);
 
@@ -141,9 +141,19 @@ impl<'a> Frame<'a> {
         if error.is_null() {
             return Ok(query.answer);
         }
-        let header = sys::Header::of::<sys::DestroyError>();
-        // SAFETY: the error is ours to destroy.
-        unsafe { (self.api().destroy_error)(&mut sys::DestroyError { header, error }) };
-        Err(bad_call(format!("XLA gave the custom call no {what}")))
+        Err(bad_call(format!("XLA gave the custom call no {what}: {}", self.take_message(error))))
+    }
+
+    fn take_message(&self, error: *mut sys::Error) -> String {
+        let header = sys::Header::of::<sys::ReadError>();
+        let mut details = sys::ReadError { header, error, message: c"".as_ptr(), status: 0 };
+        // SAFETY: the error is ours, and its message is copied before it is destroyed.
+        unsafe {
+            (self.api().read_error)(&mut details);
+            let message = CStr::from_ptr(details.message).to_string_lossy().into_owned();
+            let header = sys::Header::of::<sys::DestroyError>();
+            (self.api().destroy_error)(&mut sys::DestroyError { header, error });
+            message
+        }
     }
 }

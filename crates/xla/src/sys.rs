@@ -119,6 +119,15 @@ pub struct Query<T> {
 
 pub type Ask<T> = unsafe extern "C" fn(*mut Query<T>) -> *mut Error;
 
+/// XLA fills in the message, which lives as long as the error, and the status.
+#[repr(C)]
+pub struct ReadError {
+    pub header: Header,
+    pub error: *mut Error,
+    pub message: *const c_char,
+    pub status: i32,
+}
+
 #[repr(C)]
 pub struct DestroyError {
     pub header: Header,
@@ -132,7 +141,7 @@ pub struct Api {
     pub version: Version,
     pub internal: *const c_void,
     pub new_error: unsafe extern "C" fn(*mut NewError) -> *mut Error,
-    pub after_new_error: [usize; 1],
+    pub read_error: unsafe extern "C" fn(*mut ReadError),
     pub destroy_error: unsafe extern "C" fn(*mut DestroyError),
     pub after_destroy_error: [usize; 1],
     pub stream: Ask<*mut c_void>,

@@ -1,4 +1,4 @@
-//! The `smalti` command.
+//! The `smalti` command. It is a library so that the Python package can install it too.
 
 mod args;
 mod commands;
@@ -10,19 +10,23 @@ use args::{Arguments, Command};
 use clap::Parser;
 use report::Report;
 use smalti_diag::{Diagnostic, codes};
-use std::process::ExitCode;
+use std::ffi::OsString;
 
-fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse() {
+/// Runs a command line, which starts with the program's name, and gives the exit status.
+pub fn run(line: &[OsString]) -> u8 {
+    let arguments = match Arguments::try_parse_from(line) {
         Ok(arguments) => arguments,
-        Err(error) if error.use_stderr() && std::env::args_os().any(|arg| arg == "--json") => {
+        Err(error) if error.use_stderr() && line.iter().any(|arg| arg == "--json") => {
             let text = error.to_string();
             let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
             let error =
                 Diagnostic::error(codes::BAD_ARGUMENTS, cause).with_help("see `smalti --help`");
             return Report::new(true).finish(Err(error.into()));
         }
-        Err(error) => error.exit(),
+        Err(error) => {
+            _ = error.print();
+            return error.exit_code() as u8;
+        }
     };
     let mut report = Report::new(arguments.json);
     let outcome = match &arguments.command {
