@@ -40,11 +40,11 @@ def _is_packed(dtype: np.dtype[Any]) -> bool:
 def to_bytes(array: NDArray[Any]) -> bytes:
     if array.dtype == np.bool_:
         # A view of other bytes can hold any value for true.
-        return (array.view(np.uint8) != 0).tobytes()
+        return array.view(np.uint8).astype(np.bool_).tobytes()
     if not _is_packed(array.dtype):
         return array.astype(_dtypes.BY_NAME[_dtypes.name_of(array.dtype)], copy=False).tobytes()
     halves = np.pad(array.ravel().view(np.uint8) & 15, (0, array.size % 2))
-    return (halves[0::2] | halves[1::2] << 4).tobytes()
+    return bytes((halves[0::2] | halves[1::2] << 4).data)
 
 
 def from_bytes(data: bytearray, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:

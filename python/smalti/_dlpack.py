@@ -79,12 +79,16 @@ def _copy(tensor: _Tensor) -> NDArray[Any]:
     name = _TYPES.get((tensor.code, tensor.bits))
     if name is None or tensor.lanes != 1:
         message = f"a kernel can't take DLPack's type {tensor.code} of {tensor.bits} bits"
-        raise error("input-mismatch", message, f"convert it to one of: {', '.join(_TYPES.values())}")
+        raise error(
+            "input-mismatch", message, f"convert it to one of: {', '.join(_TYPES.values())}"
+        )
     dtype, shape = _dtypes.BY_NAME[name], tuple(tensor.shape[: tensor.rank])
     if 0 in shape:
         return np.empty(shape, dtype)
     steps = tensor.strides[: tensor.rank] if tensor.strides else None
-    return np.array(_Memory(tensor.data + tensor.byte_offset, shape, steps, dtype.itemsize)).view(dtype)
+    return np.array(_Memory(tensor.data + tensor.byte_offset, shape, steps, dtype.itemsize)).view(
+        dtype
+    )
 
 
 class _Memory:

@@ -6,6 +6,10 @@ from smalti._errors import Error
 
 type _ArrayType = tuple[str, Sequence[int]]
 
+__all__ = [
+    "LIBRARY", "TARGETS", "VERSION", "XLA_ATTRIBUTE", "Compiled", "Kernel", "command", "default_target", "error", "hardware", "xla_handlers",
+]
+
 VERSION: str
 TARGETS: list[str]
 LIBRARY: list[str]
