@@ -7,7 +7,17 @@ from smalti._errors import Error
 type _ArrayType = tuple[str, Sequence[int]]
 
 __all__ = [
-    "LIBRARY", "TARGETS", "VERSION", "XLA_ATTRIBUTE", "Compiled", "Kernel", "command", "default_target", "error", "hardware", "xla_handlers",
+    "LIBRARY",
+    "TARGETS",
+    "VERSION",
+    "XLA_ATTRIBUTE",
+    "Compiled",
+    "Kernel",
+    "command",
+    "default_target",
+    "error",
+    "hardware",
+    "xla_handlers",
 ]
 
 VERSION: str
