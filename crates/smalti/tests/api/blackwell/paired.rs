@@ -137,3 +137,43 @@ fn paired_and_lone_uses_dont_mix() {
         assert_refused(Sm100a, &text, "E0411", &["are `paired`", "this one differs"]);
     }
 }
+
+/// Each block copies its own operands, and tells the first of its pair.
+#[test]
+fn pairs_are_neighbouring_ranks_in_a_cluster_of_any_shape() {
+    for (shape, axis) in [("[4]", 0), ("[1, 4]", 1), ("[1, 1, 4]", 2)] {
+        let text = format!(
+            "kernel pairs(in a: f16[512, 32], in b: f16[32, 64], out c: f32[512, 64])
+               grid {shape} cluster {shape}
+             {{
+               %rank = block_index {axis}
+               %member = and %rank, 1
+               %first = sub %rank, %member
+               %row = mul %rank, 128
+               %column = mul %member, 32
+               %sa = smem f16[128, 32]
+               %sb = smem f16[32, 32]
+               %sum = tmem f32[128, 64]
+               %landed = barrier arrivals 2
+               %ready = barrier arrivals 2
+               %finished = barrier
+               copy_async %a[%row +: 128], %sa, %landed
+               copy_async %b[:, %column +: 32], %sb, %landed
+               wait %landed
+               arrive %ready on %first
+               %is_first = eq %member, 0
+               if %is_first {{
+                 wait %ready
+                 mma %sum, %sa, %sb paired accumulate false
+                 commit_mma %finished paired
+               }}
+               wait %finished
+               %tile = load %sum
+               store %c[%row +: 128], %tile
+             }}"
+        );
+        check(&text, |inputs| {
+            Product { sizes: [512, 64, 32], flipped: [false; 2] }.of(&inputs[0], &inputs[1])
+        });
+    }
+}
