@@ -1,5 +1,6 @@
 //! Tensor memory: its allocation, and a warp's loads and stores.
 
+use super::barrier::started_slot;
 use super::warp::Wait;
 use super::{At, Cluster, Flow, Ran};
 use crate::lanes::{ALL, POISON, Row};
@@ -140,6 +141,15 @@ impl<'s> Cluster<'s> {
     fn allocate(&mut self, at: At, space: Space, pair: bool) -> Ran<Flow> {
         let count = self.uniform(at, 2)?;
         self.block_pair(at, pair)?;
+        let peer = started_slot(at.block ^ 1);
+        if pair && self.checks && self.warps[at.warp].view.phase(at.lanes, peer) == 0 {
+            self.warn(
+                codes::PEER_BLOCK_NOT_RUNNING,
+                self.who(at),
+                "`tcgen05.alloc` is for a pair of blocks, but the other isn't known to have started",
+                "synchronise the cluster first",
+            );
+        }
         if !(32..=COLUMNS).contains(&count) || !count.is_power_of_two() {
             return Err(self.misused(
                 at,

@@ -37,10 +37,12 @@ fn product(kind: MmaKind, pair: bool, descriptor: u32) -> Option<Product> {
         _ => return None,
     };
     let (m, n, blocks) = (field(24, 5) * 16, field(17, 6) * 8, 1 + u32::from(pair));
+    // PTX manual, "Various combinations of .kind and shapes".
+    let n_step = if kind == MmaKind::I8 && (pair || n > 32) { 16 * blocks } else { 8 * blocks };
     let is_valid = field(2, 1) == 0
         && [64 * blocks, 128 * blocks].contains(&m)
         && (1..=256).contains(&n)
-        && n % (8 * blocks) == 0;
+        && n % n_step == 0;
     is_valid.then_some(Product {
         m: (m / blocks) as u16,
         n: n as u16,
@@ -317,5 +319,22 @@ impl<'s> Cluster<'s> {
             self.enqueue(at.warp, None, issuer.from.now, signal);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn integer_products_have_fewer_widths() {
+        let widths = |kind, sum: u32, pair: bool| -> Vec<u32> {
+            let descriptor = |n: u32| sum << 4 | n >> 3 << 17 | 128 >> 4 << 24;
+            (8..=64).step_by(8).filter(|&n| product(kind, pair, descriptor(n)).is_some()).collect()
+        };
+        assert_eq!(widths(MmaKind::F8, 1, false), [8, 16, 24, 32, 40, 48, 56, 64]);
+        assert_eq!(widths(MmaKind::F8, 1, true), [16, 32, 48, 64]);
+        assert_eq!(widths(MmaKind::I8, 2, false), [8, 16, 24, 32, 48, 64]);
+        assert_eq!(widths(MmaKind::I8, 2, true), [32, 64]);
     }
 }

@@ -81,6 +81,19 @@ fn tensor_memory() {
     kernel().without("tcgen05.wait::ld.sync.aligned;").warns(PEDANTIC_MISSING_FENCE, "wait::ld");
 }
 
+#[test]
+fn a_pair_meets_before_it_allocates() {
+    let meet = "barrier.cluster.arrive.relaxed; barrier.cluster.wait;";
+    let body = format!(
+        "{meet} tcgen05.alloc.cta_group::2.sync.aligned.shared::cta.b32 [tile], 32;
+        barrier.cluster.arrive; barrier.cluster.wait; ld.shared.u32 %r0, [tile];
+        tcgen05.dealloc.cta_group::2.sync.aligned.b32 %r0, 32;"
+    );
+    let pair = || kernel(32, &body).on("sm_100a").blocks(2).cluster(2);
+    pair().with(|options| options.pedantic = true).result();
+    pair().without(meet).warns(PEER_BLOCK_NOT_RUNNING, "known to have started");
+}
+
 /// Each warp writes its own 16 rows of A, multiplies, and overwrites them.
 fn own_rows() -> Kernel {
     let body = "st.shared.u32 [%mine+2048], 0x3C003C00; fence.proxy.async; bar.sync 0;
