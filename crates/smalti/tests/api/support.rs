@@ -64,14 +64,18 @@ pub fn counting(dtype: DType, shape: &[usize]) -> Tensor {
 
 /// Every example, and every trial of every library kernel for Hopper, by name.
 pub fn shipped_kernels() -> Vec<(String, Kernel)> {
+    let library = library_kernels(Target::Sm90a).into_iter().map(|it| (it.name, it.kernel));
+    examples().chain(library).collect()
+}
+
+pub fn examples() -> impl Iterator<Item = (String, Kernel)> {
     let rust = smalti_examples::EXAMPLES
         .iter()
         .map(|example| (example.name.to_owned(), (example.kernel)().unwrap()));
     let text = smalti_examples::TEXT_EXAMPLES
         .iter()
         .map(|(name, text)| (name.to_string(), Kernel::parse(name, text).unwrap()));
-    let library = library_kernels(Target::Sm90a).into_iter().map(|it| (it.name, it.kernel));
-    rust.chain(text).chain(library).collect()
+    rust.chain(text)
 }
 
 /// Every trial of every library kernel.

@@ -9,7 +9,7 @@ mod products;
 mod signals;
 
 use crate::ptx::{Program, in_repository};
-use crate::support::shipped_kernels;
+use crate::support::{LibraryKernel, examples, library_kernels};
 use names::{Exercised, FAMILIES, exercise};
 use rayon::prelude::*;
 use smalti::{Feature, Kernel, Target};
@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::sync::LazyLock;
 
-/// A small kernel that makes the compiler use some of its forms on these targets.
+/// A kernel that makes the compiler use some of its forms on these targets.
 struct Probe {
     name: String,
     kernel: Kernel,
@@ -36,16 +36,18 @@ impl Probe {
 }
 
 static OURS: LazyLock<Vec<(String, Exercised)>> = LazyLock::new(|| {
-    let shipped = shipped_kernels().into_iter().map(|(name, kernel)| Probe {
-        name,
-        kernel,
-        targets: vec![Target::Sm90a],
+    let examples =
+        examples().map(|(name, kernel)| Probe { name, kernel, targets: Target::ALL.into() });
+    let library = Target::ALL.iter().flat_map(|&target| {
+        let probe = move |it: LibraryKernel| Probe {
+            name: it.name,
+            kernel: it.kernel,
+            targets: vec![target],
+        };
+        library_kernels(target).into_iter().map(probe)
     });
-    let probes: Vec<_> = [copies::all(), products::all(), signals::all()]
-        .into_iter()
-        .flatten()
-        .chain(shipped)
-        .collect();
+    let small = [copies::all(), products::all(), signals::all()].into_iter().flatten();
+    let probes: Vec<_> = small.chain(examples).chain(library).collect();
     let run = |probe: &Probe, target| {
         let name = format!("{} on {target}", probe.name);
         match probe.kernel.compile(target).and_then(|it| exercise(&Program::of(&it))) {
