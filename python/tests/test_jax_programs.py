@@ -38,7 +38,7 @@ def test_install_reaches_every_thread_and_every_device(python):
         import jax, numpy as np, smalti.jax
         from jax.experimental.pallas.ops.gpu import hopper_matmul_mgpu
         from numpy.testing import assert_array_equal
-        from pallas_kernels import X, blocked_square, staged_increment
+        from pallas_kernels import X, blocked_square, double, elementwise, staged_increment
 
         smalti.jax.install(target="sm_80")
         jax.config.update("jax_num_cpu_devices", 4)
@@ -59,6 +59,14 @@ def test_install_reaches_every_thread_and_every_device(python):
             assert len(y.devices()) == 4
             assert_array_equal(y, x + x // 256 + 1)
             assert_array_equal(total, (x * x).reshape(4, 256).sum(0))
+
+        def add_device_index(x):
+            return elementwise(lambda x: x + jax.lax.axis_index("d").astype(x.dtype), x)
+
+        split = {"mesh": mesh, "in_specs": jax.P("d"), "out_specs": jax.P("d")}
+        assert_array_equal(jax.jit(jax.shard_map(double, **split))(x), 2 * x)
+        indexed = jax.shard_map(add_device_index, check_vma=False, **split)
+        assert_array_equal(jax.jit(indexed)(x), x + x // 256)
     """
     assert_succeeded(python("script.py", script=script))
 

@@ -48,7 +48,9 @@ def test_use_restores_jax_even_after_an_exception(function):
 def test_use_is_for_one_thread():
     seen = []
     with smalti.jax.use(target="sm_90a"):
-        other = threading.Thread(target=lambda: seen.append(hasattr(jax.devices()[0], "core_count")))
+        other = threading.Thread(
+            target=lambda: seen.append(hasattr(jax.devices()[0], "core_count"))
+        )
         other.start()
         other.join()
     assert seen == [False]

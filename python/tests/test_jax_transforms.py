@@ -65,7 +65,7 @@ def test_vmap_with_an_operand_that_is_not_batched():
 
 def test_in_a_loop_and_a_branch():
     def run(x, doubling):
-        step = lambda _, x: jax.lax.cond(doubling, double, staged_increment, x)  # noqa: E731
+        step = lambda _, x: jax.lax.cond(doubling, double, staged_increment, x)
         return jax.lax.fori_loop(0, 3, step, x)
 
     assert_array_equal(jax.jit(run)(X, True), 8 * X)

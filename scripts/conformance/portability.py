@@ -30,7 +30,8 @@ class Source:
             for node in body:
                 if isinstance(node, ast.FunctionDef):
                     text = "\n".join(map(ast.unparse, node.body))
-                    self._by_line[min(part.lineno for part in [node, *node.decorator_list])] = text
+                    first = node.decorator_list[0] if node.decorator_list else node
+                    self._by_line[first.lineno] = text
                     if node.name.startswith("_"):
                         self._helpers[node.name] = text
 
