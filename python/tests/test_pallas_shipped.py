@@ -66,17 +66,32 @@ def attention_inputs():
 
 
 @HOPPER_AND_BEFORE
-@pytest.mark.parametrize(
-    ("name", "causal"),
-    [("attention", False), ("attention", True), ("attention_with_pipeline_emitter", False)],
-)
-def test_attention(target, name, causal):
+@pytest.mark.parametrize("name", ["attention", "attention_with_pipeline_emitter"])
+def test_attention(target, name):
     q, k, v = attention_inputs()
     with smalti.jax.use(target):
         module = shipped("attention_mgpu")
-        config = module.TuningConfig(block_q=64, block_kv=64, max_concurrent_steps=2, causal=causal)
-        out = getattr(module, name)(q, k, v, config)
-    assert_close(out, attention(*wide(q, k, v), causal)[0])
+        out = getattr(module, name)(q, k, v, module.TuningConfig(64, 64, max_concurrent_steps=2))
+    assert_close(out, attention(*wide(q, k, v), causal=False)[0])
+
+
+@HOPPER_AND_BEFORE
+def test_causal_attention_is_right_but_arrives_before_a_wait(target):
+    """A thread that has run out of keys releases slots without waiting for them to be filled.
+
+    So it can arrive in a phase before anyone has waited for the last one, which PTX forbids.
+    """
+    q, k, v = attention_inputs()
+
+    def run(checks):
+        with smalti.jax.use(target, checks=checks):
+            module = shipped("attention_mgpu")
+            config = module.TuningConfig(64, 64, max_concurrent_steps=2, causal=True)
+            return np.asarray(module.attention(q, k, v, config))
+
+    assert_close(run(checks=False), attention(*wide(q, k, v), causal=True)[0])
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"(?s)E0741.*consumed_barriers"):
+        run(checks=True)
 
 
 @HOPPER_AND_BEFORE

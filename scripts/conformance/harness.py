@@ -21,6 +21,7 @@ from .model import Case, Group, Result, Status
 from .portability import Source
 
 _CASES_BETWEEN_CLEARING_CACHES = 200
+_CONFIRMABLE = ("race", "uninitialized")
 # An internal error, or text from the translator that does not parse.
 _OUR_BUGS = re.compile(r"E0399|E020[1-8]")
 
@@ -29,7 +30,7 @@ class Harness:
     def __init__(self, path: Path, target: str) -> None:
         self._path = path
         self._target = target
-        self._races = tomllib.loads(Path(__file__).with_name("races.toml").read_text())
+        self._known = tomllib.loads(Path(__file__).with_name("known.toml").read_text())
         self._module = shims.load_tests(path)
         self._launches = shims.Launches()
         self._cases_run = 0
@@ -43,17 +44,19 @@ class Harness:
             for method in unittest.defaultTestLoader.getTestCaseNames(suite):
                 code = inspect.unwrap(getattr(suite, method)).__code__
                 group, not_portable = source.classify(name, code.co_firstlineno)
+                if cause := self._known["other_jax"].get(code.co_name):
+                    not_portable = not_portable or f"is for another JAX: {cause}"
                 shown = parameters.get(method, "")
                 yield Case(name, method, code.co_name, shown, group, not_portable)
 
     def run(self, case: Case) -> Result:
         start = time.perf_counter()
         result = self._attempt(case, checks=True)
-        race = self._races.get(case.function)
-        if race and result.status == Status.WRONG and result.reason.startswith("race:"):
+        kind = result.reason.partition(":")[0]
+        if kind in _CONFIRMABLE and (cause := self._known[kind].get(case.function)):
             result = self._attempt(case, checks=False)
             if result.status == Status.PASSED:
-                result = replace(result, reason=f"with checks off, for a confirmed race: {race}")
+                result = replace(result, reason=f"with checks off ({kind}): {cause}")
         self._cases_run += 1
         if self._cases_run % _CASES_BETWEEN_CLEARING_CACHES == 0:
             jax.clear_caches()

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 from jax._src import source_info_util
-from jax._src.core import DropVar, Literal
+from jax._src.core import DropVar, Literal, jaxprs_in_params
 from jax._src.pallas import core as pallas_core
 from jax._src.pallas.mosaic_gpu import core as gpu_core
 from jax._src.state.indexing import Slice
@@ -37,6 +37,15 @@ def place_of(equation: Equation) -> tuple[str, int] | None:
     for code, instruction in zip(*traceback.raw_frames(), strict=True):
         if source_info_util.is_user_filename(code.co_filename):
             return code.co_filename, traceback.code_addr2line(code, instruction)
+    return None
+
+
+def first_place(jaxpr: Jaxpr) -> tuple[str, int] | None:
+    """The first line of a kernel's own, which may be deep in what JAX wraps around it."""
+    for equation in jaxpr.eqns:
+        inner = map(first_place, jaxprs_in_params(equation.params))
+        if place := place_of(equation) or next(filter(None, inner), None):
+            return place
     return None
 
 

@@ -46,8 +46,10 @@ def _call(
 ) -> list[jax.Array]:
     t = Translator(params["compiler_params"], sets_registers=sets_registers)
     jaxpr = params["jaxpr"] if primitive.name == "pallas_call" else params["jaxprs"][0]
-    t.place = place = _place_of_function(jaxpr)
+    t.place = place = internals.first_place(jaxpr)
     try:
+        if getattr(params["compiler_params"], "profile_space", 0):
+            raise Unsupported("Mosaic's profiler", "leave `profile_space` and `profile_dir` out")
         inputs, outputs = _declare(t, arrays, params)
         if primitive.name == "pallas_call":
             block_specs.translate(t, params, inputs, outputs)
@@ -115,7 +117,3 @@ def _text(t: Translator, name: str, place: str) -> str:
     t.settle()
     header = f"smalti 1\nkernel {word}({', '.join(parameters)}) {t.grid.settings()} {{"
     return "\n".join([header, *t.lines, f"}}{place}\n"])
-
-
-def _place_of_function(jaxpr: internals.Jaxpr) -> tuple[str, int] | None:
-    return next(filter(None, map(internals.place_of, jaxpr.eqns)), None)

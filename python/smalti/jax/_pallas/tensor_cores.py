@@ -5,7 +5,7 @@ from typing import Any
 from . import memory, views
 from .internals import AccumulatorType, Equation
 from .translator import Translator, rule
-from .values import Ref, Unsupported, Value, array_type, is_float, type_name
+from .values import Ref, Unsupported, Value, array_type, bits, is_float, type_name
 from .writer import location
 
 
@@ -94,24 +94,29 @@ def _write(t: Translator, equation: Equation, sums: Ref, x: Value) -> Value:
 
 @rule("run_state")
 def _run_state(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
-    jaxpr = equation.params["jaxpr"]
-    initial = iter(operands)
-    given = [next(initial) if flag else None for flag in equation.params["is_initialized"]]
-    results = [
-        t.fresh_like(variable.aval) if x is None or isinstance(x, Value) else x
-        for x, variable in zip(given, jaxpr.invars, strict=True)
+    jaxpr, initial = equation.params["jaxpr"], iter(operands)
+    refs: list[Any] = [
+        next(initial) if flag else None for flag in equation.params["is_initialized"]
     ]
-    own = [index for index, result in enumerate(results) if isinstance(result, Value)]
-    with t.region("scope", [results[index] for index in own]):
-        refs = list(given)
+    own = {
+        index: t.fresh_like(jaxpr.invars[index].aval)
+        for index, x in enumerate(refs)
+        if x is None or isinstance(x, Value)
+    }
+    with t.region("scope", list(own.values())):
         for index in own:
-            refs[index] = _state(t, jaxpr.invars[index].aval)
-            if given[index] is not None:
-                memory.store(t, refs[index], given[index])
-        t.evaluate(jaxpr, refs, is_last=False)
+            x, refs[index] = refs[index], _state(t, jaxpr.invars[index].aval)
+            if x is not None:
+                memory.store(t, refs[index], x)
+        # On a GPU, what the body returns takes the place of the final states.
+        finals = t.evaluate(jaxpr, refs, is_last=False)
         t.settle()
-        t.yield_([memory.load(t, refs[index]) for index in own])
-    return results
+        finals = [*finals, *(memory.load(t, refs[index]) for index in own)][: len(own)]
+        for final, result in zip(finals, own.values(), strict=True):
+            if (final.dtype, final.shape) != (result.dtype, result.shape):
+                raise Unsupported("a `run_state` whose body returns another type", "return nothing")
+        t.yield_(finals)
+    return [own.get(index, ref) for index, ref in enumerate(refs)]
 
 
 def _state(t: Translator, aval: Any) -> Ref:
@@ -142,6 +147,7 @@ def _dot_general(t: Translator, equation: Equation, a: Value, b: Value) -> Value
 
 
 def _dot(t: Translator, a: Value, b: Value) -> Value:
+    a, b = (t.convert(x, x.dtype[0] + "8") if bits(x.dtype) == 4 else x for x in (a, b))
     dtype, shape = "f32" if is_float(a.dtype) else "i32", (a.shape[0], b.shape[1])
     return t.value(f"dot {t.whole(a)}, {t.whole(b)}{precision(b)}", dtype, shape)
 
