@@ -1,6 +1,8 @@
 //! How each row of barriers maps onto the hardware's.
 
+use crate::fallback::Obstacle;
 use crate::{Feature, Target};
+use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::{Reach, root_of};
 use smalti_ir::{Completion, EntitySet, Kernel, Level, Op, Type, Value, limits};
 
@@ -16,7 +18,7 @@ pub(crate) struct Barriers {
 }
 
 impl Barriers {
-    pub fn plan(kernel: &Kernel, reach: &Reach, target: Target) -> Barriers {
+    pub fn plan(kernel: &Kernel, reach: &Reach, target: Target) -> Result<Barriers, Diagnostic> {
         let mut barriers = Barriers::default();
         for inst in kernel.walk() {
             let op = kernel.op(inst);
@@ -55,7 +57,22 @@ impl Barriers {
                     .extend((is_remote && kernel.cluster_size() > 1).then_some(row));
             }
         }
-        barriers
+        barriers.check_inline_ptx(kernel, target)?;
+        Ok(barriers)
+    }
+
+    /// The hardware's barrier of a counted row takes one arrival, so PTX would end its phase early.
+    fn check_inline_ptx(&self, kernel: &Kernel, target: Target) -> Result<(), Diagnostic> {
+        let takes_counted = |&inst: &_| {
+            matches!(kernel.op(inst), Op::Ptx { operands, .. }
+                if operands.iter().any(|&it| self.is_counted(root_of(kernel, it))))
+        };
+        let Some(inst) = kernel.walk().find(takes_counted) else { return Ok(()) };
+        let Obstacle { cause, fix } = Obstacle::lacking(Feature::ByteCounts, target);
+        let message = format!("inline PTX takes a barrier that counts bytes, but {cause}");
+        Err(Diagnostic::error(codes::MISSING_FEATURE, message)
+            .at(kernel.span_of(inst).clone())
+            .with_help(format!("signal it only with `arrive` and `copy_async`, or {fix}")))
     }
 
     /// How many hardware arrivals make one of the language's. Where a barrier gets nothing but

@@ -2,7 +2,8 @@
 //!
 //! Over a whole run, what a barrier is told to expect must equal what completes. Code under a loop
 //! or a condition that isn't known here may run any number of times, so each such place is summed
-//! on its own, and there is an error only if no mix of them can cancel out.
+//! on its own, and there is an error only if no mix of them can cancel out. A last phase that
+//! nothing follows may expect bytes that never come.
 
 use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, codes};
@@ -20,6 +21,22 @@ struct Signal {
     times: i128,
     /// The innermost region that may run any number of times, and the thread.
     place: Option<(Region, u32)>,
+    barrier: Value,
+    /// Whether the thread goes on to wait for the barrier, or to complete bytes on it.
+    is_followed: bool,
+}
+
+impl Signal {
+    /// The most bytes that it may leave expected in last phases.
+    fn left_over(&self, kernel: &Kernel) -> i128 {
+        match kernel.defining_op(self.row) {
+            Some(&Op::Barriers { count, arrivals }) if self.bytes > 0 && !self.is_followed => {
+                let barriers = count.filter(|_| self.index.is_none()).unwrap_or(1);
+                i128::from(self.bytes) * i128::from(arrivals) * i128::from(barriers)
+            }
+            _ => 0,
+        }
+    }
 }
 
 pub(crate) fn check(kernel: &Kernel) -> Result<(), Diagnostic> {
@@ -37,11 +54,15 @@ pub(crate) fn check(kernel: &Kernel) -> Result<(), Diagnostic> {
     let (mut signals, mut unknown) = (Vec::new(), EntitySet::new());
     for thread in 0..kernel.threads {
         let facts = Facts::of_thread(kernel, thread);
-        Walk { kernel, facts, thread, signals: &mut signals, unknown: &mut unknown }.region(
-            kernel.body(),
-            1,
-            None,
-        );
+        Walk {
+            kernel,
+            facts,
+            thread,
+            signals: &mut signals,
+            open: Vec::new(),
+            unknown: &mut unknown,
+        }
+        .region(kernel.body(), 1, None);
     }
     signals.retain(|signal| !unknown.contains(signal.row));
     let mut indexed_at_run_time = EntitySet::new();
@@ -61,6 +82,10 @@ fn balance(kernel: &Kernel, signals: &[Signal]) -> Result<(), Diagnostic> {
     }
     let has = |order| sums.values().any(|[expected, completed]| expected.cmp(completed) == order);
     if has(std::cmp::Ordering::Less) == has(std::cmp::Ordering::Greater) {
+        return Ok(());
+    }
+    let surplus: i128 = sums.values().map(|[expected, completed]| expected - completed).sum();
+    if (0..=signals.iter().map(|signal| signal.left_over(kernel)).sum()).contains(&surplus) {
         return Ok(());
     }
     let first = signals.iter().find(|signal| sums[&signal.place][0] != sums[&signal.place][1]);
@@ -87,6 +112,8 @@ struct Walk<'a> {
     facts: Facts,
     thread: u32,
     signals: &'a mut Vec<Signal>,
+    /// The positions of this thread's signals that nothing has followed yet.
+    open: Vec<usize>,
     /// Rows of barriers with a count that isn't known.
     unknown: &'a mut EntitySet<Value>,
 }
@@ -101,6 +128,7 @@ impl Walk<'_> {
             let constant = |value| self.facts.get(kernel, value).constant();
             let (barrier, bytes) = match *kernel.op(inst) {
                 Op::ArriveExpectTx { barrier, bytes } => (barrier, constant(bytes)),
+                Op::Wait { barrier } => (barrier, Some(0)),
                 Op::CompleteTx { barrier, bytes } => (barrier, constant(bytes).map(|bytes| -bytes)),
                 Op::CopyIn {
                     barrier,
@@ -137,13 +165,37 @@ impl Walk<'_> {
             } else {
                 view.start(kernel, &self.facts, 0).constant()
             };
+            if !matches!(kernel.op(inst), Op::ArriveExpectTx { .. }) {
+                self.follow(barrier, view.root, index);
+            }
             match bytes {
+                Some(0) => {}
                 Some(bytes) => {
-                    self.signals.push(Signal { inst, row: view.root, index, bytes, times, place })
+                    let (row, is_followed) = (view.root, false);
+                    self.open.push(self.signals.len());
+                    self.signals.push(Signal {
+                        inst,
+                        row,
+                        index,
+                        bytes,
+                        times,
+                        place,
+                        barrier,
+                        is_followed,
+                    })
                 }
                 None => _ = self.unknown.insert(view.root),
             }
         }
+    }
+
+    fn follow(&mut self, barrier: Value, row: Value, index: Option<i64>) {
+        self.open.retain(|&at| {
+            let signal = &mut self.signals[at];
+            signal.is_followed = signal.barrier == barrier
+                || index.is_some() && (signal.row, signal.index) == (row, index);
+            !signal.is_followed
+        });
     }
 
     /// How many times the operation runs its region at this position.

@@ -108,11 +108,12 @@ pub(crate) fn survey(kernel: &Kernel, target: Target) -> Result<Vec<Fallback>, D
 /// Turns each into an error, unless they are allowed.
 pub(crate) fn check_allowed(fallbacks: &[Fallback], options: Options) -> Result<()> {
     let refuse = |Fallback { span, operation, instead, cause, fix }: &Fallback| {
-        let message =
-            format!("`{operation}` needs a fallback on {}, because {cause}", options.target);
+        let name = options.target.features().name;
+        let place = if cause.contains(name) { String::new() } else { format!(" on {name}") };
+        let message = format!("`{operation}` needs a fallback{place}, because {cause}");
         Diagnostic::error(codes::FALLBACK_FORBIDDEN, message)
             .at(span.clone())
-            .with_help(format!("{fix}, or allow the fallback to {instead}"))
+            .with_help(format!("{fix}, or allow the fallback, which uses {instead}"))
     };
     Error::if_any(fallbacks.iter().filter(|_| !options.allow_fallback).map(refuse).collect())
 }

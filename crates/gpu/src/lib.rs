@@ -27,7 +27,7 @@ use layouts::{RegisterLayouts, SharedLayouts};
 use route::Routes;
 use smalti_diag::Result;
 use smalti_ir::analysis::{Facts, Reach};
-use smalti_ir::passes::simplify;
+use smalti_ir::passes::{remove_unreached, simplify};
 use smalti_ir::{Kernel, Verified};
 use smalti_launch::{Buffer, Launch, Param};
 use smalti_layout::LANES;
@@ -66,6 +66,7 @@ struct Plan {
 pub fn compile(verified: &Verified, options: Options) -> Result<Output> {
     let target = options.target;
     let mut kernel = Kernel::clone(verified);
+    remove_unreached(&mut kernel);
     simplify(&mut kernel);
     let mut fallbacks = fallback::survey(&kernel, target)?;
     byte_counts::check(&kernel)?;
@@ -76,7 +77,7 @@ pub fn compile(verified: &Verified, options: Options) -> Result<Output> {
     let mut registers = RegisterLayouts::infer(&kernel, &facts, &reach);
     let mut shared = SharedLayouts::infer(&kernel, &facts, &registers)?;
     let (barriers, tensor_memory) =
-        (Barriers::plan(&kernel, &reach, target), TensorMemory::plan(&kernel, &facts)?);
+        (Barriers::plan(&kernel, &reach, target)?, TensorMemory::plan(&kernel, &facts)?);
     let allocate =
         |shared: &SharedLayouts| Allocation::of(&kernel, &reach, shared, &barriers, target);
     let mut allocation = allocate(&shared).or_else(|_| {

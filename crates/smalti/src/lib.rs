@@ -57,5 +57,6 @@ pub mod internal {
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/rust.md")]
+#[doc = include_str!("../../../docs/targets.md")]
 #[doc = include_str!("../../../README.md")]
 struct Manual;

@@ -3,6 +3,7 @@
 
 mod expand;
 mod lanes;
+mod multicast;
 mod tma;
 
 pub(crate) use tma::{BOX_SIDE, Dimension, SHARED_ALIGNMENT, TmaCopy, shared_alignment};
@@ -69,6 +70,7 @@ impl Copies {
                 _ => {}
             }
         }
+        planner.reconcile_multicasts();
         planner.copies
     }
 
@@ -186,7 +188,9 @@ impl Planner<'_> {
             Op::CopyOut { reduce, .. } => Direction::Store { reduce },
             _ => Direction::Load { blocks: 1 },
         };
-        let (map, copy) = Request { kernel, facts, direction, global, shared, layout }.plan()?;
+        let most_bytes = target.features().shared_bytes;
+        let (map, copy) =
+            Request { kernel, facts, direction, global, shared, layout, most_bytes }.plan()?;
         let maps = &mut self.copies.maps;
         let known = maps.iter().position(|known| *known == map);
         let method = Method::Tma {

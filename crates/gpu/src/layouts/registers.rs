@@ -67,7 +67,10 @@ impl RegisterLayouts {
         }
         // A large tile's layout can be projected onto a small one, but not the other way round.
         let strength = |group: Value| {
-            (wishes[group].0.is_exact(), kernel.array(group).elements(), &wishes[group].0)
+            // 4-bit elements are no larger than the bytes that they are loaded and stored as.
+            let array = kernel.array(group);
+            let size = array.elements() >> u32::from(array.dtype.bits() == 4);
+            (wishes[group].0.is_exact(), size, &wishes[group].0)
         };
         order.sort_by_key(|&group| Reverse(strength(group)));
 

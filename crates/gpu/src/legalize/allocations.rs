@@ -1,10 +1,11 @@
 //! Gives each array in shared memory its declared layout, and one shape that all its views agree on.
 
+use crate::Target;
 use rustc_hash::FxHashMap;
-use smalti_diag::Diagnostic;
+use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::{DeclaredLayouts, View, root_of};
 use smalti_ir::passes::rewrite;
-use smalti_ir::{Kernel, Op, Shape, Space, Step, Value};
+use smalti_ir::{Kernel, Op, Shape, Space, Step, Value, limits};
 
 pub(super) fn record_layouts(kernel: &mut Kernel, declared: &DeclaredLayouts) {
     for inst in kernel.walk().collect::<Vec<_>>() {
@@ -19,11 +20,12 @@ pub(super) fn record_layouts(kernel: &mut Kernel, declared: &DeclaredLayouts) {
 
 /// Where a view joins axes of an array, makes the array with them joined. Its other views split them
 /// again, which strides can always do.
-pub(super) fn join_axes(kernel: &mut Kernel) -> Result<(), Diagnostic> {
+pub(super) fn join_axes(kernel: &mut Kernel, target: Target) -> Result<(), Diagnostic> {
     let mut shapes: FxHashMap<Value, Shape> = FxHashMap::default();
     for inst in kernel.walk().filter(|&inst| matches!(kernel.op(inst), Op::ReshapeView { .. })) {
         let View { root, shape, .. } = View::of(kernel, kernel.result(inst));
         if kernel.ty(root).space() == Some(Space::Shared) && shape[..] != *kernel.ty(root).shape() {
+            check_size(kernel, root, target)?;
             let common = shapes.entry(root).or_insert_with(|| shape.clone());
             *common = common_shape(common, &shape);
         }
@@ -56,6 +58,19 @@ pub(super) fn join_axes(kernel: &mut Kernel) -> Result<(), Diagnostic> {
     Ok(())
 }
 
+/// That all its axes could be joined into one. The allocator checks every smaller size.
+fn check_size(kernel: &Kernel, root: Value, target: Target) -> Result<(), Diagnostic> {
+    let (array, limit) = (kernel.array(root), target.features().shared_bytes);
+    if array.elements() <= limits::DIMENSION.into() {
+        return Ok(());
+    }
+    let message =
+        format!("{array} needs {} bytes of shared memory, but {target} has {limit}", array.bytes());
+    Err(Diagnostic::error(codes::TOO_MUCH_SHARED_MEMORY, message)
+        .at(kernel.defining_span(root).expect("an allocation").clone())
+        .with_help("keep the array in a parameter, and copy a tile of it at a time"))
+}
+
 /// The shape with only those boundaries between axes that both have.
 fn common_shape(first: &[u32], second: &[u32]) -> Shape {
     let strides = |shape: &[u32]| -> Vec<u64> {
@@ -66,5 +81,5 @@ fn common_shape(first: &[u32], second: &[u32]) -> Shape {
     let (mut shared, others) = (strides(first), strides(second));
     shared.retain(|stride| others.contains(stride));
     shared.dedup();
-    shared.windows(2).map(|pair| (pair[0] / pair[1]).min(i32::MAX as u64) as u32).collect()
+    shared.windows(2).map(|pair| (pair[0] / pair[1]) as u32).collect()
 }

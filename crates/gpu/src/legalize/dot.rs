@@ -22,14 +22,36 @@ pub(super) fn expand(kernel: &mut Kernel) -> Result<(), Diagnostic> {
         }
     }
     let reach = Reach::of(kernel);
+    let mut buffers = Buffers::new();
     rewrite(kernel, |e, inst| {
         let Op::Dot { .. } = e.kernel.op(inst) else { return None };
         let body = e.kernel.add_region();
-        let product = multiply(&mut e.inside(body), inst, reach.threads(inst));
+        let product = multiply(&mut e.inside(body), inst, reach.threads(inst), &mut buffers);
         e.inside(body).push(Op::Yield { values: vec![product] });
         Some(vec![e.value(Op::Scope { body })])
     });
+    let body = kernel.body();
+    kernel.insts_mut(body).splice(..0, buffers.into_iter().map(|(_, inst)| inst));
     Ok(())
+}
+
+/// Allocations for the kernel's whole life, each with the first of the threads that have a part in it.
+type Buffers = Vec<(u32, Inst)>;
+
+/// The allocator reuses space only within one thread of a lone block. Elsewhere, products of one shape
+/// share a buffer.
+fn buffer(e: &mut Emitter, array: Array, first: u32, buffers: &mut Buffers) -> Value {
+    let is_reusable = array.shape[0] == 1 && e.kernel.cluster_size() == 1;
+    let op = Op::Smem { array, layout: None };
+    if is_reusable {
+        return e.value(op);
+    }
+    let known = buffers.iter().position(|&(own, inst)| own == first && *e.kernel.op(inst) == op);
+    let at = known.unwrap_or_else(|| {
+        buffers.push((first, e.kernel.create(op, e.span.clone())));
+        buffers.len() - 1
+    });
+    e.kernel.result(buffers[at].1)
 }
 
 fn padded_sizes(kernel: &Kernel, a: Value, b: Value) -> [u32; 3] {
@@ -38,7 +60,7 @@ fn padded_sizes(kernel: &Kernel, a: Value, b: Value) -> [u32; 3] {
     [left.shape[0].next_multiple_of(64), depth, right.shape[1].next_multiple_of(8)]
 }
 
-fn multiply(e: &mut Emitter, dot: Inst, threads: ThreadSet) -> Value {
+fn multiply(e: &mut Emitter, dot: Inst, threads: ThreadSet, buffers: &mut Buffers) -> Value {
     let Op::Dot { a, b, tf32 } = *e.kernel.op(dot) else { unreachable!("it is a `dot`") };
     let (result, [m, k, n]) =
         (e.kernel.array(e.kernel.result(dot)).clone(), padded_sizes(e.kernel, a, b));
@@ -48,7 +70,7 @@ fn multiply(e: &mut Emitter, dot: Inst, threads: ThreadSet) -> Value {
     let (first, last) = (threads.iter().next().unwrap_or(0), threads.iter().last().unwrap_or(0));
     let array = Array::new(e.kernel.array(b).dtype, &[last - first + 1, k, n]);
     let (all, thread, first) =
-        (e.value(Op::Smem { array, layout: None }), e.value(Op::ThreadIndex), e.index(first));
+        (buffer(e, array, first, buffers), e.value(Op::ThreadIndex), e.index(first));
     let (own, start) = (e.binary(BinaryOp::Sub, thread, first), e.index(0));
     let indices =
         vec![Index::At(own), Index::Range { start, size: k }, Index::Range { start, size: n }];

@@ -25,7 +25,7 @@ pub(crate) fn legalize(
     copies::normalize(kernel, target);
     dot::expand(kernel)?;
     nibbles::pair_up(kernel)?;
-    allocations::join_axes(kernel)?;
+    allocations::join_axes(kernel, target)?;
     expand_maths(kernel);
     if !target.has(Feature::Fp8) {
         emulate_fp8_casts(kernel);

@@ -2,12 +2,13 @@
 
 use smalti_ir::analysis::root_of;
 use smalti_ir::passes::Emitter;
-use smalti_ir::{Access, CompareOp, Completion, Definition, Kernel, Op, Value};
+use smalti_ir::{Access, CompareOp, Completion, Definition, EntitySet, Kernel, Op, Value};
 
 pub(super) fn expand(kernel: &mut Kernel) {
     if !super::has(kernel, |op| matches!(op, Op::Window { .. })) {
         return;
     }
+    let uses = Uses::of(kernel);
     let (region, span) = (kernel.body(), kernel.span.clone());
     let insts = std::mem::take(kernel.insts_mut(region));
     let mut e = Emitter { kernel, region, span };
@@ -30,6 +31,9 @@ pub(super) fn expand(kernel: &mut Kernel) {
         };
         let access = e.kernel.params()[index].access;
         if access != Access::Out {
+            if access != Access::In && uses.direct.contains(root_of(e.kernel, source)) {
+                e.push(Op::CommitSmem);
+            }
             let barrier = e.value(Op::Barriers { count: None, arrivals: 1 });
             let (completion, predicate) = (Completion::Arrival, in_first_thread(&mut e));
             e.push(Op::CopyIn {
@@ -49,6 +53,9 @@ pub(super) fn expand(kernel: &mut Kernel) {
 
     let Some((.., span)) = outputs.first() else { return };
     e.span = span.clone();
+    if outputs.iter().any(|&(_, view, _)| uses.copied_to.contains(root_of(e.kernel, view))) {
+        finish_copies_out(&mut e, uses.defers);
+    }
     e.push(Op::CommitSmem);
     let predicate = in_first_thread(&mut e);
     if let Some(is_first) = predicate {
@@ -67,6 +74,42 @@ pub(super) fn expand(kernel: &mut Kernel) {
             deferred: false,
         });
     }
+}
+
+/// What the kernel does to its parameters, apart from through windows.
+#[derive(Default)]
+struct Uses {
+    direct: EntitySet<Value>,
+    copied_to: EntitySet<Value>,
+    /// Whether a copy out may be left in an open group.
+    defers: bool,
+}
+
+impl Uses {
+    fn of(kernel: &Kernel) -> Uses {
+        let mut uses = Uses::default();
+        for op in kernel.walk().map(|inst| kernel.op(inst)) {
+            if !op.is_pure() && !matches!(op, Op::Window { .. }) {
+                uses.direct.extend(op.operands().into_iter().map(|it| root_of(kernel, it)));
+            }
+            if let Op::CopyOut { target, deferred, .. } = *op {
+                uses.copied_to.insert(root_of(kernel, target));
+                uses.defers |= deferred;
+            }
+        }
+        uses
+    }
+}
+
+/// A thread has finished only when its copies have, and its warps'.
+fn finish_copies_out(e: &mut Emitter, defers: bool) {
+    if defers {
+        let body = e.kernel.add_loop_body(&[]);
+        e.inside(body).push(Op::CommitCopies);
+        e.push(Op::WarpMap { body, auto_barriers: false });
+        e.push(Op::CommitCopies);
+    }
+    e.push(Op::WaitCopyOut { pending: 0, reads_only: false });
 }
 
 fn wait_for(e: &mut Emitter, waits: &mut Vec<(Value, smalti_diag::Span)>) {

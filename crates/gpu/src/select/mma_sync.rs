@@ -76,7 +76,7 @@ impl Selector<'_> {
         self.read(right.part(&start, &shape), &layout)
     }
 
-    /// The operands of the instructions for one fragment . Without instructions for
+    /// The operands of the instructions for one fragment. Without instructions for
     /// 8-bit floats there are two, on `f16`, which holds them exactly. Each takes half of every word:
     /// both sides pick the same positions along K, and the order of a sum doesn't matter.
     fn factors(&mut self, dtype: DType, elements: &[Operand]) -> Vec<(Ty, Vec<Operand>)> {

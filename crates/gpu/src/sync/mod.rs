@@ -97,6 +97,8 @@ struct Pending {
     accesses: Vec<Access>,
     /// Each warp has waited or arrived on its own.
     warps_apart: bool,
+    /// The warps have left a `warp_map` without meeting, and may have accessed anything in it.
+    warps_loose: bool,
     /// Each lane has run a proxy fence.
     fenced: bool,
     /// Only the leader has waited for copies out.
@@ -123,7 +125,7 @@ impl Pending {
     }
 
     fn is_anything(&self) -> bool {
-        !self.accesses.is_empty() || self.warps_apart || self.fenced
+        !self.accesses.is_empty() || self.warps_apart || self.warps_loose || self.fenced
     }
 }
 
@@ -131,6 +133,7 @@ impl State for Pending {
     fn merge(&mut self, other: &Pending) {
         other.accesses.iter().for_each(|access| self.add(access.clone()));
         self.warps_apart |= other.warps_apart;
+        self.warps_loose |= other.warps_loose;
         self.fenced |= other.fenced;
         self.leader_ahead |= other.leader_ahead;
         self.scratch_read |= other.scratch_read;
@@ -166,6 +169,7 @@ impl flow::Analysis for Analysis<'_> {
     fn enter_warps(&mut self, pending: &mut Pending) {
         // An earlier `warp_map` may have used the warp's scratch space.
         pending.scratch_read = true;
+        pending.warps_loose = false;
     }
 
     fn end_region(&mut self, region: Region, pending: &mut Pending) {
@@ -211,7 +215,16 @@ impl Analysis<'_> {
             }
             Op::CopyIn { source, target, .. } | Op::CopyOut { source, target, .. } => {
                 let signals = matches!(kernel.op(inst), Op::CopyIn { .. });
-                pending.fenced || signals && pending.warps_apart || touches(&[source, target])
+                // Each warp waits for its own copies out, which this one must not overtake.
+                let follows_warps = signals || copies.has_warp_store;
+                pending.fenced || follows_warps && pending.warps_apart || touches(&[source, target])
+            }
+            // Copies may be loads and stores, which no fence or wait orders with other warps'.
+            Op::CommitSmem => pending.warps_loose,
+            Op::WaitCopyOut { .. } => pending.warps_loose && copies.needs_expansion,
+            // Every warp may rely on a wait for the thread's copies out, whichever lanes made them.
+            Op::WarpMap { auto_barriers: false, .. } => {
+                pending.leader_ahead || copies.needs_expansion && !pending.accesses.is_empty()
             }
             Op::TryCancel { response, .. } => {
                 pending.fenced || pending.warps_apart || touches(&[response])
@@ -236,7 +249,7 @@ impl Analysis<'_> {
             }
             // Its bytes were another allocation's, which the accesses above don't know.
             Op::Smem { .. } if self.plan.allocation.is_recycled(kernel.result(inst)) => {
-                !pending.accesses.is_empty() || pending.leader_ahead
+                !pending.accesses.is_empty() || pending.leader_ahead || pending.warps_loose
             }
             _ => false,
         }
@@ -275,6 +288,7 @@ impl Analysis<'_> {
             Op::WaitSignal { .. } | Op::WarpMap { auto_barriers: true, .. } => {
                 *pending = Pending::default()
             }
+            Op::WarpMap { .. } => pending.warps_loose = true,
             Op::CopyIn { .. } if matches!(copies.method(inst), Some(Method::Lanes { .. })) => {
                 *pending = Pending::default()
             }

@@ -185,6 +185,11 @@ impl View {
             &Op::Peer { block, .. } => self.peer = Some(block),
             _ => unreachable!("`{}` makes no view", op.name()),
         }
+        Ok(self)
+    }
+
+    /// The limit is on what the user writes. Passes may add a few steps.
+    pub(crate) fn within_limit(self) -> Checked {
         if self.steps > limits::VIEW_STEPS {
             let message = format!("a view is made in more than {} steps", limits::VIEW_STEPS);
             return Err(unsupported(message, "add the offsets up, and slice the array once"));

@@ -5,7 +5,9 @@ mod fold;
 mod maths;
 mod rewrite;
 mod simplify;
+mod unreached;
 
 pub use maths::{emulate_fp8_casts, expand_maths};
 pub use rewrite::{Emitter, rewrite};
 pub use simplify::simplify;
+pub use unreached::remove_unreached;

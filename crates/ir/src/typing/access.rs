@@ -1,7 +1,9 @@
 //! Stores, gathers, atomics and copies.
 
 use super::{ANY_SPACE, Checked, MEMORY, Rule};
-use crate::{Array, AtomicOp, BinaryOp, Op, OutOfRange, Sharing, Space, Type, Value, show_shape};
+use crate::{
+    Array, AtomicOp, BinaryOp, Op, OutOfRange, Sharing, Space, Type, Value, limits, show_shape,
+};
 use smalti_diag::{Diagnostic, codes};
 use smalti_tensor::DType;
 
@@ -178,6 +180,10 @@ impl Rule<'_> {
                     self.rising_axes(&[axis], wanted.len())?;
                     let parts = self.kernel.group_size(axes);
                     wanted[axis as usize] = wanted[axis as usize].saturating_mul(parts);
+                    if parts > 1 {
+                        let all = i128::from(shared.bytes()) * i128::from(parts);
+                        self.in_range("the byte count", all, 0..=limits::BARRIER_COUNT)?;
+                    }
                     how = format!("in {parts} parts ");
                 }
             }

@@ -1,8 +1,8 @@
 //! The block's register pool. An assembler accepts requests that it can't meet, and the GPU then
 //! waits for ever.
 
-use crate::analysis::Reach;
-use crate::{Inst, Kernel, Op};
+use crate::analysis::{Reach, root_of};
+use crate::{Access, Definition, Inst, Kernel, Op};
 use smalti_diag::{Diagnostic, codes};
 
 /// A multiprocessor's 65,536 registers, for each of a warpgroup's 128 lanes.
@@ -32,14 +32,24 @@ impl RegisterPlan {
 }
 
 pub(super) fn plan(kernel: &Kernel, reach: &Reach) -> Result<RegisterPlan, Diagnostic> {
+    let at_entry = (POOL / kernel.threads / 8 * 8).min(MOST_AT_ENTRY);
     let mut requests: Vec<Option<(Inst, u32)>> = vec![None; kernel.threads as usize];
     // For each thread, its first wait or accumulator.
     let mut started: Vec<Option<Inst>> = vec![None; kernel.threads as usize];
     for inst in kernel.walk() {
-        if matches!(
-            kernel.op(inst),
-            Op::Wait { .. } | Op::WaitSignal { .. } | Op::Accumulator { .. } | Op::Dot { .. }
-        ) {
+        let waits = match *kernel.op(inst) {
+            Op::Wait { .. } | Op::WaitSignal { .. } | Op::Accumulator { .. } | Op::Dot { .. } => {
+                true
+            }
+            // The thread that fills it may be one that is waiting to gain registers.
+            Op::Window { source } => {
+                let is_filled = matches!(kernel.definition(root_of(kernel, source)),
+                    Definition::Param(index) if kernel.params()[index].access != Access::Out);
+                is_filled && requests.iter().flatten().any(|&(_, count)| count > at_entry)
+            }
+            _ => false,
+        };
+        if waits {
             reach
                 .threads(inst)
                 .iter()
@@ -72,7 +82,6 @@ pub(super) fn plan(kernel: &Kernel, reach: &Reach) -> Result<RegisterPlan, Diagn
         }
     }
 
-    let at_entry = (POOL / kernel.threads / 8 * 8).min(MOST_AT_ENTRY);
     let requested = requests.iter().map(|request| request.map(|(_, count)| count)).collect();
     let plan = RegisterPlan { at_entry, requested };
     let counts: Vec<_> = (0..kernel.threads).map(|thread| plan.of_thread(thread)).collect();

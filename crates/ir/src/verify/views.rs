@@ -37,7 +37,8 @@ impl<'a> Views<'a> {
             .with_help("copy into `smem`, and order the blocks with a barrier"));
         }
         if let Some(source) = op.viewed() {
-            self.known.insert(kernel.result(inst), self.of(source).then(kernel, op)?);
+            self.known
+                .insert(kernel.result(inst), self.of(source).then(kernel, op)?.within_limit()?);
             return Ok(());
         }
         if let Op::Custom { arguments, body, .. } = op {

@@ -5,6 +5,7 @@ mod blackwell;
 mod checked;
 mod copies;
 mod copy_groups;
+mod corners;
 mod diagnostics;
 mod features;
 mod host;

@@ -63,6 +63,8 @@ pub(super) struct Request<'a> {
     pub global: &'a View,
     pub shared: &'a View,
     pub layout: &'a MemoryLayout,
+    /// Of one box. A prefetch has no allocation to limit it.
+    pub most_bytes: u32,
 }
 
 impl Request<'_> {
@@ -71,7 +73,9 @@ impl Request<'_> {
         let runs = self.runs()?;
         self.check_global()?;
         let dense = runs.iter().scan(1, |size, run| {
-            (run.pitch == *size && run.size <= BOX_SIDE).then(|| *size *= u64::from(run.size))
+            let fits = run.size <= BOX_SIDE
+                && *size * u64::from(run.size) * self.bytes() <= self.most_bytes.into();
+            (run.pitch == *size && fits).then(|| *size *= u64::from(run.size))
         });
         let mut outcome = Err(Obstacle {
             cause: format!("its rows of {} elements don't split into boxes", runs[0].size),

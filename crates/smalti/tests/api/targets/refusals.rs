@@ -91,7 +91,7 @@ fn a_forbidden_fallback_names_the_operation_the_target_and_the_first_that_has_it
             if lacking.contains(&target) {
                 let listed: Vec<_> = allowed.fallbacks().iter().map(|it| it.to_string()).collect();
                 assert!(listed.len() == 1 && listed[0].contains(&name), "{target}: {listed:?}");
-                let phrases = [&name, &format!("on {target}"), &format!("compile for {first}")];
+                let phrases = [&name, &format!(" {target} "), &format!("compile for {first}")];
                 assert_refusal(&strict.unwrap_err(), &text, "E0406", &phrases.map(String::as_str));
             } else {
                 assert_eq!(strict.unwrap_or_else(|error| panic!("{error}")).ptx(), allowed.ptx());

@@ -132,12 +132,4 @@ pub(super) const EXPLANATIONS: &[Explanation] = &[
         why: "It keeps a slow warp of the loader from missing a phase. But both workers can't release \
             this stage until the loader's next copy has landed, and that has a barrier of its own.",
     },
-    Explanation {
-        kernel: "transpose",
-        paths: &[Tma],
-        instructions: &[("load()", "bar.sync", 1)],
-        changes: &[WarpOnly],
-        section: "9.7.13.2",
-        why: "Unpacking 4-bit elements passes them only between neighbouring lanes of a warp.",
-    },
 ];

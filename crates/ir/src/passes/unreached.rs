@@ -1,0 +1,21 @@
+use super::rewrite;
+use crate::analysis::Reach;
+use crate::{Kernel, Op, Region};
+
+/// Drops the branches and loops that no thread enters, whose slices the verifier hasn't checked.
+pub fn remove_unreached(kernel: &mut Kernel) {
+    let reach = Reach::of(kernel);
+    rewrite(kernel, |e, inst| {
+        let is_unreached = |region: Region| {
+            e.kernel.insts(region).first().is_some_and(|&first| reach.threads(first).is_empty())
+        };
+        let body = match *e.kernel.op(inst) {
+            Op::For { ref init, body, .. } if is_unreached(body) => return Some(init.clone()),
+            Op::If { then, otherwise, .. } if is_unreached(then) => otherwise,
+            Op::If { then, otherwise, .. } if is_unreached(otherwise) => then,
+            _ => return None,
+        };
+        *e.kernel.op_mut(inst) = Op::Scope { body };
+        None
+    });
+}
