@@ -233,6 +233,10 @@ impl Analysis<'_> {
             Op::Arrive { .. } | Op::ArriveExpectTx { .. } | Op::Signal { .. } => {
                 pending.is_anything()
             }
+            // The warps must meet between two of them (PTX manual, `setmaxnreg`).
+            Op::SetRegisters { .. } => {
+                self.plan.reach.is_in_loop(inst) && self.plan.target.has(Feature::SetRegisters)
+            }
             Op::WaitSignal { semaphore, .. } => touches(&[semaphore]),
             Op::CompleteTx { .. } | Op::CommitMma { .. } => pending.warps_apart,
             Op::Mma { accumulator, a, b, .. } => {

@@ -8,7 +8,7 @@
 //! 5. Nothing writes to an input.
 //! 6. Every view has [strides](crate::analysis::View), no slice is known to leave its source, and no
 //!    array has two declared layouts.
-//! 7. Each thread sets its registers at most once, before it waits or accumulates, and the block's
+//! 7. Each thread sets its registers in at most one place, before it waits or accumulates, and the block's
 //!    pool can meet every request.
 
 mod bounds;
@@ -17,6 +17,7 @@ pub mod limits;
 mod regions;
 mod registers;
 mod structure;
+mod uniform;
 mod views;
 
 use crate::Kernel;

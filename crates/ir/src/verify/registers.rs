@@ -1,8 +1,9 @@
 //! The block's register pool. An assembler accepts requests that it can't meet, and the GPU then
 //! waits for ever.
 
-use crate::analysis::{Reach, root_of};
-use crate::{Access, Definition, Inst, Kernel, Op};
+use super::uniform::varying_part;
+use crate::analysis::{Facts, Reach, root_of};
+use crate::{Access, Definition, Inst, Kernel, Op, Region};
 use smalti_diag::{Diagnostic, codes};
 
 /// A multiprocessor's 65,536 registers, for each of a warpgroup's 128 lanes.
@@ -31,7 +32,88 @@ impl RegisterPlan {
     }
 }
 
+fn misplaced(kernel: &Kernel, inst: Inst, message: &str) -> Diagnostic {
+    Diagnostic::error(codes::MISPLACED_SET_REGISTERS, message)
+        .at(kernel.span_of(inst).clone())
+        .with_help("call it once, at the top of the thread's own branch on `thread_index`")
+}
+
+/// That all the threads set their registers or none does, and if in a loop, then in its first round.
+struct Together<'a> {
+    kernel: &'a Kernel,
+    reach: &'a Reach,
+    /// For each thread.
+    facts: Vec<Facts>,
+    /// The regions around this place that may be skipped, each with its operation.
+    around: Vec<(Inst, Region)>,
+    /// The first `set_registers`, and what was around it.
+    first: Option<(Inst, Vec<(Inst, Region)>)>,
+}
+
+impl Together<'_> {
+    fn check(kernel: &Kernel, reach: &Reach) -> Result<(), Diagnostic> {
+        let may_be_skipped = |inst| {
+            matches!(kernel.op(inst), Op::SetRegisters { .. })
+                && (reach.is_conditional(inst) || reach.is_in_loop(inst))
+        };
+        if !kernel.walk().any(may_be_skipped) {
+            return Ok(());
+        }
+        let facts = (0..kernel.threads).map(|thread| Facts::of_thread(kernel, thread)).collect();
+        Together { kernel, reach, facts, around: Vec::new(), first: None }.region(kernel.body())
+    }
+
+    fn region(&mut self, region: Region) -> Result<(), Diagnostic> {
+        let Together { kernel, reach, .. } = *self;
+        for &inst in kernel.insts(region).iter().filter(|&&inst| !reach.threads(inst).is_empty()) {
+            let may_skip = match *kernel.op(inst) {
+                Op::SetRegisters { .. } => self.request(inst).map(|()| false)?,
+                Op::If { condition, .. } => reach.threads(inst).iter().any(|thread| {
+                    self.facts[thread as usize].get(kernel, condition).constant().is_none()
+                }),
+                ref op => matches!(op, Op::For { .. } | Op::While { .. }),
+            };
+            for inner in kernel.op(inst).regions() {
+                let depth = self.around.len();
+                self.around.extend(may_skip.then_some((inst, inner)));
+                self.region(inner)?;
+                self.around.truncate(depth);
+            }
+        }
+        Ok(())
+    }
+
+    fn request(&mut self, inst: Inst) -> Result<(), Diagnostic> {
+        let kernel = self.kernel;
+        for &(owner, _) in &self.around {
+            let deciders = match *kernel.op(owner) {
+                Op::For { start, end, .. } => vec![start, end],
+                Op::If { condition, .. } | Op::While { condition, .. } => vec![condition],
+                _ => unreachable!("only these skip a region"),
+            };
+            if varying_part(kernel, deciders).is_some() {
+                let name = kernel.op(owner).name();
+                let message = format!(
+                    "threads or rounds may differ in whether they enter the `{name}` around `set_registers`"
+                );
+                let label = "it may depend only on `block_index`, constants and loads of inputs";
+                return Err(misplaced(kernel, inst, &message)
+                    .with_label(kernel.span_of(owner).clone(), label));
+            }
+        }
+        let (first, around) = self.first.get_or_insert_with(|| (inst, self.around.clone()));
+        if *around == self.around {
+            return Ok(());
+        }
+        Err(misplaced(kernel, inst, "one `set_registers` may run when another doesn't").with_label(
+            kernel.span_of(*first).clone(),
+            "the same loops and conditions must be around this",
+        ))
+    }
+}
+
 pub(super) fn plan(kernel: &Kernel, reach: &Reach) -> Result<RegisterPlan, Diagnostic> {
+    Together::check(kernel, reach)?;
     let at_entry = (POOL / kernel.threads / 8 * 8).min(MOST_AT_ENTRY);
     let mut requests: Vec<Option<(Inst, u32)>> = vec![None; kernel.threads as usize];
     // For each thread, its first wait or accumulator.
@@ -56,16 +138,7 @@ pub(super) fn plan(kernel: &Kernel, reach: &Reach) -> Result<RegisterPlan, Diagn
                 .for_each(|thread| _ = started[thread as usize].get_or_insert(inst));
         }
         let Op::SetRegisters { count } = *kernel.op(inst) else { continue };
-        let misplaced = |message: &str| {
-            Diagnostic::error(codes::MISPLACED_SET_REGISTERS, message)
-                .at(kernel.span_of(inst).clone())
-                .with_help("call it once, at the top of the thread's own branch on `thread_index`")
-        };
-        if reach.is_conditional(inst) || reach.is_in_loop(inst) {
-            return Err(misplaced(
-                "`set_registers` is in a loop, or depends on more than the thread",
-            ));
-        }
+        let misplaced = |message: &str| misplaced(kernel, inst, message);
         for thread in reach.threads(inst).iter() {
             // A wait could be for a thread that is itself waiting for these registers.
             if let Some(earlier) = started[thread as usize] {

@@ -1,6 +1,7 @@
 //! That each view has strides, and what may be done with it.
 
 use super::limits;
+use super::uniform::varying_part;
 use crate::analysis::{DeclaredLayouts, View};
 use crate::{Definition, Inst, Kernel, Op, Space, Type, Value};
 use rustc_hash::FxHashMap;
@@ -81,24 +82,14 @@ impl<'a> Views<'a> {
 
     fn check_window(&self, source: Value) -> Result<(), Diagnostic> {
         let kernel = self.kernel;
-        let (mut left, mut seen) = (vec![source], crate::EntitySet::new());
-        while let Some(value) = left.pop() {
-            let Definition::Result(inst) = kernel.definition(value) else { continue };
-            let op = kernel.op(inst);
-            let is_fixed = match *op {
-                Op::ThreadIndex => false,
-                Op::Load { source } => matches!(kernel.definition(self.of(source).root),
-                    Definition::Param(index) if kernel.params()[index].access == crate::Access::In),
-                _ => op.is_pure(),
-            };
-            if !is_fixed {
-                let message = format!("where a window lies depends on `{}`", op.name());
-                return Err(Diagnostic::error(codes::UNSUPPORTED_VIEW, message)
-                    .with_label(kernel.span_of(inst).clone(), "all the block's threads must agree on it")
-                    .with_help("compute it from `block_index`, constants and loads of inputs, or use `copy_async`"));
-            }
-            left.extend(op.operands().into_iter().filter(|&operand| seen.insert(operand)));
-        }
-        Ok(())
+        // A window is outside every region, so all that it is made of are results.
+        let varying = varying_part(kernel, vec![source]).map(|part| kernel.definition(part));
+        let Some(Definition::Result(inst)) = varying else { return Ok(()) };
+        let message = format!("where a window lies depends on `{}`", kernel.op(inst).name());
+        Err(Diagnostic::error(codes::UNSUPPORTED_VIEW, message)
+            .with_label(kernel.span_of(inst).clone(), "all the block's threads must agree on it")
+            .with_help(
+                "compute it from `block_index`, constants and loads of inputs, or use `copy_async`",
+            ))
     }
 }

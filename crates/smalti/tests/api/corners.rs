@@ -193,6 +193,26 @@ fn registers_are_not_given_up_after_a_window_that_waits_for_them() {
 }
 
 #[test]
+fn registers_may_be_set_in_a_loop_that_all_threads_enter() {
+    // The blocks run three rounds, two, one and none.
+    let text = "kernel k(in x: i32[3, 128], zeroed y: i32[4, 3, 128]) grid [4] threads 3 {
+      %block = block_index 0
+      %thread = thread_index
+      %computes = lt %thread, 2
+      for %round = %block to 3 {
+        if %computes { set_registers 232 } else { set_registers 40 }
+        %row = load %x[%thread]
+        atomic add %y[%block, %thread], %row
+      }
+    }";
+    check(&[Sm80, Sm90a, Sm100a], text, |at| (3 - at / 384) * (at % 384));
+    let ptx = parse(text).compile(Sm90a).unwrap().ptx().to_owned();
+    let is_wanted = |line: &&str| line.contains("bar.sync") || line.contains("setmaxnreg");
+    let order: Vec<_> = ptx.lines().filter(is_wanted).map(|it| it.contains("bar.sync")).collect();
+    assert_eq!(order[..2], [true, false], "{ptx}");
+}
+
+#[test]
 fn the_parts_of_a_copy_fit_in_one_byte_count() {
     let text = "kernel k(in x: i32[1280, 256]) grid [8] cluster [8] {
       %s = smem i32[160, 256]
