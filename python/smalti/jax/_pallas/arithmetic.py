@@ -9,7 +9,7 @@ import numpy as np
 
 from .internals import Equation
 from .translator import Translator, rule
-from .values import Value, bits, constant, type_name
+from .values import Value, bits, constant, is_float, type_name
 
 Formula = Callable[..., Value]
 
@@ -128,7 +128,13 @@ def _is_finite(t: Translator, x: Value) -> Value:
 
 @_formula("pow")
 def _pow(t: Translator, x: Value, y: Value) -> Value:
-    return t.apply("pow", x, t.convert(y, x.dtype))
+    if is_float(y.dtype):
+        return t.apply("pow", x, t.convert(y, x.dtype))
+    # A float may be too coarse to tell whether the exponent is odd.
+    wide = t.convert(x, "f32")
+    size = t.apply("pow", t.apply("abs", wide), t.convert(y, "f32"))
+    is_odd = t.convert(t.apply("and", y, 1), "bool")
+    return t.convert(t.apply("select", is_odd, t.apply("copysign", size, wide), size), x.dtype)
 
 
 @rule("integer_pow")

@@ -23,8 +23,10 @@ def _cond(t: Translator, equation: Equation, index: Value, *operands: Any) -> li
     branches = equation.params["branches"]
     if equation.params.get("branches_platforms"):
         platforms = equation.params["branches_platforms"]
-        chosen = next(i for i, names in enumerate(platforms) if names is None or "cuda" in names)
-        index = constant(chosen)
+        fitting = [i for i, names in enumerate(platforms) if names is None or "cuda" in names]
+        if not fitting:
+            raise Unsupported("a choice of platforms that lacks CUDA", "add `cuda=` or `default=`")
+        index = constant(fitting[0])
     if index.known is not None:
         return t.evaluate(branches[index.known], operands, is_last=False)
     place = t.place
@@ -60,13 +62,15 @@ def _scan(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
     if length == 1:
         return t.evaluate(jaxpr, operands, is_last=False)
     counts = bool(initial) and _counts(jaxpr, fixed, 0)
-    start = initial[0] if counts else constant(0)
-    stop = t.offset(start, constant(length))
+    counters, rest = initial[:counts], initial[counts:]
 
+    # The loop itself counts from 0, since the counter may wrap.
     def step(index: Value, values: list[Value]) -> list[Value]:
-        return t.evaluate(jaxpr, [*constants, *[index] * counts, *values])[counts:]
+        current = [t.offset(start, index) for start in counters]
+        return t.evaluate(jaxpr, [*constants, *current, *values])[counts:]
 
-    return [stop] * counts + _for(t, start, stop, initial[counts:], step)
+    results = _for(t, constant(0), constant(length), rest, step)
+    return [*(t.apply("add", start, length) for start in counters), *results]
 
 
 @rule("while")
@@ -89,6 +93,8 @@ def _while(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
     place = t.place
     (holds,) = t.evaluate(test, [*limits, *initial], is_last=False)
     t.place = place
+    if holds.shape:
+        raise Unsupported("a loop whose condition `vmap` made an array", "loop while any holds")
     values, results, carry = _carry(t, initial)
     with t.region(f"while {holds}{carry}", results):
         values = t.evaluate(body, [*constants, *values], is_last=False)
@@ -113,9 +119,9 @@ def _bound(test: Jaxpr, body: Jaxpr, tested: int, fixed: int) -> int | None:
     if len(test.eqns) != 1 or test.eqns[0].primitive.name != "lt" or not body.outvars:
         return None
     x, limit = test.eqns[0].invars
-    if test.outvars[0] is not test.eqns[0].outvars[0] or isinstance(limit, Literal):
+    position = next((i for i, variable in enumerate(test.invars) if variable is limit), None)
+    if test.outvars[0] is not test.eqns[0].outvars[0] or position is None:
         return None
-    position: int = test.invars.index(limit)
     carried = position - tested
     is_fixed = carried < 0 or body.outvars[carried] is body.invars[fixed + carried]
     return position if x is test.invars[tested] and is_fixed and _counts(body, fixed, 0) else None
@@ -166,7 +172,8 @@ def _axis_index(t: Translator, equation: Equation) -> Value:
 
 @rule("program_id")
 def _program_id(t: Translator, equation: Equation) -> Value:
-    return t.program[equation.params["axis"]][0]
+    axis: int = equation.params["axis"]
+    return t.program[axis][0]
 
 
 @rule("num_programs")

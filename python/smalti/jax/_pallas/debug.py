@@ -1,6 +1,8 @@
 """`debug_print` and `debug_check`."""
 
+from collections.abc import Sequence
 from string import Formatter
+from typing import Any
 
 from . import internals
 from .internals import Equation
@@ -16,18 +18,35 @@ def _print(t: Translator, equation: Equation, *leaves: Value) -> None:
     positional, named = params["in_tree"].unflatten(flat)
     if named:
         raise Unsupported("named values in `debug_print`", "pass them in order")
-    arguments, text, operands = list(positional), "", ""
-    for literal, field, _, _ in Formatter().parse(params["fmt"]):
-        text += literal
-        if field is None:
-            continue
-        x = arguments.pop(0)
+    texts, values = _fill(params["fmt"], positional)
+    if any(blank in text for text in texts for blank in ("{}", "{f}", "{@}")):
+        raise Unsupported("printing `{}`, `{f}` or `{@}` itself", "use other brackets")
+    blanks = ["{@}: {f}" if x.shape else "{f}" for x in values]
+    line = "".join(text + blank for text, blank in zip(texts, [*blanks, ""], strict=True))
+    t.do(", ".join([f"print {quoted(line)}", *(t.whole(x).text for x in values)]))
+
+
+def _fill(template: str, arguments: Sequence[Any]) -> tuple[list[str], list[Value]]:
+    """The values that are known only at run time, and the texts around them."""
+    pieces = list(Formatter().parse(template))
+    if any(field or spec or conversion for _, field, spec, conversion in pieces):
+        raise Unsupported("a position or a format in `debug_print`", "write `{}` alone")
+    blanks = sum(field is not None for _, field, _, _ in pieces)
+    if blanks != len(arguments):
+        raise Unsupported(
+            "a `debug_print` that hasn't one `{}` for each value",
+            f"it has {blanks} for {len(arguments)}",
+        )
+    texts, values, remaining = [""], [], iter(arguments)
+    for literal, field, _, _ in pieces:
+        texts[-1] += literal
+        x = "" if field is None else next(remaining)
         if isinstance(x, Value):
-            text += "{@}: {f}" if x.shape else "{f}"
-            operands += f", {t.whole(x)}"
+            values.append(x)
+            texts.append("")
         else:
-            text += str(x)
-    t.do(f"print {quoted(text)}{operands}")
+            texts[-1] += str(x)
+    return texts, values
 
 
 @rule("check")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from .internals import Equation
 from .translator import Translator, rule
-from .values import Shape, Value, constant, counts, type_name
+from .values import Shape, Value, bits, constant, counts, type_name
 
 _REDUCTIONS = {"sum": "add", "prod": "mul", **{n: n for n in ("max", "min", "and", "or", "xor")}}
 
@@ -63,18 +63,26 @@ def _reverse(t: Translator, equation: Equation, x: Value) -> Value:
 
 def _pick(t: Translator, x: Value, axis: int, count: int, start: int, stride: int) -> Value:
     shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    if x.is_uniform:
+        return t.broadcast(x, shape, ())
     indices = t.offset(constant(start), _positions(t, shape, axis), stride)
-    return t.value(f"gather {t.whole(x)}, {indices} axis {axis} clip", x.dtype, shape)
+    return t.value(f"gather {x}, {indices} axis {axis} clip", x.dtype, shape)
 
 
 @rule("dynamic_slice")
 def _dynamic_slice(t: Translator, equation: Equation, x: Value, *starts: Value) -> Value:
     shape = _shape(equation)
     clamped = [
-        t.apply("min", t.apply("max", t.index(start), 0), whole - size)
+        _clamped(t, start, whole - size)
         for start, whole, size in zip(starts, x.shape, shape, strict=True)
     ]
     return t.slice(x, clamped, shape)
+
+
+def _clamped(t: Translator, start: Value, last: int) -> Value:
+    """Clamps before it narrows, which could wrap."""
+    wide = start if bits(start.dtype) >= 32 else t.index(start)
+    return t.index(t.apply("min", t.apply("max", wide, 0), last))
 
 
 @rule("split")

@@ -152,13 +152,16 @@ class Writer:
         return self.value(f"transpose {x} {counts(axes)}", x.dtype, shape)
 
     def slice(self, x: Value, starts: Sequence[Value | int], shape: Shape) -> Value:
+        if 0 in shape:
+            # There are no empty tiles, but one that is only concatenated is never made.
+            return constant(0, x.dtype, shape)
         if x.is_uniform or x.shape == shape:
             return self.broadcast(x, shape, ())
         ranges = ", ".join(f"{start} +: {size}" for start, size in zip(starts, shape, strict=True))
         return self.value(f"slice {x}[{ranges}]", x.dtype, shape)
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
-        parts = [part for part in parts if part.shape[axis]]
+        parts = [part for part in parts if part.shape[axis]] or parts[:1]
         if len(parts) == 1:
             return parts[0]
         shape = list(parts[0].shape)

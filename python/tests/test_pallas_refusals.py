@@ -1,0 +1,55 @@
+"""What can't be translated is refused by name, at the user's line."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from pallas_checks import hopper  # noqa: F401
+from pallas_kernels import like
+
+import smalti
+
+X = np.ones((16, 16), np.float32)
+
+REFUSED = [
+    ("`cumsum`", lambda ref: lax.cumsum(ref[...])),
+    ("`top_k`", lambda ref: lax.fori_loop(0, 2, lambda _, x: lax.top_k(x, 16)[0], ref[0])),
+    ("complex64", lambda ref: ref[...].astype(np.complex64).real),
+    ("a scan over arrays", lambda ref: lax.scan(lambda c, x: (c + x, None), ref[0], ref[...])[0]),
+    ("an array of indices", lambda ref: ref[ref[0].astype(int)]),
+    ("more than TF32", lambda ref: jnp.dot(ref[...], ref[...], precision="highest")),
+    ("two matrices", lambda ref: ref[...] @ ref[0]),
+    (
+        "made an array",
+        lambda ref: jax.vmap(lambda x: lax.while_loop(jnp.isinf, lax.neg, x))(ref[0]),
+    ),
+    ("lacks CUDA", lambda ref: lax.platform_dependent(ref[0], cpu=lax.neg, tpu=lax.abs)),
+    ("a position or a format", lambda ref: pl.debug_print("{1} {0}", ref[0, 0], ref[0, 1])),
+    ("a position or a format", lambda ref: pl.debug_print("{:.2f}", ref[0, 0])),
+    ("for each value", lambda ref: pl.debug_print("{} {}", ref[0, 0])),
+    ("for each value", lambda ref: pl.debug_print("x", ref[0, 0])),
+    ("itself", lambda ref: pl.debug_print("{{}} {}", ref[0, 0])),
+]
+
+
+@pytest.mark.parametrize(("what", "use"), REFUSED, ids=[what for what, _ in REFUSED])
+def test_a_refusal_names_the_thing_and_its_line(what, use):
+    def body(x_ref, y_ref):
+        result = use(x_ref)
+        y_ref[...] = 0.0 if result is None else result.sum()
+
+    with pytest.raises(smalti.Refusal, match=what) as raised:
+        plgpu.kernel(body, out_type=like(X[0, 0]))(X)
+    assert raised.value.code == "E0901"
+    assert f"test_pallas_refusals.py:{use.__code__.co_firstlineno}" in str(raised.value)
+
+
+def test_a_grid_of_a_run_time_size_is_refused():
+    def body(y_ref):
+        y_ref[...] = jnp.zeros_like(y_ref)
+
+    with pytest.raises(smalti.Refusal, match="a grid whose size"):
+        jax.jit(lambda size: pl.pallas_call(body, like(X), grid=(size,))())(2)
