@@ -1,5 +1,7 @@
 """`pl.pallas_call`, with its grid and its blocks."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,8 +22,13 @@ def semantics(*kinds):
     return plgpu.CompilerParams(dimension_semantics=kinds)
 
 
+@pytest.fixture(params=[None, plgpu.CompilerParams()], ids=["views", "buffers"])
+def pallas_call(request):
+    return functools.partial(pl.pallas_call, compiler_params=request.param)
+
+
 @pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
-def test_ragged_blocks_and_program_ids(target):
+def test_ragged_blocks_and_program_ids(pallas_call, target):
     def body(x_ref, y_ref):
         y_ref[...] = x_ref[...].T + pl.program_id(0) * pl.num_programs(1) + pl.program_id(1)
 
@@ -30,28 +37,28 @@ def test_ragged_blocks_and_program_ids(target):
         pl.BlockSpec((64, 8), lambda i, j: (j, i)),
     )
     with smalti.jax.use(target=target):
-        y = pl.pallas_call(body, like(X.T), grid=(3, 2), in_specs=[x_spec], out_specs=y_spec)(X)
+        y = pallas_call(body, like(X.T), grid=(3, 2), in_specs=[x_spec], out_specs=y_spec)(X)
     rows, columns = np.indices(X.shape, np.int32)
     assert_array_equal(y.T, X + rows // 8 * 2 + columns // 64)
 
 
-def test_whole_arrays_and_scalars_need_no_specs():
+def test_whole_arrays_and_scalars_need_no_specs(pallas_call):
     def body(x_ref, scale_ref, y_ref, total_ref):
         y_ref[...] = x_ref[...] * scale_ref[...]
         total_ref[...] = x_ref[...].sum()
 
-    y, total = pl.pallas_call(body, [like(X), like(X[0, 0])])(X, np.int32(3))
+    y, total = pallas_call(body, [like(X), like(X[0, 0])])(X, np.int32(3))
     assert_array_equal(y, X * 3)
     assert total == X.sum(dtype=np.int32)
 
 
-def test_squeezed_and_element_dimensions():
+def test_squeezed_and_element_dimensions(pallas_call):
     def body(x_ref, y_ref):
         y_ref[...] = x_ref[...].sum(0)
 
     window = pl.BlockSpec((pl.Element(3, (1, 1)), pl.Element(100)), lambda i: (i, 0))
     row = pl.BlockSpec((None, 100), lambda i: (i, 0))
-    y = pl.pallas_call(body, like(X), grid=(20,), in_specs=[window], out_specs=row)(X)
+    y = pallas_call(body, like(X), grid=(20,), in_specs=[window], out_specs=row)(X)
     padded = np.pad(X, [(1, 1), (0, 0)])
     assert_array_equal(y, padded[:-2] + X + padded[2:])
 
@@ -111,17 +118,38 @@ def test_scratch_lasts_through_the_steps():
     assert_array_equal(y, X.cumsum(0, np.int32))
 
 
-def test_an_alias_keeps_the_blocks_that_no_step_writes():
+def test_an_alias_keeps_the_blocks_that_no_step_writes(pallas_call):
     def body(x_ref, y_ref):
         y_ref[...] = -x_ref[...]
 
     spec = pl.BlockSpec((4, 100), lambda i: (2 * i, 0))
     options = {"in_specs": [spec], "out_specs": spec, "input_output_aliases": {0: 0}}
-    y = pl.pallas_call(body, like(X), grid=(3,), **options)(X)
+    y = pallas_call(body, like(X), grid=(3,), **options)(X)
     assert_array_equal(y, np.where(np.arange(20)[:, None] // 4 % 2, X, -X))
 
 
-def test_an_output_in_global_memory():
+@pytest.mark.parametrize("params", [None, semantics("sequential", "sequential")])
+def test_an_aliased_output_starts_as_its_input(params):
+    def body(_, y_ref):
+        y_ref[1] += 1
+
+    steps = 3 if params else 1
+    spec = pl.BlockSpec((4, 100), lambda i, _: (i, 0))
+    options = {"in_specs": [spec], "out_specs": spec, "input_output_aliases": {0: 0}}
+    y = pl.pallas_call(body, like(X), grid=(5, steps), compiler_params=params, **options)(X)
+    assert_array_equal(y - X, steps * (np.indices(X.shape)[0] % 4 == 1))
+
+
+def test_programs_may_share_arrays_that_no_shared_memory_could_hold():
+    def body(x_ref, y_ref):
+        row = pl.program_id(0)
+        y_ref[row] = x_ref[row, ::1024]
+
+    x = random((4, 2**15), np.int32)
+    assert_array_equal(pl.pallas_call(body, like(x[:, ::1024]), grid=(4,))(x), x[:, ::1024])
+
+
+def test_an_output_in_global_memory(pallas_call):
     x = random((128, 64), np.float16)
     half = pl.BlockSpec((64, 64), lambda i: (1 - i, 0))
 
@@ -129,7 +157,7 @@ def test_an_output_in_global_memory():
         y_ref[pl.ds(pl.program_id(0) * 64, 64)] = x_ref[...]
 
     whole = pl.BlockSpec(memory_space=plgpu.GMEM)
-    y = pl.pallas_call(body, like(x), grid=(2,), in_specs=[half], out_specs=whole)(x)
+    y = pallas_call(body, like(x), grid=(2,), in_specs=[half], out_specs=whole)(x)
     assert_array_equal(y, np.roll(x, 64, 0))
 
 
@@ -144,7 +172,7 @@ def test_writing_to_an_input_leaves_the_callers_array_alone():
     assert_array_equal(x, X)
 
 
-def test_prefetched_scalars_choose_blocks():
+def test_prefetched_scalars_choose_blocks(pallas_call):
     def body(_, x_ref, y_ref):
         y_ref[...] = x_ref[...]
 
@@ -155,5 +183,5 @@ def test_prefetched_scalars_choose_blocks():
         out_specs=pl.BlockSpec((None, 100), lambda i, rows: (i, 0)),
     )
     rows = np.array([7, 0, 19], np.int32)
-    y = pl.pallas_call(body, like(X[:3]), grid_spec=grid_spec)(rows, X)
+    y = pallas_call(body, like(X[:3]), grid_spec=grid_spec)(rows, X)
     assert_array_equal(y, X[rows])

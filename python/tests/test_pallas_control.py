@@ -114,6 +114,15 @@ def test_core_map():
     assert_array_equal(jax.jit(pl.run_state(update))((X, X * 2)), [X, X * 3])
 
 
+def test_pallas_kernel():
+    def body(x_ref, y_ref):
+        half = pl.ds(lax.axis_index("half") * 64, 64)
+        y_ref[half] = -x_ref[half]
+
+    mesh = plgpu.Mesh(grid=(2,), grid_names=("half",))
+    assert_array_equal(pl.kernel(body, out_type=like(X), mesh=mesh)(X), -X)
+
+
 SHARDED = """
 import jax, numpy as np, smalti.jax
 from jax.experimental.pallas import mosaic_gpu as plgpu

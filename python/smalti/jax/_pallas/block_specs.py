@@ -1,13 +1,14 @@
 """`pallas_call`: a kernel that sees one block of each array at each step of a grid.
 
-Parallel axes are the GPU's grid. Sequential ones are a loop in each block, with one buffer an array.
+Parallel axes are the GPU's grid, and sequential ones a loop in each block. A block is a view of its
+array, as in Triton, or with Mosaic's parameters a buffer in shared memory.
 """
 
 import math
 from collections.abc import Hashable
 from typing import Any
 
-from . import allocation, views
+from . import allocation, memory, views
 from .grid import Grid
 from .translator import Translator
 from .values import Ref, Unsupported, Value, array_type, constant
@@ -29,8 +30,9 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     steps = math.prod(sequential.values())
 
     prefetched, inputs = inputs[: mapping.num_index_operands], inputs[mapping.num_index_operands :]
+    is_mosaic = hasattr(params["compiler_params"], "lowering_semantics")
     blocks = [
-        _Block(t, ref, spec, prefetched)
+        _Block(t, ref, spec, prefetched, is_buffered_by_default=is_mosaic)
         for ref, spec in zip([*inputs, *outputs], mapping.block_mappings, strict=True)
     ]
     incoming = [block for block in blocks[: len(inputs)] if block.buffer]
@@ -44,6 +46,15 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
         return {name: found[name] for name in names}
 
     step, place = Value(t.fresh(), "i32"), t.place
+
+    def changes(block: _Block, direction: int) -> Value:
+        """Whether the step before or after this one has another block, or there is no such step."""
+        other = t.apply("min", t.apply("max", t.apply("add", step, direction), 0), steps - 1)
+        differs = t.compare("eq", other, step)
+        for here, there in zip(starts[block], block.starts(indices_at(other)), strict=True):
+            differs = t.apply("or", differs, t.compare("ne", here, there))
+        return differs
+
     with t.region(f"for {step} = 0 to {steps}"):
         indices = indices_at(step)
         t.grid.indices.update(indices)
@@ -52,8 +63,12 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
             for axis, (name, size, _) in enumerate(axes)
             if axis not in mapping.vmapped_dims
         ]
-        starts = [block.starts(indices) for block in blocks]
-        parts = {block: block.part(start) for block, start in zip(blocks, starts, strict=True)}
+        starts = {block: block.starts(indices) for block in blocks}
+        parts = {block: block.part(starts[block]) for block in blocks}
+        for block in outgoing:
+            if block.buffer and block.is_aliased:
+                with t.when(changes(block, -1)):
+                    memory.store(t, block.buffer, memory.load(t, parts[block]))
         for block in incoming:
             t.do(f"copy_async {parts[block]}, {block.buffer}, {landed}")
         if incoming:
@@ -63,17 +78,13 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
 
         t.settle()
         t.place = place
-        t.do("commit_smem")
-        following = indices_at(t.apply("min", t.apply("add", step, 1), steps - 1))
+        if incoming or outgoing:
+            t.do("commit_smem")
+        # An output stays in its buffer for as long as the next step has the same block.
         for block in outgoing:
-            # An output stays in its buffer for as long as the next step has the same block.
-            leaves = t.compare("eq", step, steps - 1)
-            for now, later in zip(
-                starts[blocks.index(block)], block.starts(following), strict=True
-            ):
-                leaves = t.apply("or", leaves, t.compare("ne", now, later))
-            t.do(f"copy_out {block.buffer}, {parts[block]} if {leaves}")
-        t.do("wait_copy_out 0")
+            t.do(f"copy_out {block.buffer}, {parts[block]} if {changes(block, 1)}")
+        if outgoing:
+            t.do("wait_copy_out 0")
 
 
 def _with_mapped(mapping: Any, stated: Any, default: Any) -> list[Any]:
@@ -88,10 +99,20 @@ def _with_mapped(mapping: Any, stated: Any, default: Any) -> list[Any]:
 
 
 class _Block:
-    def __init__(self, t: Translator, array: Ref, spec: Any, prefetched: list[Ref]) -> None:
+    def __init__(
+        self,
+        t: Translator,
+        array: Ref,
+        spec: Any,
+        prefetched: list[Ref],
+        *,
+        is_buffered_by_default: bool,
+    ) -> None:
         self._t, self._array, self._spec, self._prefetched = t, array, spec, prefetched
         self.buffer: Ref | None = None
-        if str(spec.block_aval.memory_space) not in ("gmem", "any"):
+        self.is_aliased = array.parameter is not None and array.parameter.access == "inout"
+        space = str(spec.block_aval.memory_space)
+        if space == "smem" or (is_buffered_by_default and space not in ("gmem", "any")):
             shape = spec.block_aval.shape
             name = t.name(f"smem {array_type(array.dtype, shape)}")
             self.buffer = Ref(name, array.dtype, shape, "shared")
