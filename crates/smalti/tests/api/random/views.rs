@@ -118,6 +118,9 @@ fn step(p: &mut Program, Scene { dtype, shape, shared }: &Scene, barrier: &str) 
             }
             p.line("commit_smem");
             if kind > 2 {
+                if p.one_in(4) {
+                    options += " deferred\n  commit_copies";
+                }
                 return p.line(format!("copy_out {shared}, {global}{options}\n  wait_copy_out 0"));
             }
             if p.one_in(4) {
