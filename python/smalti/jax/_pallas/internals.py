@@ -23,6 +23,7 @@ UnionType = gpu_core.AbstractRefUnion
 WarpMesh = gpu_core.WarpMesh
 SEMAPHORE = pallas_core.semaphore
 SHARED_UNION_ALIGNMENT: int = gpu_core.SMEM_ALIGNMENT
+TENSOR_UNION_ALIGNMENT: int = gpu_core.TMEM_COL_ALIGNMENT
 
 
 def debug_checks_enabled() -> bool:

@@ -2,20 +2,56 @@
 
 from typing import Any
 
-from . import memory, shapes, tensor_cores, views
+import jax
+
+from . import internals, memory, shapes, tensor_cores, views
 from .internals import Equation
 from .translator import Translator, rule
-from .values import Barriers, Ref, Union, Unsupported, Value, array_type, type_name
+from .values import Barriers, Ref, Union, Unsupported, Value, array_type, bits, constant, type_name
 
 
-def allocate(t: Translator, aval: Any) -> Ref:
-    dtype, held = type_name(aval.dtype), _held(aval)
-    name = t.name(f"tmem {array_type(held, aval.shape)}")
-    return Ref(name, dtype, aval.shape, "tensor", None if held == dtype else held)
+def allocate(t: Translator, aval: Any, shape: tuple[int, ...] | None = None) -> Ref:
+    dtype, held, shape = type_name(aval.dtype), _held(aval), shape or aval.shape
+    name = t.name(f"tmem {array_type(held, shape)}")
+    return Ref(name, dtype, shape, "tensor", None if held == dtype else held)
 
 
 def allocate_union(t: Translator, aval: Any) -> Union:
-    raise Unsupported("a union in tensor memory", "allocate its members one by one")
+    """Members are slices of one array, so they must agree on what a column holds."""
+    first, *others = members = jax.tree.leaves(aval.refs)
+    union = Union()
+    if not others:
+        [group] = (group for group, refs in enumerate(aval.refs) if jax.tree.leaves(refs))
+        union.members[group, 0] = allocate(t, first)
+        return union
+    if not all(it.dtype == first.dtype and it.layout == first.layout for it in others):
+        raise Unsupported(
+            "a union in tensor memory whose members differ in type or layout",
+            "make a union for each type",
+        )
+    per_column = 32 // bits(_held(first))
+    if not all(
+        _columns(it) * per_column == it.shape[1] and it.shape[:-1] == (128,) for it in members
+    ):
+        raise Unsupported(
+            "a union in tensor memory whose members aren't plain matrices of 128 rows",
+            "allocate its members one by one",
+        )
+    whole = allocate(t, first, (128, aval.shape[1] * per_column))
+    for group, refs in enumerate(aval.refs):
+        offset = 0
+        for member in jax.tree.leaves(refs):
+            offset += -offset % internals.TENSOR_UNION_ALIGNMENT
+            starts = constant(0), constant(offset * per_column)
+            ranges = [views.Range(*it) for it in zip(starts, member.shape, strict=True)]
+            union.members[group, offset] = views.sliced(t, whole, ranges)
+            offset += _columns(member)
+    return union
+
+
+def _columns(aval: Any) -> int:
+    """How many columns of 32 bits Mosaic gives a matrix."""
+    return int(aval.layout.cols_in_shape(aval.shape[-2:], bits(type_name(aval.dtype))))
 
 
 def _held(aval: Any) -> str:
