@@ -117,7 +117,7 @@ impl Machine<'_, '_, '_> {
             self.check_made(actor, view)?;
             let is_in_order = |earlier: &Unfinished| match (&earlier.work, &work) {
                 (Work::Mma(first), Work::Mma(second)) => {
-                    wanted == Use::Write && earlier.actor == actor && first.has_the_sums_of(second)
+                    wanted == Use::Write && earlier.actor == actor && first.stays_ahead_of(second)
                 }
                 _ => false,
             };

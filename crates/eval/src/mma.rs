@@ -16,6 +16,7 @@ pub(crate) struct Mma {
     /// One for each block, so two if it is paired.
     shares: Vec<Share>,
     accumulates: bool,
+    operand_bits: u32,
     pub is_in_tensor_memory: bool,
 }
 
@@ -47,8 +48,12 @@ impl Mma {
         uses
     }
 
-    pub fn has_the_sums_of(&self, other: &Mma) -> bool {
-        self.shares.len() == other.shares.len() && self.shares[0].sum.matches(&other.shares[0].sum)
+    /// Whether `other` takes effect after it, if one actor starts both. The hardware orders only
+    /// instructions of one shape, and the operands' size decides their depth.
+    pub fn stays_ahead_of(&self, other: &Mma) -> bool {
+        self.shares.len() == other.shares.len()
+            && self.operand_bits == other.operand_bits
+            && self.shares[0].sum.matches(&other.shares[0].sum)
     }
 }
 
@@ -76,6 +81,7 @@ impl Machine<'_, '_, '_> {
         let mma = Mma {
             shares: blocks.into_iter().map(share).collect(),
             accumulates: accumulate.is_none_or(|flag| thread.holds(flag)),
+            operand_bits: kernel.array(b).dtype.bits(),
             is_in_tensor_memory: kernel.ty(accumulator).space() == Some(Space::Tensor),
         };
         self.start(actor, inst, Work::Mma(mma)).map(drop)
