@@ -68,14 +68,26 @@ def _tensor_memory() -> Iterator[Case]:
     yield Case("gluon_tensor_memory_copy", kernel, [TensorMap(source, [128, 16], 64), copy])
 
 
+def _half_of_the_lanes() -> Iterator[Case]:
+    """With 64 rows, Gluon turns `32x32b` into `16x32bx2`."""
+    stores = [(columns, "32x32b", "16x64b") for columns in [2, 4, 8, 64]]
+    loads = [(columns, "16x64b", "32x32b") for columns in [2, 4]]
+    for columns, store, load in stores + loads:
+        x = normal("x", "f32", 64, columns)
+        constants = {"COLUMNS": columns, "STORE": store, "LOAD": load}
+        kernel = Triton(blackwell.half_of_the_lanes, 100, constants)
+        name = f"gluon_tensor_memory_m64_{store}_to_{load}_n{columns}"
+        yield Case(name, kernel, [given("x", x), result("y", x)])
+
+
 def _pipelines() -> Iterator[Case]:
     a, b, c = operands(300, 32, 48, "f16", "f16")
     maps = [TensorMap(a, [128, 16], 32), TensorMap(b, [16, 32], 64), TensorMap(c, [128, 32], 64)]
     yield Case("gluon_three_roles_sm100", Triton(blackwell.three_roles, 100, {"STAGES": 2}), maps)
 
 
-def _pair(dtype: str, b_major: str, depth: int, acc: tl.dtype = tl.float32) -> Case:
-    a, b, c = operands(256, 32, depth, dtype, "i16" if dtype == "i8" else "f16", b_major=b_major)
+def _pair(dtype: str, b_major: str, depth: int, acc: tl.dtype = tl.float32, m: int = 256) -> Case:
+    a, b, c = operands(m, 32, depth, dtype, "i16" if dtype == "i8" else "f16", b_major=b_major)
     rows, columns = [[1, 0]], [[0, 1]]
     half_of_b = (b, 32, columns) if b_major == "n" else (b, 64, rows)
     maps = [
@@ -83,11 +95,13 @@ def _pair(dtype: str, b_major: str, depth: int, acc: tl.dtype = tl.float32) -> C
         for x, swizzle, split in [(a, 64, rows), half_of_b, (c, 64, rows)]
     ]
     kernel = Triton(blackwell.block_pair, 100, {"B": b_major, "ACC": acc}, cluster=2)
-    return Case(f"gluon_block_pair{'' if dtype == 'f16' else f'_{dtype}'}_sm100", kernel, maps)
+    variant = ("" if dtype == "f16" else f"_{dtype}") + ("" if m == 256 else f"_m{m}")
+    return Case(f"gluon_block_pair{variant}_sm100", kernel, maps)
 
 
 def _pairs() -> Iterator[Case]:
     yield _pair("f16", "n", 32)
+    yield _pair("f16", "n", 32, m=128)
     yield _pair("f32", "k", 16)
     yield _pair("f8e4m3", "k", 64)
     yield _pair("i8", "k", 64, tl.int32)
@@ -106,4 +120,5 @@ def _cancellations() -> Iterator[Case]:
 
 
 def cases() -> list[Case]:
-    return [*_tiles(), *_tensor_memory(), *_pipelines(), *_pairs(), *_cancellations()]
+    memory = [*_tensor_memory(), *_half_of_the_lanes()]
+    return [*_tiles(), *memory, *_pipelines(), *_pairs(), *_cancellations()]

@@ -202,3 +202,15 @@ def take_over(visits: gl.tensor, SPREAD: gl.constexpr) -> None:
     mbarrier.invalidate(answered)
     if answer.is_canceled():
         _count_visit(visits, answer.program_id(0), answer.program_id(1), answer.program_id(2))
+
+
+@gluon_jit
+def half_of_the_lanes(
+    x: gl.tensor, y: gl.tensor, COLUMNS: gl.constexpr, STORE: gl.constexpr, LOAD: gl.constexpr
+) -> None:
+    """As `tensor_memory_shapes`, with 64 rows."""
+    tile = _tensor_memory(gl.float32, 64, COLUMNS)
+    stored: gl.constexpr = tile.get_reg_layout(instr_variant=STORE)
+    loaded: gl.constexpr = tile.get_reg_layout(instr_variant=LOAD)
+    tile.store(gl.load(x + _offsets(64, COLUMNS, stored)))
+    gl.store(y + _offsets(64, COLUMNS, loaded), tile.load(loaded))

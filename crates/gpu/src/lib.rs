@@ -77,7 +77,7 @@ pub fn compile(verified: &Verified, options: Options) -> Result<Output> {
     let mut registers = RegisterLayouts::infer(&kernel, &facts, &reach);
     let mut shared = SharedLayouts::infer(&kernel, &facts, &registers)?;
     let (barriers, tensor_memory) =
-        (Barriers::plan(&kernel, &reach, target)?, TensorMemory::plan(&kernel, &facts)?);
+        (Barriers::plan(&kernel, &reach, target)?, TensorMemory::plan(&kernel, &facts, &shared)?);
     let allocate =
         |shared: &SharedLayouts| Allocation::of(&kernel, &reach, shared, &barriers, target);
     let mut allocation = allocate(&shared).or_else(|_| {

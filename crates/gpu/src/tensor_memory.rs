@@ -2,6 +2,7 @@
 //!
 //! A block takes all its columns at entry and gives them back at exit, so none is reused.
 
+use crate::layouts::{MmaOperand, SharedLayouts, Side, TensorLayout};
 use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::{Facts, View};
@@ -28,12 +29,17 @@ fn unsupported(message: String, help: &str) -> Diagnostic {
 }
 
 impl TensorMemory {
-    pub fn plan(kernel: &Kernel, facts: &Facts) -> Result<TensorMemory, Diagnostic> {
+    pub fn plan(
+        kernel: &Kernel,
+        facts: &Facts,
+        shared: &SharedLayouts,
+    ) -> Result<TensorMemory, Diagnostic> {
         let (mut plan, mut first) = (TensorMemory::default(), None);
         for inst in kernel.walk() {
             plan.add(kernel, facts, inst, &mut first)
                 .map_err(|error| error.at(kernel.span_of(inst).clone()))?;
         }
+        check_shapes_agree(kernel, facts, shared)?;
         if plan.columns > 0 {
             plan.columns = plan.columns.next_power_of_two();
         }
@@ -55,8 +61,9 @@ impl TensorMemory {
         let op = kernel.op(inst);
         if let Op::Tmem { array } = op {
             self.offsets.insert(kernel.result(inst), self.columns);
+            let bits = 32 * TensorLayout::of(kernel, kernel.result(inst)).folds();
             self.columns +=
-                (array.shape[1] * array.dtype.bits()).div_ceil(32).next_multiple_of(UNIT);
+                (array.shape[1] * array.dtype.bits()).div_ceil(bits).next_multiple_of(UNIT);
             if self.columns > COLUMNS {
                 let message = format!(
                     "a block needs {} columns of tensor memory, and has {COLUMNS}",
@@ -70,20 +77,11 @@ impl TensorMemory {
         }
         let is_tensor = |value: Value| kernel.ty(value).space() == Some(Space::Tensor);
         for view in op.operands().into_iter().filter(|&it| is_tensor(it) && op.viewed().is_none()) {
-            let (array, start) =
-                (kernel.array(view), View::of(kernel, view).start(kernel, facts, 1));
-            let unit = per_column(array.dtype);
-            if !start.is_multiple_of(unit) || !array.shape[1].is_multiple_of(unit) {
-                let message =
-                    format!("a view of {array} in tensor memory may split a column of 32 bits");
-                return Err(unsupported(
-                    message,
-                    &format!("make its start and its width multiples of {unit}"),
-                ));
-            }
+            check_view(kernel, facts, view)?;
         }
         let paired = match *op {
-            Op::Mma { accumulator, paired, .. } if is_tensor(accumulator) => {
+            Op::Mma { accumulator, a, paired, .. } if is_tensor(accumulator) => {
+                check_rows(kernel, accumulator, a)?;
                 check_columns(
                     kernel.array(accumulator).shape[1],
                     kernel.array(accumulator).dtype,
@@ -111,6 +109,89 @@ impl TensorMemory {
 /// How many elements of a row share one column.
 pub(crate) fn per_column(dtype: DType) -> u32 {
     32 / dtype.bits()
+}
+
+fn check_view(kernel: &Kernel, facts: &Facts, view: Value) -> Result<(), Diagnostic> {
+    let (array, start) = (kernel.array(view), View::of(kernel, view).start(kernel, facts, 1));
+    let (columns, unit) = (array.shape[1], per_column(array.dtype));
+    let is_made_of = |unit| start.is_multiple_of(unit) && columns.is_multiple_of(unit);
+    let (problem, help) = match TensorLayout::of(kernel, view) {
+        _ if !is_made_of(unit) => (
+            "may split a column of 32 bits".to_owned(),
+            format!("make its start and its width multiples of {unit}"),
+        ),
+        TensorLayout::Half if !columns.is_multiple_of(2 * unit) => (
+            "has an odd number of columns of 32 bits".to_owned(),
+            format!("with 64 rows, make its width a multiple of {}", 2 * unit),
+        ),
+        // Any other width is refused at the MMA.
+        TensorLayout::Folded { width } if width.is_power_of_two() && !is_made_of(width) => (
+            format!("may split the {width} columns of a `paired` MMA"),
+            format!(
+                "with 64 rows, make its start and its width multiples of {width}, and slice the tile that you load"
+            ),
+        ),
+        _ => return Ok(()),
+    };
+    Err(unsupported(format!("a view of {array} in tensor memory {problem}"), &help))
+}
+
+/// What an MMA of 64 rows can't do.
+fn check_rows(kernel: &Kernel, accumulator: Value, a: Value) -> Result<(), Diagnostic> {
+    let columns = kernel.array(accumulator).shape[1];
+    let (message, help) = match TensorLayout::of(kernel, accumulator) {
+        TensorLayout::Full => return Ok(()),
+        _ if kernel.ty(a).space() == Some(Space::Tensor) => (
+            "the left operand of an `mma` of 64 rows is in tensor memory".to_owned(),
+            "put it in shared memory, or use 128 rows",
+        ),
+        TensorLayout::Folded { width } if width != columns => (
+            format!(
+                "`paired` MMAs of 64 rows write both {width} and {columns} columns of one array"
+            ),
+            "give each width a `tmem` of its own",
+        ),
+        TensorLayout::Folded { width } if !width.is_power_of_two() => (
+            format!("a `paired` MMA of 64 rows has {width} columns"),
+            "use a power of two, or 128 rows",
+        ),
+        _ => return Ok(()),
+    };
+    Err(unsupported(message, help))
+}
+
+/// Instructions keep their order only if they have one shape (PTX manual, "Pipelined tcgen05
+/// Instructions"). So MMAs that may share a view must be cut alike along N.
+fn check_shapes_agree(
+    kernel: &Kernel,
+    facts: &Facts,
+    shared: &SharedLayouts,
+) -> Result<(), Diagnostic> {
+    let mut cuts = FxHashMap::default();
+    for inst in kernel.walk() {
+        let Op::Mma { accumulator, b, .. } = *kernel.op(inst) else { continue };
+        if kernel.ty(accumulator).space() != Some(Space::Tensor) {
+            continue;
+        }
+        let (right, columns) =
+            (MmaOperand::of(kernel, facts, b, Side::Right), kernel.array(b).shape[1]);
+        let cut = right
+            .descriptor(&shared.of(kernel, &right.view), 0)?
+            .reach
+            .min(columns)
+            .min(WIDEST_MMA);
+        let key = (View::of(kernel, accumulator).root, columns, kernel.array(b).dtype.bits());
+        let (other, its_cut) = *cuts.entry(key).or_insert((inst, cut));
+        if cut != its_cut {
+            let message = format!(
+                "this `mma` takes {cut} columns at a time, so it may overtake another into the same array"
+            );
+            return Err(unsupported(message, "give their right operands the same layout")
+                .at(kernel.span_of(inst).clone())
+                .with_label(kernel.span_of(other).clone(), format!("this one takes {its_cut}")));
+        }
+    }
+    Ok(())
 }
 
 /// PTX manual, "Various combinations of .kind and shapes".

@@ -146,8 +146,8 @@ pub enum Op {
         array: Array,
         layout: Option<Vec<Step>>,
     },
-    /// Tensor memory of `[128, N]`, which is shared and lasts as an [`Op::Smem`] does. Its views are
-    /// slices of whole columns.
+    /// Tensor memory of `[128, N]` or `[64, N]`, which is shared and lasts as an [`Op::Smem`] does.
+    /// Its views are slices of whole columns.
     Tmem {
         array: Array,
     },
@@ -346,7 +346,7 @@ pub enum Op {
     ///
     /// With an [`Op::Accumulator`], `a` may be a tile. With an accumulator in tensor memory, `a` may be
     /// there too, and only [`Op::CommitMma`] tells when it has finished. Those of one thread or warp
-    /// into the same view of tensor memory take effect in order.
+    /// into the same view of tensor memory take effect in order, if their operands have as many bits.
     Mma {
         accumulator: Value,
         a: Value,

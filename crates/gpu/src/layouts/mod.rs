@@ -5,11 +5,13 @@ mod link;
 mod mma_operand;
 mod registers;
 mod shared;
+mod tensor;
 
 pub(crate) use link::{broadcast_axes, source_axes};
 pub(crate) use mma_operand::{Descriptor, MmaOperand, Side, shared_operands};
 pub(crate) use registers::RegisterLayouts;
 pub(crate) use shared::SharedLayouts;
+pub(crate) use tensor::{TensorLayout, WIDEST_ACCESS};
 
 /// The widest access of one lane, and the unit of a swizzle and of TMA's alignment.
 pub(crate) const CHUNK_BYTES: u32 = 16;

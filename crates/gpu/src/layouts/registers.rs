@@ -8,7 +8,7 @@
 
 use super::groups::Groups;
 use super::link::{Link, links_of};
-use super::{CHUNK_BYTES, fastest_first};
+use super::{CHUNK_BYTES, TensorLayout, fastest_first};
 use rustc_hash::FxHashMap;
 use smalti_ir::analysis::{Facts, Reach, View};
 use smalti_ir::{Form, Inst, Kernel, Level, NamedLayout, Op, SecondaryMap, Space, Value};
@@ -35,8 +35,8 @@ enum Demand {
         fastest_first: Vec<usize>,
     },
     Named(NamedLayout),
-    /// A row in each lane, as tensor memory is loaded and stored.
-    TensorMemory,
+    /// As tensor memory is loaded and stored.
+    TensorMemory(NamedLayout),
     /// With this many neighbours in a lane.
     TensorCores {
         run: u32,
@@ -102,7 +102,11 @@ impl RegisterLayouts {
     /// Whether a load or a store moves the fragments of an accumulator, or the rows of tensor memory.
     pub fn moves_fragments(&self, kernel: &Kernel, inst: Inst) -> bool {
         let layout = self.of_access(kernel, inst);
-        matches!(*layout.layout().shape(), [m, n] if *layout == RegisterLayout::wgmma([m, n]) || *layout == RegisterLayout::row_in_each_lane([m, n]))
+        let [m, n] = *layout.layout().shape() else { return false };
+        let rows = RegisterLayout::row_in_each_lane([m, n]);
+        *layout == RegisterLayout::wgmma([m, n])
+            || *layout == rows
+            || m == 64 && n > 1 && layout.lane_bases()[..4] == rows.lane_bases()[..4]
     }
 
     /// The layout in which an operation accesses its reference.
@@ -174,7 +178,9 @@ fn demands_of(
 fn preference(kernel: &Kernel, facts: &Facts, inst: Inst, reference: Value) -> Demand {
     let space = match kernel.ty(reference).space() {
         Some(Space::Accumulator) => return Demand::None,
-        Some(Space::Tensor) => return Demand::TensorMemory,
+        Some(Space::Tensor) => {
+            return Demand::TensorMemory(TensorLayout::in_registers(kernel, reference));
+        }
         space => space,
     };
     let view = View::of(kernel, reference);
@@ -197,7 +203,7 @@ fn preference(kernel: &Kernel, facts: &Facts, inst: Inst, reference: Value) -> D
 fn satisfy(shape: &[u32], (demand, level): &(Demand, Level)) -> RegisterLayout {
     match demand {
         Demand::TensorCores { run } => RegisterLayout::wgmma_operand([shape[0], shape[1]], *run),
-        Demand::TensorMemory => RegisterLayout::row_in_each_lane([shape[0], shape[1]]),
+        Demand::TensorMemory(layout) => layout.resolve(shape).expect("it is made for the shape"),
         Demand::Named(layout) => layout.resolve(shape).expect("the verifier has resolved it"),
         Demand::Access { element_bytes, vector, fastest_first, .. } => RegisterLayout::strided(
             shape,

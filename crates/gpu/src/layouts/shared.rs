@@ -78,7 +78,7 @@ impl SharedLayouts {
                 }
                 Op::Mma { accumulator, a, b, paired, .. } => {
                     let rows = if kernel.ty(accumulator).space() == Some(Space::Tensor) {
-                        128
+                        kernel.array(accumulator).shape[0]
                     } else {
                         64
                     };

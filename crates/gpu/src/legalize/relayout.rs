@@ -1,9 +1,9 @@
 //! Gives each tile that must be in one exact layout a value of its own, so that nothing else can
 //! claim its registers. Where the layouts agree after all, the `relayout` costs nothing.
 
+use crate::layouts::TensorLayout;
 use smalti_ir::passes::rewrite;
 use smalti_ir::{Form, Kernel, NamedLayout, Op, Space, Type};
-use smalti_layout::RegisterLayout;
 
 pub(super) fn isolate(kernel: &mut Kernel) {
     let has_own_layout =
@@ -16,8 +16,6 @@ pub(super) fn isolate(kernel: &mut Kernel) {
         return;
     }
     let is_tensor = |kernel: &Kernel, view| kernel.ty(view).space() == Some(Space::Tensor);
-    let rows =
-        || NamedLayout::Lanes(RegisterLayout::row_in_each_lane([128, 1]).lane_bases().into());
     rewrite(kernel, |e, inst| {
         let mut op = e.kernel.op(inst).clone();
         let mut declared = Vec::new();
@@ -27,12 +25,13 @@ pub(super) fn isolate(kernel: &mut Kernel) {
                 *a = e.value(Op::Relayout { x: *a, layout: NamedLayout::Wgmma });
             }
             &mut Op::Load { source } if is_tensor(e.kernel, source) => {
-                declared.push(Form::Registers(rows()))
+                declared.push(Form::Registers(TensorLayout::in_registers(e.kernel, source)))
             }
             Op::Store { target, value }
                 if is_tensor(e.kernel, *target) && !e.kernel.ty(*value).is_scalar() =>
             {
-                *value = e.value(Op::Relayout { x: *value, layout: rows() });
+                let layout = TensorLayout::in_registers(e.kernel, *target);
+                *value = e.value(Op::Relayout { x: *value, layout });
             }
             Op::Custom { arguments, results, .. } => {
                 for argument in arguments {

@@ -370,8 +370,13 @@ pub(crate) enum Opcode {
     TensorFree {
         paired: bool,
     },
-    TensorLd,
-    TensorSt,
+    /// In halves, it reads 16 rows, and the warp's upper lanes get the columns after the lower ones'.
+    TensorLd {
+        in_halves: bool,
+    },
+    TensorSt {
+        in_halves: bool,
+    },
     TensorWait {
         stores: bool,
     },

@@ -205,14 +205,28 @@ impl Display for Instruction {
                 group(paired),
                 List(s)
             ),
-            Opcode::TensorLd => write!(
+            Opcode::TensorLd { in_halves: true } => write!(
+                f,
+                "tcgen05.ld.sync.aligned.16x32bx2.x{0}.b32 {{{1}}}, [{2}], {0}",
+                d.len(),
+                List(d),
+                s[0]
+            ),
+            Opcode::TensorLd { in_halves: false } => write!(
                 f,
                 "tcgen05.ld.sync.aligned.32x32b.x{}.b32 {{{}}}, [{}]",
                 d.len(),
                 List(d),
                 s[0]
             ),
-            Opcode::TensorSt => write!(
+            Opcode::TensorSt { in_halves: true } => write!(
+                f,
+                "tcgen05.st.sync.aligned.16x32bx2.x{0}.b32 [{1}], {0}, {{{2}}}",
+                s.len() - 1,
+                s[0],
+                List(&s[1..])
+            ),
+            Opcode::TensorSt { in_halves: false } => write!(
                 f,
                 "tcgen05.st.sync.aligned.32x32b.x{}.b32 [{}], {{{}}}",
                 s.len() - 1,

@@ -5,16 +5,13 @@
 
 use super::Selector;
 use super::mma::DescriptorFormat;
-use crate::layouts::{MmaOperand, Side};
+use crate::layouts::{MmaOperand, Side, TensorLayout, WIDEST_ACCESS};
 use crate::ptx::{Alu, Class, Comparison, Fence, Memory, MmaKind, Opcode, Operand, Reg, Ty};
 use crate::tensor_memory::{WIDEST_MMA, per_column};
 use smalti_ir::analysis::View;
 use smalti_ir::{Inst, Op, Space, Value};
+use smalti_layout::LANES;
 use smalti_tensor::DType;
-
-const ROWS: u32 = 128;
-/// The most columns that one load or store moves.
-const WIDEST_ACCESS: u32 = 32;
 
 impl Selector<'_> {
     /// By the block's first warp, before the barrier at entry.
@@ -73,48 +70,67 @@ impl Selector<'_> {
     fn tensor_address(&mut self, view: Value) -> Operand {
         let View { root, origin, .. } = View::of(self.kernel, view);
         let (start, _) = self.origin(&origin[1]);
-        let column =
-            self.ptx.shift(start, -(per_column(self.kernel.array(root).dtype).ilog2() as i32));
+        let sharing =
+            per_column(self.kernel.array(root).dtype) * TensorLayout::of(self.kernel, root).folds();
+        let column = self.ptx.shift(start, -(sharing.ilog2() as i32));
         let array = self.ptx.add(self.tensor_memory, self.plan.tensor_memory.offset(root).into());
         self.ptx.add(array, column)
     }
 
-    /// The pieces of a view that this warp's instructions take: each one's address and columns.
+    /// The pieces of a view that this warp's instructions take: each one's address, and a lane's words.
     fn tensor_pieces(&mut self, view: Value) -> Vec<(Operand, u32)> {
-        let (array, first) = (self.kernel.array(view), self.tensor_address(view));
+        let (layout, first) = (TensorLayout::of(self.kernel, view), self.tensor_address(view));
+        let unit = per_column(self.kernel.array(view).dtype);
+        let (widest, halves) = match layout {
+            TensorLayout::Half => (layout.run(self.kernel, view) / unit, 2),
+            _ => (WIDEST_ACCESS, 1),
+        };
         let warp = self.ptx.alu(Alu::And, Ty::B32, &[self.lanes.warp, 3.into()]);
-        let (own_rows, columns) =
-            (self.ptx.scale_add(warp, 32 << 16, first), array.shape[1] / per_column(array.dtype));
+        let (own_rows, words) =
+            (self.ptx.scale_add(warp, 32 << 16, first), self.tensor_share(view) / unit);
         let (mut pieces, mut done) = (Vec::new(), 0);
-        while done < columns {
-            let width = 1 << (columns - done).min(WIDEST_ACCESS).ilog2();
-            pieces.push((self.ptx.add(own_rows, done.into()), width));
+        while done < words {
+            let width = 1 << (words - done).min(widest).ilog2();
+            pieces.push((self.ptx.add(own_rows, (halves * done).into()), width));
             done += width;
         }
         self.ptx.emit(Opcode::Fence(Fence::AfterThreadSync), &[], &[]);
         pieces
     }
 
+    /// How many elements of a view each lane has.
+    fn tensor_share(&self, view: Value) -> u32 {
+        let shape = &self.kernel.array(view).shape;
+        shape[0] * shape[1] / LANES
+    }
+
     pub(super) fn load_tensor_memory(&mut self, source: Value) -> Vec<Operand> {
+        let in_halves = TensorLayout::of(self.kernel, source) == TensorLayout::Half;
         let mut words: Vec<Reg> = Vec::new();
         for (address, width) in self.tensor_pieces(source) {
             let piece: Vec<_> = (0..width).map(|_| self.ptx.new_reg(Class::B32)).collect();
-            self.ptx.emit(Opcode::TensorLd, &piece, &[address]);
+            self.ptx.emit(Opcode::TensorLd { in_halves }, &piece, &[address]);
             words.extend(piece);
         }
         self.finish_tensor_access(false);
-        let array = self.kernel.array(source);
-        self.unpack_words(array.dtype, &words, array.shape[1])
+        self.unpack_words(self.kernel.array(source).dtype, &words, self.tensor_share(source))
     }
 
     pub(super) fn store_tensor_memory(&mut self, target: Value, value: Value) {
+        let in_halves = TensorLayout::of(self.kernel, target) == TensorLayout::Half;
         let array = self.kernel.array(target);
-        let elements = self.spread(value, array.shape[1] as usize);
+        let wanted = TensorLayout::in_registers(self.kernel, target).resolve(&array.shape);
+        assert!(
+            self.kernel.ty(value).is_scalar()
+                || wanted.as_ref() == Ok(self.plan.registers.of(value)),
+            "a stored tile has its array's layout"
+        );
+        let elements = self.spread(value, self.tensor_share(target) as usize);
         let mut words = self.pack_words(array.dtype, &elements).into_iter();
         for (address, width) in self.tensor_pieces(target) {
             let operands: Vec<_> =
                 [address].into_iter().chain(words.by_ref().take(width as usize)).collect();
-            self.ptx.emit(Opcode::TensorSt, &[], &operands);
+            self.ptx.emit(Opcode::TensorSt { in_halves }, &[], &operands);
         }
         self.finish_tensor_access(true);
     }
@@ -137,6 +153,7 @@ impl Selector<'_> {
             unreachable!("it is a matrix")
         };
         let (blocks, widest) = (1 + u32::from(paired), WIDEST_MMA.min(right.reach));
+        let rows = self.kernel.array(accumulator).shape[0];
         let always = self.ptx.in_reg(Class::Pred, Operand::Int(-1));
         let first_step = accumulate.map_or(always, |flag| self.predicate(flag));
 
@@ -156,7 +173,7 @@ impl Selector<'_> {
                     [left.as_ref().is_some_and(|left| !left.is_k_major), !right.is_k_major]
                         .map(u32::from);
                 let shape =
-                    (blocks * widest.min(columns - column)) >> 3 << 17 | (blocks * ROWS) >> 4 << 24;
+                    (blocks * widest.min(columns - column)) >> 3 << 17 | (blocks * rows) >> 4 << 24;
                 let sum_code = if kind == MmaKind::I8 { 2 } else { 1 };
                 let fields = shape
                     | sum_code << 4

@@ -29,14 +29,18 @@ impl Rule<'_> {
             return Err(Diagnostic::error(codes::TYPE_MISMATCH, message)
                 .with_help("use numbers of 8, 16 or 32 bits"));
         }
-        self.in_range("the number of rows", array.shape[0], rows..=rows)?;
+        if ![rows / 2, rows].contains(&array.shape[0]) {
+            let message = format!("the number of rows of `tmem` is {}", array.shape[0]);
+            return Err(
+                Diagnostic::error(codes::OUT_OF_RANGE, message).with_help("make it 64 or 128")
+            );
+        }
         self.in_range("the number of columns", array.shape[1], 1..=columns * 32 / bits)?;
         Ok(Type::Ref(Space::Tensor, array.clone()))
     }
 
-    pub(super) fn whole_columns(&self, indices: &[Index]) -> Checked {
-        if matches!(indices, [Index::Range { size, .. }, Index::Range { .. }] if *size == TENSOR_MEMORY[0])
-        {
+    pub(super) fn whole_columns(&self, rows: u32, indices: &[Index]) -> Checked {
+        if matches!(indices, [Index::Range { size, .. }, Index::Range { .. }] if *size == rows) {
             return Ok(());
         }
         Err(Diagnostic::error(

@@ -9,7 +9,7 @@ impl Rule<'_> {
     pub(super) fn slice(&self, source: Value, indices: &[Index]) -> Checked<Type> {
         let ty = self.kernel.ty(source);
         if ty.space() == Some(Space::Tensor) {
-            self.whole_columns(indices)?;
+            self.whole_columns(ty.shape()[0], indices)?;
         } else if !matches!(ty, Type::Barrier(_)) {
             self.reference(source, "the source", MEMORY)?;
         }

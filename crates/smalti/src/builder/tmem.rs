@@ -50,8 +50,8 @@ impl<'k> MmaOptions<'k> {
 }
 
 impl Builder {
-    /// Allocates tensor memory of `[128, N]`, which holds nothing yet. It is shared, and lasts, as
-    /// [`smem`](Builder::smem) does.
+    /// Allocates tensor memory of `[128, N]` or `[64, N]`, which holds nothing yet. It is shared, and
+    /// lasts, as [`smem`](Builder::smem) does.
     #[track_caller]
     pub fn tmem<T: Element>(&self, shape: [usize; 2]) -> Tmem<'_, T> {
         Tmem(self.value(Op::Tmem { array: array_of::<T>(&shape) }), PhantomData)

@@ -31,6 +31,41 @@ fn what_is_stored_can_be_loaded() {
 }
 
 #[test]
+fn an_array_may_have_64_rows() {
+    let cases =
+        [("u8", 8), ("i8", 48), ("f16", 4), ("bf16", 72), ("f32", 2), ("i32", 40), ("f32", 128)];
+    cases.par_iter().for_each(|&(dtype, n)| {
+        // The load is wider than the store, so their lanes share the columns out differently.
+        let wide = (2 * n).max(8);
+        let text = format!(
+            "kernel through(in x: {dtype}[64, {n}], out y: {dtype}[64, {wide}]) {{
+               %t = tmem {dtype}[64, {wide}]
+               store %t, 2
+               %tile = load %x
+               store %t[:, 4 +: {n}], %tile
+               %back = load %t
+               store %y, %back
+             }}"
+        );
+        check(&text, |inputs| {
+            matrix([64, wide], |row, column| match (4..4 + n).contains(&column) {
+                true => inputs[0][row * n + column - 4],
+                false => 2.0,
+            })
+        });
+    });
+}
+
+#[test]
+fn an_odd_number_of_columns_of_64_rows_is_refused() {
+    let text = "kernel k() {
+          %t = tmem f16[64, 16]
+          store %t[:, 0:6], 1.0 // here
+        }";
+    assert_refused(Sm100a, text, "E0411", &["an odd number", "a multiple of 4"]);
+}
+
+#[test]
 fn columns_can_be_chosen_at_run_time() {
     ["u8", "f16", "f32"].par_iter().for_each(|dtype| {
         let text = format!(

@@ -1,5 +1,5 @@
 use super::{Product, check, sum_of};
-use crate::checked::assert_refused;
+use crate::checked::{assert_refused, matrix};
 use rayon::prelude::*;
 use smalti::Target::Sm100a;
 
@@ -114,6 +114,80 @@ fn each_block_of_a_pair_may_keep_its_a_in_tensor_memory() {
     check(text, |inputs| {
         Product { sizes: [256, 64, 32], flipped: [false; 2] }.of(&inputs[0], &inputs[1])
     });
+}
+
+/// The product is added to the middle third of an array, which is stored and loaded whole.
+fn multiply_64_rows(dtype: &str, n: usize) {
+    let ((sum, option), half, wide) = (sum_of(dtype), n / 2, 3 * n);
+    let text = format!(
+        "kernel pair(in a: {dtype}[128, 32], in b: {dtype}[{n}, 32], in c: {sum}[128, {wide}],
+                     out d: {sum}[128, {wide}]) grid [2] cluster [2]
+         {{
+           %rank = block_index 0
+           %row = mul %rank, 64
+           %sa = smem {dtype}[64, 32]
+           %sb = smem {dtype}[{half}, 32]
+           %sums = tmem {sum}[64, {wide}]
+           %ready = barrier arrivals 4
+           %finished = barrier
+           copy_async %a, %sa, %ready partition 0 across [0]
+           copy_async %b, %sb, %ready partition 0 across [0]
+           for %column = 0 to {wide} step {n} {{
+             %part = load %c[%row +: 64, %column +: {n}]
+             store %sums[:, %column +: {n}], %part
+           }}
+           arrive %ready on 0
+           %is_first = eq %rank, 0
+           if %is_first {{
+             wait %ready
+             %right = transpose %sb [1, 0]
+             mma %sums[:, {n} +: {n}], %sa, %right {option} paired
+             commit_mma %finished paired
+           }}
+           wait %finished
+           for %column = 0 to {wide} step {step} {{
+             %tile = load %sums[:, %column +: {step}]
+             store %d[%row +: 64, %column +: {step}], %tile
+           }}
+         }}",
+        step = if n < 128 { wide } else { n }
+    );
+    check(&text, |inputs| {
+        let product =
+            Product { sizes: [128, n, 32], flipped: [false, true] }.of(&inputs[0], &inputs[1]);
+        matrix([128, wide], |row, column| {
+            let added = if column / n == 1 { product[row * n + column - n] } else { 0.0 };
+            inputs[2][row * wide + column] + added
+        })
+    });
+}
+
+#[test]
+fn each_block_of_a_pair_may_have_64_rows() {
+    let cases = [("f16", 16), ("bf16", 128), ("f32", 32), ("f8e5m2", 64), ("i8", 32), ("u8", 64)];
+    cases.par_iter().for_each(|&(dtype, n)| multiply_64_rows(dtype, n));
+}
+
+#[test]
+fn with_64_rows_a_pairs_views_keep_to_one_width() {
+    let mma = |n: usize| format!("mma %sum[:, 0:{n}], %a, %b[:, 0:{}] paired", n / 2);
+    for (first, second, phrase) in [
+        (mma(32), "store %sum[:, 0:16], 1.0".into(), "split the 32 columns"),
+        (mma(32), "store %sum[:, 16:48], 1.0".into(), "split the 32 columns"),
+        (mma(32), mma(64), "both 32 and 64 columns"),
+        (String::new(), mma(48), "a power of two"),
+    ] {
+        let text = format!(
+            "kernel k() grid [2] cluster [2] {{
+               %a = smem f16[64, 16]
+               %b = smem f16[16, 32]
+               %sum = tmem f32[64, 64]
+               {first}
+               {second} // here
+             }}"
+        );
+        assert_refused(Sm100a, &text, "E0411", &[phrase]);
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use smalti::Target::Sm100a;
 
 /// With A in `smem` or in `tmem`.
 fn multiply([left, right]: [&str; 2], product: Product, a_lives_in: &str) {
-    let ([_, n, _], [a, b], [a_axes, b_axes]) = (product.sizes, product.shapes(), product.axes());
+    let ([m, n, _], [a, b], [a_axes, b_axes]) = (product.sizes, product.shapes(), product.axes());
     let (sum, option) = sum_of(left);
     let fetch_a = match a_lives_in {
         "smem" => format!(
@@ -21,8 +21,8 @@ fn multiply([left, right]: [&str; 2], product: Product, a_lives_in: &str) {
         ),
     };
     let text = format!(
-        "kernel product(in a: {left}{a:?}, in b: {right}{b:?}, out c: {sum}[128, {n}]) {{
-           %sum = tmem {sum}[128, {n}]
+        "kernel product(in a: {left}{a:?}, in b: {right}{b:?}, out c: {sum}[{m}, {n}]) {{
+           %sum = tmem {sum}[{m}, {n}]
            %landed = barrier arrivals 2
            %finished = barrier
            %sb = smem {right}{b:?}
@@ -61,6 +61,42 @@ fn every_type_multiplies_from_shared_and_from_tensor_memory() {
             multiply(types, Product { sizes: [128, 32, 64], flipped: [false, true] }, place);
         }
     });
+}
+
+#[test]
+fn products_may_have_64_rows() {
+    TYPES.par_iter().for_each(|&types| {
+        multiply(types, Product { sizes: [64, 32, 64], flipped: [false, true] }, "smem");
+    });
+    [(8, false), (72, true), (320, false)].par_iter().for_each(|&(n, flipped)| {
+        multiply(["f16"; 2], Product { sizes: [64, n, 32], flipped: [flipped; 2] }, "smem");
+    });
+}
+
+#[test]
+fn a_left_operand_of_64_rows_in_tensor_memory_is_refused() {
+    let text = "kernel k() {
+          %a = tmem f16[64, 16]
+          %b = smem f16[16, 16]
+          %sum = tmem f32[64, 16]
+          mma %sum, %a, %b // here
+        }";
+    assert_refused(Sm100a, text, "E0411", &["of 64 rows", "shared memory"]);
+}
+
+#[test]
+fn products_into_one_view_that_are_cut_differently_are_refused() {
+    let text = "kernel k() {
+          %a = smem f16[128, 32]
+          %even = smem f16[64, 32]
+          %tiled = smem f16[64, 32] layout (tile [32, 16], swizzle 32)
+          %sum = tmem f32[128, 64]
+          %first = transpose %even [1, 0]
+          %second = transpose %tiled [1, 0]
+          mma %sum, %a, %first
+          mma %sum, %a, %second // here
+        }";
+    assert_refused(Sm100a, text, "E0411", &["takes 32 columns", "this one takes 64"]);
 }
 
 #[test]

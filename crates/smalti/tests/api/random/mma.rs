@@ -40,16 +40,16 @@ pub fn generate_in_tensor_memory(p: &mut Program) {
     } else {
         &[8, 16, 24, 64, 72, 128, 264]
     });
-    let depth = depth(p, types[0]);
+    let (m, depth) = (p.pick(&[64, 128, 128]), depth(p, types[0]));
     let (mut a, b) =
-        (operand(p, types[0], [128, depth], false), operand(p, types[1], [depth, n], true));
-    if p.one_in(3) {
+        (operand(p, types[0], [m, depth], false), operand(p, types[1], [depth, n], true));
+    if m == 128 && p.one_in(3) {
         let staged = p.value(format!("tmem {}[128, {depth}]", types[0]));
         p.transfer(&a, &staged);
         a = staged;
     }
     let start = p.pick(&[0, 0, 8, 32]);
-    let (array, start) = (p.value(format!("tmem {total}[128, {}]", n + 32)), p.offset(start, 1));
+    let (array, start) = (p.value(format!("tmem {total}[{m}, {}]", n + 32)), p.offset(start, 1));
     let (sum, done, adds) =
         (p.value(format!("slice {array}[:, {start} +: {n}]")), p.value("barrier"), p.rng.bool());
     if adds {
@@ -61,7 +61,7 @@ pub fn generate_in_tensor_memory(p: &mut Program) {
     p.line(if in_warp { "}\n}" } else { "" });
     p.line(format!("wait {done}"));
     let width = n.min(64);
-    let output = p.global("inout", total, &[128, width]);
+    let output = p.global("inout", total, &[m, width]);
     p.transfer(&format!("{sum}[:, {} +: {width}]", n - width), &output);
 }
 

@@ -21,7 +21,8 @@ const TYPES: [Types; 11] = [
 ];
 
 pub fn all() -> Vec<Probe> {
-    let mut probes = vec![tensor_memory()];
+    let mut probes = vec![tensor_memory(128, 63)];
+    probes.extend([2, 4, 8, 16, 32, 64].map(|columns| tensor_memory(64, columns)));
     for span in [16, 32, 64, 128] {
         probes.extend([false, true].into_iter().flat_map(|flipped| swizzled(span, flipped)));
     }
@@ -134,8 +135,9 @@ fn into_tensor_memory(types @ (left, right, bytes, sum, option): Types, paired: 
         "kernel probe() grid [{blocks}] cluster [{blocks}] {{
            {}
            %left = tmem {left}[128, {}]
-           %sum = tmem {sum}[128, {}]
+           %sum = tmem {sum}[128, {n}]
            %widest = tmem {sum}[128, 256]
+           %short = tmem {sum}[64, {n}]
            %ready = barrier arrivals {blocks}
            %finished = barrier
            store %left, 1
@@ -147,28 +149,32 @@ fn into_tensor_memory(types @ (left, right, bytes, sum, option): Types, paired: 
              mma %sum, %a, %b[:, 0:32] {option} {paired} accumulate false
              mma %sum, %left, %b[:, 0:32] {option} {paired}
              mma %widest, %a, %b[:, 0:{}] {option} {paired} accumulate false
+             mma %short, %a[0:64], %b[:, 0:32] {option} {paired} accumulate false
              commit_mma %finished {paired}
            }}
            wait %finished
          }}",
         operands(types),
         32 / bytes,
-        32 * blocks,
-        256 / blocks
+        256 / blocks,
+        n = 32 * blocks
     );
     let name = format!("a product of {left} and {right} by {blocks} blocks");
     Probe::new(name, Some(Feature::TensorMemory), &text)
 }
 
-/// 63 columns take an instruction of each width.
-fn tensor_memory() -> Probe {
-    let text = "kernel probe(out y: f32[128, 63]) {
-          %t = tmem f32[128, 63]
-          store %t, 1.0
-          %tile = load %t
-          store %y, %tile
-        }";
-    Probe::new("loads and stores of tensor memory".into(), Some(Feature::TensorMemory), text)
+/// With 128 rows, 63 columns take an instruction of each width. With 64, a view takes one width.
+fn tensor_memory(rows: usize, columns: usize) -> Probe {
+    let text = format!(
+        "kernel probe(out y: f32[{rows}, {columns}]) {{
+           %t = tmem f32[{rows}, {columns}]
+           store %t, 1.0
+           %tile = load %t
+           store %y, %tile
+         }}"
+    );
+    let name = format!("loads and stores of [{rows}, {columns}] in tensor memory");
+    Probe::new(name, Some(Feature::TensorMemory), &text)
 }
 
 /// Loads and stores in an accumulator's layout.
