@@ -5,10 +5,9 @@ use serde::{Deserialize, Serialize};
 use smalti::internal::{features_of, ir_of};
 use smalti::{Access, Compiled};
 use smalti_diag::{Result, Source};
-use smalti_launch::{Launch, LaunchFile};
+use smalti_launch::Launch;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::path::Path;
 
 /// Everything that running a kernel needs. It travels as JSON.
 #[derive(Serialize, Deserialize)]
@@ -83,7 +82,7 @@ impl Call {
             serde_json::from_slice(json).map_err(|cause| {
                 bad_call(format!("the custom call's kernel can't be read: {cause}"))
             })?;
-        let launch = LaunchFile::parse(&Source::new("launch.json", launch), Path::new(""))?.launch;
+        let launch = Launch::parse(&Source::new("launch.json", launch))?;
         if roles.len() != launch.buffers.len() {
             return Err(bad_call("the custom call doesn't give a role to each buffer"));
         }

@@ -39,6 +39,14 @@ pub struct Expectation {
     pub span: Span,
 }
 
+impl Launch {
+    /// Reads a launch file whose buffers are someone else's: it names no files, and makes no arrays.
+    pub fn parse(source: &Source) -> Result<Launch> {
+        let text = source.text().unwrap_or_default();
+        read::launch_alone(json::Document::new(source, &text).root()?)
+    }
+}
+
 impl LaunchFile {
     /// Reads a launch file and its arrays.
     pub fn load(path: impl AsRef<Path>) -> Result<LaunchFile> {

@@ -4,7 +4,7 @@ use super::{Expectation, LaunchFile, VERSION, params};
 use crate::validate::Part;
 use crate::{Buffer, Launch};
 use smalti_diag::{Diagnostic, Result, codes};
-use smalti_tensor::{Tensor, Tolerance};
+use smalti_tensor::{DType, Tensor, Tolerance, byte_size};
 use std::path::Path;
 
 const KEYS: &[&str] = &[
@@ -22,6 +22,35 @@ const MAX_ENTRIES: usize = 4096;
 
 pub(super) fn launch_file(root: Node, dir: &Path) -> Result<LaunchFile> {
     let root = root.map()?;
+    let (mut arrays, mut contents) = (Arrays::new(dir), Vec::new());
+    let launch = launch(&root, |name, node| {
+        let tensor = buffer_contents(name, node, &mut arrays)?;
+        let described = (tensor.dtype(), tensor.shape().to_vec());
+        contents.push(tensor);
+        Ok(described)
+    })?;
+    let expect = entries(&root, "expect")?.into_iter();
+    let expect = expect
+        .map(|node| expectation(node, &launch.buffers, &mut arrays))
+        .collect::<Result<_>>()?;
+    Ok(LaunchFile { launch, buffers: contents, expect })
+}
+
+pub(super) fn launch_alone(root: Node) -> Result<Launch> {
+    launch(&root.map()?, |_, node| {
+        let object = node.object(&["dtype", "shape"])?;
+        let dtype = arrays::dtype(object.required("dtype")?)?;
+        let shape = arrays::shape(object.required("shape")?)?;
+        byte_size(dtype, &shape).map_err(|error| node.blame(&error))?;
+        Ok((dtype, shape))
+    })
+}
+
+/// `describe` gives the type and shape of each buffer, from its name and its value.
+fn launch(
+    root: &Object,
+    mut describe: impl FnMut(&str, Node) -> Result<(DType, Vec<usize>)>,
+) -> Result<Launch> {
     // A newer format may have new keys, so the version comes first.
     root.optional("version", check_version)?;
     root.allow_only(KEYS)?;
@@ -34,24 +63,22 @@ pub(super) fn launch_file(root: Node, dir: &Path) -> Result<LaunchFile> {
         buffers: Vec::new(),
         params: Vec::new(),
     };
-    let mut arrays = Arrays::new(dir);
-    let buffers = root.optional("buffers", |node| buffers(node, &mut arrays))?.unwrap_or_default();
-    let contents;
-    (launch.buffers, contents) = buffers.into_iter().unzip();
+    let members = root.optional("buffers", |node| Ok(node.map()?.members))?.unwrap_or_default();
+    check_count("buffers", members.iter().map(|member| member.key))?;
+    for Member { name, key, value } in members {
+        check_name(&name, key)?;
+        let (dtype, shape) = describe(&name, value)?;
+        launch.buffers.push(Buffer { name, dtype, shape });
+    }
 
-    let param_nodes = entries(&root, "params")?;
+    let param_nodes = entries(root, "params")?;
     let params = param_nodes.iter().map(|&node| params::param(node, &launch.buffers));
     launch.params = params.collect::<Result<_>>()?;
     launch.validate_parts().map_err(|(part, error)| match part {
         Part::Key(key) => root.get(key).unwrap_or(root.node).blame(&error),
         Part::Param(index) => param_nodes[index].blame(&error),
     })?;
-
-    let expect = entries(&root, "expect")?.into_iter();
-    let expect = expect
-        .map(|node| expectation(node, &launch.buffers, &mut arrays))
-        .collect::<Result<_>>()?;
-    Ok(LaunchFile { launch, buffers: contents, expect })
+    Ok(launch)
 }
 
 fn check_version(node: Node) -> Result<()> {
@@ -90,13 +117,7 @@ fn check_count<'a>(key: &str, mut nodes: impl Iterator<Item = Node<'a>>) -> Resu
     Err(error.with_help("merge some of them").into())
 }
 
-fn buffers(node: Node, arrays: &mut Arrays) -> Result<Vec<(Buffer, Tensor)>> {
-    let members = node.map()?.members;
-    check_count("buffers", members.iter().map(|member| member.key))?;
-    members.into_iter().map(|member| buffer(member, arrays)).collect()
-}
-
-fn buffer(Member { name, key, value }: Member, arrays: &mut Arrays) -> Result<(Buffer, Tensor)> {
+fn check_name(name: &str, key: Node) -> Result<()> {
     // Results are saved as NAME.npy, which must stay in the directory that the user chose.
     if name.is_empty() || name.contains(|c: char| c.is_control() || "/\\:".contains(c)) {
         let message = format!("`{}` can't be a buffer's name", name.escape_debug());
@@ -104,11 +125,15 @@ fn buffer(Member { name, key, value }: Member, arrays: &mut Arrays) -> Result<(B
             key.error(message, "use a name that could be a file's, with no `/`, `\\` or `:`")
         );
     }
+    Ok(())
+}
+
+fn buffer_contents(name: &str, value: Node, arrays: &mut Arrays) -> Result<Tensor> {
     let object = value.object(&["file", "dtype", "shape"])?;
-    let tensor = match object.get("file") {
+    Ok(match object.get("file") {
         Some(file) => {
             let dtype = object.optional("dtype", arrays::dtype)?;
-            let tensor = arrays.load(file, &name, dtype)?;
+            let tensor = arrays.load(file, name, dtype)?;
             check_declared(&object, &tensor)?;
             tensor
         }
@@ -116,8 +141,7 @@ fn buffer(Member { name, key, value }: Member, arrays: &mut Arrays) -> Result<(B
             let dtype = arrays::dtype(object.required("dtype")?)?;
             arrays.zeros(value, dtype, &arrays::shape(object.required("shape")?)?)?
         }
-    };
-    Ok((Buffer { name, dtype: tensor.dtype(), shape: tensor.shape().to_vec() }, tensor))
+    })
 }
 
 /// Checks a buffer's file against any type and shape that are given beside it.

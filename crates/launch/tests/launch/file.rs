@@ -213,3 +213,11 @@ fn every_kind_of_parameter_round_trips() {
     ]);
     assert_eq!(parse(&launch.to_json(), &folder()).unwrap().launch, launch);
 }
+
+#[test]
+fn a_launch_alone_may_have_buffers_of_any_size() {
+    let text = r#"{"entry": "k", "grid": [1], "block": [32],
+        "buffers": {"x": {"dtype": "f32", "shape": [1048576, 16384]}}}"#;
+    let launch = smalti_launch::Launch::parse(&Source::new("launch.json", text)).unwrap();
+    assert_eq!(launch.buffers[0].size(), 64 << 30);
+}
