@@ -133,7 +133,6 @@ def test_accurate_maths_is_within_three_ulps(name, x):
     assert_array_equal(np.signbit(found[len(x) :][is_zero]), np.signbit(expected[is_zero]))
 
 
-@pytest.mark.xfail(reason="the simulator takes on the flushing of XLA's threads", strict=True)
 def test_subnormals_are_kept():
     x = np.array([1e-44, 1e-40, 2e-38], np.float32)
     half, logarithm, again = inside(lambda x: [x / 2, jnp.log(x), jnp.exp(jnp.log(x))], x)

@@ -24,7 +24,7 @@ def test_views():
             y_ref[1] = ref[1::4, 3::4]
             y_ref[2] = ref.at[2:, ::2].at[1::3][:, 32:]
             y_ref[3] = ref.at[:2, :32].transpose((1, 0))[...].T
-            y_ref[4] = ref.reshape(4, 8, 32)[2:, 7]
+            y_ref[4] = ref.reshape(4, 8, 32)[2:, -1]
 
     expected = [
         X[3:5, 5:37],

@@ -6,6 +6,7 @@
 use crate::Interrupts;
 use crate::cache::Cache;
 use crate::description::Call;
+use crate::floats::StandardFloats;
 use crate::frame::{Frame, Place};
 use smalti::internal::reword;
 use smalti_diag::{Result, Source};
@@ -19,6 +20,7 @@ static PARSED: Cache<(Call, Module)> = Cache::new(64);
 /// # Safety
 /// The frame's buffers must be in the host's memory.
 pub unsafe fn execute(frame: &Frame) -> Result<()> {
+    let _floats = StandardFloats::enter();
     let interrupts = Interrupts::watch();
     let description = frame.description()?;
     let (call, module) = &*PARSED.get(description, || {

@@ -17,6 +17,7 @@ mod cache;
 mod cpu;
 mod cuda;
 mod description;
+mod floats;
 mod frame;
 mod interrupt;
 pub mod sys;

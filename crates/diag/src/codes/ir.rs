@@ -23,7 +23,7 @@ codes! {
     BAD_NAME = 310, Refused;
     /// The threads ask for more registers than their block has.
     REGISTER_POOL_EXCEEDED = 311, Refused;
-    /// `set_registers` might not run exactly once in a thread.
+    /// `set_registers` is where some threads might run theirs and others not.
     MISPLACED_SET_REGISTERS = 312, Refused;
     /// The builder's calls don't make one kernel.
     BUILDER_MISUSE = 313, Refused;

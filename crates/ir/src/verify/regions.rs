@@ -82,7 +82,11 @@ fn check_sizes(kernel: &Kernel, inst: Inst, level: Level) -> Result<(), Diagnost
     else {
         return Ok(());
     };
-    let holder = if level == Level::Warp { "warp" } else { "lane" };
+    let holder = match level {
+        Level::Thread => "thread",
+        Level::Warp => "warp",
+        Level::Lane => "lane",
+    };
     Err(Diagnostic::error(
         codes::OUT_OF_RANGE,
         format!("a tile of {array} is too large for one {holder}'s registers"),

@@ -44,7 +44,7 @@ def view_of_rows(
         if type(transform).__name__ != "NDIndexer":
             ref, ranges = _transformed(t, sliced(t, ref, ranges), transform), None
             continue
-        inner = [_range(t, index) for index in transform.indices]
+        inner = _ranges(t, transform)
         if ranges is not None and ref.space == "global":
             # Only the array's own edges cut a copy short, as in Mosaic.
             ranges = _composed(t, ranges, inner)
@@ -99,13 +99,20 @@ def ranges_of(t: Translator, shape: Sequence[int], transforms: Sequence[Any]) ->
     for transform in transforms:
         if type(transform).__name__ != "NDIndexer":
             raise Unsupported(f"{type(transform).__name__} here", "only index this reference")
-        ranges = _composed(t, ranges, [_range(t, index) for index in transform.indices])
+        ranges = _composed(t, ranges, _ranges(t, transform))
     return ranges
 
 
-def _range(t: Translator, index: Any) -> Range:
+def _ranges(t: Translator, indexer: Any) -> list[Range]:
+    return [_range(t, *pair) for pair in zip(indexer.indices, indexer.shape, strict=True)]
+
+
+def _range(t: Translator, index: Any, whole: int) -> Range:
     if not isinstance(index, Slice):
-        return Range(t.index(index), None)
+        # A negative literal counts from the end, as it does outside a kernel.
+        known = index.known if isinstance(index, Value) and not index.shape else index
+        is_negative = isinstance(known, int) and known < 0
+        return Range(t.index(known + whole if is_negative else index), None)
     size = index.size.known if isinstance(index.size, Value) else index.size
     if size is None:
         raise Unsupported("a slice whose size is known only at run time", "loop over fixed sizes")

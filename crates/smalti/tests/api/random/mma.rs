@@ -125,8 +125,9 @@ fn integers(p: &mut Program, dtype: DType, shape: &[usize]) -> Tensor {
 /// Brings `data` into shared memory, by a copy or by a store.
 fn stage(p: &mut Program, data: Tensor, layout: &str) -> String {
     let buffer = p.value(format!("smem {}{:?}{layout}", data.dtype(), data.shape()));
+    let fits_in_a_tile = data.shape().iter().product::<usize>() <= 65536;
     let source = p.param("in", data);
-    if p.one_in(4) {
+    if p.one_in(4) && fits_in_a_tile {
         let tile = p.value(format!("load {source}"));
         p.line(format!("store {buffer}, {tile}"));
         p.line("commit_smem");
