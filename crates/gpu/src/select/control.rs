@@ -33,12 +33,7 @@ impl Selector<'_> {
             self.jump(Some((is_empty, true)), done);
         }
 
-        let scope = self.ptx.open_scope();
-        self.ptx.place(top);
-        self.ptx.emit(Opcode::NoUnroll, &[], &[]);
-        self.region(body);
-        self.assign_all(&carried, kernel.yields(body));
-        self.ptx.close_scope(scope);
+        self.loop_body(top, body, &carried);
 
         self.ptx.locate(kernel.span_of(inst));
         let again = self.ptx.new_reg(Class::Pred);
@@ -77,15 +72,19 @@ impl Selector<'_> {
         }
         self.jump(Some((carried[0], false)), done);
 
+        self.loop_body(top, body, &carried);
+        self.ptx.locate(kernel.span_of(inst));
+        self.jump(Some((carried[0], true)), top);
+        self.ptx.place(done);
+    }
+
+    fn loop_body(&mut self, top: Label, body: Region, carried: &[Reg]) {
         let scope = self.ptx.open_scope();
         self.ptx.place(top);
         self.ptx.emit(Opcode::NoUnroll, &[], &[]);
         self.region(body);
-        self.assign_all(&carried, kernel.yields(body));
+        self.assign_all(carried, self.kernel.yields(body));
         self.ptx.close_scope(scope);
-        self.ptx.locate(kernel.span_of(inst));
-        self.jump(Some((carried[0], true)), top);
-        self.ptx.place(done);
     }
 
     /// In a custom primitive, the lanes of a warp may go different ways.
