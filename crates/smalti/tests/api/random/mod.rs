@@ -35,6 +35,14 @@ fn check(text: &str, inputs: &[Tensor], target: Target, assembles: bool) -> Outc
         Err(error) if is_too_large(&error) => return Outcome::TooLarge,
         Err(error) => return Outcome::Failed(error.to_string()),
     };
+    let printed = compiled.kernel().to_string();
+    match Kernel::parse("random.smalti", &printed) {
+        Ok(again) if again.to_string() == printed => {}
+        Ok(again) => {
+            return Outcome::Failed(format!("it prints as\n{printed}and then as\n{again}"));
+        }
+        Err(error) => return Outcome::Failed(format!("what it prints doesn't parse: {error}")),
+    }
     let assemble = || ptxas::assemble(ptxas::CURRENT, &compiled).map(drop);
     let outcome =
         support::agree(&compiled, inputs).and_then(|_| if assembles { assemble() } else { Ok(()) });
