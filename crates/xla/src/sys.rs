@@ -4,8 +4,9 @@
 
 use std::ffi::{c_char, c_void};
 
-/// Major and minor.
-pub const VERSION: (i32, i32) = (0, 5);
+/// Major and minor. XLA refuses a handler that declares a newer version than its own, and jaxlib
+/// 0.11.2 has this one.
+pub const VERSION: (i32, i32) = (0, 4);
 pub const METADATA_EXTENSION: i32 = 1;
 pub const STRING_ATTRIBUTE: i32 = 4;
 pub const BUFFER: i32 = 1;
