@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use crate::asynchronous::{Unfinished, Use, Uses, Work};
+use crate::asynchronous::{Use, Uses, Work};
 use crate::barrier::Signal;
 use crate::machine::{BarrierId, Machine, Outcome};
 use crate::thread::{Actor, Thread, Tile};
@@ -103,12 +103,18 @@ impl Machine<'_, '_, '_> {
         Ok(())
     }
 
+    /// How many MMAs have started since the latest into `accumulator`, if that one is unfinished.
+    pub(crate) fn mmas_since_update(&self, actor: Actor, accumulator: Value) -> Option<u32> {
+        let own = self.unfinished.iter().rev().filter(|started| started.actor == actor);
+        let mut sums = own.filter_map(|started| match &started.work {
+            Work::Mma(mma) if !mma.is_in_tensor_memory => Some(mma.shares[0].sum.root),
+            _ => None,
+        });
+        sums.position(|sum| sum == accumulator).map(|later| later as u32)
+    }
+
     pub(crate) fn end_accumulator(&mut self, actor: Actor, view: &View) -> Outcome {
-        let updates_it = |started: &Unfinished| {
-            started.actor == actor
-                && matches!(&started.work, Work::Mma(mma) if mma.shares[0].sum.root == view.root)
-        };
-        if self.unfinished.iter().any(updates_it) {
+        if self.mmas_since_update(actor, view.root).is_some() {
             self.wait_mma(actor, 0)?;
         }
         self.memory.free_accumulator(view);

@@ -30,6 +30,11 @@ impl Machine<'_, '_, '_> {
             }
             Op::WaitMma { pending } => self.wait_mma(actor, pending)?,
             Op::Dot { .. } => self.wait_mma(actor, 0)?,
+            Op::LoadOverlapped { accumulator } => {
+                if let Some(later) = self.mmas_since_update(actor, accumulator) {
+                    self.wait_mma(actor, later)?;
+                }
+            }
             Op::Mma { .. } | Op::CopyOut { .. } | Op::CommitCopies => self.finish_surplus()?,
             Op::WaitCopyOut { pending, reads_only } => {
                 self.wait_copy_out(actor, pending, reads_only)?
@@ -134,7 +139,7 @@ impl Machine<'_, '_, '_> {
                 thread.set_view(result(), thread.view(source).in_block(peer));
             }
 
-            &Op::Load { source } => {
+            &Op::Load { source } | &Op::LoadOverlapped { accumulator: source } => {
                 let elements = self.load(actor, &thread.view(source))?;
                 self.define(thread, result(), elements.into());
             }

@@ -238,6 +238,11 @@ pub enum Op {
     Load {
         source: Value,
     },
+    /// An accumulator's sum, as [`Op::Load`] gives it. It waits only for the thread's latest MMA into
+    /// that accumulator and those before it, so later ones may still run.
+    LoadOverlapped {
+        accumulator: Value,
+    },
     /// Writes a tile of the reference's shape, or fills the reference with a scalar. On an
     /// accumulator it first waits for all the thread's MMAs.
     Store {

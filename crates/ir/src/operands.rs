@@ -40,6 +40,7 @@ macro_rules! visit_operands {
             | Op::Stride { source: x, .. }
             | Op::Swizzle { source: x, .. }
             | Op::Load { source: x }
+            | Op::LoadOverlapped { accumulator: x }
             | Op::Prefetch { source: x }
             | Op::Wait { barrier: x }
             | Op::CommitMma { barrier: x, .. }
@@ -175,6 +176,7 @@ impl Op {
     pub fn accessed(&self) -> Option<(Value, bool)> {
         match *self {
             Op::Load { source }
+            | Op::LoadOverlapped { accumulator: source }
             | Op::Gather { source, .. }
             | Op::Cancelled { response: source } => Some((source, false)),
             Op::Store { target, .. } | Op::Scatter { target, .. } | Op::Atomic { target, .. } => {
@@ -241,6 +243,7 @@ impl Op {
             Op::Concat { .. } => "concat",
             Op::Reduce { .. } => "reduce",
             Op::Load { .. } => "load",
+            Op::LoadOverlapped { .. } => "load_overlapped",
             Op::Store { .. } => "store",
             Op::CopyIn { completion: Completion::Arrival, .. } => "copy_async",
             Op::CopyIn { completion: Completion::Bytes, .. } => "copy_async_tx",

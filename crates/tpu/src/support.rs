@@ -68,6 +68,7 @@ fn alternative(kernel: &Kernel, op: &Op) -> Option<&'static str> {
         Op::Accumulator { .. }
         | Op::Mma { .. }
         | Op::WaitMma { .. }
+        | Op::LoadOverlapped { .. }
         | Op::CommitMma { .. }
         | Op::Tmem { .. } => "multiply tiles with `dot`, and `add` up the products",
         Op::Barriers { .. }

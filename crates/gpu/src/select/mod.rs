@@ -138,6 +138,7 @@ impl Selector<'_> {
                 Some(Space::Tensor) => self.load_tensor_memory(source),
                 _ => self.load(inst, source),
             },
+            Op::LoadOverlapped { accumulator } => self.read_accumulator(accumulator),
             Op::Gather { source, indices, axis, out_of_range } => {
                 let window = self.window(source);
                 self.gather(window, indices, axis, out_of_range)

@@ -71,6 +71,13 @@ impl Analysis for Finder<'_> {
                 running.0.insert(inst, 0);
             }
             Op::WaitMma { pending } => running.wait(pending),
+            Op::LoadOverlapped { accumulator } => {
+                let updates = running.0.iter().filter(|&(&mma, _)| {
+                    matches!(*self.kernel.op(mma), Op::Mma { accumulator: sum, .. } if sum == accumulator)
+                });
+                let latest = updates.map(|(_, &age)| age).min();
+                running.wait_for(latest, &mut self.waits.before, inst);
+            }
             ref op if super::waits_for_mma(self.kernel, op) => {
                 let any = (!running.0.is_empty()).then_some(0);
                 running.wait_for(any, &mut self.waits.before, inst);

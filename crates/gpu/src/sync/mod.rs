@@ -371,6 +371,6 @@ fn waits_for_mma(kernel: &Kernel, op: &Op) -> bool {
         Op::Load { source: memory } | Op::Store { target: memory, .. } => {
             kernel.ty(memory).space() == Some(Space::Accumulator)
         }
-        _ => matches!(op, Op::WaitMma { .. }),
+        _ => matches!(op, Op::WaitMma { .. } | Op::LoadOverlapped { .. }),
     }
 }

@@ -147,6 +147,7 @@ const OPERATIONS: &[(&str, Syntax)] = &[
         Ok(Op::Reduce { op, x, axes: p.after("axes")?.cursor.counts("an axis")? })
     }),
     ("load", |p| Ok(Op::Load { source: p.reference()? })),
+    ("load_overlapped", |p| Ok(Op::LoadOverlapped { accumulator: p.reference()? })),
     ("store", |p| {
         let target = p.reference()?;
         Ok(Op::Store { target, value: p.comma()?.value_like(target)? })

@@ -178,6 +178,7 @@ impl Printer<'_> {
             | Op::Window { .. }
             | Op::Peer { .. }
             | Op::Load { .. }
+            | Op::LoadOverlapped { .. }
             | Op::Store { .. }
             | Op::Prefetch { .. }
             | Op::Dma { .. }

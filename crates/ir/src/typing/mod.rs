@@ -33,6 +33,7 @@ pub(crate) fn result_count(kernel: &Kernel, op: &Op) -> usize {
         | Op::DmaSemaphores { .. }
         | Op::Accumulator { .. }
         | Op::Load { .. }
+        | Op::LoadOverlapped { .. }
         | Op::Gather { .. }
         | Op::Dot { .. }
         | Op::Atomic { fetch: true, .. } => 1,
@@ -126,6 +127,10 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
         Op::Peer { source, block } => one(rule.peer(*source, *block)),
         Op::Load { source } => {
             let array = rule.reference(*source, "the source", ANY_SPACE)?;
+            one(rule.new_tile(array.dtype, &array.shape))
+        }
+        Op::LoadOverlapped { accumulator } => {
+            let array = rule.reference(*accumulator, "the source", &[Space::Accumulator])?;
             one(rule.new_tile(array.dtype, &array.shape))
         }
         Op::Store { target, value } => none(rule.store(*target, *value)),
@@ -296,6 +301,7 @@ impl<'a> Rule<'a> {
         let help = match self.kernel.ty(value) {
             Type::Ref(space, array) if spaces.contains(space) => return Ok(array),
             _ if spaces == [Space::Tensor] => "make it with `tmem`",
+            Type::Ref(..) if spaces == [Space::Accumulator] => "use `load` for other memory",
             Type::Ref(Space::Semaphore, _) => "only `dma` and `wait_dma` take it, and last",
             Type::Ref(Space::Accumulator, _) => {
                 "`load` the whole accumulator, and `store` the tile"

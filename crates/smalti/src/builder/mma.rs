@@ -139,6 +139,13 @@ impl<'k, T: Element> Accumulator<'k, T> {
         Tile::new(self.0.k.value(Op::Load { source: self.0.value }))
     }
 
+    /// Gives the sum so far, and leaves running the MMAs that this thread started after its latest
+    /// into this accumulator. Their operands must not be overwritten yet.
+    #[track_caller]
+    pub fn load_overlapped(self) -> Tile<'k, T> {
+        Tile::new(self.0.k.value(Op::LoadOverlapped { accumulator: self.0.value }))
+    }
+
     /// Waits for all this thread's MMAs, and replaces the sum.
     #[track_caller]
     pub fn store(self, value: impl Operand<'k, T>) {

@@ -13,6 +13,7 @@ mod library;
 mod manual;
 mod maths;
 mod matmul;
+mod overlap;
 mod protocols;
 mod ptxas;
 mod random;

@@ -134,19 +134,52 @@ fn the_matmuls_main_loop_has_each_targets_own_instructions() {
     });
 }
 
-/// ptxas is free to move a wait, so only the SASS can show this.
+/// What matters to attention's overlap, in order, with each run of one kind counted.
+fn phases(main_loop: &[&str]) -> Vec<(&'static str, usize)> {
+    let kinds = [
+        ("HGMMA", "mma"),
+        ("SYNCS.ARRIVE", "arrive"),
+        ("SYNCS.PHASECHK", "wait"),
+        ("gsb0, 0x1", "wait for the scores"),
+        ("gsb0, 0x0", "wait for the sum"),
+        ("MUFU.EX2", "exp"),
+    ];
+    let kind = |line: &&str| kinds.iter().find(|(text, _)| line.contains(text)).map(|it| it.1);
+    let found: Vec<_> = main_loop.iter().filter_map(kind).collect();
+    found.chunk_by(|a, b| a == b).map(|run| (run[0], run.len())).collect()
+}
+
+/// ptxas is free to move waits and arithmetic, so only the SASS can show this.
 #[test]
-fn attentions_softmax_runs_while_an_mma_is_in_flight() {
-    [(64, 64), (128, 64), (256, 32)].into_par_iter().for_each(|(size, scores_in_a_lane)| {
-        let spec = format!("f16:1x1x1000x{size}");
+fn attention_starts_both_products_and_passes_the_turn_before_its_softmax() {
+    let sizes = [(64, 128), (128, 128), (256, 64)];
+    let cases: Vec<_> = sizes.iter().flat_map(|&it| [(it, "true"), (it, "false")]).collect();
+    cases.into_par_iter().for_each(|((size, keys), causal)| {
+        let spec = format!("f16:1x2x4096x{size}");
         let attention =
-            LibraryKernel::new("attention", &[&*spec; 3], &[("causal", "true")], Target::Sm90a);
-        let sass = assemble_without_spills(&attention.name, &attention.compile()).sass();
-        let main_loop = innermost_loop(&sass, &["HGMMA", "MUFU.EX2"]);
-        let last = |name| main_loop.iter().rposition(|line| line.contains(name)).unwrap();
-        let in_flight = &main_loop[last("WARPGROUP.ARRIVE")..last("WARPGROUP.DEPBAR")];
-        assert_eq!(count(in_flight, "WARPGROUP.DEPBAR"), 0);
-        assert!(count(in_flight, "MUFU.EX2") >= scores_in_a_lane, "{}", attention.name);
+            LibraryKernel::new("attention", &[&*spec; 3], &[("causal", causal)], Target::Sm90a);
+        let (name, compiled) = (&attention.name, attention.compile());
+        for ptxas in [PREVIOUS, CURRENT] {
+            let assembled = assemble(ptxas, &compiled).unwrap();
+            assert!(!assembled.spills(), "{name}, {ptxas}:\n{}", assembled.log);
+            let sass = assembled.sass();
+            let wanted = [
+                ("wait", 2), // For the values, and for the turn.
+                ("mma", (size + keys) / 16),
+                ("arrive", 1), // Passes the turn.
+                ("wait for the scores", 1),
+                ("arrive", 1),         // Releases the keys.
+                ("exp", keys / 2 + 2), // A lane's scores, and the decay of its two rows.
+                ("wait", 1),           // For the next keys.
+                ("wait for the sum", 1),
+                ("arrive", 1), // Releases the values.
+            ];
+            assert_eq!(
+                phases(&innermost_loop(&sass, &["HGMMA", "MUFU.EX2"])),
+                wanted,
+                "{name}, {ptxas}"
+            );
+        }
     });
 }
 

@@ -46,10 +46,13 @@ fn attend<'k, T: Element>(
 ) -> Tile<'k, f32> {
     let (Work { k, steps, .. }, sum_shape) = (work, work.sum_shape());
     let queries = work.fetch_queries(turns.worker);
-    let scores_of = |step: Scalar<'k>, slot: Scalar<'k>| {
+    let start_scores = |slot: Scalar<'k>| {
         let products = k.accumulator::<f32>(work.scores_shape());
         products.mma(queries, keys.stages.at(slot).transpose([1, 0]));
-        let scores = products.load();
+        products
+    };
+    let scores_of = |products: Accumulator<'k, f32>, step: Scalar<'k>| {
+        let scores = products.load_overlapped();
         keys.release(step);
         work.masked(scores, turns.worker, step)
     };
@@ -57,22 +60,21 @@ fn attend<'k, T: Element>(
     let next_keys = |step: Scalar<'k>| {
         k.when((step + 1).lt(steps), || _ = keys.ring.wait(step + 1));
     };
-    let add_values = |sum: Accumulator<'k, f32>, weights: Tile<'k, T>, step: Scalar<'k>| {
-        sum.mma(weights, values.stages.at(values.ring.wait(step)));
-    };
+    let values_of = |step: Scalar<'k>| values.stages.at(values.ring.wait(step));
 
     let zero = k.constant(0);
-    let scores = k.scope(|| scores_of(zero, keys.ring.wait(zero).index));
+    let scores = k.scope(|| scores_of(start_scores(keys.ring.wait(zero).index), zero));
     let (weights, _, running) = weigh(scores, softmax::start(k));
-    let (sum, start) = (k.accumulator::<f32>(sum_shape), (weights.cast(), running));
+    let (sum, start) = (k.accumulator::<f32>(sum_shape), (weights.cast::<T>(), running));
     next_keys(zero);
     let (last, running) = k.fold(k.constant(1)..steps, start, |step, (earlier, running)| {
+        // The turn is for starting both products, and nothing else.
+        let earlier_values = values_of(step - 1);
         turns.take(step);
-        // Loading the scores waits for every MMA, so the earlier step's starts only after it.
-        let scores = scores_of(step, step % STAGES);
-        add_values(sum, earlier, step - 1);
+        let products = start_scores(step % STAGES);
+        sum.mma(earlier, earlier_values);
         turns.pass(step);
-        let (weights, decay, running) = weigh(scores, running);
+        let (weights, decay, running) = weigh(scores_of(products, step), running);
         // Without this branch between them, ptxas would wait for the MMA before the softmax.
         next_keys(step);
         let so_far = sum.load();
@@ -80,7 +82,7 @@ fn attend<'k, T: Element>(
         sum.store(so_far * decay.broadcast(sum_shape, [0]));
         (weights.cast(), running)
     });
-    add_values(sum, last, steps - 1);
+    sum.mma(last, values_of(steps - 1));
     softmax::finish(sum.load(), running)
 }
 

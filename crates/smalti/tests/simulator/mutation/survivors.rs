@@ -117,6 +117,15 @@ pub(super) const EXPLANATIONS: &[Explanation] = &[
     Explanation {
         kernel: "attention",
         paths: &[Fallback],
+        instructions: &[("wait(step + 1)", WAIT, 1), ("wait(step + 1)", WAIT, 2)],
+        changes: &[Relaxed],
+        section: "8.8",
+        why: "The worker acquires the step before's values before it reads these keys, and the \
+            loader released those after it had stored the keys.",
+    },
+    Explanation {
+        kernel: "attention",
+        paths: &[Fallback],
         instructions: &[("commit_smem()", "fence.proxy.async", 1)],
         changes: &[Removed, GlobalOnly],
         section: "8.6 and 9.7.9.25.2",
