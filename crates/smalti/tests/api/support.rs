@@ -1,6 +1,6 @@
 use smalti::internal::{CATALOG, Entry, Input, Settings};
 use smalti::{Compiled, DType, Device, Kernel, SimulatorOptions, Target, Tensor, tpu};
-use smalti_tensor::number::{decode, read_element};
+use smalti_random::same_bits;
 
 pub fn pedantic(seed: u64) -> Device {
     let mut options = SimulatorOptions::default();
@@ -45,19 +45,6 @@ pub fn agree_on_tpu(compiled: &tpu::Compiled, inputs: &[Tensor]) -> Result<Vec<T
         same_bits(got, want).map_err(|difference| format!("`{}` {difference}", param.name))?;
     }
     run.warnings.first().map_or(Ok(wanted), |warning| Err(warning.to_string()))
-}
-
-/// Any NaN stands for any other.
-fn same_bits(got: &Tensor, want: &Tensor) -> Result<(), String> {
-    let dtype = got.dtype();
-    for index in 0..got.shape().iter().product() {
-        let [got, want] = [got, want].map(|tensor| read_element(dtype, tensor.bytes(), index));
-        let (x, y) = (decode(dtype, got), decode(dtype, want));
-        if got != want && !(x.is_nan() && y.is_nan()) {
-            return Err(format!("has {x:?} ({got:#x}) at {index}, instead of {y:?} ({want:#x})"));
-        }
-    }
-    Ok(())
 }
 
 /// Runs a kernel every way, and gives its first output.

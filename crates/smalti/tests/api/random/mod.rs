@@ -3,21 +3,12 @@
 //! Each runs on sm_90a and on one other target, in turn. `SMALTI_RANDOM_KERNELS=N` sets how many of
 //! each family run, and `--nocapture` shows how many were refused. A failure prints its kernel.
 
-mod clusters;
-mod disguise;
-mod elementwise;
-mod layouts;
-mod memory;
-mod mma;
-mod program;
-mod rearrange;
 mod tpu;
-mod views;
 
 use crate::{ptxas, support};
-use program::Program;
 use rayon::prelude::*;
-use smalti::{Error, Feature, Kernel, Target, Tensor};
+use smalti::{Kernel, Target, Tensor};
+use smalti_random::{Family, is_too_large};
 
 /// ptxas is by far the slowest step, so it sees only a share. No number of targets divides this.
 const ASSEMBLE_EVERY: u64 = 7;
@@ -25,7 +16,6 @@ const ASSEMBLE_EVERY: u64 = 7;
 enum Outcome {
     /// With the PTX, or the Mosaic text.
     Agreed(String),
-    /// The generators don't know how much shared memory a kernel will take.
     TooLarge,
     Failed(String),
 }
@@ -50,18 +40,13 @@ fn check(text: &str, inputs: &[Tensor], target: Target, assembles: bool) -> Outc
     outcome.map_or_else(Outcome::Failed, |()| Outcome::Agreed(compiled.ptx().to_owned()))
 }
 
-fn is_too_large(error: &Error) -> bool {
-    error.code().to_string() == "E0401"
-}
-
 /// Some kernel must have each of `reaches` in its PTX, or the generator has lost its way.
-fn check_family(name: &str, needs: &[Feature], reaches: &[&str], generate: fn(&mut Program)) {
-    let able = Target::ALL.iter().copied().filter(|target| needs.iter().all(|&it| target.has(it)));
+fn check_family(name: &str, reaches: &[&str]) {
+    let family = Family::named(name).unwrap();
+    let able = Target::ALL.iter().copied().filter(|&target| family.suits(target));
     let (hopper, others): (Vec<_>, Vec<_>) = able.partition(|&target| target == Target::Sm90a);
     let run = |seed: u64| {
-        let mut program = Program::new(seed);
-        generate(&mut program);
-        let (text, inputs) = program.finish();
+        let (text, inputs) = family.kernel(seed);
         let targets = hopper.iter().chain([&others[seed as usize % others.len()]]);
         let outcome =
             |&target| match check(&text, &inputs, target, seed.is_multiple_of(ASSEMBLE_EVERY)) {
@@ -112,12 +97,12 @@ fn judge(name: &str, reaches: &[&str], run: impl Fn(u64) -> Vec<Outcome> + Sync 
 
 #[test]
 fn elementwise_kernels() {
-    check_family("elementwise", &[], &["satfinite", "popc", "bra.uni"], elementwise::generate);
+    check_family("elementwise", &["satfinite", "popc", "bra.uni"]);
 }
 
 #[test]
 fn memory_kernels() {
-    check_family("memory", &[], &["bulk.tensor", "cp.async.cg", "atom.acq_rel"], memory::generate);
+    check_family("memory", &["bulk.tensor", "cp.async.cg", "atom.acq_rel"]);
 }
 
 #[test]
@@ -131,37 +116,32 @@ fn view_kernels() {
         ".cas.",
         "promise",
     ];
-    check_family("views", &[], &reaches, views::generate);
+    check_family("views", &reaches);
 }
 
 #[test]
 fn rearranging_kernels() {
-    check_family("rearranging", &[], &["shfl.sync.bfly", "bar.warp.sync"], rearrange::generate);
+    check_family("rearranging", &["shfl.sync.bfly", "bar.warp.sync"]);
 }
 
 #[test]
 fn layout_kernels() {
-    check_family("layouts", &[], &["bra $", "ldmatrix"], layouts::generate);
+    check_family("layouts", &["bra $", "ldmatrix"]);
 }
 
 #[test]
 fn mma_kernels() {
-    check_family("mma", &[], &["k8.f32.tf32", "k32.s32", "k32.f32", "mma.sync"], mma::generate);
+    check_family("mma", &["k8.f32.tf32", "k32.s32", "k32.f32", "mma.sync"]);
 }
 
 #[test]
 fn tensor_memory_kernels() {
     let reaches = ["kind::f16", "kind::i8", "kind::tf32", "kind::f8f6f4"];
-    check_family(
-        "tensor memory",
-        &[Feature::TensorMemory],
-        &reaches,
-        mma::generate_in_tensor_memory,
-    );
+    check_family("tensor_memory", &reaches);
 }
 
 #[test]
 fn cluster_kernels() {
     let reaches = ["multicast::cluster", "st.shared::cluster", "complete_tx.relaxed.cluster"];
-    check_family("clusters", &[Feature::Clusters], &reaches, clusters::generate);
+    check_family("clusters", &reaches);
 }

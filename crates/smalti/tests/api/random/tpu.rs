@@ -1,9 +1,10 @@
 //! Random kernels for TPUs, whose legalised IR must give the bits that they do as written.
 
-use super::program::{DTYPES, Program};
-use super::{Outcome, elementwise, judge, rearrange};
+use super::{Outcome, judge};
 use crate::support::agree_on_tpu;
 use smalti::{DType, Kernel, Tensor, tpu};
+use smalti_random::program::{DTYPES, Program};
+use smalti_random::{elementwise, rearrange};
 
 fn check_family(name: &str, reaches: &[&str], generate: fn(&mut Program)) {
     judge(name, reaches, |seed| {

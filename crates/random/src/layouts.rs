@@ -1,6 +1,6 @@
 //! Conversions between any two layouts, bitcasts, and custom primitives, which see the layouts.
 
-use super::program::{DTYPES, Program};
+use crate::program::{DTYPES, Program};
 use smalti::DType;
 
 pub fn generate(p: &mut Program) {

@@ -1,7 +1,7 @@
 //! Shared copies and accesses to other blocks' memory, in clusters of every shape.
 
-use super::disguise::Disguise;
-use super::program::{DTYPES, Program};
+use crate::disguise::Disguise;
+use crate::program::{DTYPES, Program};
 
 pub fn generate(p: &mut Program) {
     let cluster = p.pick(&[

@@ -1,6 +1,6 @@
 //! Products of operands that lie either way round, anywhere in their allocations.
 
-use super::program::Program;
+use crate::program::Program;
 use smalti::{DType, Tensor};
 
 /// The types of the two operands and of the sum, and the flag that they need.

@@ -1,6 +1,6 @@
 //! Chains of broadcasts, transposes, slices, reshapes, concatenations and reductions.
 
-use super::program::{DTYPES, Program};
+use crate::program::{DTYPES, Program};
 use smalti::DType;
 
 const MOST_ELEMENTS: usize = 8192;

@@ -1,6 +1,6 @@
 //! Loads, stores and copies between overlapping views of one global and one shared array.
 
-use super::program::{DTYPES, Program};
+use crate::program::{DTYPES, Program};
 
 struct Arrays {
     global: (String, Vec<usize>),

@@ -1,7 +1,7 @@
 //! Every way to move data, between transformed views of a parameter and of shared memory.
 
-use super::disguise::Disguise;
-use super::program::{DTYPES, Program};
+use crate::disguise::Disguise;
+use crate::program::{DTYPES, Program};
 use smalti::{DType, Tensor};
 
 struct Scene {

@@ -1,6 +1,6 @@
 //! An array, and a chain of view operations that makes a wanted shape of it.
 
-use super::program::Program;
+use crate::program::Program;
 use smalti::DType;
 
 /// What leads from an array of `shape` to the view.

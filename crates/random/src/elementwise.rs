@@ -1,6 +1,6 @@
 //! Every exact operation on every type, through loops and branches.
 
-use super::program::{DTYPES, Program};
+use crate::program::{DTYPES, Program};
 use smalti::DType;
 
 #[derive(Clone)]
