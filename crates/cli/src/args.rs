@@ -131,6 +131,9 @@ pub struct Selftest {
     /// Fail if there is no GPU, instead of testing the simulator alone
     #[arg(long)]
     pub require_gpu: bool,
+    /// Test only the kernel with this name in the table, which after a fault needs a new process
+    #[arg(long, value_name = "NAME")]
+    pub only: Option<String>,
 }
 
 #[derive(Args)]

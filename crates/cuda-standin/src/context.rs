@@ -1,3 +1,4 @@
+use crate::defect::Defect;
 use crate::module::Function;
 use crate::settings::Settings;
 use crate::status::*;
@@ -15,6 +16,8 @@ pub struct Context {
     pub fault: Option<Status>,
     pub allocations: Objects<Vec<u8>>,
     pub modules: Objects<Module>,
+    /// The modules that the settings single out, by handle.
+    pub defects: BTreeMap<u64, Defect>,
     pub functions: Objects<Function>,
     pub streams: Objects<Stream>,
     pub default_stream: Stream,

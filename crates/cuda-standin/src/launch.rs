@@ -1,4 +1,5 @@
 use crate::context::Context;
+use crate::defect::{Defect, spoil};
 use crate::module::Function;
 use crate::simulate::{Ending, simulate};
 use crate::status::*;
@@ -87,14 +88,19 @@ impl Context {
     }
 
     pub fn execute(&mut self, job: &mut Job) -> Outcome<Ending> {
-        if self.settings.hang || job.has_deadlocked {
+        let defect = self.defects.get(&job.module).copied();
+        if self.settings.hang || job.has_deadlocked || defect == Some(Defect::Hangs) {
             return Ok(Ending::Hung);
         }
         let module = self.modules.get(job.module)?;
         let taken = job.allocations.iter().map(|&address| self.allocations.remove(address));
         let mut memory: Vec<Vec<u8>> = taken.collect::<Outcome<_>>()?;
+        let before = (defect == Some(Defect::IsWrong)).then(|| memory.concat());
         let mut buffers: Vec<_> = memory.iter_mut().map(Vec::as_mut_slice).collect();
         let ending = simulate(module, &job.launch, &mut buffers, self.settings.multiprocessors);
+        if let Some(before) = before {
+            spoil(&mut memory, &before);
+        }
         self.allocations.0.extend(job.allocations.iter().copied().zip(memory));
         job.has_deadlocked = matches!(ending, Ending::Hung);
         Ok(ending)

@@ -18,9 +18,12 @@
 //! | `SMALTI_STANDIN_L2` | `1048576` | Bytes of L2 cache that each says it has |
 //! | `SMALTI_STANDIN_FAIL` | | `FUNCTION=STATUS`: that function fails, such as `cuInit=803` |
 //! | `SMALTI_STANDIN_HANG` | `0` | While it is `1`, no kernel finishes |
+//! | `SMALTI_STANDIN_HANG_ON` | | A kernel whose PTX has this text never finishes |
+//! | `SMALTI_STANDIN_WRONG_ON` | | A kernel whose PTX has this text gets one bit wrong, in the first byte that it changes |
 
 mod blas;
 mod context;
+mod defect;
 mod exports;
 mod instance;
 mod launch;

@@ -1,4 +1,5 @@
 use crate::context::Context;
+use crate::defect::Defect;
 use crate::launch::volume;
 use crate::settings::major_minor;
 use crate::status::*;
@@ -39,6 +40,7 @@ impl Context {
             })?;
         let handle = self.fresh(0);
         self.modules.0.insert(handle, module);
+        self.defects.extend(Defect::of(ptx, &self.settings).map(|defect| (handle, defect)));
         Ok(handle)
     }
 

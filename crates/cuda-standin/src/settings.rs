@@ -11,6 +11,8 @@ pub struct Settings {
     pub l2_bytes: u32,
     pub fail: Option<(String, Status)>,
     pub hang: bool,
+    pub hang_on: String,
+    pub wrong_on: String,
 }
 
 impl Default for Settings {
@@ -24,6 +26,8 @@ impl Default for Settings {
             l2_bytes: 1 << 20,
             fail: None,
             hang: false,
+            hang_on: String::new(),
+            wrong_on: String::new(),
         }
     }
 }
@@ -44,6 +48,8 @@ impl Settings {
                 self.fail = Some((function.into(), status.parse().ok()?));
             }
             "HANG" => self.hang = value.parse::<u8>().ok()? != 0,
+            "HANG_ON" => self.hang_on = value.into(),
+            "WRONG_ON" => self.wrong_on = value.into(),
             _ => return None,
         }
         Some(())

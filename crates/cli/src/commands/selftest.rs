@@ -41,7 +41,16 @@ pub fn selftest(args: &args::Selftest, report: &mut Report) -> Result<()> {
     report.field("gpu", gpu.as_ref().ok().map(Device::to_string));
     report.field("target", target.name());
 
-    let cases = cases(gpu.as_ref().unwrap_or(&simulator), report)?;
+    let is_wanted = |name: &str| args.only.as_ref().is_none_or(|only| only == name);
+    let cases = cases(gpu.as_ref().unwrap_or(&simulator), is_wanted, report)?;
+    if let (Some(only), []) = (&args.only, &cases[..]) {
+        return Err(Diagnostic::error(
+            codes::BAD_ARGUMENTS,
+            format!("no kernel to test is named `{only}`"),
+        )
+        .with_help("give a whole name from the table of `smalti selftest`, in quotes")
+        .into());
+    }
     let width = cases.iter().map(|case| case.name.len()).max().unwrap_or(0);
     let row =
         |[name, sim, gpu, both]: [&str; 4]| format!("{name:<width$}  {sim:<12}  {gpu:<12}  {both}");
@@ -106,9 +115,13 @@ fn difference(first: &Trial, second: &Trial) -> Option<(usize, f64)> {
     )
 }
 
-fn cases(device: &Device, report: &mut Report) -> Result<Vec<Case>> {
+fn cases(
+    device: &Device,
+    is_wanted: impl Fn(&str) -> bool,
+    report: &mut Report,
+) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
-    for example in EXAMPLES {
+    for example in EXAMPLES.iter().filter(|example| is_wanted(example.name)) {
         let (inputs, output) = (example.data)()?;
         let expected = vec![Expected::Near(output, Tolerance::EXACT)];
         cases.push(Case {
@@ -118,7 +131,7 @@ fn cases(device: &Device, report: &mut Report) -> Result<Vec<Case>> {
             expected,
         });
     }
-    for (name, text) in TEXT_EXAMPLES {
+    for (name, text) in TEXT_EXAMPLES.iter().filter(|(name, _)| is_wanted(name)) {
         let request =
             Request::of_kernel(Kernel::parse(name, text)?, &[], device.target(), Duration::ZERO)?;
         cases.push(Case::new((*name).to_owned(), request, report)?);
@@ -136,7 +149,9 @@ fn cases(device: &Device, report: &mut Report) -> Result<Vec<Case>> {
         let settings: String =
             settings.iter().map(|(key, value)| format!(" {key}={value}")).collect();
         let name = format!("{} {}{settings}", entry.name, specs.join(" "));
-        cases.push(Case::new(name, Request::new(&choice, device)?, report)?);
+        if is_wanted(&name) {
+            cases.push(Case::new(name, Request::new(&choice, device)?, report)?);
+        }
     }
     Ok(cases)
 }

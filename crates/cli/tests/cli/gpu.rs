@@ -39,6 +39,14 @@ fn selftest_fails_when_the_gpu_does() {
 }
 
 #[test]
+fn selftest_runs_one_kernel_alone() {
+    let sandbox = with_driver().with("SMALTI_STANDIN_WRONG_ON", "tma_copy");
+    sandbox.smalti("selftest --only vector_add").expect(0, &["\n1 passed, 0 failed"]);
+    sandbox.smalti("selftest --only tma_copy").expect(1, &["1 differ", "\n0 passed, 1 failed"]);
+    sandbox.smalti("selftest --only tma").expect(2, &["is named `tma`"]);
+}
+
+#[test]
 fn each_gpu_runs_the_best_target_that_it_can() {
     let own = [("8.0", "sm_80"), ("8.6", "sm_86"), ("8.9", "sm_89")];
     let exact = [("9.0", "sm_90a"), ("10.0", "sm_100a"), ("12.0", "sm_120a")];
