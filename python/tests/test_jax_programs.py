@@ -1,12 +1,14 @@
 """What affects a whole process: `install`, the command, the pytest option, and several devices."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
 from importlib.metadata import entry_points
 from pathlib import Path
 
+import jax
 import pytest
 
 import smalti
@@ -19,7 +21,7 @@ def python(tmp_path):
     def run(*arguments, **files):
         for name, text in files.items():
             (tmp_path / f"{name}.py").write_text(textwrap.dedent(text))
-        path = [Path(__file__).parent, Path(smalti.__file__).parent.parent]
+        path = [Path(__file__).parent, *(Path(it.__file__).parent.parent for it in (smalti, jax))]
         env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, path)), "JAX_PLATFORMS": "cpu"}
         env.pop("XLA_FLAGS", None)
         options = {"cwd": tmp_path, "env": env, "capture_output": True, "text": True}
@@ -120,6 +122,30 @@ def test_the_pytest_option(python):
 
 def test_a_missing_or_unsupported_jax_gets_a_clear_message(python):
     process = python("-c", "import smalti.jax", jax="__version__ = '0.4.30'")
-    assert "tested with JAX 0.12.1, but this is JAX 0.4.30" in process.stderr
+    assert "0.12.1 and 0.12.2, but this is JAX 0.4.30" in process.stderr
     process = python("-c", "import sys; sys.modules['jax'] = None; import smalti.jax")
-    assert "smalti.jax needs JAX. Run `pip install jax==0.12.1`" in process.stderr
+    assert "smalti.jax needs JAX. Run `pip install jax==0.12.2`" in process.stderr
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "del jax._src.pallas.mosaic_gpu.core.WarpMesh",
+        "sys.modules['jax._src.pallas.mpmd'] = None",
+        "del jax.make_user_context",
+        "del jax.experimental.mosaic.gpu.utils._infer_arch",
+    ],
+)
+def test_a_name_that_an_untested_jax_lacks_gets_the_releases_that_work(python, change):
+    script = f"""
+        import sys, jax, jax.experimental.pallas.mosaic_gpu
+        jax.__version__ = {jax.__version__ + ".99"!r}
+        {change}
+        import smalti.jax
+        smalti.jax.install()
+    """
+    last = python("script.py", script=script).stderr.splitlines()[-1]
+    assert last.startswith(
+        "ImportError: smalti.jax works with JAX 0.11.2, 0.12.0, 0.12.1 and 0.12.2"
+    )
+    assert last.count("works with") == 1 and re.findall(r"\w+", change.split("=")[0])[-1] in last

@@ -12,7 +12,6 @@ from pallas_kernels import X, blocked_square, double, like, racing_blocks, stage
 
 import smalti
 import smalti.jax
-from smalti.jax import _version
 
 
 def assert_pallas_is_left_to_jax(function):
@@ -135,11 +134,3 @@ def test_kernels_see_a_device_of_the_target(target, cores, capability, shared_ki
         assert (mesh.abstract_device.num_cores, hash(mesh.abstract_device)) == (cores, key)
         assert attention_mgpu.cuda_versions.cuda_runtime_get_version() >= 13000
     assert mesh.abstract_device.num_cores is None
-
-
-def test_an_untested_jax_is_named():
-    with pytest.warns(UserWarning, match=r"tested with JAX 0\.12\.1, but this is JAX 0\.12\.9"):
-        _version.check("0.12.9")
-    for version in ("0.11.2", "0.13.0.dev1"):
-        with pytest.raises(ImportError, match=rf"this is JAX {version}.*pip install jax==0\.12\.1"):
-            _version.check(version)

@@ -82,13 +82,18 @@ def test_bitcasts_between_widths():
 
 
 def test_other_maths_and_its_gradients():
+    # The primitive is new in JAX 0.12.
+    polynomial = getattr(lax, "polynomial", lambda x, terms: x * terms[1] + terms[0])
+
     def function(x, y):
         return {
             "roots": [lax.sqrt(x), lax.rsqrt(x), jnp.reciprocal(x)],
             "powers": [x**3, x**-2, x**y, lax.exp2(x), lax.expm1(x), lax.log1p(x)],
             "curves": [lax.sin(x), lax.cos(x), lax.erf(x), lax.atan2(x, y), lax.logistic(x)],
             "expanded": [lax.tan(x), lax.erf_inv(y / 32), lax.nextafter(y, x) - y],
-            "polynomial": lax.polynomial(abs(y), [1.0, 2.0, 0.5]),
+            "polynomial": [
+                polynomial(abs(y), terms) for terms in ([1.0, 2.0, 0.5], [0.5, 2.0] * 5)
+            ],
             "activations": [jax.nn.relu(x), jax.nn.silu(x), jax.nn.softplus(x)],
             "gradient": jax.grad(lambda x: (jnp.tanh(x / 16) * x).sum())(y),
         }

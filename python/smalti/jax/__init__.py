@@ -5,7 +5,7 @@ the GPU. With a TPU target, it runs on the evaluator on the CPU platform, and is
 the TPU platform.
 """
 
-from . import _version as _version  # First: it explains a missing or unsupported JAX.
+from . import _internals  # First: it explains a missing or unsupported JAX.
 
 # isort: split
 
@@ -20,15 +20,17 @@ import smalti
 from smalti._call import KernelChoice
 from smalti._kernel import Setting
 
-from . import _device, _lowering, _options
+with _internals.importing():
+    from . import _device, _lowering, _options
 
 __all__ = ["call", "compile", "install", "use"]
 
 
 @functools.cache
 def _hook_into_jax() -> None:
-    _lowering.register()
-    _device.register()
+    with _internals.importing():
+        _lowering.register()
+        _device.register()
 
 
 def install(target: str | None = None, *, checks: bool = True) -> None:
@@ -86,5 +88,6 @@ def call(
     compiled = smalti.compile(
         kernel, *arrays, target=target, allow_fallback=allow_fallback, **settings
     )
-    outputs = _lowering.launch(compiled, arrays, checks)
+    with _internals.lowering():
+        outputs = _lowering.launch(compiled, arrays, checks)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -35,6 +35,10 @@ def _tpu_kind() -> str | None:
     return _TPU_KINDS.get(options.target) if options else None
 
 
+def _tpu_cores() -> int | None:
+    return 1 if _tpu_kind() else None
+
+
 def register() -> None:
     """A real GPU keeps its own attributes, since the rest of JAX relies on them."""
     cores = _of_target(lambda target: target.multiprocessors)
@@ -43,7 +47,8 @@ def register() -> None:
     _hooks.add_cpu_attribute("core_count", cores)
     _hooks.add_cpu_attribute("shared_memory_per_block_optin", shared_bytes)
     _hooks.add_cpu_attribute("compute_capability", capability)
-    _hooks.count_abstract_cores_with(cores)
+    _hooks.add_cpu_attribute("num_cores", _tpu_cores)
+    _hooks.count_abstract_cores_with(lambda: cores() or _tpu_cores())
     _hooks.trace_for_capability(_of_target(_capability))
     _hooks.trace_for_tpu(_tpu_kind)
 

@@ -1,4 +1,4 @@
-"""The places where smalti reaches into JAX to take Pallas over. They move between releases.
+"""The places where smalti reaches into JAX to take Pallas over.
 
 Each hook asks a function of ours what to do, and leaves JAX as it was when the answer is None.
 """
@@ -8,11 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax._src import lib, tpu_info
-from jax._src.interpreters import mlir
-from jax._src.pallas.mpmd import mpmd_map_p
-from jax._src.pallas.pallas_call import pallas_call_p
-from jax.experimental.mosaic.gpu import utils as mosaic_utils
+
+from . import _internals
+from ._internals import lib, mlir, mosaic_utils, tpu_info
 
 Traceable = Callable[..., Sequence[jax.Array]]
 Replacement = Callable[[Any, dict[str, Any], str], Traceable | None]
@@ -22,18 +20,21 @@ def lower_kernels_with(replacement: Replacement) -> None:
     """Lowers each kernel as the function that `replacement(primitive, params, platform)` returns."""
 
     def rule_for(primitive: Any, platform: str) -> Callable[..., Any]:
+        original = mlir._lowerings[primitive].rule
+
         def rule(ctx: Any, *operands: Any, **params: Any) -> Any:
-            function = replacement(primitive, params, platform)
-            if function is None:
-                return mlir._lowerings[primitive].rule(ctx, *operands, **params)
-            ctx = ctx.replace(
-                avals_in=_on_device(ctx.avals_in), avals_out=_on_device(ctx.avals_out)
-            )
-            return mlir.lower_fun(function, multiple_results=True)(ctx, *operands)
+            with _internals.lowering():
+                function = replacement(primitive, params, platform)
+                if function is not None:
+                    ctx = ctx.replace(
+                        avals_in=_on_device(ctx.avals_in), avals_out=_on_device(ctx.avals_out)
+                    )
+                    return mlir.lower_fun(function, multiple_results=True)(ctx, *operands)
+            return original(ctx, *operands, **params)
 
         return rule
 
-    for primitive in (mpmd_map_p, pallas_call_p):
+    for primitive in _internals.KERNEL_PRIMITIVES:
         for platform in ("cpu", "cuda", "tpu"):
             mlir.register_lowering(primitive, rule_for(primitive, platform), platform=platform)
 
@@ -49,7 +50,7 @@ def _on_device(avals: Sequence[Any]) -> list[Any]:
 
 
 def add_cpu_attribute(name: str, value: Callable[[], object | None]) -> None:
-    """Gives CPU devices an attribute that GPUs have."""
+    """Gives CPU devices an attribute that GPUs or TPUs have."""
 
     def get(device: Any) -> object:
         answer = value() if device.platform == "cpu" else None

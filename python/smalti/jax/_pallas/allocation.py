@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
 
-from . import internals, memory, tensor_cores, tensor_memory, views
-from .internals import Equation
+from .. import _internals
+from .._internals import Declaration, Equation
+from . import memory, tensor_cores, tensor_memory, views
 from .translator import Translator, rule
 from .values import (
     Barriers,
@@ -64,9 +66,13 @@ def _get_global(t: Translator, equation: Equation) -> Ref:
 def allocate(
     t: Translator, aval: Any, transforms: Sequence[Any], shared_along: Sequence[Hashable]
 ) -> Any:
-    if isinstance(aval, internals.AccumulatorType):
+    declaration = _internals.declaration(aval, transforms)
+    aval = declaration.aval
+    if isinstance(aval, _internals.UnionType):
+        return _union(t, declaration, shared_along)
+    if isinstance(aval, _internals.AccumulatorType):
         return tensor_cores.accumulator(t, aval)
-    if jax.dtypes.issubdtype(aval.dtype, internals.DMA_SEMAPHORE):
+    if jax.dtypes.issubdtype(aval.dtype, _internals.DMA_SEMAPHORE):
         if not t.is_tpu:
             raise Unsupported("a TPU's DMA on a GPU", "choose a TPU target")
         name = t.name(f"dma_semaphores {counts(aval.shape)}", "semaphores")
@@ -75,24 +81,34 @@ def allocate(
         return _on_tpu(t, aval)
     if _is_semaphore(aval):
         return _semaphores(t, aval, shared_along)
+    _check_shared(t, shared_along)
+    if isinstance(aval.dtype, _internals.BarrierType | _internals.ClusterBarrierType):
+        return _barriers(t, aval)
+    match str(aval.memory_space):
+        case "smem" | "vmem":
+            # Declared tilings and swizzles change no result, so the compiler chooses its own.
+            return replace(_shared(t, aval), declaration=declaration)
+        case "tmem":
+            return tensor_memory.allocate(t, aval)
+    raise Unsupported(f"an allocation in {aval.memory_space}", "use SMEM, or add an output")
+
+
+def _check_shared(t: Translator, shared_along: Sequence[Hashable]) -> None:
     if t.grid.threads > 1 and t.grid.thread_name not in shared_along:
         raise Unsupported(
             "memory or barriers that belong to one thread of several",
             f"pass `collective_axes={t.grid.thread_name!r}`, and give each thread a slice",
         )
-    if isinstance(aval.dtype, internals.BarrierType | internals.ClusterBarrierType):
-        return _barriers(t, aval)
-    match str(aval.memory_space), isinstance(aval, internals.UnionType):
-        case "smem" | "vmem", False:
-            # Declared tilings and swizzles change no result, so the compiler chooses its own.
-            return _shared(t, aval)
-        case "smem", True:
-            return _shared_union(t, aval, transforms)
-        case "tmem", False:
-            return tensor_memory.allocate(t, aval)
-        case "tmem", True:
-            return tensor_memory.allocate_union(t, aval)
-    raise Unsupported(f"an allocation in {aval.memory_space}", "use SMEM, or add an output")
+
+
+def _union(t: Translator, union: Declaration, shared_along: Sequence[Hashable]) -> Union:
+    space = str(union.aval.memory_space)
+    if t.is_tpu or space not in ("smem", "tmem"):
+        where = "on a TPU" if t.is_tpu else f"in {space}"
+        raise Unsupported(f"a `RefUnion` {where}", "allocate its members one by one")
+    _check_shared(t, shared_along)
+    groups = _internals.union_groups(union)
+    return _shared_union(t, groups) if space == "smem" else tensor_memory.allocate_union(t, groups)
 
 
 def _shared(t: Translator, aval: Any) -> Ref:
@@ -103,7 +119,7 @@ def _shared(t: Translator, aval: Any) -> Ref:
 
 def _on_tpu(t: Translator, aval: Any) -> Ref:
     """The compiler finds what belongs in scalar memory from how it is used."""
-    space = internals.space_name(aval.memory_space)
+    space = _internals.space_name(aval.memory_space)
     if space == "semaphore_mem":
         # Each use of it is refused, at its own line.
         return Ref("", "i32", aval.shape, "semaphore")
@@ -122,7 +138,7 @@ def _on_tpu(t: Translator, aval: Any) -> Ref:
 
 
 def _is_semaphore(aval: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(aval.dtype, internals.SEMAPHORE))
+    return bool(jax.dtypes.issubdtype(aval.dtype, _internals.SEMAPHORE))
 
 
 def _semaphores(t: Translator, aval: Any, shared_along: Sequence[Hashable]) -> Ref:
@@ -134,27 +150,30 @@ def _semaphores(t: Translator, aval: Any, shared_along: Sequence[Hashable]) -> R
 
 def _barriers(t: Translator, aval: Any) -> Barriers:
     kind, groups = aval.dtype, []
-    if isinstance(kind, internals.ClusterBarrierType):
+    if isinstance(kind, _internals.ClusterBarrierType):
         groups = [t.grid.cluster_axes(names) for names in kind.collective_axes]
     others = sum(math.prod(t.grid.cluster[axis] for axis in group) - 1 for group in groups)
     name = t.name(f"barriers {math.prod(aval.shape)} arrivals {kind.num_arrivals * (1 + others)}")
     return Barriers(name, aval.shape, tuple(groups), getattr(kind, "leader_tracked", False))
 
 
-def _shared_union(t: Translator, aval: Any, transforms: Sequence[Any]) -> Union:
+def _shared_union(t: Translator, groups: list[dict[Hashable, Declaration]]) -> Union:
     """Members declare their layouts, since what is written through one may be read in another."""
-    space = t.name(f"smem u8{counts(aval.shape)}")
-    union, declared = Union(), iter(transforms)
-    for group, members in enumerate(aval.refs):
+    placed, size = [], 0
+    for members in groups:
         offset = 0
-        for member in jax.tree.leaves(members):
-            offset += -offset % internals.SHARED_UNION_ALIGNMENT
-            dtype, layout = type_name(member.dtype), ", ".join(map(_step, next(declared, ())))
-            array = array_type(dtype, member.shape)
-            name = t.name(f"alias {space} at {offset} as {array} layout ({layout})")
-            line = len(t.lines) - 1
-            union.members[group, offset] = Ref(name, dtype, member.shape, "shared", line=line)
-            offset += math.prod(member.shape) * bits(dtype) // 8
+        for pick, member in members.items():
+            offset += -offset % _internals.SHARED_UNION_ALIGNMENT
+            placed.append((pick, member, offset))
+            offset += math.prod(member.aval.shape) * bits(type_name(member.aval.dtype)) // 8
+        size = max(size, offset)
+    space, union = t.name(f"smem u8[{size}]"), Union()
+    for pick, member, offset in placed:
+        dtype, shape = type_name(member.aval.dtype), member.aval.shape
+        layout = ", ".join(map(_step, member.layout))
+        name = t.name(f"alias {space} at {offset} as {array_type(dtype, shape)} layout ({layout})")
+        line = len(t.lines) - 1
+        union.members[pick] = Ref(name, dtype, shape, "shared", line=line, declaration=member)
     return union
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .internals import Equation
+from .. import _internals
+from .._internals import Equation
 from .translator import Translator, rule
 from .values import Value, bits, constant, is_float, type_name
 
@@ -118,7 +119,7 @@ def _bitcast(t: Translator, equation: Equation, x: Value) -> Value:
 
 @rule("bitcast")
 def _tpu_bitcast(t: Translator, equation: Equation, x: Value) -> Value:
-    return bitcast_along(t, x, type_name(equation.params["ty"]), equation.params["dim"])
+    return bitcast_along(t, x, type_name(equation.params["ty"]), _internals.bitcast_axis(equation))
 
 
 def bitcast_along(t: Translator, x: Value, dtype: str, axis: int) -> Value:
@@ -158,6 +159,14 @@ def _clamp(t: Translator, low: Value, x: Value, high: Value) -> Value:
 @_formula("fmuladd")
 def _multiply_add(t: Translator, x: Value, y: Value, z: Value) -> Value:
     return t.apply("add", t.apply("mul", x, y), z)
+
+
+@_formula("polynomial")
+def _polynomial(t: Translator, x: Value, *coefficients: Value) -> Value:
+    *lower, total = coefficients
+    for coefficient in reversed(lower):
+        total = _multiply_add(t, total, x, coefficient)
+    return total
 
 
 @_formula("square")

@@ -4,8 +4,8 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+from .._internals import Equation
 from . import views
-from .internals import Equation
 from .translator import Translator, rule
 from .values import Barriers, Ref, Unsupported, Value, array_type, constant
 

@@ -6,9 +6,11 @@ array, as in Triton, or with Mosaic's parameters a buffer in shared memory.
 
 import math
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from . import allocation, internals, memory, views
+from .. import _internals
+from . import allocation, memory, views
 from .grid import Grid
 from .translator import Translator
 from .values import Ref, Unsupported, Value, array_type, constant
@@ -51,7 +53,7 @@ def program(
 
 def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs: list[Ref]) -> None:
     mapping = params["grid_mapping"]
-    is_for_tpu = isinstance(params["compiler_params"], internals.TpuParams)
+    is_for_tpu = isinstance(params["compiler_params"], _internals.TpuParams)
     axes = axes_of(params, default="arbitrary" if is_for_tpu else "parallel")
     names = [axis.name for axis in axes]
     t.grid = Grid(t, {name: size for name, size, is_parallel in axes if is_parallel})
@@ -98,7 +100,9 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
             t.do(f"copy_async {parts[block]}, {block.buffer}, {landed}")
         if incoming:
             t.do(f"wait {landed}")
-        refs = [block.buffer or parts[block] for block in blocks]
+        refs = [
+            replace(block.buffer or parts[block], declaration=block.declaration) for block in blocks
+        ]
         t.evaluate(params["jaxpr"], [*prefetched, *refs, *scratch], is_last=False)
 
         t.settle()
@@ -170,8 +174,9 @@ class _BufferedBlock(Block):
         super().__init__(t, array, spec, prefetched)
         self.buffer: Ref | None = None
         self.is_aliased = array.parameter is not None and array.parameter.access == "inout"
-        space = str(spec.block_aval.memory_space)
+        self.declaration = _internals.block_declaration(spec)
+        space = str(self.declaration.aval.memory_space)
         if space == "smem" or (is_buffered_by_default and space not in ("gmem", "any")):
-            shape = spec.block_aval.shape
+            shape = self.declaration.aval.shape
             name = t.name(f"smem {array_type(array.dtype, shape)}")
             self.buffer = Ref(name, array.dtype, shape, "shared")

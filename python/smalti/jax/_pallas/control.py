@@ -5,8 +5,9 @@ from typing import Any
 
 from jax import lax
 
-from . import internals, memory
-from .internals import Equation, Jaxpr, Literal
+from .. import _internals
+from .._internals import Equation, Jaxpr, Literal
+from . import memory
 from .translator import Translator, rule
 from .values import Unsupported, Value, constant
 
@@ -58,7 +59,7 @@ def _platform_index(t: Translator, equation: Equation) -> Value:
 @rule("scan")
 def _scan(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
     jaxpr, length = equation.params["jaxpr"], equation.params["length"]
-    fixed, carried = internals.scan_arity(equation)
+    fixed, carried = _internals.scan_arity(equation)
     constants, initial = operands[:fixed], operands[fixed : fixed + carried]
     if len(equation.outvars) > carried or len(operands) > fixed + carried:
         raise Unsupported("a scan over arrays", "carry an index, and load and store with it")
@@ -156,7 +157,7 @@ def _carry(t: Translator, initial: Sequence[Value]) -> tuple[list[Value], list[V
 @rule("mpmd_map")
 def _warp_map(t: Translator, equation: Equation, *operands: Any) -> None:
     mesh, *others = equation.params["meshes"]
-    if others or not isinstance(mesh, internals.WarpMesh) or equation.outvars:
+    if others or not isinstance(mesh, _internals.WarpMesh) or equation.outvars:
         raise Unsupported("a kernel inside a kernel", "only a `WarpMesh` with no outputs can nest")
     warp = t.grid.indices[mesh.axis_name] = Value(t.fresh(), "i32")
     with t.region(f"warp_map {warp}{'' if t.has_auto_barriers else ' no_auto_barriers'}"):
@@ -181,7 +182,10 @@ def _program_id(t: Translator, equation: Equation) -> Value:
 
 @rule("num_programs")
 def _num_programs(t: Translator, equation: Equation) -> Value:
-    return constant(t.program[equation.params["axis"]][1])
+    _, size = t.program[equation.params["axis"]]
+    if size is None:
+        raise Unsupported("`num_programs` of this pipeline", "use the value that sizes its grid")
+    return constant(size)
 
 
 @rule("delay", "griddepcontrol_wait", "griddepcontrol_launch_dependents")

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from .. import _internals
+from .._internals import Equation
 from . import memory, views
-from .internals import Equation
 from .translator import Translator, rule
 from .values import Barriers, Ref, Unsupported, Value, counts
 
@@ -29,6 +30,13 @@ def _copy_in(t: Translator, equation: Equation, source: Ref, target: Ref, *rest:
         f"{memory.plain(source)}, {memory.plain(target)}, {views.barrier(t, barriers, picks)}"
     )
     t.do(f"copy_async {operands}{_sharing(t, params, rows)}{_option('if', predicate)}")
+    if predicate is not None and _internals.SKIPPED_COPY_ARRIVES:
+        arrives = t.apply("not", predicate)
+        if params["leader_tracked"] is not None:
+            for axis in t.grid.cluster_axes(params["collective_axes"] or ()):
+                arrives = t.apply("and", arrives, t.compare("eq", t.grid.positions[axis], 0))
+        with t.when(arrives):
+            t.do(f"arrive {views.barrier(t, barriers, picks)}")
 
 
 def _sharing(t: Translator, params: dict[str, Any], rows: Value | None) -> str:

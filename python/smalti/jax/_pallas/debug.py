@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from string import Formatter
 from typing import Any
 
-from . import internals
-from .internals import Equation
+from .. import _internals
+from .._internals import Equation
 from .translator import Translator, rule
 from .values import Unsupported, Value, quoted
 
@@ -51,8 +51,8 @@ def _fill(template: str, arguments: Sequence[Any]) -> tuple[list[str], list[Valu
 
 @rule("check")
 def _check(t: Translator, equation: Equation, *leaves: Value) -> None:
-    if not equation.params["debug"] or internals.debug_checks_enabled():
-        for fails, message in internals.failed_checks(
+    if not equation.params["debug"] or _internals.debug_checks_enabled():
+        for fails, message in _internals.failed_checks(
             equation.params["err_tree"].unflatten(leaves)
         ):
             t.do(f"assert {t.apply('not', fails)}, {quoted(message)}")

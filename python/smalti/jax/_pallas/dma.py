@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from .._internals import Equation
 from . import memory, views
-from .internals import Equation
 from .translator import Translator, rule
 from .values import Unsupported
 

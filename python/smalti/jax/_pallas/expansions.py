@@ -5,8 +5,9 @@ from typing import Any
 
 import jax
 
-from . import internals, views
-from .internals import Equation, Jaxpr
+from .. import _internals
+from .._internals import Equation, Jaxpr
+from . import views
 from .translator import Translator, rule
 
 
@@ -20,22 +21,25 @@ def _expand_with(name: str, function: Callable[..., Any]) -> None:
         return _evaluate(t, jaxpr, operands, is_pinned=True)
 
 
-for _name, _function in internals.EXPANSIONS.items():
+for _name, _function in _internals.EXPANSIONS.items():
     _expand_with(_name, _function)
 
 
 @rule("emit_pipeline")
 def _pipeline(t: Translator, equation: Equation, *operands: Any) -> None:
     """Unless `jax_use_emit_pipeline_primitive` is set, JAX expands it while tracing."""
-    jaxpr = internals.pipeline_jaxpr(equation, t.grid.sizes)
+    jaxpr = _internals.pipeline_jaxpr(equation, t.grid.sizes)
     _evaluate(t, jaxpr, operands, is_pinned=True)
 
 
 @rule("pipeline_body")
 def _pipeline_body(t: Translator, equation: Equation, *leaves: Any) -> None:
-    step, constants, refs = equation.params["in_tree"].unflatten(leaves)
-    operands = [*constants, *jax.tree.leaves(step), *(views.resolved(t, ref) for ref in refs)]
+    operands, refs, indices = _internals.pipeline_step(equation, leaves)
+    operands += [views.resolved(t, ref) for ref in refs]
+    outer = t.program
+    t.program = [*((index, None) for index in indices), *outer]
     _evaluate(t, equation.params["jaxpr"], operands, is_pinned=False)
+    t.program = outer
 
 
 def _evaluate(t: Translator, jaxpr: Jaxpr, operands: Sequence[Any], is_pinned: bool) -> list[Any]:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .internals import Equation, Literal
+from .._internals import Equation, Literal
 from .translator import Translator, rule
 from .values import Shape, Unsupported, Value, bits, constant
 

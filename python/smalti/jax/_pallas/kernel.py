@@ -10,7 +10,8 @@ import jax.numpy as jnp
 
 from smalti._errors import Refusal
 
-from . import allocation, block_specs, internals, memory, unwritten, windows
+from .. import _internals
+from . import allocation, block_specs, memory, unwritten, windows
 from .grid import Grid, SteppedGrid
 from .translator import Choices, Translator, refusal
 from .values import Ref, Unsupported, Value, array_type, type_name
@@ -48,8 +49,15 @@ def _call(
     choices: Choices,
 ) -> list[jax.Array]:
     t = Translator(params["compiler_params"], choices)
+    with _internals.lowering(lambda: t.place):
+        return _translate_and_launch(t, primitive, arrays, params, launch)
+
+
+def _translate_and_launch(
+    t: Translator, primitive: Any, arrays: list[jax.Array], params: dict[str, Any], launch: Launch
+) -> list[jax.Array]:
     jaxpr = params["jaxpr"] if primitive.name == "pallas_call" else params["jaxprs"][0]
-    t.place = place = internals.first_place(jaxpr)
+    t.place = place = _internals.first_place(jaxpr)
     try:
         if getattr(params["compiler_params"], "profile_space", 0):
             raise Unsupported("Mosaic's profiler", "leave `profile_space` and `profile_dir` out")
@@ -99,7 +107,7 @@ def _declare(
 
 def _translate_mesh(t: Translator, params: dict[str, Any], refs: list[Ref]) -> None:
     mesh, *others = params["meshes"]
-    if others or not isinstance(mesh, internals.GpuMesh):
+    if others or not isinstance(mesh, _internals.GpuMesh):
         kinds = " and ".join(type(mesh).__name__ for mesh in params["meshes"])
         raise Unsupported(
             f"a kernel over {kinds} on a GPU",
@@ -119,7 +127,7 @@ def _translate_mesh(t: Translator, params: dict[str, Any], refs: list[Ref]) -> N
 def _translate_for_tpu(
     t: Translator, primitive: Any, params: dict[str, Any], inputs: list[Ref], outputs: list[Ref]
 ) -> None:
-    if not isinstance(params["compiler_params"], internals.TpuParams | None):
+    if not isinstance(params["compiler_params"], _internals.TpuParams | None):
         raise Unsupported("a GPU's `compiler_params` on a TPU", "choose a GPU target")
     if t.zeroes_memory:
         for output in outputs:
@@ -128,9 +136,9 @@ def _translate_for_tpu(
         windows.translate(t, params, inputs, outputs)
         return
     mesh, *others = params["meshes"]
-    if isinstance(mesh, internals.GpuMesh):
+    if isinstance(mesh, _internals.GpuMesh):
         raise Unsupported("a kernel over a `plgpu.Mesh` on a TPU", "choose a GPU target")
-    if others or not isinstance(mesh, internals.TensorCoreMesh):
+    if others or not isinstance(mesh, _internals.TensorCoreMesh):
         raise Unsupported("a kernel for the SparseCore", "run it over one `pltpu.TensorCoreMesh`")
     t.grid = SteppedGrid(t, mesh.shape, parallel=1)
     t.program = [(t.grid.indices[mesh.axis_name], mesh.num_cores)]
@@ -143,7 +151,7 @@ def _evaluate_mesh_body(t: Translator, params: dict[str, Any], refs: list[Ref]) 
     placed: dict[str, Ref] = {}
 
     def operand(ref: Ref, aval: Any) -> Ref | Value:
-        if not isinstance(aval, internals.AbstractRef):
+        if not isinstance(aval, _internals.AbstractRef):
             return memory.load(t, ref)
         if t.is_tpu and ref.text not in placed:
             placed[ref.text] = windows.whole(t, ref, aval.memory_space or "any")

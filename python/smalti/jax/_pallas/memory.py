@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from .. import _internals
+from .._internals import Equation
 from . import reinterpretation, views
-from .internals import Equation
 from .translator import Translator, rule
 from .values import Ref, Unsupported, Value, constant
 
@@ -168,11 +169,12 @@ def _signal_one(t: Translator, ref: Ref, amount: Value, device: Any) -> None:
 
 @rule("semaphore_wait")
 def _wait(t: Translator, equation: Equation, *leaves: Any) -> None:
-    ref, transforms, amount, takes = equation.params["args_tree"].unflatten(leaves)
-    if takes.known is None:
+    ref, transforms, amount, decrement = _internals.semaphore_wait(equation, leaves)
+    takes = decrement.known if isinstance(decrement, Value) else decrement
+    if takes is None:
         raise Unsupported("a `decrement` that is known only at run time", "branch on it")
     ref = _semaphore(t, ref, transforms)
-    t.do(f"wait_signal {ref}, {t.index(amount)}{'' if takes.known else ' keep'}")
+    t.do(f"wait_signal {ref}, {t.index(amount)}{'' if takes else ' keep'}")
 
 
 @rule("semaphore_read")

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from .internals import Equation
+from .._internals import Equation
+from . import reductions
 from .translator import Translator, rule
 from .values import Unsupported, Value, bits, is_float, type_name
 
@@ -16,6 +17,7 @@ from .values import Unsupported, Value, bits, is_float, type_name
 def _dot_general(t: Translator, equation: Equation, a: Value, b: Value) -> Value:
     (left, right), (left_batch, right_batch) = equation.params["dimension_numbers"]
     aval = equation.outvars[0].aval
+    reductions.check_order(equation, is_rounded=is_float(type_name(aval.dtype)))
     precision = equation.params["precision"]
     if t.is_tpu and all(n == 1 or a in (*right, *right_batch) for a, n in enumerate(b.shape)):
         # Mosaic multiplies by a vector without the MXU, and so without rounding.

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from .internals import Equation
+from .. import _internals
+from .._internals import Equation
 from .translator import Translator, rule
-from .values import Value, constant, counts, is_float, type_name
+from .values import Unsupported, Value, constant, counts, is_float, type_name
 
 _OPERATIONS = {"sum": "add", "prod": "mul", **{n: n for n in ("max", "min", "and", "or", "xor")}}
 _IDENTITIES = {"add": -0.0, "mul": 1}
@@ -13,7 +14,15 @@ _IDENTITIES = {"add": -0.0, "mul": 1}
 @rule(*(f"{prefix}reduce_{name}" for name in _OPERATIONS for prefix in ("", "mosaic_gpu_")))
 def _reduce(t: Translator, equation: Equation, x: Value) -> Value:
     operation = _OPERATIONS[equation.primitive.name.rpartition("_")[2]]
+    check_order(equation, is_rounded=operation == "add" and is_float(x.dtype))
     return reduce(t, operation, x, equation.params["axes"])
+
+
+def check_order(equation: Equation, *, is_rounded: bool) -> None:
+    """The compiler chooses the order. Only `linear` is sure to match it, and only if nothing rounds."""
+    order = _internals.reduction_order(equation)
+    if order is not None and (is_rounded or getattr(order, "name", None) != "linear"):
+        raise Unsupported("a `reduction_order`", "leave it out, or add the terms in a loop")
 
 
 def reduce(t: Translator, operation: str, x: Value, axes: Sequence[int]) -> Value:

@@ -1,6 +1,6 @@
 """Primitives that make and rearrange tiles."""
 
-from .internals import Equation
+from .._internals import Equation
 from .translator import Translator, rule
 from .values import Shape, Value, bits, constant, resized, type_name
 

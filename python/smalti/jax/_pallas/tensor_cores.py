@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from .._internals import AccumulatorType, Equation, Jaxpr
 from . import memory, products, views
-from .internals import AccumulatorType, Equation, Jaxpr
 from .translator import Translator, rule
 from .values import Ref, Unsupported, Value, array_type, is_float, type_name
 from .writer import location

@@ -1,11 +1,11 @@
 """Blackwell's tensor memory, and MMAs into it."""
 
+from collections.abc import Hashable
 from typing import Any
 
-import jax
-
-from . import internals, memory, reductions, tensor_cores, views
-from .internals import Equation
+from .. import _internals
+from .._internals import Declaration, Equation
+from . import memory, reductions, tensor_cores, views
 from .translator import Translator, rule
 from .values import Barriers, Ref, Union, Unsupported, Value, array_type, bits, constant, type_name
 
@@ -16,14 +16,12 @@ def allocate(t: Translator, aval: Any, shape: tuple[int, ...] | None = None) -> 
     return Ref(name, dtype, shape, "tensor", None if held == dtype else held)
 
 
-def allocate_union(t: Translator, aval: Any) -> Union:
+def allocate_union(t: Translator, groups: list[dict[Hashable, Declaration]]) -> Union:
     """Members are slices of one array, so they must agree on what a column holds."""
-    first, *others = members = jax.tree.leaves(aval.refs)
-    union = Union()
+    avals = {pick: member.aval for group in groups for pick, member in group.items()}
+    first, *others = members = list(avals.values())
     if not others:
-        [group] = (group for group, refs in enumerate(aval.refs) if jax.tree.leaves(refs))
-        union.members[group, 0] = allocate(t, first)
-        return union
+        return Union({pick: allocate(t, first) for pick in avals})
     if not all(it.dtype == first.dtype and it.layout == first.layout for it in others):
         raise Unsupported(
             "a union in tensor memory whose members differ in type or layout",
@@ -37,15 +35,19 @@ def allocate_union(t: Translator, aval: Any) -> Union:
             "a union in tensor memory whose members aren't plain matrices of 128 rows",
             "allocate its members one by one",
         )
-    whole = allocate(t, first, (128, aval.shape[1] * per_column))
-    for group, refs in enumerate(aval.refs):
+    offsets, width = {}, 0
+    for group in groups:
         offset = 0
-        for member in jax.tree.leaves(refs):
-            offset += -offset % internals.TENSOR_UNION_ALIGNMENT
-            starts = constant(0), constant(offset * per_column)
-            ranges = [views.Range(*it) for it in zip(starts, member.shape, strict=True)]
-            union.members[group, offset] = views.sliced(t, whole, ranges)
-            offset += _columns(member)
+        for pick in group:
+            offsets[pick] = offset
+            offset += _columns(avals[pick])
+            offset += -offset % _internals.TENSOR_UNION_ALIGNMENT
+        width = max(width, offset)
+    whole, union = allocate(t, first, (128, width * per_column)), Union()
+    for pick, offset in offsets.items():
+        starts = constant(0), constant(offset * per_column)
+        ranges = [views.Range(*it) for it in zip(starts, avals[pick].shape, strict=True)]
+        union.members[pick] = views.sliced(t, whole, ranges)
     return union
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from smalti._errors import Error, error
 
-from . import internals
+from .. import _internals
+from .._internals import Equation, Jaxpr, Literal
 from .grid import Grid
-from .internals import Equation, Jaxpr, Literal
 from .values import Parameter, Ref, Shape, Unsupported, Value, constant, type_name
 from .writer import Writer
 
@@ -50,8 +50,8 @@ class Translator(Writer):
         """Those of each product that a sum may be fused with."""
         self.has_auto_barriers = not getattr(compiler_params, "unsafe_no_auto_barriers", False)
         self.parameters: list[Parameter] = []
-        self.program: list[tuple[Value, int]] = []
-        """The index and the size of each axis that `program_id` counts."""
+        self.program: Sequence[tuple[Value, int | None]] = []
+        """The index of each axis that `program_id` counts, and its size if that is known."""
         self.is_last = True
         """Whether the region ends after the current equation."""
         self.is_pinned = False
@@ -83,9 +83,10 @@ class Translator(Writer):
         self._scopes.append((jaxpr, bound))
         for equation in equations:
             name = equation.primitive.name
+            name = _internals.RENAMED_PRIMITIVES.get(name, name)
             if self.owed and equation.effects and name not in _KEEP_DEBT:
                 self.settle()
-            own_place = None if self.is_pinned else internals.place_of(equation)
+            own_place = None if self.is_pinned else _internals.place_of(equation)
             self.place = place = own_place or self.place
             self.is_last = is_last and equation is equations[-1]
             try:
@@ -103,7 +104,7 @@ class Translator(Writer):
         """Whether anything in the current jaxpr reads one of its variables."""
         jaxpr = self._scopes[-1][0]
         if jaxpr not in self._used:
-            self._used[jaxpr] = internals.used_variables(jaxpr)
+            self._used[jaxpr] = _internals.used_variables(jaxpr)
         return variable in self._used[jaxpr]
 
     def source_of(self, atom: Any) -> Equation | None:

@@ -5,8 +5,8 @@ from typing import Any
 
 from smalti._errors import warning
 
-from . import internals
-from .internals import Equation, Jaxpr
+from .. import _internals
+from .._internals import Equation, Jaxpr
 from .writer import Place
 
 # Not `select_n`, which may well throw the unwritten elements away.
@@ -22,7 +22,7 @@ def check(jaxpr: Jaxpr, output: Any, position: int, place: Place) -> None:
             f"output {position} is updated before anything has written it",
             "an output doesn't start as zeros: assign to it first, or start it from an input with "
             "`input_output_aliases`",
-            internals.place_of(uses[0][1]) or place,
+            _internals.place_of(uses[0][1]) or place,
         )
     elif all(equation.primitive.name == "get" for _, equation in uses):
         warning(

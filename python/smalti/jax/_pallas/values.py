@@ -1,5 +1,6 @@
 """What a jaxpr's variables stand for in the kernel that is being written."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from smalti import _dtypes
+
+from .._internals import Declaration
 
 Shape = tuple[int, ...]
 
@@ -63,6 +66,8 @@ class Ref:
     parameter: Parameter | None = None
     line: int | None = None
     """Where it is declared."""
+    declaration: Declaration | None = None
+    """Of a whole allocation or block."""
 
     def __str__(self) -> str:
         return self.text
@@ -70,9 +75,9 @@ class Ref:
 
 @dataclass(slots=True)
 class Union:
-    """References that share memory, by their group and their offset."""
+    """References that share memory, by the transform that picks each."""
 
-    members: dict[tuple[int, int], Ref] = field(default_factory=dict)
+    members: dict[Hashable, Ref] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from .internals import Slice, TransformedRef
+from .._internals import Slice, TransformedRef
 from .translator import Translator
 from .values import Barriers, Ref, Union, Unsupported, Value, bits, constant, counts, type_name
 
@@ -48,7 +48,10 @@ def view_of_rows(
     """A view, and the positions along its first axis if an array picks them."""
     if isinstance(ref, Union):
         member, *transforms = transforms
-        ref = ref.members[member.alias_group_idx, member.offset]
+        ref = ref.members[member]
+    if ref.declaration and ref.declaration.undoing:
+        transforms = ref.declaration.own_transforms(transforms)
+        ref = replace(ref, declaration=None)
     ranges: list[Range] | None = None
     for transform in transforms:
         if type(transform).__name__ != "NDIndexer":

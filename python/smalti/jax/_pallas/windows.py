@@ -6,7 +6,8 @@ from typing import Any
 
 from smalti import _dtypes
 
-from . import allocation, block_specs, internals, memory
+from .. import _internals
+from . import allocation, block_specs, memory
 from .block_specs import Block
 from .grid import SteppedGrid
 from .translator import Translator
@@ -27,7 +28,7 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
 
     prefetched, inputs = inputs[: mapping.num_index_operands], inputs[mapping.num_index_operands :]
     variables = jaxpr.invars[mapping.slice_block_ops]
-    used, written = internals.used_variables(jaxpr), internals.written_inputs(jaxpr)
+    used, written = _internals.used_variables(jaxpr), _internals.written_inputs(jaxpr)
     prefetched = [
         ref if variable in written else _widened(ref)
         for ref, variable in zip(prefetched, jaxpr.invars, strict=False)
@@ -64,7 +65,7 @@ def _widened(scalars: Ref) -> Ref:
 
 
 def _has_window(space: object) -> bool:
-    name = internals.space_name(space)
+    name = _internals.space_name(space)
     if name not in _STAYS_IN_HBM + _COPIED_IN:
         raise Unsupported(f"an operand in {name} memory on a TPU", "use VMEM, SMEM, HBM or ANY")
     return name in _COPIED_IN

@@ -1,0 +1,311 @@
+"""What smalti needs of JAX that isn't public, and every way in which JAX's releases differ.
+
+To add a release, put it in `RELEASES` and mend what `scripts/jax-newest` finds. To drop one, take it
+out and delete the branches that it alone takes. The `jax` extra in pyproject.toml names the same ones.
+"""
+
+import re
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from smalti._errors import error
+
+RELEASES = ("0.11.2", "0.12.0", "0.12.1", "0.12.2")
+
+_WORKS_WITH = f"smalti.jax works with JAX {', '.join(RELEASES[:-1])} and {RELEASES[-1]}"
+_INSTALL = f"`pip install jax=={RELEASES[-1]}`"
+# What comes of a name, a parameter or an operand that has moved.
+_MISMATCHES = (AttributeError, ImportError, LookupError, TypeError, ValueError)
+
+try:
+    import jax
+except ModuleNotFoundError as _missing:
+    if _missing.name != "jax":
+        raise
+    raise ModuleNotFoundError(f"smalti.jax needs JAX. Run {_INSTALL}.", name="jax") from None
+
+VERSION: str = jax.__version__
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+_INSTALLED = _numbers(VERSION)
+
+
+def _before(release: str) -> bool:
+    return _INSTALLED < _numbers(release)
+
+
+def check(version: str) -> None:
+    """Warns of an untested release in a tested series, and refuses any other."""
+    if version in RELEASES:
+        return
+    problem = f"{_WORKS_WITH}, but this is JAX {version}"
+    numbers = _numbers(version)
+    if numbers < _numbers(RELEASES[0]) or numbers[:2] > _numbers(RELEASES[-1])[:2]:
+        raise ImportError(f"{problem}, whose Pallas differs inside. Run {_INSTALL}.")
+    warnings.warn(f"{problem}, so kernels may fail to translate. Run {_INSTALL}.", stacklevel=2)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Blames an untested release for what goes wrong while smalti loads, or hooks into JAX."""
+    try:
+        yield
+    except _MISMATCHES as cause:
+        if VERSION in RELEASES or _WORKS_WITH in str(cause):
+            raise
+        raise ImportError(
+            f"{_WORKS_WITH}, but this is JAX {VERSION}, which differs inside: {cause}. "
+            f"Run {_INSTALL}."
+        ) from cause
+
+
+@contextmanager
+def lowering(place: Callable[[], tuple[str, int] | None] = lambda: None) -> Iterator[None]:
+    """The same while a kernel is lowered. `place` gives the user's line that was reached."""
+    try:
+        yield
+    except _MISMATCHES as cause:
+        if VERSION in RELEASES:
+            raise
+        message = f"smalti doesn't support JAX {VERSION}, which differs inside: {cause!r}"
+        help = f"{_WORKS_WITH}: run {_INSTALL}"
+        raise error("unsupported-pallas", message, help, place()) from cause
+
+
+check(VERSION)
+
+Equation = Any
+Jaxpr = Any
+
+with importing():
+    from jax._src import lib, source_info_util, tpu_info
+    from jax._src.core import Literal, jaxprs_in_params
+    from jax._src.interpreters import mlir
+    from jax._src.pallas import core as pallas_core
+    from jax._src.pallas import einshape, utils
+    from jax._src.pallas.mosaic import core as tpu_core
+    from jax._src.pallas.mosaic import pipeline
+    from jax._src.pallas.mosaic_gpu import core as gpu_core
+    from jax._src.pallas.mpmd import mpmd_map_p
+    from jax._src.pallas.pallas_call import pallas_call_p
+    from jax._src.state.indexing import Slice
+    from jax._src.state.types import AbstractRef, AccumEffect, TransformedRef, WriteEffect
+    from jax.experimental.mosaic.gpu import utils as mosaic_utils
+
+    _unions = gpu_core if _before("0.12.2") else pallas_core
+
+    KERNEL_PRIMITIVES = (mpmd_map_p, pallas_call_p)
+    AccumulatorType = gpu_core.WGMMAAbstractAccumulatorRef
+    BarrierType = gpu_core.BarrierType
+    ClusterBarrierType = gpu_core.ClusterBarrierType
+    GpuMesh = gpu_core.Mesh
+    TensorCoreMesh = tpu_core.TensorCoreMesh
+    TpuParams = tpu_core.CompilerParams
+    UnionType = _unions.AbstractRefUnion
+    WarpMesh = gpu_core.WarpMesh
+    DMA_SEMAPHORE = tpu_core.dma_semaphore
+    SEMAPHORE = pallas_core.semaphore
+    SHARED_UNION_ALIGNMENT: int = gpu_core.SMEM_ALIGNMENT
+    TENSOR_UNION_ALIGNMENT: int = gpu_core.TMEM_COL_ALIGNMENT
+    EXPANSIONS: dict[str, Callable[..., Any]] = {
+        "einshape_lo": lambda x, equation, sizes, **_: einshape._einshape(
+            equation, x, **dict(sizes)
+        ),
+        "erf_inv": utils.erf_inv_lowering_helper,
+        "nextafter": utils.nextafter_lowering_helper,
+    }
+
+__all__ = [
+    "AbstractRef",
+    "Literal",
+    "Slice",
+    "TransformedRef",
+    "lib",
+    "mlir",
+    "mosaic_utils",
+    "tpu_info",
+]
+
+# Where the releases differ.
+
+RENAMED_PRIMITIVES = {
+    f"{name}_p": name
+    for name in (
+        "inline_mgpu",
+        "set_max_registers",
+        "wgmma_accumulator_deref",
+        "wgmma_accumulator_store",
+    )
+    if _before("0.12.0")
+}
+
+SKIPPED_COPY_ARRIVES = _before("0.12.0")
+"""Whether `copy_gmem_to_smem` arrives on its barrier even if its predicate is false."""
+
+
+def bitcast_axis(equation: Equation) -> int:
+    """The axis along which `pltpu.bitcast` packs."""
+    return -2 if _before("0.12.0") else int(equation.params["dim"])
+
+
+def reduction_order(equation: Equation) -> Any:
+    """The order that a sum, a maximum or a product asks for, if any. It is new in 0.12.1."""
+    order = equation.params.get("reduction_order")
+    return None if getattr(order, "name", None) == "unordered" else order
+
+
+def semaphore_wait(equation: Equation, leaves: Sequence[Any]) -> tuple[Any, ...]:
+    """The semaphore, its transforms, the amount, and `decrement` as an operand or a `bool`."""
+    operands = tuple(equation.params["args_tree"].unflatten(leaves))
+    return operands if _before("0.12.2") else (*operands, equation.params["decrement"])
+
+
+def pipeline_step(
+    equation: Equation, leaves: Sequence[Any]
+) -> tuple[list[Any], list[Any], list[Any]]:
+    """A `pipeline_body`'s operands before its references, those, and what `program_id` gives in it.
+
+    From 0.12.1 the body is traced with its step in place of `program_id`.
+    """
+    step, constants, refs = equation.params["in_tree"].unflatten(leaves)
+    operands = [*constants, *jax.tree.leaves(step)]
+    if not _before("0.12.1"):
+        return operands, list(refs), []
+    takes_step = equation.params["_explicit_indices"]
+    return operands if takes_step else list(constants), list(refs), list(step.index)
+
+
+class Declaration(NamedTuple):
+    """A reference as the user declared it.
+
+    Before 0.12.1, a jaxpr's variable has the tiled shape, and each use starts by undoing the tiling
+    and the swizzle. From then on it has the user's shape, and uses carry the user's transforms alone.
+    """
+
+    aval: Any
+    """With the user's shape."""
+    layout: tuple[Any, ...] = ()
+    """The tilings, transposes and swizzles that it was declared with, where JAX has kept them."""
+    undoing: tuple[Any, ...] = ()
+    """The transforms with which its uses start."""
+
+    def own_transforms(self, transforms: Sequence[Any]) -> Sequence[Any]:
+        """A use's transforms, as they apply to the user's shape."""
+        if tuple(transforms[: len(self.undoing)]) == self.undoing:
+            return transforms[len(self.undoing) :]
+        return [*self.layout, *transforms]
+
+
+def declaration(aval: Any, transforms: Sequence[Any] = ()) -> Declaration:
+    """Of a type, and its entry in the `ref_transforms` of `run_scoped`."""
+    if not _before("0.12.1"):
+        return Declaration(aval, tuple(transforms))
+    if isinstance(aval, TransformedRef):
+        aval, transforms = aval.ref, aval.transforms
+    for transform in transforms:
+        aval = transform.transform_type(aval)
+    # A tensor memory's batch axes are folded by a transform that has no `undo`.
+    layout = () if aval.memory_space == gpu_core.TMEM else [t.undo(aval) for t in transforms[::-1]]
+    return Declaration(aval, tuple(layout), tuple(transforms))
+
+
+def block_declaration(mapping: Any) -> Declaration:
+    """Of the block that a `BlockMapping` picks."""
+    return declaration(mapping.ref_aval if _before("0.12.1") else mapping.block_aval)
+
+
+def union_groups(union: Declaration) -> list[dict[Hashable, Declaration]]:
+    """Each group's members, by the transform that picks one from the union."""
+
+    def leaves(tree: Any) -> Any:
+        return jax.tree.leaves(tree, is_leaf=lambda x: isinstance(x, TransformedRef))
+
+    layouts = iter(union.layout)
+    return [
+        {
+            picked.transforms[0]: declaration(member, next(layouts, ()))
+            for member, picked in zip(leaves(members), leaves(picks), strict=True)
+        }
+        for members, picks in zip(
+            union.aval.refs, _unions.flatten_ref_union(union.aval), strict=True
+        )
+    ]
+
+
+# What is the same in all of them.
+
+# A hundred of JAX's frames may come before the user's, and a set is faster than JAX's own cache.
+_jax_files: set[str] = set()
+
+
+def debug_checks_enabled() -> bool:
+    return bool(pallas_core.debug_checks_enabled())
+
+
+def place_of(equation: Equation) -> tuple[str, int] | None:
+    """The innermost line outside JAX that led to the equation."""
+    traceback = equation.source_info.traceback
+    if traceback is None:
+        return None
+    for code, instruction in zip(*traceback.raw_frames(), strict=True):
+        if code.co_filename in _jax_files:
+            continue
+        if source_info_util.is_user_filename(code.co_filename):
+            return code.co_filename, traceback.code_addr2line(code, instruction)
+        _jax_files.add(code.co_filename)
+    return None
+
+
+def first_place(jaxpr: Jaxpr) -> tuple[str, int] | None:
+    """The first line of a kernel's own, which may be deep in what JAX wraps around it."""
+    for equation in jaxpr.eqns:
+        inner = map(first_place, jaxprs_in_params(equation.params))
+        if place := place_of(equation) or next(filter(None, inner), None):
+            return place
+    return None
+
+
+def used_variables(jaxpr: Jaxpr) -> set[Any]:
+    atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
+    return {atom for atom in atoms if type(atom) is not Literal}
+
+
+def written_inputs(jaxpr: Jaxpr) -> set[Any]:
+    return {e.input for e in jaxpr.effects if isinstance(e, WriteEffect | AccumEffect)}
+
+
+def space_name(space: Any) -> str:
+    """Such as `vmem`, whichever core's it is."""
+    return str(space.memory_space if isinstance(space, pallas_core.CoreMemorySpace) else space)
+
+
+def pipeline_jaxpr(equation: Equation, axes: dict[Any, int]) -> Jaxpr:
+    """The loop and the DMAs that an `emit_pipeline` stands for, in a kernel with these axes."""
+    return pipeline.emit_pipeline_to_jaxpr(
+        [x.aval for x in equation.invars],
+        grid_names=tuple(axes),
+        grid_sizes=tuple(axes.values()),
+        **equation.params,
+    )
+
+
+def scan_arity(equation: Equation) -> tuple[int, int]:
+    """How many of a scan's operands are constant, and how many are carried."""
+    constants, carried, _ = equation.params["ft_in"].unpack()
+    return len(constants), len(carried)
+
+
+def failed_checks(failure: Any) -> list[tuple[Any, str]]:
+    """The condition under which each check of a `checkify` error fails, and its message."""
+    checks = []
+    for effect, condition in failure._pred.items():
+        for tree in failure._metadata.values():
+            exception = jax.tree.unflatten(tree, failure._payload[effect])
+            checks.append((condition, exception.fmt_string))
+    return checks
