@@ -3,6 +3,7 @@
 import linecache
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -226,10 +227,20 @@ def test_ctrl_c_stops_a_long_simulation(run):
         child.kill()
 
 
+def test_a_call_carries_a_digest_that_tells_its_description_from_others():
+    def digest(checks):
+        traced = jax.jit(lambda x: call_compiled(doubler(), [x], checks=checks)).trace(X)
+        text = traced.lower(lowering_platforms=("cuda",)).as_text()
+        return re.findall(r'kernel_digest = "(\w{64})"', text)
+
+    assert len(digest(True)) == 1 and digest(True) == digest(True) != digest(False)
+
+
 def test_the_cuda_handler_asks_xla_itself_for_a_device_and_a_stream():
     # The CPU platform has the first and lacks the second, which shows where both functions are.
-    (address,) = (at for _, platform, at in smalti._native.xla_handlers() if platform == "CUDA")
-    jax.ffi.register_ffi_target("smalti_misplaced", jax.ffi.pycapsule(address), platform="cpu")
+    (stages,) = (it for _, platform, it in smalti._native.xla_handlers() if platform == "CUDA")
+    execute = jax.ffi.pycapsule(stages["execute"])
+    jax.ffi.register_ffi_target("smalti_misplaced", execute, platform="cpu")
     call = jax.ffi.ffi_call("smalti_misplaced", jax.ShapeDtypeStruct(X.shape, X.dtype))
     with pytest.raises(jax.errors.JaxRuntimeError, match="no stream: .*GPU"):
         call(jnp.asarray(X) + 0, kernel=doubler()._describe(True)).block_until_ready()

@@ -11,9 +11,15 @@ use clap::Parser;
 use report::Report;
 use smalti_diag::{Diagnostic, codes};
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 /// Runs a command line, which starts with the program's name, and gives the exit status.
 pub fn run(line: &[OsString]) -> u8 {
+    run_in_python(line, &[])
+}
+
+/// As [`run`], for the command that a Python runs. Its `sys.path` says where pip's cuBLAS may be.
+pub fn run_in_python(line: &[OsString], python_path: &[PathBuf]) -> u8 {
     let arguments = match Arguments::try_parse_from(line) {
         Ok(arguments) => arguments,
         Err(error) if error.to_string().starts_with("error: ") => {
@@ -28,7 +34,7 @@ pub fn run(line: &[OsString]) -> u8 {
     let mut report = Report::new(arguments.json);
     let outcome = match &arguments.command {
         Command::Run(args) => commands::run(args, &mut report),
-        Command::Bench(args) => commands::bench(args, &mut report),
+        Command::Bench(args) => commands::bench(args, python_path, &mut report),
         Command::Compile(args) => commands::compile(args, &mut report),
         Command::Print(args) => commands::print(args, &mut report),
         Command::Sim(args) => commands::sim(args, &mut report),

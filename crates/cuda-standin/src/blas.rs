@@ -5,6 +5,7 @@ use crate::status::*;
 use crate::stream::Work;
 use smalti_tensor::DType;
 use smalti_tensor::number::{decode, encode, read_raw};
+use std::sync::Arc;
 
 // `cublasStatus_t`, which has numbers of its own.
 const BLAS_INVALID_VALUE: Status = 7;
@@ -103,7 +104,7 @@ impl Context {
             }
             Ok(())
         };
-        self.enqueue(stream, Work::Other { allocations, action: Box::new(action) })
+        self.enqueue(stream, Work::Other { allocations, action: Arc::new(action) })
     }
 }
 

@@ -2,7 +2,7 @@ use crate::defect::Defect;
 use crate::module::Function;
 use crate::settings::Settings;
 use crate::status::*;
-use crate::stream::{Event, Stream};
+use crate::stream::{Event, Stream, Work};
 use crate::tensor_map::View;
 use smalti_sim::Module;
 use std::collections::BTreeMap;
@@ -22,6 +22,8 @@ pub struct Context {
     pub streams: Objects<Stream>,
     pub default_stream: Stream,
     pub events: Objects<Event>,
+    pub graphs: Objects<Vec<Work>>,
+    pub executable_graphs: Objects<Vec<Work>>,
     pub tensor_maps: Objects<View>,
     /// The stream of each cuBLAS handle.
     pub blas_streams: Objects<u64>,
@@ -51,7 +53,8 @@ impl Context {
     /// How many things the caller has yet to free.
     pub fn objects(&self) -> usize {
         let queues = self.streams.0.len() + self.events.0.len() + self.blas_streams.0.len();
-        self.allocations.0.len() + self.modules.0.len() + queues
+        let graphs = self.graphs.0.len() + self.executable_graphs.0.len();
+        self.allocations.0.len() + self.modules.0.len() + queues + graphs
     }
 
     pub fn reset(&mut self) {

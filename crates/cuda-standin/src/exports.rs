@@ -127,6 +127,19 @@ export! { |m|
     }
     fn cuEventDestroy_v2(event: u64) { m.current()?.destroy_event(event) }
 
+    // smalti calls none of these six. Tests do, in XLA's place.
+    fn cuStreamBeginCapture_v2(stream: u64, mode: u32) { m.current()?.begin_capture(stream, mode) }
+    fn cuStreamEndCapture(stream: u64, out: *mut u64) {
+        put(out, 0)?;
+        put(out, m.current()?.end_capture(stream)?)
+    }
+    fn cuGraphInstantiateWithFlags(out: *mut u64, graph: u64, flags: u64) {
+        put(out, m.current()?.instantiate(graph, flags)?)
+    }
+    fn cuGraphLaunch(executable: u64, stream: u64) { m.current()?.launch_graph(executable, stream) }
+    fn cuGraphDestroy(graph: u64) { m.current()?.graphs.remove(graph).map(drop) }
+    fn cuGraphExecDestroy(executable: u64) { m.current()?.executable_graphs.remove(executable).map(drop) }
+
     fn cuLaunchKernel(
         function: u64, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32,
         stream: u64, params: *const *const u8, extra: *const c_void

@@ -24,7 +24,7 @@ pub fn library_path() -> PathBuf {
 pub struct Instance {
     library: &'static Library,
     path: PathBuf,
-    _directory: TempDir,
+    directory: TempDir,
 }
 
 impl Instance {
@@ -37,8 +37,7 @@ impl Instance {
         std::fs::copy(original, &path).expect("the library can be copied");
         // SAFETY: the library is this crate. It is never unloaded, as the simulator starts threads.
         let library = unsafe { Library::new(path.as_os_str()) }.expect("the library loads");
-        let instance =
-            Instance { library: Box::leak(Box::new(library)), path, _directory: directory };
+        let instance = Instance { library: Box::leak(Box::new(library)), path, directory };
         settings.iter().for_each(|(name, value)| instance.set(name, value));
         instance
     }
@@ -71,6 +70,16 @@ impl Instance {
         text.lines().map(String::from).collect()
     }
 
+    /// The functions that are called while `work` runs, in order.
+    pub fn calls_of(&self, work: impl FnOnce()) -> Vec<String> {
+        let log = self.directory.path().join("calls");
+        std::fs::write(&log, "").expect("the log can be emptied");
+        self.set("LOG", log.to_str().expect("the path is text"));
+        work();
+        self.set("LOG", "");
+        std::fs::read_to_string(log).expect("the log is text").lines().map(String::from).collect()
+    }
+
     /// How many things have yet to be freed, released or popped.
     pub fn live_objects(&self) -> usize {
         let mut count = usize::MAX;
@@ -82,7 +91,11 @@ impl Instance {
         count
     }
 
-    unsafe fn function<T: Copy>(&self, name: &str) -> T {
+    /// An export, for a test that calls the driver itself.
+    ///
+    /// # Safety
+    /// `T` must be its type.
+    pub unsafe fn function<T: Copy>(&self, name: &str) -> T {
         // SAFETY: the caller gives the export's type.
         *unsafe { self.library.get(name) }.expect("the library exports it")
     }

@@ -17,6 +17,7 @@ pub struct Config {
 }
 
 /// A queued kernel, rebuilt from nothing but what crossed the C interface.
+#[derive(Clone)]
 pub struct Job {
     pub module: u64,
     /// The address of each of the launch's buffers.

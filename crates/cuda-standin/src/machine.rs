@@ -4,6 +4,8 @@ use crate::context::Context;
 use crate::settings::Settings;
 use crate::status::*;
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::Write;
 use std::thread::{self, ThreadId};
 
 const FIRST_CONTEXT: u64 = 0xc000;
@@ -15,6 +17,8 @@ pub struct Machine {
     /// One for each device, once `cuInit` has succeeded.
     contexts: Vec<Context>,
     stacks: HashMap<ThreadId, Vec<usize>>,
+    /// The process in which `cuInit` was called.
+    process: Option<u32>,
 }
 
 impl Machine {
@@ -43,9 +47,27 @@ impl Machine {
     pub fn call(&mut self, function: &str, work: impl FnOnce(&mut Machine) -> Outcome) -> Status {
         let outcome = match &self.settings.fail {
             Some((failing, status)) if failing == function => fail(*status),
-            _ => work(self),
+            _ if !function.starts_with("cu") => work(self),
+            _ => self.admit(function).and_then(|()| work(self)),
         };
         self.finish(function, outcome)
+    }
+
+    /// Logs a call, and checks the rules that hold for every function.
+    fn admit(&mut self, function: &str) -> Outcome {
+        if let Some(path) = &self.settings.log {
+            let file = File::options().create(true).append(true).open(path);
+            let written =
+                file.and_then(|mut file| file.write_all(format!("{function}\n").as_bytes()));
+            require(written.is_ok(), UNKNOWN, "the log can't be written")?;
+        }
+        let is_forked = self.process.is_some_and(|process| process != std::process::id());
+        match function {
+            "cuGetErrorName" | "cuGetErrorString" => {}
+            "cuInit" if is_forked => return fail(NOT_INITIALIZED),
+            _ => require(!is_forked, NOT_INITIALIZED, "a forked child can't use the driver")?,
+        }
+        self.contexts.iter_mut().try_for_each(|context| context.check_beside_captures(function))
     }
 
     fn finish(&mut self, function: &str, outcome: Outcome) -> Status {
@@ -65,6 +87,7 @@ impl Machine {
 
     pub fn init(&mut self, flags: u32) -> Outcome {
         require(flags == 0, INVALID_VALUE, "the flags must be 0")?;
+        self.process = Some(std::process::id());
         if self.contexts.is_empty() {
             let devices = 0..self.settings.gpus;
             self.contexts =

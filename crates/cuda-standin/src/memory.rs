@@ -1,6 +1,7 @@
 use crate::context::Context;
 use crate::status::*;
 use crate::stream::Work;
+use std::sync::Arc;
 
 impl Context {
     pub fn allocate(&mut self, size: usize) -> Outcome<u64> {
@@ -43,7 +44,7 @@ impl Context {
         };
         self.enqueue(
             stream,
-            Work::Other { allocations: vec![to.0, from.0], action: Box::new(action) },
+            Work::Other { allocations: vec![to.0, from.0], action: Arc::new(action) },
         )
     }
 
@@ -53,11 +54,11 @@ impl Context {
         stream: u64,
         address: u64,
         size: usize,
-        action: impl FnOnce(&mut [u8]) + Send + 'static,
+        action: impl Fn(&mut [u8]) + Send + Sync + 'static,
     ) -> Outcome {
         let (allocation, offset) = self.locate(address, size as u64)?;
         let action =
-            Box::new(move |bytes: &mut [u8]| action(&mut bytes[offset as usize..][..size]));
+            Arc::new(move |bytes: &mut [u8]| action(&mut bytes[offset as usize..][..size]));
         self.enqueue(stream, Work::Copy { allocation, action })
     }
 }

@@ -1,4 +1,5 @@
 use crate::status::Status;
+use std::path::PathBuf;
 
 /// What the stand-in pretends to be. The crate's documentation lists the variables.
 #[derive(Clone, Debug)]
@@ -9,6 +10,7 @@ pub struct Settings {
     pub multiprocessors: u32,
     pub memory: usize,
     pub l2_bytes: u32,
+    pub log: Option<PathBuf>,
     pub fail: Option<(String, Status)>,
     pub hang: bool,
     pub hang_on: String,
@@ -24,6 +26,7 @@ impl Default for Settings {
             multiprocessors: 132,
             memory: 4 << 30,
             l2_bytes: 1 << 20,
+            log: None,
             fail: None,
             hang: false,
             hang_on: String::new(),
@@ -42,6 +45,7 @@ impl Settings {
             "MULTIPROCESSORS" => self.multiprocessors = value.parse().ok()?,
             "MEMORY" => self.memory = value.parse().ok()?,
             "L2" => self.l2_bytes = value.parse().ok()?,
+            "LOG" => self.log = (!value.is_empty()).then(|| value.into()),
             "FAIL" if value.is_empty() => self.fail = None,
             "FAIL" => {
                 let (function, status) = value.split_once('=')?;

@@ -1,10 +1,12 @@
 //! Streams and events. Work is queued, and done only when something waits for it.
 
+use crate::capture::Capture;
 use crate::context::Context;
 use crate::launch::Job;
 use crate::simulate::Ending;
 use crate::status::*;
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Instant;
 
 #[derive(Default)]
@@ -12,12 +14,14 @@ pub struct Stream {
     queue: VecDeque<Work>,
     /// Whether the kernel at the front has started, and isn't ending.
     is_hung: bool,
+    pub capture: Option<Capture>,
 }
 
-pub type CopyAction = Box<dyn FnOnce(&mut [u8]) + Send>;
+pub type CopyAction = Arc<dyn Fn(&mut [u8]) + Send + Sync>;
 
-pub type Action = Box<dyn FnOnce(&mut Context) -> Outcome + Send>;
+pub type Action = Arc<dyn Fn(&mut Context) -> Outcome + Send + Sync>;
 
+#[derive(Clone)]
 pub enum Work {
     Copy { allocation: u64, action: CopyAction },
     Other { allocations: Vec<u64>, action: Action },
@@ -53,6 +57,7 @@ impl Context {
     /// A destroyed stream's work still happens. If that hangs, the default stream inherits it.
     pub fn destroy_stream(&mut self, handle: u64) -> Outcome {
         self.streams.get(handle)?;
+        self.require_not_capturing(handle)?;
         let is_done = self.advance(handle, None)?;
         let stream = self.streams.remove(handle)?;
         if !is_done {
@@ -69,7 +74,7 @@ impl Context {
     }
 
     /// Null, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD` are all one stream here.
-    fn stream(&mut self, handle: u64) -> Outcome<&mut Stream> {
+    pub fn stream(&mut self, handle: u64) -> Outcome<&mut Stream> {
         if handle <= 2 { Ok(&mut self.default_stream) } else { self.streams.get(handle) }
     }
 
@@ -82,7 +87,11 @@ impl Context {
     }
 
     pub fn enqueue(&mut self, stream: u64, work: Work) -> Outcome {
-        self.stream(stream)?.queue.push_back(work);
+        let stream = self.stream(stream)?;
+        if let Some(capture) = &mut stream.capture {
+            return capture.add(work);
+        }
+        stream.queue.push_back(work);
         Ok(())
     }
 
@@ -93,6 +102,7 @@ impl Context {
     }
 
     pub fn synchronize(&mut self, stream: u64) -> Outcome {
+        self.require_not_capturing(stream)?;
         self.advance(stream, None)?;
         let is_hung = self.stream(stream)?.is_hung;
         require(!is_hung, UNKNOWN, "the call would wait for ever for a kernel that hangs")
@@ -151,7 +161,8 @@ impl Context {
     }
 
     pub fn record(&mut self, event: u64, stream: u64) -> Outcome {
-        self.stream(stream)?;
+        // A capture can take an event, but nothing can wait for it then, and that isn't modelled.
+        self.require_not_capturing(stream)?;
         self.unqueue(event)?;
         *self.events.get(event)? = Event::Queued { stream, was_polled: false };
         self.enqueue(stream, Work::Event(event))

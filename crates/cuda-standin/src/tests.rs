@@ -212,3 +212,62 @@ fn tensor_maps_need_memory_behind_them() {
     breaks(decodes("13.2", 511), INVALID_VALUE, "one live allocation");
     breaks(decodes("13.1", 512), INVALID_VALUE, "128 KiB");
 }
+
+#[test]
+fn a_capture_forbids_unsafe_calls_by_its_mode() {
+    let allocate = |machine: &mut Machine| machine.call("cuMemAlloc_v2", |_| Ok(()));
+    let elsewhere = |machine: &mut Machine| {
+        std::thread::scope(|scope| scope.spawn(|| allocate(machine)).join().unwrap())
+    };
+    type Attempt<'a> = &'a dyn Fn(&mut Machine) -> Status;
+    let cases: [(u32, Attempt, bool); 6] = [
+        (0, &allocate, false),
+        (0, &elsewhere, false),
+        (1, &allocate, false),
+        (1, &elsewhere, true),
+        (2, &allocate, true),
+        (2, &elsewhere, true),
+    ];
+    for (mode, attempt, is_allowed) in cases {
+        let mut machine = started();
+        let stream = machine.current().unwrap().create_stream(1).unwrap();
+        machine.current().unwrap().begin_capture(stream, mode).unwrap();
+        assert_eq!(attempt(&mut machine), if is_allowed { 0 } else { STREAM_CAPTURE_UNSUPPORTED });
+        assert_eq!(machine.current().unwrap().end_capture(stream).is_ok(), is_allowed);
+    }
+}
+
+#[test]
+fn a_capture_has_one_stream_one_thread_and_no_wait() {
+    let mut machine = started();
+    let context = machine.current().unwrap();
+    let stream = context.create_stream(1).unwrap();
+    breaks(context.begin_capture(0, 1), STREAM_CAPTURE_UNSUPPORTED, "default stream");
+    breaks(context.end_capture(stream), ILLEGAL_STATE, "must be capturing");
+    context.begin_capture(stream, 2).unwrap();
+    breaks(context.begin_capture(stream, 2), ILLEGAL_STATE, "already");
+    breaks(context.synchronize(stream), STREAM_CAPTURE_UNSUPPORTED, "not be capturing");
+    breaks(context.end_capture(stream), STREAM_CAPTURE_INVALIDATED, "invalidated");
+    context.begin_capture(stream, 1).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| breaks(context.end_capture(stream), STREAM_CAPTURE_WRONG_THREAD, "thread"));
+    });
+}
+
+#[test]
+fn captured_work_runs_only_in_its_graph_which_needs_its_module() {
+    let mut machine = started();
+    let context = machine.current().unwrap();
+    let ((module, function, out), stream) = (seven(context), context.create_stream(1).unwrap());
+    context.begin_capture(stream, 1).unwrap();
+    context.launch(function, Config { stream, ..CONFIG }, &[out.to_le_bytes().into()]).unwrap();
+    let graph = context.end_capture(stream).unwrap();
+    let executable = context.instantiate(graph, 0).unwrap();
+    context.synchronize(stream).unwrap();
+    assert_eq!(context.allocations.0[&out], [0xff]);
+    context.launch_graph(executable, stream).unwrap();
+    context.synchronize(stream).unwrap();
+    assert_eq!(context.allocations.0[&out], [7]);
+    context.unload_module(module).unwrap();
+    breaks(context.launch_graph(executable, stream), INVALID_VALUE, "must be live");
+}

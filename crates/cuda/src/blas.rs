@@ -1,19 +1,19 @@
 //! cuBLAS, loaded at run time, as something to compare a kernel's speed with.
 
 use crate::context::Context;
+use crate::driver::cause_of;
 use crate::failure::mismatch;
 use crate::sys::{Handle, Status};
-use crate::{DeviceBuffer, Stream};
+use crate::{DeviceBuffer, Driver, Stream};
 use libloading::Library;
 use smalti_diag::{Diagnostic, Result, codes};
 use smalti_tensor::DType;
-use std::ffi::{OsString, c_int, c_void};
+use std::ffi::{c_int, c_void};
+use std::path::{Path, PathBuf};
 
 const PATH_VARIABLE: &str = "SMALTI_CUBLAS";
-const SYSTEM_LIBRARIES: [&str; 2] = match cfg!(windows) {
-    true => ["cublas64_13.dll", "cublas64_12.dll"],
-    false => ["libcublas.so.13", "libcublas.so.12"],
-};
+/// Each release of CUDA, the newest first, with where pip puts its cuBLAS.
+const RELEASES: [(u32, &str); 2] = [(13, "nvidia/cu13/lib"), (12, "nvidia/cublas/lib")];
 
 // From `cublas_api.h` and `library_types.h`.
 const NOT_TRANSPOSED: c_int = 0;
@@ -43,20 +43,57 @@ pub struct Blas<'a> {
     handle: Handle,
 }
 
-/// The first library that loads, or why none does.
-fn find(context: &Context) -> Result<Api, String> {
-    let names: Vec<OsString> = match std::env::var_os(PATH_VARIABLE).filter(|it| !it.is_empty()) {
-        Some(path) => vec![path],
-        // The system's library would hand the stand-in's pointers to the real driver.
-        None if context.is_stand_in() => Vec::new(),
-        None => SYSTEM_LIBRARIES.map(OsString::from).into(),
+/// Where a cuBLAS that the driver can run may be: on the loader's path, and then among Python's
+/// packages. pip's finds `libcublasLt` beside itself.
+fn candidates(
+    driver: &Driver,
+    python_path: impl FnOnce() -> Vec<PathBuf>,
+) -> impl Iterator<Item = PathBuf> {
+    let newest = driver.version().0;
+    let releases = move || RELEASES.into_iter().filter(move |&(release, _)| release <= newest);
+    let name = |release| match cfg!(windows) {
+        true => format!("cublas64_{release}.dll"),
+        false => format!("libcublas.so.{release}"),
     };
-    // SAFETY: the library is the system's cuBLAS, or one that the user gave as such.
-    let library = names.iter().find_map(|name| unsafe { Library::new(name.as_os_str()) }.ok());
-    let library =
-        library.ok_or_else(|| format!("it wasn't found; `{PATH_VARIABLE}` can name it"))?;
-    // It may leave threads and exit handlers behind, so it is never unloaded.
-    let library: &Library = Box::leak(Box::new(library));
+    let in_packages = std::iter::once_with(python_path).flatten().flat_map(move |root| {
+        releases().map(move |(release, folder)| root.join(folder).join(name(release)))
+    });
+    let on_loader_path = releases().map(move |(release, _)| name(release).into());
+    on_loader_path.chain(in_packages.filter(|path| path.exists()))
+}
+
+/// The first library that loads, or why none does.
+fn open(
+    context: &Context,
+    python_path: impl FnOnce() -> Vec<PathBuf>,
+) -> Result<&'static Library, String> {
+    let load = |path: &Path| {
+        // SAFETY: the library is NVIDIA's cuBLAS, or one that the user gave as such.
+        let library =
+            unsafe { Library::new(path.as_os_str()) }.map_err(|error| cause_of(&error))?;
+        // It may leave threads and exit handlers behind, so it is never unloaded.
+        Ok::<&Library, String>(Box::leak(Box::new(library)))
+    };
+    let not_found = |why: &str| format!("it wasn't found{why}; `{PATH_VARIABLE}` can name it");
+    if let Some(path) = std::env::var_os(PATH_VARIABLE).filter(|it| !it.is_empty()) {
+        return load(path.as_ref()).map_err(|cause| not_found(&format!(" ({cause})")));
+    }
+    let mut passed_over = String::new();
+    for path in candidates(&context.driver, python_path) {
+        match load(&path) {
+            // NVIDIA's would hand the stand-in's pointers to the real driver.
+            Ok(library) if context.is_stand_in() && !context.driver.is_in(library) => {
+                passed_over += &format!(" ({} is for a real GPU)", path.display());
+            }
+            Ok(library) => return Ok(library),
+            Err(cause) if path.is_absolute() => passed_over += &format!(" ({cause})"),
+            Err(_) => {}
+        }
+    }
+    Err(not_found(&passed_over))
+}
+
+fn find_functions(library: &'static Library) -> Result<Api, String> {
     let lacks = |error: libloading::Error| format!("the library lacks a function: {error}");
     // SAFETY: the types are those of `cublas_api.h`.
     unsafe {
@@ -70,10 +107,13 @@ fn find(context: &Context) -> Result<Api, String> {
 }
 
 impl<'a> Blas<'a> {
-    /// Loads the library that `SMALTI_CUBLAS` names, or else the system's. The inner error says
-    /// why there is none to use.
-    pub fn load(stream: &'a Stream) -> Result<Result<Blas<'a>, String>> {
-        let api = match find(stream.context()) {
+    /// Loads the library that `SMALTI_CUBLAS` names, or else the system's, or else pip's from a
+    /// folder of `python_path`. The inner error says why there is none to use.
+    pub fn load(
+        stream: &'a Stream,
+        python_path: impl FnOnce() -> Vec<PathBuf>,
+    ) -> Result<Result<Blas<'a>, String>> {
+        let api = match open(stream.context(), python_path).and_then(find_functions) {
             Ok(api) => api,
             Err(why) => return Ok(Err(why)),
         };

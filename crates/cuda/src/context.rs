@@ -1,7 +1,7 @@
 use crate::sys::{self, Handle, call};
-use crate::{Driver, Event};
+use crate::{Driver, Event, Properties, fork};
 use smalti_diag::{Diagnostic, Result, codes};
-use std::ffi::{CStr, c_int};
+use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -21,12 +21,7 @@ type Free = Box<dyn FnOnce(&sys::Api) -> sys::Status + Send>;
 /// One reference to a device's primary context, and the device's properties.
 pub(crate) struct Context {
     pub driver: Driver,
-    pub name: String,
-    pub capability: (u32, u32),
-    pub multiprocessors: u32,
-    pub shared_bytes_limit: u32,
-    pub l2_bytes: u32,
-    device: c_int,
+    pub properties: Properties,
     handle: Handle,
 }
 
@@ -34,42 +29,17 @@ pub(crate) struct Context {
 pub(crate) struct Current<'a>(&'a Context, PhantomData<*const ()>);
 
 impl Context {
-    pub fn retain(driver: &Driver, ordinal: c_int) -> Result<Context> {
-        let (mut device, mut name, mut handle) = (0, [0u8; 256], Handle::NULL);
-        // SAFETY: the pointers are to locals, and the name's last byte stays 0.
-        unsafe {
-            call!(driver, cuDeviceGet(&mut device, ordinal))?;
-            call!(driver, cuDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
-        }
-        let attribute = |attribute| -> Result<u32> {
-            let mut value = 0;
-            // SAFETY: the pointer is to a local.
-            unsafe { call!(driver, cuDeviceGetAttribute(&mut value, attribute, device)) }?;
-            Ok(value.unsigned_abs())
-        };
-        let major = attribute(sys::DEVICE_COMPUTE_CAPABILITY_MAJOR)?;
-        let capability = (major, attribute(sys::DEVICE_COMPUTE_CAPABILITY_MINOR)?);
-        let multiprocessors = attribute(sys::DEVICE_MULTIPROCESSOR_COUNT)?;
-        let shared_bytes_limit = attribute(sys::DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
-        let l2_bytes = attribute(sys::DEVICE_L2_CACHE_SIZE)?;
+    pub fn retain(driver: &Driver, properties: Properties) -> Result<Context> {
+        let mut handle = Handle::NULL;
         // SAFETY: the pointer is to a local.
-        let status = unsafe { (driver.api.cuDevicePrimaryCtxRetain)(&mut handle, device) };
+        let status =
+            unsafe { (driver.api.cuDevicePrimaryCtxRetain)(&mut handle, properties.device) };
         driver.check_start("cuDevicePrimaryCtxRetain", status)?;
-        let (driver, name) = (driver.clone(), c_text(&name));
-        Ok(Context {
-            driver,
-            name,
-            capability,
-            multiprocessors,
-            shared_bytes_limit,
-            l2_bytes,
-            device,
-            handle,
-        })
+        Ok(Context { driver: driver.clone(), properties, handle })
     }
 
     pub fn is_stand_in(&self) -> bool {
-        self.name.starts_with("smalti stand-in")
+        self.properties.name.starts_with("smalti stand-in")
     }
 
     /// Whether both refer to the same context.
@@ -77,11 +47,17 @@ impl Context {
         self.handle == other.handle && self.driver.is(&other.driver)
     }
 
-    /// Makes the context current, unless it is stuck in overdue work.
-    pub fn enter(&self) -> Result<Current<'_>> {
+    /// Makes the context current, and does nothing else, so that it is legal in stream capture.
+    pub fn push(&self) -> Result<Current<'_>> {
+        fork::check()?;
         // SAFETY: the context is retained.
         unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.handle)) }?;
-        let current = Current(self, PhantomData);
+        Ok(Current(self, PhantomData))
+    }
+
+    /// Makes the context current, unless it is stuck in overdue work.
+    pub fn enter(&self) -> Result<Current<'_>> {
+        let current = self.push()?;
         let is_ours = |work: &Overdue| work.end.context().is(self);
         let mut overdue = lock(&OVERDUE);
         let has_ended =
@@ -103,6 +79,9 @@ impl Context {
 
     /// Frees something from a destructor: now, or if the context is stuck, when that ends.
     pub fn release(&self, free: impl FnOnce(&sys::Api) -> sys::Status + Send + 'static) {
+        if fork::is_child() {
+            return;
+        }
         if let Ok(_current) = self.enter() {
             free(&self.driver.api);
         } else if let Some(work) =
@@ -119,15 +98,17 @@ pub(crate) fn mark_overdue(end: Event) {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: this gives back the one reference that `retain` took.
-        unsafe { (self.driver.api.cuDevicePrimaryCtxRelease_v2)(self.device) };
+        if !fork::is_child() {
+            // SAFETY: this gives back the one reference that `retain` took.
+            unsafe { (self.driver.api.cuDevicePrimaryCtxRelease_v2)(self.properties.device) };
+        }
     }
 }
 
 impl Drop for Current<'_> {
     fn drop(&mut self) {
         let mut popped = Handle::NULL;
-        // SAFETY: `enter` pushed the context on this thread, which a `Current` can't leave.
+        // SAFETY: `push` pushed the context on this thread, which a `Current` can't leave.
         unsafe { (self.0.driver.api.cuCtxPopCurrent_v2)(&mut popped) };
     }
 }

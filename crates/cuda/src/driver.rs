@@ -1,13 +1,19 @@
-use crate::Gpu;
+use crate::context::lock;
 use crate::sys::{Api, call};
+use crate::{Gpu, Properties, fork};
 use libloading::Library;
 use smalti_diag::{Diagnostic, Error, Result, codes};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 const PATH_VARIABLE: &str = "SMALTI_CUDA_DRIVER";
 const SYSTEM_LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+
+/// What [`Driver::load`] has started, by the value of the variable.
+static STARTED: Mutex<BTreeMap<Option<OsString>, Driver>> = Mutex::new(BTreeMap::new());
 
 /// A loaded and initialised CUDA driver.
 #[derive(Clone)]
@@ -18,9 +24,14 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// Loads the library that `SMALTI_CUDA_DRIVER` names, or else the system's driver.
+    /// Loads the library that `SMALTI_CUDA_DRIVER` names, or else the system's driver, once.
     pub fn load() -> Result<Driver> {
-        match std::env::var_os(PATH_VARIABLE).filter(|path| !path.is_empty()) {
+        fork::check()?;
+        let path = std::env::var_os(PATH_VARIABLE).filter(|path| !path.is_empty());
+        if let Some(driver) = lock(&STARTED).get(&path) {
+            return Ok(driver.clone());
+        }
+        let driver = match &path {
             Some(path) => {
                 Driver::start(path.as_ref(), &format!("correct or unset `{PATH_VARIABLE}`"))
             }
@@ -28,7 +39,8 @@ impl Driver {
                 SYSTEM_LIBRARY.as_ref(),
                 "install NVIDIA's driver (in a container, pass the GPU in), or run on the simulator",
             ),
-        }
+        }?;
+        Ok(lock(&STARTED).entry(path).or_insert(driver).clone())
     }
 
     /// Loads a driver library, whose code then runs in this process. It is never unloaded.
@@ -37,11 +49,13 @@ impl Driver {
     }
 
     fn start(path: &Path, help: &str) -> Result<Driver> {
+        fork::check()?;
         let api = Arc::new(find_functions(path, help)?);
         let mut driver = Driver { api, raw_version: 0 };
         // SAFETY: the flags must be 0.
         let status = unsafe { (driver.api.cuInit)(0) };
         driver.check_start("cuInit", status)?;
+        fork::note_start();
         let mut version = 0;
         // SAFETY: the pointer is to a local.
         unsafe { call!(driver, cuDriverGetVersion(&mut version)) }?;
@@ -57,13 +71,19 @@ impl Driver {
 
     /// How many GPUs this process can see.
     pub fn gpu_count(&self) -> Result<usize> {
+        fork::check()?;
         let mut count = 0;
         // SAFETY: the pointer is to a local.
         unsafe { call!(self, cuDeviceGetCount(&mut count)) }?;
         Ok(count.try_into().unwrap_or(0))
     }
 
-    /// Opens a GPU. They are numbered from 0.
+    /// Describes a GPU without opening it. They are numbered from 0.
+    pub fn properties(&self, ordinal: usize) -> Result<Properties> {
+        Properties::read(self, ordinal)
+    }
+
+    /// Opens a GPU, until the last handle on it is dropped. They are numbered from 0.
     pub fn open(&self, ordinal: usize) -> Result<Gpu> {
         Gpu::new(self, ordinal)
     }
@@ -72,6 +92,18 @@ impl Driver {
     pub(crate) fn is(&self, other: &Driver) -> bool {
         std::ptr::fn_addr_eq(self.api.cuInit, other.api.cuInit)
     }
+
+    /// Whether `library` is this driver.
+    pub(crate) fn is_in(&self, library: &Library) -> bool {
+        // SAFETY: the symbol is only compared.
+        let found = unsafe { library.get::<*const ()>("cuInit") };
+        found.is_ok_and(|found| *found == self.api.cuInit as *const ())
+    }
+}
+
+/// The loader's own words.
+pub(crate) fn cause_of(error: &libloading::Error) -> String {
+    std::error::Error::source(error).map_or(error.to_string(), ToString::to_string)
 }
 
 fn find_functions(path: &Path, help: &str) -> Result<Api> {
@@ -80,9 +112,8 @@ fn find_functions(path: &Path, help: &str) -> Result<Api> {
         Diagnostic::error(codes::NO_DRIVER, message).with_note(cause).with_help(help).into()
     };
     // SAFETY: the library is the system's driver, or one that the user gave as a driver.
-    let library = unsafe { Library::new(path.as_os_str()) }.map_err(|error| {
-        no_driver(std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string))
-    })?;
+    let library =
+        unsafe { Library::new(path.as_os_str()) }.map_err(|error| no_driver(cause_of(&error)))?;
     // The driver starts threads of its own, so unloading it would pull their code from under them.
     let library = Box::leak(Box::new(library));
     // SAFETY: as above.

@@ -1,22 +1,28 @@
-use crate::context::Context;
+use crate::context::{Context, lock};
 use crate::failure::mismatch;
 use crate::launch::check_sizes;
+use crate::program::Programs;
 use crate::sys::Handle;
-use crate::{DeviceBuffer, Driver, Kernel, Stream};
-use smalti_diag::{Diagnostic, Result, codes};
+use crate::{DeviceBuffer, Driver, Kernel, Launcher, Program, Properties, Stream, fork};
+use smalti_diag::Result;
 use smalti_launch::Launch;
 use std::ffi::c_void;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 const TIMEOUT_VARIABLE: &str = "SMALTI_GPU_TIMEOUT";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// What [`Gpu::open`] has opened, by ordinal. Making a context takes a large part of a second, and
+/// destroying it unloads every kernel, so these are never closed.
+static OPEN: Mutex<Vec<(usize, Gpu)>> = Mutex::new(Vec::new());
+
 /// An open GPU. Clones share it.
 #[derive(Clone)]
 pub struct Gpu {
     context: Arc<Context>,
+    programs: Arc<Programs>,
     timeout: Duration,
 }
 
@@ -35,58 +41,46 @@ pub struct Timing {
 }
 
 impl Gpu {
-    /// Opens a GPU of the driver that [`Driver::load`] finds. They are numbered from 0.
+    /// Opens a GPU of the driver that [`Driver::load`] finds, for the rest of the process. They are
+    /// numbered from 0.
     ///
     /// [`is_unavailable`](crate::is_unavailable) tells whether it failed for want of a driver or a GPU.
     pub fn open(ordinal: usize) -> Result<Gpu> {
-        Driver::load()?.open(ordinal)
+        let driver = Driver::load()?;
+        let mut open = lock(&OPEN);
+        let is_wanted = |(its, gpu): &&(usize, Gpu)| *its == ordinal && gpu.driver().is(&driver);
+        if let Some((_, gpu)) = open.iter().find(is_wanted) {
+            return Ok(gpu.clone().with_timeout(default_timeout()?));
+        }
+        let gpu = driver.open(ordinal)?;
+        open.push((ordinal, gpu.clone()));
+        Ok(gpu)
     }
 
     pub(crate) fn new(driver: &Driver, ordinal: usize) -> Result<Gpu> {
-        let count = driver.gpu_count()?;
-        if ordinal >= count {
-            let message = format!("there is no GPU {ordinal}, as the CUDA driver finds {count}");
-            let help = "count from 0, and check `nvidia-smi` and `CUDA_VISIBLE_DEVICES`";
-            return Err(Diagnostic::error(codes::NO_GPU, message).with_help(help).into());
-        }
-        let timeout = std::env::var(TIMEOUT_VARIABLE)
-            .map_or(Ok(DEFAULT_TIMEOUT), |text| parse_timeout(&text))?;
-        Ok(Gpu { context: Arc::new(Context::retain(driver, ordinal as _)?), timeout })
+        let (properties, timeout) = (driver.properties(ordinal)?, default_timeout()?);
+        let context = Arc::new(Context::retain(driver, properties)?);
+        Ok(Gpu { context, programs: Arc::default(), timeout })
     }
 
     /// Sets how long a wait may last, for streams that are made from now on. The default is
     /// `SMALTI_GPU_TIMEOUT` seconds, or else a minute.
     ///
-    /// Nothing can stop a kernel that overruns. Until it ends, every call on this GPU fails, and
-    /// nothing is freed.
+    /// Nothing can stop a kernel that overruns. Until it ends, every call on this GPU but
+    /// [`Stream::launch_raw`] fails, and nothing is freed.
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Gpu {
         Gpu { timeout, ..self }
     }
 
+    /// Its name, its compute capability and its sizes.
+    pub fn properties(&self) -> &Properties {
+        &self.context.properties
+    }
+
     /// The product's name.
     pub fn name(&self) -> &str {
-        &self.context.name
-    }
-
-    /// Major and minor, such as `(9, 0)` for sm_90.
-    pub fn compute_capability(&self) -> (u32, u32) {
-        self.context.capability
-    }
-
-    /// How many streaming multiprocessors it has.
-    pub fn multiprocessors(&self) -> u32 {
-        self.context.multiprocessors
-    }
-
-    /// The most shared memory that a block can have, in bytes.
-    pub fn shared_bytes_limit(&self) -> u32 {
-        self.context.shared_bytes_limit
-    }
-
-    /// The size of its L2 cache, in bytes.
-    pub fn l2_bytes(&self) -> usize {
-        self.context.l2_bytes as usize
+        &self.properties().name
     }
 
     /// Whether it belongs to the stand-in driver, whose times mean nothing.
@@ -104,6 +98,13 @@ impl Gpu {
     /// The kernel is trusted: nothing on a GPU keeps it within its buffers.
     pub fn load(&self, ptx: &str, entry: &str) -> Result<Kernel> {
         Kernel::load(&self.context, ptx, entry)
+    }
+
+    /// Loads a program and checks its launch, unless it is among the 64 that this GPU has been
+    /// asked for most recently.
+    pub fn launcher(&self, program: &Arc<Program>) -> Result<Launcher> {
+        fork::check()?;
+        self.programs.launcher(&self.context, program)
     }
 
     /// Allocates `size` bytes, which may be 0. They aren't cleared.
@@ -128,25 +129,35 @@ impl Gpu {
     pub fn run(&self, ptx: &str, launch: &Launch, buffers: &mut [&mut [u8]]) -> Result<Timing> {
         launch.validate()?;
         check_sizes(launch, buffers.iter().map(|bytes| bytes.len()))?;
+        let (launcher, load) = timed(|| self.load(ptx, &launch.entry)?.launcher(launch))?;
+        Ok(Timing { load, ..self.run_loaded(&launcher, buffers)? })
+    }
+
+    /// Copies `buffers` to the GPU, runs a kernel, and copies them all back.
+    pub fn run_loaded(&self, launcher: &Launcher, buffers: &mut [&mut [u8]]) -> Result<Timing> {
         let stream = self.stream()?;
-        let (kernel, load) = timed(|| self.load(ptx, &launch.entry))?;
         let to_device = |bytes: &&mut [u8]| {
             let buffer = self.allocate(bytes.len())?;
             stream.upload(&buffer, bytes).map(|()| buffer)
         };
         let (on_device, upload) =
             timed(|| buffers.iter().map(to_device).collect::<Result<Vec<_>>>())?;
-        let kernel = stream.time(&kernel, launch, &on_device)?;
+        let kernel = stream.time(launcher, &on_device)?;
+        stream.flush_prints()?;
         let mut pairs = on_device.iter().zip(buffers);
         let ((), download) =
             timed(|| pairs.try_for_each(|(buffer, bytes)| stream.download(buffer, bytes)))?;
-        Ok(Timing { load, upload, kernel, download })
+        Ok(Timing { load: Duration::ZERO, upload, kernel, download })
     }
 }
 
 fn timed<T>(step: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
     let start = Instant::now();
     Ok((step()?, start.elapsed()))
+}
+
+fn default_timeout() -> Result<Duration> {
+    std::env::var(TIMEOUT_VARIABLE).map_or(Ok(DEFAULT_TIMEOUT), |text| parse_timeout(&text))
 }
 
 fn parse_timeout(text: &str) -> Result<Duration> {
@@ -164,7 +175,7 @@ fn parse_timeout(text: &str) -> Result<Duration> {
 
 impl fmt::Debug for Gpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (major, minor) = self.compute_capability();
+        let (major, minor) = self.properties().capability;
         write!(f, "Gpu({}, sm_{major}{minor})", self.name())
     }
 }
@@ -174,6 +185,9 @@ fn timeouts_are_seconds_above_zero() {
     assert_eq!(parse_timeout("0.25").unwrap(), Duration::from_millis(250));
     assert_eq!(parse_timeout("inf").unwrap(), Duration::MAX);
     for text in ["0", "-1", "nan", "5s"] {
-        assert_eq!(parse_timeout(text).unwrap_err().code(), codes::GPU_ARGUMENT_MISMATCH);
+        assert_eq!(
+            parse_timeout(text).unwrap_err().code(),
+            smalti_diag::codes::GPU_ARGUMENT_MISMATCH
+        );
     }
 }

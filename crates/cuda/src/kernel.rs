@@ -1,3 +1,4 @@
+use crate::Launcher;
 use crate::context::{Context, Current, c_text, lock};
 use crate::failure::{lacks_feature, mismatch};
 use crate::signature::Signature;
@@ -63,6 +64,11 @@ impl Kernel {
         })))
     }
 
+    /// Checks a launch of this kernel, and opts in to its shared memory and its cluster.
+    pub fn launcher(&self, launch: &Launch) -> Result<Launcher> {
+        Launcher::new(self, launch)
+    }
+
     /// The kernel's name in the PTX.
     pub fn name(&self) -> &str {
         &self.0.signature.entry
@@ -115,7 +121,8 @@ impl Loaded {
 
     /// Sets the attributes without which the driver refuses large shared memory and large clusters.
     pub fn opt_in(&self, launch: &Launch, current: &Current) -> Result<()> {
-        let (dynamic, limit) = (launch.dynamic_shared_bytes, self.context().shared_bytes_limit);
+        let (dynamic, limit) =
+            (launch.dynamic_shared_bytes, self.context().properties.shared_bytes_limit);
         let total = dynamic.saturating_add(self.static_shared_bytes);
         if total > limit {
             let message =
@@ -158,7 +165,12 @@ impl Module {
         let status = unsafe {
             load(&mut handle, image.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
         };
-        context.driver.check_compile(status, &c_text(&log), signature, context.capability)?;
+        context.driver.check_compile(
+            status,
+            &c_text(&log),
+            signature,
+            context.properties.capability,
+        )?;
         Ok(Module { context: context.clone(), handle })
     }
 }

@@ -1,82 +1,114 @@
-use crate::context::Current;
+use crate::Kernel;
+use crate::context::{Context, Current};
 use crate::failure::{lacks_feature, lacks_function, mismatch};
-use crate::kernel::Loaded;
 use crate::sys::{self, Handle, call};
-use crate::tensor_map;
+use crate::tensor_map::Encodings;
 use smalti_diag::Result;
 use smalti_launch::{Launch, Param};
 use std::ffi::c_void;
+use std::fmt;
 use std::ptr::null_mut;
+use std::sync::Arc;
 
-/// A launch that is checked and encoded, so that starting it is one call to the driver.
-pub(crate) struct Prepared<'a> {
-    kernel: &'a Loaded,
-    launch: &'a Launch,
+/// A kernel with a launch that has been checked, from [`Kernel::launcher`] or
+/// [`Gpu::launcher`](crate::Gpu::launcher). Clones share it.
+///
+/// Starting it neither waits nor allocates on the GPU, so a stream that is capturing can take it.
+#[derive(Clone)]
+pub struct Launcher(pub(crate) Arc<Checked>);
+
+pub(crate) struct Checked {
+    pub kernel: Kernel,
+    pub launch: Launch,
     cluster: Option<[u32; 3]>,
-    arguments: Vec<Argument>,
+    slots: Vec<Slot>,
+}
+
+/// Where a parameter's value comes from.
+enum Slot {
+    Constant(Vec<u64>),
+    Pointer { buffer: usize, offset: u64 },
+    TensorMap(Encodings),
+}
+
+/// A launch with its buffers' addresses, so that starting it is one call to the driver.
+pub(crate) struct Bound<'a> {
+    checked: &'a Checked,
+    arguments: Vec<Argument<'a>>,
 }
 
 /// A parameter's value, aligned for its type.
-enum Argument {
-    Words(Vec<u64>),
-    TensorMap(Box<sys::TensorMap>),
+enum Argument<'a> {
+    Constant(&'a [u64]),
+    Pointer(u64),
+    TensorMap(sys::TensorMap),
 }
 
-impl<'a> Prepared<'a> {
-    pub fn new(
-        kernel: &'a Loaded,
-        launch: &'a Launch,
-        addresses: &[u64],
-        current: &Current,
-    ) -> Result<Self> {
+impl Launcher {
+    pub(crate) fn new(kernel: &Kernel, launch: &Launch) -> Result<Launcher> {
         launch.validate()?;
-        check_count(launch, addresses.len())?;
-        kernel.check(launch)?;
-        let context = kernel.context();
+        kernel.0.check(launch)?;
+        let context = kernel.0.context();
         let cluster = match launch.cluster {
-            cluster if context.capability >= (9, 0) => cluster,
+            cluster if context.properties.capability >= (9, 0) => cluster,
             None | Some([1, 1, 1]) => None,
             Some(_) => {
-                let message = format!("clusters need sm_90 or later, which {} isn't", context.name);
+                let name = &context.properties.name;
+                let message = format!("clusters need sm_90 or later, which {name} isn't");
                 return Err(lacks_feature(
                     message,
                     "compile for this GPU, or run on the simulator",
                 ));
             }
         };
-        kernel.opt_in(launch, current)?;
-        let argument = |param: &Param| {
-            Ok(match param {
-                Param::Buffer { buffer, offset } => {
-                    words(&addresses[*buffer].wrapping_add(*offset).to_le_bytes())
-                }
-                Param::I32(value) => words(&value.to_le_bytes()),
-                Param::I64(value) => words(&value.to_le_bytes()),
-                Param::F32(value) => words(&value.to_le_bytes()),
-                Param::Null => words(&[0; 8]),
-                Param::Bytes(bytes) => words(bytes),
-                Param::TensorMap(map) => Argument::TensorMap(Box::new(tensor_map::encode(
-                    context,
-                    map,
-                    addresses[map.buffer],
-                    current,
-                )?)),
-            })
+        kernel.0.opt_in(launch, &context.enter()?)?;
+        let slot = |param: &Param| match param {
+            &Param::Buffer { buffer, offset } => Slot::Pointer { buffer, offset },
+            Param::I32(value) => constant(&value.to_le_bytes()),
+            Param::I64(value) => constant(&value.to_le_bytes()),
+            Param::F32(value) => constant(&value.to_le_bytes()),
+            Param::Null => constant(&[0; 8]),
+            Param::Bytes(bytes) => constant(bytes),
+            Param::TensorMap(map) => Slot::TensorMap(Encodings::new(map)),
         };
-        let arguments = launch.params.iter().map(argument).collect::<Result<_>>()?;
-        Ok(Prepared { kernel, launch, cluster, arguments })
+        let slots = launch.params.iter().map(slot).collect();
+        let (kernel, launch) = (kernel.clone(), launch.clone());
+        Ok(Launcher(Arc::new(Checked { kernel, launch, cluster, slots })))
     }
 
+    pub(crate) fn context(&self) -> &Context {
+        self.0.kernel.0.context()
+    }
+
+    pub(crate) fn bind(&self, addresses: &[u64], current: &Current) -> Result<Bound<'_>> {
+        check_count(&self.0.launch, addresses.len())?;
+        let arguments = self.0.slots.iter().map(|slot| {
+            Ok(match slot {
+                Slot::Constant(words) => Argument::Constant(words),
+                Slot::Pointer { buffer, offset } => {
+                    Argument::Pointer(addresses[*buffer].wrapping_add(*offset))
+                }
+                Slot::TensorMap(encodings) => {
+                    let address = addresses[encodings.map.buffer];
+                    Argument::TensorMap(encodings.at(address, self.context(), current)?)
+                }
+            })
+        });
+        Ok(Bound { checked: &self.0, arguments: arguments.collect::<Result<_>>()? })
+    }
+}
+
+impl Bound<'_> {
     /// # Safety
     /// `stream` must be live and in the kernel's context. The kernel and its buffers must stay
     /// alive until it has run.
-    pub unsafe fn start(&mut self, stream: Handle, _: &Current) -> Result<()> {
-        let mut pointers: Vec<*mut c_void> =
-            self.arguments.iter_mut().map(Argument::pointer).collect();
+    pub unsafe fn start(&self, stream: Handle, _: &Current) -> Result<()> {
+        let mut pointers: Vec<*mut c_void> = self.arguments.iter().map(Argument::pointer).collect();
         let params = if pointers.is_empty() { null_mut() } else { pointers.as_mut_ptr() };
-        let (driver, function) = (&self.kernel.context().driver, self.kernel.function);
-        let &Launch { grid, block, dynamic_shared_bytes: shared_bytes, .. } = self.launch;
-        let Some(cluster) = self.cluster else {
+        let Checked { kernel, launch, cluster, .. } = self.checked;
+        let (driver, function) = (&kernel.0.context().driver, kernel.0.function);
+        let &Launch { grid, block, dynamic_shared_bytes: shared_bytes, .. } = launch;
+        let Some(cluster) = cluster else {
             let ([gx, gy, gz], [bx, by, bz]) = (grid, block);
             // SAFETY: there is a value of the declared size for each parameter, which the driver
             // copies before it returns. The caller vouches for the rest.
@@ -105,7 +137,7 @@ impl<'a> Prepared<'a> {
             .ok_or_else(|| lacks_function("cuLaunchKernelEx", "11.8"))?;
         let id = sys::LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
         let mut attribute = sys::LaunchAttribute { id, padding: 0, value: [0; 16] };
-        attribute.value[..3].copy_from_slice(&cluster);
+        attribute.value[..3].copy_from_slice(cluster);
         let attributes = &raw mut attribute;
         let config =
             sys::LaunchConfig { grid, block, shared_bytes, stream, attributes, attribute_count: 1 };
@@ -114,17 +146,26 @@ impl<'a> Prepared<'a> {
     }
 }
 
-impl Argument {
-    fn pointer(&mut self) -> *mut c_void {
-        match self {
-            Argument::Words(words) => words.as_mut_ptr().cast(),
-            Argument::TensorMap(map) => map.0.as_mut_ptr().cast(),
-        }
+impl Argument<'_> {
+    /// The driver only reads through it.
+    fn pointer(&self) -> *mut c_void {
+        let words = match self {
+            Argument::Constant(words) => words,
+            Argument::Pointer(address) => std::slice::from_ref(address),
+            Argument::TensorMap(map) => &map.0,
+        };
+        words.as_ptr().cast_mut().cast()
     }
 }
 
-fn words(bytes: &[u8]) -> Argument {
-    Argument::Words(bytes.chunks(8).map(smalti_tensor::number::read_raw).collect())
+impl fmt::Debug for Launcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Launcher({})", self.0.kernel.name())
+    }
+}
+
+fn constant(bytes: &[u8]) -> Slot {
+    Slot::Constant(bytes.chunks(8).map(smalti_tensor::number::read_raw).collect())
 }
 
 fn check_count(launch: &Launch, given: usize) -> Result<()> {

@@ -13,6 +13,9 @@
 //! # }
 //! ```
 //!
+//! [`Gpu::open`] and [`Gpu::launcher`] hold the caches that every front shares: one context for each
+//! GPU, and its recent kernels, each with its launch checked and its tensor maps encoded.
+//!
 //! Every handle owns what it needs, and is `Send` and `Sync`. Work happens in the device's primary
 //! context, which the CUDA runtime, JAX and PyTorch use too, and the calling thread's current
 //! context is left as it was.
@@ -25,10 +28,13 @@ mod context;
 mod driver;
 mod event;
 mod failure;
+mod fork;
 mod gpu;
 mod kernel;
 mod launch;
 mod memory;
+mod program;
+mod properties;
 mod signature;
 mod stream;
 mod sys;
@@ -40,5 +46,8 @@ pub use event::Event;
 pub use failure::is_unavailable;
 pub use gpu::{Gpu, Timing};
 pub use kernel::Kernel;
+pub use launch::Launcher;
 pub use memory::DeviceBuffer;
+pub use program::Program;
+pub use properties::Properties;
 pub use stream::Stream;

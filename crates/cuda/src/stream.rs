@@ -1,8 +1,8 @@
 use crate::context::{Context, Current, lock};
 use crate::failure::mismatch;
-use crate::launch::{Prepared, check_sizes};
+use crate::launch::{Bound, check_sizes};
 use crate::sys::{self, Handle, call};
-use crate::{DeviceBuffer, Event, Kernel};
+use crate::{DeviceBuffer, Event, Kernel, Launcher};
 use smalti_diag::Result;
 use smalti_launch::Launch;
 use std::collections::HashMap;
@@ -137,48 +137,50 @@ impl Stream {
         }
     }
 
-    /// Queues a kernel, with memory for each of the launch's buffers. It doesn't wait.
+    /// Checks a launch and [starts](Stream::start) it. A [`Launcher`] is checked only once.
     pub fn launch(&self, kernel: &Kernel, launch: &Launch, buffers: &[DeviceBuffer]) -> Result<()> {
+        self.start(&kernel.launcher(launch)?, buffers)
+    }
+
+    /// Queues a kernel, with memory for each of its launch's buffers. It doesn't wait.
+    pub fn start(&self, launcher: &Launcher, buffers: &[DeviceBuffer]) -> Result<()> {
         let current = self.context.enter()?;
-        let mut prepared = self.prepare(kernel, launch, buffers, &current)?;
-        self.start(&mut prepared, kernel, buffers, &current)
+        let bound = self.bind(launcher, buffers, &current)?;
+        self.start_bound(&bound, launcher, buffers, &current)
     }
 
     /// Runs a kernel, waits for it, and gives the GPU's time between events just before and after.
-    pub fn time(
-        &self,
-        kernel: &Kernel,
-        launch: &Launch,
-        buffers: &[DeviceBuffer],
-    ) -> Result<Duration> {
+    pub fn time(&self, launcher: &Launcher, buffers: &[DeviceBuffer]) -> Result<Duration> {
         let current = self.context.enter()?;
-        let mut prepared = self.prepare(kernel, launch, buffers, &current)?;
+        let bound = self.bind(launcher, buffers, &current)?;
         let (before, after) = (self.event()?, self.event()?);
         self.mark(&before, &current)?;
-        self.start(&mut prepared, kernel, buffers, &current)?;
+        self.start_bound(&bound, launcher, buffers, &current)?;
         self.mark(&after, &current)?;
         self.synchronize()?;
         after.since(&before)
     }
 
-    /// Queues a kernel on memory that the caller owns, with a device pointer for each of the
-    /// launch's buffers. It doesn't wait, and keeps nothing alive.
+    /// Queues a kernel on memory that the caller owns, with a device pointer for each of its
+    /// launch's buffers. It doesn't wait, keeps nothing alive, and is legal in stream capture.
     ///
     /// # Safety
     /// Each address must be that of memory which this GPU can use, of the buffer's size or more.
-    /// That memory and `kernel` must stay alive until the kernel has run, and the host must not use
-    /// the memory meanwhile.
-    pub unsafe fn launch_raw(
-        &self,
-        kernel: &Kernel,
-        launch: &Launch,
-        addresses: &[u64],
-    ) -> Result<()> {
-        self.check_owner(kernel.0.context(), "kernel")?;
-        let current = self.context.enter()?;
-        let mut prepared = Prepared::new(&kernel.0, launch, addresses, &current)?;
+    /// That memory and `launcher` must stay alive until the kernel has run for the last time, and
+    /// the host must not use the memory meanwhile.
+    pub unsafe fn launch_raw(&self, launcher: &Launcher, addresses: &[u64]) -> Result<()> {
+        self.check_owner(launcher.context(), "kernel")?;
+        let current = self.context.push()?;
         // SAFETY: the stream is live and in the kernel's context. The caller vouches for the rest.
-        unsafe { prepared.start(self.handle, &current) }
+        unsafe { launcher.bind(addresses, &current)?.start(self.handle, &current) }
+    }
+
+    /// Has the driver write out what kernels have printed, which polling an event doesn't. It
+    /// waits with no deadline, so the stream must be idle.
+    pub(crate) fn flush_prints(&self) -> Result<()> {
+        let _current = self.context.enter()?;
+        // SAFETY: the stream is live.
+        unsafe { call!(self.context.driver, cuStreamSynchronize(self.handle)) }
     }
 
     /// Marks the end of the work that is queued so far.
@@ -208,31 +210,31 @@ impl Stream {
         unsafe { call!(self.context.driver, cuEventRecord(event.handle(), self.handle)) }
     }
 
-    fn prepare<'a>(
+    fn bind<'a>(
         &self,
-        kernel: &'a Kernel,
-        launch: &'a Launch,
+        launcher: &'a Launcher,
         buffers: &[DeviceBuffer],
         current: &Current,
-    ) -> Result<Prepared<'a>> {
-        self.check_owner(kernel.0.context(), "kernel")?;
+    ) -> Result<Bound<'a>> {
+        self.check_owner(launcher.context(), "kernel")?;
         buffers.iter().try_for_each(|buffer| self.check_owner(&buffer.0.context, "buffer"))?;
-        check_sizes(launch, buffers.iter().map(DeviceBuffer::size))?;
+        check_sizes(&launcher.0.launch, buffers.iter().map(DeviceBuffer::size))?;
         let addresses: Vec<_> = buffers.iter().map(DeviceBuffer::address).collect();
-        Prepared::new(&kernel.0, launch, &addresses, current)
+        launcher.bind(&addresses, current)
     }
 
-    /// Starts what `prepare` made of the same kernel and buffers.
-    fn start(
+    /// Starts what `bind` made of the same launcher and buffers.
+    fn start_bound(
         &self,
-        prepared: &mut Prepared,
-        kernel: &Kernel,
+        bound: &Bound,
+        launcher: &Launcher,
         buffers: &[DeviceBuffer],
         current: &Current,
     ) -> Result<()> {
-        // SAFETY: `prepare` checked the contexts, and the stream keeps everything alive from here.
-        unsafe { prepared.start(self.handle, current) }?;
-        lock(&self.in_use).insert(Arc::as_ptr(&kernel.0).addr(), kernel.0.clone());
+        // SAFETY: `bind` checked the contexts, and the stream keeps everything alive from here.
+        unsafe { bound.start(self.handle, current) }?;
+        let kernel = &launcher.0.kernel.0;
+        lock(&self.in_use).insert(Arc::as_ptr(kernel).addr(), kernel.clone());
         self.keep(buffers.iter());
         Ok(())
     }

@@ -1,21 +1,48 @@
-use crate::context::{Context, Current};
+use crate::context::{Context, Current, lock};
 use crate::failure::{lacks_feature, lacks_function, mismatch};
 use crate::sys;
 use smalti_diag::Result;
 use smalti_launch::{Swizzle, TensorMap};
 use smalti_tensor::DType;
+use std::collections::HashMap;
 use std::ffi::c_uint;
+use std::sync::Mutex;
+
+/// As many as `smalti bench` takes turns on. Allocators hand out the same few again and again.
+const MOST_ADDRESSES: usize = 256;
+
+/// A parameter that is a tensor map, and its encodings by their buffer's address.
+pub(crate) struct Encodings {
+    pub map: TensorMap,
+    by_address: Mutex<HashMap<u64, sys::TensorMap>>,
+}
+
+impl Encodings {
+    pub fn new(map: &TensorMap) -> Encodings {
+        Encodings { map: map.clone(), by_address: Mutex::default() }
+    }
+
+    /// An encoding holds the address and owns nothing, so it serves whichever buffer is there now.
+    pub fn at(&self, address: u64, context: &Context, current: &Current) -> Result<sys::TensorMap> {
+        let mut by_address = lock(&self.by_address);
+        if let Some(&encoded) = by_address.get(&address) {
+            return Ok(encoded);
+        }
+        let encoded = encode(context, &self.map, address, current)?;
+        if by_address.len() == MOST_ADDRESSES {
+            by_address.clear();
+        }
+        by_address.insert(address, encoded);
+        Ok(encoded)
+    }
+}
 
 /// Encodes `map`, which is valid, for a buffer at `address`.
-pub(crate) fn encode(
-    context: &Context,
-    map: &TensorMap,
-    address: u64,
-    _: &Current,
-) -> Result<sys::TensorMap> {
+fn encode(context: &Context, map: &TensorMap, address: u64, _: &Current) -> Result<sys::TensorMap> {
     const FUNCTION: &str = "cuTensorMapEncodeTiled";
-    if context.capability < (9, 0) {
-        let message = format!("tensor maps need sm_90 or later, which {} isn't", context.name);
+    if context.properties.capability < (9, 0) {
+        let name = &context.properties.name;
+        let message = format!("tensor maps need sm_90 or later, which {name} isn't");
         return Err(lacks_feature(message, "compile for this GPU, or run on the simulator"));
     }
     let encode = context

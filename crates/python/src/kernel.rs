@@ -2,8 +2,8 @@ use crate::compiled::Compiled;
 use crate::error::OrRaise;
 use crate::tpu::TpuCompiled;
 use pyo3::prelude::*;
-use smalti::internal::{AnyTarget, CATALOG, Settings, simulator_of};
-use smalti::{Access, CompileOptions, Device, Diagnostic, Param, Result, tpu};
+use smalti::internal::{AnyTarget, CATALOG, Settings, simulator_like_gpu, simulator_of};
+use smalti::{Access, CompileOptions, Diagnostic, Param, Result, tpu};
 use smalti_diag::{closest, codes};
 use smalti_tensor::parse_dtype;
 use std::path::PathBuf;
@@ -114,7 +114,7 @@ fn library(
     let device = match target.map(str::parse).transpose()? {
         Some(AnyTarget::Tpu(_)) => return (entry.for_tpu)(&inputs, &settings),
         Some(AnyTarget::Gpu(target)) => simulator_of(target, Default::default()),
-        None => Device::auto()?,
+        None => simulator_like_gpu()?,
     };
     (entry.build)(&inputs, &settings, &device)
 }

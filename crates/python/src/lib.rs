@@ -8,15 +8,17 @@ mod tpu;
 
 use error::OrRaise;
 use pyo3::prelude::*;
-use smalti::internal::AnyTarget;
-use smalti::{Device, Target};
+use smalti::Target;
+use smalti::internal::{AnyTarget, simulator_like_gpu};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::Write;
+use std::path::PathBuf;
 
 /// The target of the first GPU, or else the default.
 #[pyfunction]
 fn default_target() -> &'static str {
-    Device::gpu(0).map_or(Target::default(), |gpu| gpu.target()).name()
+    simulator_like_gpu().map_or(Target::default(), |device| device.target()).name()
 }
 
 /// A target's compute capability and shared bytes, and its usual card's multiprocessors.
@@ -37,20 +39,28 @@ fn vmem_capacity(target: &str) -> PyResult<usize> {
     Ok(target.parse::<smalti::tpu::Target>().or_raise()?.vmem_bytes())
 }
 
-/// Each custom call's name, XLA's name for a platform, and the address of the handler there.
+/// Each custom call's name, XLA's name for a platform, and the address of each stage's handler there.
 #[pyfunction]
-fn xla_handlers() -> [(&'static str, &'static str, usize); 3] {
+fn xla_handlers() -> [(&'static str, &'static str, BTreeMap<&'static str, usize>); 3] {
+    use smalti_xla::{handle_on_cpu, handle_on_cuda, handle_tpu_kernel_on_cpu, prepare_on_cuda};
+    let stages = |all: &[(&'static str, smalti_xla::sys::Handler)]| {
+        all.iter().map(|&(stage, handler)| (stage, handler as usize)).collect()
+    };
     [
-        ("smalti_kernel", "cpu", smalti_xla::handle_on_cpu as *const () as usize),
-        ("smalti_kernel", "CUDA", smalti_xla::handle_on_cuda as *const () as usize),
-        ("smalti_tpu_kernel", "cpu", smalti_xla::handle_tpu_kernel_on_cpu as *const () as usize),
+        ("smalti_kernel", "cpu", stages(&[("execute", handle_on_cpu)])),
+        (
+            "smalti_kernel",
+            "CUDA",
+            stages(&[("prepare", prepare_on_cuda), ("execute", handle_on_cuda)]),
+        ),
+        ("smalti_tpu_kernel", "cpu", stages(&[("execute", handle_tpu_kernel_on_cpu)])),
     ]
 }
 
-/// Runs the `smalti` command, and gives its exit status.
-#[pyfunction]
-fn command(py: Python<'_>, line: Vec<OsString>) -> u8 {
-    let status = py.detach(|| smalti_cli::run(&line));
+/// Runs the `smalti` command, and gives its exit status. `python_path` is `sys.path`.
+#[pyfunction(signature = (line, python_path = Vec::new()))]
+fn command(py: Python<'_>, line: Vec<OsString>, python_path: Vec<PathBuf>) -> u8 {
+    let status = py.detach(|| smalti_cli::run_in_python(&line, &python_path));
     // Only a Rust program's own exit does this.
     _ = std::io::stdout().flush();
     status
@@ -66,6 +76,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("TPU_TARGETS", tpus)?;
     module.add("LIBRARY", library)?;
     module.add("XLA_ATTRIBUTE", smalti_xla::ATTRIBUTE)?;
+    module.add("XLA_DIGEST_ATTRIBUTE", smalti_xla::DIGEST_ATTRIBUTE)?;
     module.add_class::<kernel::Kernel>()?;
     module.add_class::<compiled::Compiled>()?;
     module.add_class::<tpu::TpuCompiled>()?;

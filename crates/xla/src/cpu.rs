@@ -23,9 +23,9 @@ pub unsafe fn execute(frame: &Frame) -> Result<()> {
     let _floats = StandardFloats::enter();
     let interrupts = Interrupts::watch();
     let description = frame.description()?;
-    let (call, module) = &*PARSED.get(description, || {
+    let (call, module) = &*PARSED.get(frame.key()?, || {
         let call = Call::parse(description)?;
-        let module = Module::parse(&Source::new("kernel.ptx", call.ptx.clone()))
+        let module = Module::parse(&Source::new("kernel.ptx", call.program.ptx.clone()))
             .map_err(|error| error.map(reword))?;
         Ok((call, module))
     })?;
@@ -36,14 +36,14 @@ pub unsafe fn execute(frame: &Frame) -> Result<()> {
         None => poisoned(buffer.dtype, &buffer.shape),
     };
     let mut tensors =
-        call.launch.buffers.iter().zip(&places).map(initial).collect::<Result<Vec<_>>>()?;
+        call.program.launch.buffers.iter().zip(&places).map(initial).collect::<Result<Vec<_>>>()?;
 
     let mut options = Options::default();
     (options.checks, options.sources) = (call.checks, call.sources.clone());
     options.multiprocessors = call.multiprocessors;
     options.is_cancelled = Some(interrupts.has_come());
     let mut buffers: Vec<_> = tensors.iter_mut().map(Tensor::bytes_mut).collect();
-    let report = smalti_sim::run(module, &call.launch, &mut buffers, &options)
+    let report = smalti_sim::run(module, &call.program.launch, &mut buffers, &options)
         .map_err(|error| error.map(reword))?;
 
     show(&report.printed);

@@ -1,10 +1,18 @@
 //! The CUDA platform: one launch on XLA's stream, with no copy and no wait.
+//!
+//! XLA prepares every call of an executable, on every device, before it executes any. The module is
+//! loaded then, as a load may wait for running kernels, which a collective could hold up for ever.
+//!
+//! That leaves the execute stage with only what stream capture allows. The launch depends on nothing
+//! but the description and the buffers' addresses, and XLA captures again when an address changes.
+//! Tensor maps are passed by value, so the graph has its own copies. XLA fills a `zeroed` operand
+//! itself, before each replay.
 
 use crate::bad_call;
 use crate::cache::{Cache, lock};
 use crate::description::{Call, Role};
 use crate::frame::{Frame, Place};
-use smalti_cuda::{Gpu, Kernel};
+use smalti_cuda::{Gpu, Launcher};
 use smalti_diag::{Diagnostic, Result, codes};
 use smalti_launch::Buffer;
 use std::collections::BTreeMap;
@@ -13,42 +21,51 @@ use std::sync::{Arc, Mutex};
 /// What vector loads and TMA need of an array.
 const ALIGNMENT: u64 = 16;
 
-/// Nothing says when a launch has run, so no kernel is ever unloaded.
+/// A graph may be replayed at any time, with no call of ours, so these are never unloaded.
 static LOADED: Cache<Loaded> = Cache::new(usize::MAX);
 
 struct Loaded {
     call: Call,
     /// By the device's ordinal.
-    kernels: Mutex<BTreeMap<usize, Arc<(Gpu, Kernel)>>>,
+    launchers: Mutex<BTreeMap<usize, (Gpu, Launcher)>>,
 }
 
 impl Loaded {
-    fn on(&self, ordinal: usize) -> Result<Arc<(Gpu, Kernel)>> {
-        let mut kernels = lock(&self.kernels);
-        if let Some(found) = kernels.get(&ordinal) {
+    fn of(frame: &Frame) -> Result<Arc<Loaded>> {
+        LOADED.get(frame.key()?, || {
+            Ok(Loaded { call: Call::parse(frame.description()?)?, launchers: Mutex::default() })
+        })
+    }
+
+    fn on(&self, ordinal: usize) -> Result<(Gpu, Launcher)> {
+        if let Some(found) = lock(&self.launchers).get(&ordinal) {
             return Ok(found.clone());
         }
+        // Unlocked: a load may wait for its GPU, and that for a launch on another.
         let gpu = Gpu::open(ordinal)?;
-        let kernel = gpu.load(&self.call.ptx, &self.call.launch.entry)?;
-        Ok(kernels.entry(ordinal).or_insert(Arc::new((gpu, kernel))).clone())
+        let launcher = gpu.launcher(&self.call.program)?;
+        Ok(lock(&self.launchers).entry(ordinal).or_insert((gpu, launcher)).clone())
     }
+}
+
+/// The frame has no stream at this stage, and its buffers may not be the call's.
+pub fn prepare(frame: &Frame) -> Result<()> {
+    Loaded::of(frame)?.on(frame.device_ordinal()?).map(drop)
 }
 
 /// # Safety
 /// The frame's stream and buffers must be in the primary context of its device.
 pub unsafe fn execute(frame: &Frame) -> Result<()> {
-    let description = frame.description()?;
-    let loaded = LOADED.get(description, || {
-        Ok(Loaded { call: Call::parse(description)?, kernels: Mutex::default() })
-    })?;
+    let loaded = Loaded::of(frame)?;
     let call = &loaded.call;
-    let addresses = call.launch.buffers.iter().zip(frame.places(&call.signature())?).map(address);
+    let places = frame.places(&call.signature())?;
+    let addresses = call.program.launch.buffers.iter().zip(places).map(address);
     let addresses = addresses.collect::<Result<Vec<_>>>()?;
     check_overlaps(call, &addresses)?;
     let (ordinal, stream) = (frame.device_ordinal()?, frame.stream()?);
-    let (gpu, kernel) = &*loaded.on(ordinal)?;
+    let (gpu, launcher) = loaded.on(ordinal)?;
     // SAFETY: XLA keeps the buffers until its stream is past the launch, and `LOADED` the kernel.
-    unsafe { gpu.stream_from_raw(stream).launch_raw(kernel, &call.launch, &addresses) }
+    unsafe { gpu.stream_from_raw(stream).launch_raw(&launcher, &addresses) }
 }
 
 fn address((buffer, place): (&Buffer, Place)) -> Result<u64> {
@@ -70,7 +87,7 @@ fn address((buffer, place): (&Buffer, Place)) -> Result<u64> {
 
 /// A kernel takes it that what it writes is no other parameter's memory.
 fn check_overlaps(call: &Call, addresses: &[u64]) -> Result<()> {
-    let buffers = &call.launch.buffers;
+    let buffers = &call.program.launch.buffers;
     let end = |index: usize| addresses[index].saturating_add(buffers[index].size());
     for written in (0..buffers.len()).filter(|&index| call.roles[index] != Role::In) {
         let overlaps = |&other: &usize| {

@@ -5,10 +5,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use smalti::internal::{features_of, ir_of};
 use smalti::{Access, Compiled, Kernel, Param};
+use smalti_cuda::Program;
 use smalti_diag::{Result, Source};
 use smalti_launch::{Buffer, Launch};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// Texts by the names of their files. One with no text is looked for on disk, if a kernel faults.
 pub type Sources = BTreeMap<String, Option<String>>;
@@ -56,8 +58,7 @@ pub struct Signature<'a> {
 
 /// A description that has been read.
 pub struct Call {
-    pub ptx: String,
-    pub launch: Launch,
+    pub program: Arc<Program>,
     /// One for each of the launch's buffers.
     pub roles: Vec<Role>,
     pub multiprocessors: u32,
@@ -91,11 +92,13 @@ impl Call {
         if roles.len() != launch.buffers.len() {
             return Err(bad_call("the custom call doesn't give a role to each buffer"));
         }
-        Ok(Call { ptx, launch, roles, multiprocessors, checks, sources: with_texts(sources) })
+        let program = Arc::new(Program { ptx, launch });
+        Ok(Call { program, roles, multiprocessors, checks, sources: with_texts(sources) })
     }
 
     pub fn signature(&self) -> Signature<'_> {
-        Signature { name: &self.launch.entry, buffers: &self.launch.buffers, roles: &self.roles }
+        let Launch { entry, buffers, .. } = &self.program.launch;
+        Signature { name: entry, buffers, roles: &self.roles }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reads XLA's call frame.
 
 use crate::description::{Role, Signature};
-use crate::{ATTRIBUTE, bad_call, sys};
+use crate::{ATTRIBUTE, DIGEST_ATTRIBUTE, bad_call, sys};
 use smalti_diag::Result;
 use smalti_launch::Buffer;
 use std::ffi::{CStr, CString, c_void};
@@ -33,8 +33,8 @@ impl<'a> Frame<'a> {
         Frame(frame)
     }
 
-    /// XLA calls a handler once to ask for its version. Gives whether this is that call.
-    pub fn answer_metadata_query(&self) -> bool {
+    /// XLA calls a handler once to ask for its version and traits. Gives whether this is that call.
+    pub fn answer_metadata_query(&self, traits: u32) -> bool {
         let extension = self.0.header.extension;
         // SAFETY: the extension is null or live, and its kind says what it starts.
         unsafe {
@@ -44,7 +44,7 @@ impl<'a> Frame<'a> {
             let metadata = (*extension.cast::<sys::MetadataExtension>()).metadata;
             let (header, (major, minor)) = (sys::Header::of::<sys::Version>(), sys::VERSION);
             (*metadata).version = sys::Version { header, major, minor };
-            (*metadata).traits = 0;
+            (*metadata).traits = traits;
         }
         true
     }
@@ -65,17 +65,26 @@ impl<'a> Frame<'a> {
 
     /// The text of the call's description.
     pub fn description(&self) -> Result<&'a [u8]> {
+        let found = self.string(ATTRIBUTE);
+        found.ok_or_else(|| bad_call(format!("the custom call has no string `{ATTRIBUTE}`")))
+    }
+
+    /// What tells this call's description from any other: its digest, if the call has one.
+    pub fn key(&self) -> Result<&'a [u8]> {
+        self.string(DIGEST_ATTRIBUTE).map_or_else(|| self.description(), Ok)
+    }
+
+    fn string(&self, attribute: &str) -> Option<&'a [u8]> {
         let sys::Attributes { count, kinds, names, values, .. } = self.0.attributes;
         // SAFETY: each list has `count` elements, and a string's value is a span.
-        let found = unsafe {
+        unsafe {
             let mut each =
                 list(names, count).iter().zip(list(kinds, count)).zip(list(values, count));
             each.find(|&((&name, &kind), _)| {
-                kind == sys::STRING_ATTRIBUTE && bytes(name) == ATTRIBUTE.as_bytes()
+                kind == sys::STRING_ATTRIBUTE && bytes(name) == attribute.as_bytes()
             })
             .map(|(_, value)| bytes(value.cast()))
-        };
-        found.ok_or_else(|| bad_call(format!("the custom call has no string `{ATTRIBUTE}`")))
+        }
     }
 
     /// A place for each of the call's buffers, which has that buffer's type and shape.

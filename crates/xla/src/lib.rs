@@ -2,8 +2,8 @@
 //! XLA's own stream and buffers for the CUDA platform. A TPU's kernel has a handler of its own for
 //! the CPU platform, which takes a [`TpuDescription`].
 //!
-//! A call has one attribute, [`ATTRIBUTE`], which holds a [`Description`]. That is the whole
-//! kernel, so an executable from JAX's compilation cache runs in any process.
+//! A call's [`ATTRIBUTE`] holds a [`Description`]. That is the whole kernel, so an executable from
+//! JAX's compilation cache runs in any process.
 //!
 //! | Parameter | Operand | Result |
 //! |---|---|---|
@@ -33,8 +33,11 @@ use smalti_diag::{Diagnostic, Error, Kind, Result, codes};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
-/// The name of the call's attribute.
+/// The name of the attribute that holds the description.
 pub const ATTRIBUTE: &str = "kernel";
+/// The name of the attribute that holds a digest of the description, by which later calls find the
+/// kernel. Without it they compare the whole description.
+pub const DIGEST_ATTRIBUTE: &str = "kernel_digest";
 
 /// The handler for the CPU platform.
 ///
@@ -42,7 +45,7 @@ pub const ATTRIBUTE: &str = "kernel";
 /// `frame` must be a call frame as XLA makes them, with buffers in the host's memory.
 pub unsafe extern "C" fn handle_on_cpu(frame: *mut sys::CallFrame) -> *mut sys::Error {
     // SAFETY: the caller vouches for the frame.
-    unsafe { handle(frame, cpu::execute) }
+    unsafe { handle(frame, 0, cpu::execute) }
 }
 
 /// The handler that evaluates a TPU's kernel on the CPU platform.
@@ -51,29 +54,39 @@ pub unsafe extern "C" fn handle_on_cpu(frame: *mut sys::CallFrame) -> *mut sys::
 /// `frame` must be a call frame as XLA makes them, with buffers in the host's memory.
 pub unsafe extern "C" fn handle_tpu_kernel_on_cpu(frame: *mut sys::CallFrame) -> *mut sys::Error {
     // SAFETY: the caller vouches for the frame.
-    unsafe { handle(frame, tpu::execute) }
+    unsafe { handle(frame, 0, tpu::execute) }
 }
 
-/// The handler for the CUDA platform.
+/// The handler for the CUDA platform's prepare stage.
+///
+/// # Safety
+/// `frame` must be a call frame as XLA makes them.
+pub unsafe extern "C" fn prepare_on_cuda(frame: *mut sys::CallFrame) -> *mut sys::Error {
+    // SAFETY: the caller vouches for the frame.
+    unsafe { handle(frame, 0, cuda::prepare) }
+}
+
+/// The handler for the CUDA platform's execute stage.
 ///
 /// # Safety
 /// `frame` must be a call frame as XLA makes them, with a stream and buffers on its GPU.
 pub unsafe extern "C" fn handle_on_cuda(frame: *mut sys::CallFrame) -> *mut sys::Error {
     // SAFETY: the caller vouches for the frame.
-    unsafe { handle(frame, cuda::execute) }
+    unsafe { handle(frame, sys::COMMAND_BUFFER_COMPATIBLE, cuda::execute) }
 }
 
 unsafe fn handle(
     frame: *mut sys::CallFrame,
-    execute: unsafe fn(&Frame) -> Result<()>,
+    traits: u32,
+    stage: unsafe fn(&Frame) -> Result<()>,
 ) -> *mut sys::Error {
     // SAFETY: the caller vouches for the frame.
     let frame = unsafe { Frame::new(&*frame) };
-    if frame.answer_metadata_query() {
+    if frame.answer_metadata_query(traits) {
         return null_mut();
     }
     // SAFETY: the caller pairs the frame with its platform.
-    match catch_unwind(AssertUnwindSafe(|| unsafe { execute(&frame) })) {
+    match catch_unwind(AssertUnwindSafe(|| unsafe { stage(&frame) })) {
         Ok(Ok(())) => null_mut(),
         Ok(Err(error)) => frame.fail(status(&error), &message(&error)),
         Err(_) => frame.fail(sys::INTERNAL, "smalti panicked, which is a bug: see standard error"),

@@ -10,7 +10,11 @@ pub const VERSION: (i32, i32) = (0, 4);
 pub const METADATA_EXTENSION: i32 = 1;
 pub const STRING_ATTRIBUTE: i32 = 4;
 pub const BUFFER: i32 = 1;
+pub const PREPARE_STAGE: i32 = 1;
 pub const EXECUTE_STAGE: i32 = 3;
+
+/// The trait of a handler whose calls XLA may capture in a CUDA graph, and replay.
+pub const COMMAND_BUFFER_COMPATIBLE: u32 = 1;
 
 pub const CANCELLED: i32 = 1;
 pub const INVALID_ARGUMENT: i32 = 3;
@@ -19,6 +23,8 @@ pub const INTERNAL: i32 = 13;
 
 /// Opaque.
 pub type Error = c_void;
+
+pub type Handler = unsafe extern "C" fn(*mut CallFrame) -> *mut Error;
 
 #[repr(C)]
 pub struct Header {

@@ -50,7 +50,7 @@ pub unsafe fn execute(frame: &Frame) -> Result<()> {
     let _floats = StandardFloats::enter();
     let interrupts = Interrupts::watch();
     let description = frame.description()?;
-    let (compiled, sources) = &*COMPILED.get(description, || {
+    let (compiled, sources) = &*COMPILED.get(frame.key()?, || {
         let TpuDescription { text, target, sources } = from_json(description)?;
         let compiled = Kernel::parse("<kernel>", &text)?.compile_for_tpu(target.parse()?)?;
         Ok((compiled, with_texts(sources)))

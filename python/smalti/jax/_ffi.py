@@ -1,5 +1,6 @@
 """Runs a compiled kernel as an XLA custom call, whose handler is in `crates/xla`."""
 
+import hashlib
 from collections.abc import Sequence
 from functools import partial
 
@@ -17,8 +18,9 @@ from ._tpu_call import Requests
 
 # On import, so that a saved executable runs with no tracing. JAX keeps a platform's handler until
 # that platform is loaded, if it ever is.
-for _name, _platform, _address in _native.xla_handlers():
-    jax.ffi.register_ffi_target(_name, jax.ffi.pycapsule(_address), platform=_platform)
+for _name, _platform, _stages in _native.xla_handlers():
+    _capsules = {stage: jax.ffi.pycapsule(address) for stage, address in _stages.items()}
+    jax.ffi.register_ffi_target(_name, _capsules, platform=_platform)
 
 
 def call_compiled(
@@ -65,7 +67,12 @@ def call_compiled(
             vmap_method="sequential",
             input_output_aliases=aliases,
         )
-        return list(call(*operands, **{_native.XLA_ATTRIBUTE: compiled._describe(checks)}))
+        description = compiled._describe(checks)
+        attributes = {
+            _native.XLA_ATTRIBUTE: description,
+            _native.XLA_DIGEST_ATTRIBUTE: hashlib.sha256(description.encode()).hexdigest(),
+        }
+        return list(call(*operands, **attributes))
 
     def on_tpu(*operands: jax.Array) -> list[jax.Array]:
         supplied = {param.name: array for param, array in zip(taken, operands, strict=True)}

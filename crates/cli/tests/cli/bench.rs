@@ -70,6 +70,50 @@ fn a_copy_takes_the_place_of_a_missing_or_failing_cublas() {
 }
 
 #[test]
+fn the_context_the_module_and_each_tensor_map_are_made_once() {
+    let sandbox = stand_in().with("SMALTI_STANDIN_LOG", "calls");
+    let counts = |runs: &str| {
+        sandbox.write("calls", "");
+        untimed(sandbox.smalti(&format!("{} --json", MATMUL.replace("--runs 2", runs))));
+        let calls = String::from_utf8(sandbox.read("calls")).unwrap();
+        ["cuDevicePrimaryCtxRetain", "cuModuleLoadDataEx", "cuTensorMapEncodeTiled"]
+            .map(|function| calls.lines().filter(|call| *call == function).count())
+    };
+    // Three maps, for the check's arrays and for each of four sets.
+    assert_eq!([counts("--runs 4"), counts("--runs 12")], [[1, 1, 3 * 5]; 2]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn pips_cublas_is_found_through_an_active_venv_or_the_path() {
+    let sandbox = || stand_in().with("SMALTI_CUBLAS", "").with("VIRTUAL_ENV", "").with("PATH", "");
+    let home = sandbox();
+    let install = |wheel: &str| {
+        home.python(&format!(
+            "import glob, pathlib, venv
+venv.create('venv', clear=True, symlinks=True)
+library = pathlib.Path(*glob.glob('venv/lib/python*/site-packages'), '{wheel}')
+library.parent.mkdir(parents=True)
+library.symlink_to({:?})",
+            smalti_cuda_standin::library_path()
+        ));
+    };
+    let baseline = |sandbox: Sandbox| {
+        untimed(sandbox.smalti(&format!("{MATMUL} --json")))["baseline"]["name"].clone()
+    };
+    let active = || sandbox().with("VIRTUAL_ENV", home.path("venv"));
+
+    install("nvidia/cu13/lib/libcublas.so.13");
+    assert_eq!(baseline(sandbox()), "copy");
+    assert_eq!(baseline(active()), "cublas");
+    assert_eq!(baseline(sandbox().with("PATH", home.path("venv/bin"))), "cublas");
+    // It needs a driver of its own release, or a later one.
+    assert_eq!(baseline(active().with("SMALTI_STANDIN_VERSION", "12.8")), "copy");
+    install("nvidia/cublas/lib/libcublas.so.12");
+    assert_eq!(baseline(active().with("SMALTI_STANDIN_VERSION", "12.8")), "cublas");
+}
+
+#[test]
 fn a_wrong_result_is_never_timed() {
     let idle = stand_in().with("SMALTI_STANDIN_FAIL", "cuLaunchKernel=0");
     let json = idle.smalti("bench softmax --in x=f32:4x64 --json").expect(1, &["E0001"]).json();

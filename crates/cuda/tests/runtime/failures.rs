@@ -144,7 +144,7 @@ fn the_gpu_is_usable_again_when_a_slow_kernel_ends() {
         patient.upload(&data[0], &[0; 4]).unwrap();
         let hasty = gpu.clone().with_timeout(Duration::from_millis(10)).stream().unwrap();
         standin.set("HANG", "1");
-        refused(hasty.time(&kernel, &add(1, 9), &data), GPU_TIMEOUT, "10ms");
+        refused(hasty.time(&kernel.launcher(&add(1, 9)).unwrap(), &data), GPU_TIMEOUT, "10ms");
         standin.set("HANG", "0");
         let mut result = [0; 4];
         patient.download(&data[0], &mut result).unwrap();

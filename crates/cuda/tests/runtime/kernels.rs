@@ -25,8 +25,9 @@ pub fn run(gpu: &Gpu, (ptx, file): &(String, LaunchFile)) -> Result<()> {
 fn the_gpu_describes_itself() {
     with_gpu(&[("CAPABILITY", "8.6"), ("MULTIPROCESSORS", "84"), ("VERSION", "12.4")], |gpu, _| {
         assert!(gpu.name().contains("stand-in"));
-        assert_eq!((gpu.compute_capability(), gpu.driver().version()), ((8, 6), (12, 4)));
-        assert_eq!((gpu.multiprocessors(), gpu.shared_bytes_limit()), (84, 99 << 10));
+        let it = gpu.properties();
+        assert_eq!((it.capability, gpu.driver().version()), ((8, 6), (12, 4)));
+        assert_eq!((it.multiprocessors, it.shared_bytes_limit), (84, 99 << 10));
     });
 }
 

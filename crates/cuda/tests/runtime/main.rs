@@ -1,5 +1,6 @@
 //! The runtime against the stand-in driver. Nothing here touches a physical GPU.
 
+mod caches;
 mod failures;
 mod kernels;
 mod streams;

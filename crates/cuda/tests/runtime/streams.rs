@@ -54,9 +54,10 @@ fn the_callers_streams_and_pointers_are_used_and_left_alone() {
         // SAFETY: the stream, the kernel and the memory all outlive the work.
         unsafe {
             let stream = gpu.stream_from_raw(owner.as_raw());
-            stream.launch_raw(&kernel, &add(1, 2), &[data[0].address()]).unwrap();
+            let launcher = kernel.launcher(&add(1, 2)).unwrap();
+            stream.launch_raw(&launcher, &[data[0].address()]).unwrap();
             refused(
-                stream.launch_raw(&kernel, &add(1, 2), &[]),
+                stream.launch_raw(&launcher, &[]),
                 codes::GPU_ARGUMENT_MISMATCH,
                 "0 were given",
             );
@@ -73,9 +74,10 @@ fn threads_share_a_stream_and_a_kernel() {
     with_gpu(&[], |gpu, _| {
         let stream = gpu.stream().unwrap();
         let (kernel, data) = (gpu.load(ADD, "add").unwrap(), counter(&gpu, &stream, 0));
+        let launcher = kernel.launcher(&add(1, 1)).unwrap();
         std::thread::scope(|scope| {
             for _ in 0..8 {
-                scope.spawn(|| stream.time(&kernel, &add(1, 1), &data).unwrap());
+                scope.spawn(|| stream.time(&launcher, &data).unwrap());
             }
         });
         assert_eq!(read(&stream, &data), 8);
@@ -103,7 +105,8 @@ fn the_stand_in_catches_a_misuse_through_the_c_interface() {
     let stream = gpu.stream().unwrap();
     let (kernel, data) = (gpu.load(ADD, "add").unwrap(), counter(&gpu, &stream, 0));
     // SAFETY: the memory is freed too early, which the stand-in reports instead of doing.
-    unsafe { stream.launch_raw(&kernel, &add(1, 1), &[data[0].address()]) }.unwrap();
+    unsafe { stream.launch_raw(&kernel.launcher(&add(1, 1)).unwrap(), &[data[0].address()]) }
+        .unwrap();
     drop(data);
     drop((stream, kernel, gpu));
     let want = [

@@ -1,7 +1,9 @@
 use super::{Kernel, Target, ir_of};
+use smalti_cuda::Program;
 use smalti_diag::{Result, Span};
 use smalti_launch::Launch;
 use std::fmt;
+use std::sync::Arc;
 
 /// How to compile.
 #[derive(Clone, Debug)]
@@ -48,8 +50,7 @@ impl fmt::Display for Fallback {
 pub struct Compiled {
     kernel: Kernel,
     target: Target,
-    ptx: String,
-    launch: Launch,
+    program: Arc<Program>,
     fallbacks: Vec<Fallback>,
 }
 
@@ -60,7 +61,8 @@ impl Compiled {
         let smalti_gpu::Output { ptx, launch, fallbacks } =
             smalti_gpu::compile(ir_of(kernel), options)?;
         let fallbacks = fallbacks.into_iter().map(Fallback).collect();
-        Ok(Compiled { kernel: kernel.clone(), target, ptx, launch, fallbacks })
+        let program = Arc::new(Program { ptx, launch });
+        Ok(Compiled { kernel: kernel.clone(), target, program, fallbacks })
     }
 
     /// The kernel that was compiled.
@@ -75,17 +77,17 @@ impl Compiled {
 
     /// The PTX module.
     pub fn ptx(&self) -> &str {
-        &self.ptx
+        &self.program.ptx
     }
 
     /// The launch file that goes with the PTX: the grid, the parameters and the tensor maps.
     pub fn launch_json(&self) -> String {
-        self.launch.to_json()
+        self.program.launch.to_json()
     }
 
     /// The shared memory that each block uses, in bytes.
     pub fn shared_bytes(&self) -> usize {
-        self.launch.dynamic_shared_bytes as usize
+        self.program.launch.dynamic_shared_bytes as usize
     }
 
     /// The operations that were compiled a slower way.
@@ -103,5 +105,10 @@ impl fmt::Debug for Compiled {
 
 /// What the PTX needs to start.
 pub fn launch_of(compiled: &Compiled) -> &Launch {
-    &compiled.launch
+    &compiled.program.launch
+}
+
+/// The PTX and its launch, as a GPU loads them.
+pub fn program_of(compiled: &Compiled) -> &Arc<Program> {
+    &compiled.program
 }

@@ -1,8 +1,7 @@
 use super::simulator::simulate;
-use super::{Compiled, SimulatorOptions, Target, launch_of};
-use smalti_cuda::Gpu;
+use super::{Compiled, SimulatorOptions, Target, program_of};
+use smalti_cuda::{Driver, Gpu, Launcher, Properties};
 use smalti_diag::{Diagnostic, Result, codes};
-use smalti_launch::Launch;
 use smalti_tensor::Tensor;
 use std::ffi::c_void;
 use std::fmt;
@@ -51,22 +50,11 @@ impl Device {
         smalti_cuda::is_unavailable(error) || error.code() == codes::UNSUPPORTED_GPU
     }
 
-    /// A GPU, counting from 0. The CUDA driver is loaded now.
+    /// A GPU, counting from 0. The CUDA driver is loaded now, and the GPU's primary context stays
+    /// open for the rest of the process.
     pub fn gpu(ordinal: usize) -> Result<Device> {
         let gpu = Gpu::open(ordinal)?;
-        // Its own target is the one with the most features and shared memory that it can run.
-        let power = |target: &Target| (target.gpu().features().has.len(), target.shared_bytes());
-        match Target::ALL.iter().copied().filter(|&target| can_run(&gpu, target)).max_by_key(power)
-        {
-            Some(target) => Ok(Device { backend: Backend::Gpu(gpu), target }),
-            None => {
-                let (major, minor) = gpu.compute_capability();
-                let message =
-                    format!("smalti can't compile for the {} (sm_{major}{minor})", gpu.name());
-                let help = "use an Ampere GPU or a later one, or the simulator with `--device sim`";
-                Err(Diagnostic::error(codes::UNSUPPORTED_GPU, message).with_help(help).into())
-            }
-        }
+        Ok(Device { target: best_target(gpu.properties())?, backend: Backend::Gpu(gpu) })
     }
 
     /// The simulator, with all its checks on.
@@ -93,18 +81,18 @@ impl Device {
     /// How many multiprocessors it has, which is how many blocks a persistent kernel wants.
     pub fn multiprocessors(&self) -> usize {
         match &self.backend {
-            Backend::Gpu(gpu) => gpu.multiprocessors() as usize,
+            Backend::Gpu(gpu) => gpu.properties().multiprocessors as usize,
             Backend::Simulator(options) => options.multiprocessors as usize,
         }
     }
 
     /// Runs a kernel on its [inputs](super::Kernel::inputs), and waits for it.
     pub fn run(&self, compiled: &Compiled, inputs: &[&Tensor]) -> Result<Run> {
-        let (ptx, launch) = (compiled.ptx(), launch_of(compiled));
         let (outputs, (time, warnings, printed)) =
             compiled.kernel().with_buffers(inputs, |buffers| match &self.backend {
                 Backend::Gpu(gpu) => {
-                    Ok((gpu.run(ptx, launch, buffers)?.kernel, Vec::new(), String::new()))
+                    let launcher = gpu.launcher(program_of(compiled))?;
+                    Ok((gpu.run_loaded(&launcher, buffers)?.kernel, Vec::new(), String::new()))
                 }
                 Backend::Simulator(options) => simulate(compiled, buffers, options.clone()),
             })?;
@@ -121,28 +109,50 @@ impl Device {
             .with_help("load the kernel into `Device::gpu(0)`, or pass tensors to `Device::run`")
             .into());
         };
-        let launch = launch_of(compiled).clone();
-        Ok(LoadedKernel {
-            kernel: gpu.load(compiled.ptx(), &launch.entry)?,
-            gpu: gpu.clone(),
-            launch,
-        })
+        Ok(LoadedKernel { launcher: gpu.launcher(program_of(compiled))?, gpu: gpu.clone() })
+    }
+}
+
+/// The target with the most features and shared memory that a GPU can run.
+fn best_target(gpu: &Properties) -> Result<Target> {
+    let power = |target: &Target| (target.gpu().features().has.len(), target.shared_bytes());
+    let best = Target::ALL.iter().copied().filter(|&target| can_run(gpu, target)).max_by_key(power);
+    best.ok_or_else(|| {
+        let (major, minor) = gpu.capability;
+        let message = format!("smalti can't compile for the {} (sm_{major}{minor})", gpu.name);
+        let help = "use an Ampere GPU or a later one, or the simulator with `--device sim`";
+        Diagnostic::error(codes::UNSUPPORTED_GPU, message).with_help(help).into()
+    })
+}
+
+/// The simulator, with the target and the size that [`Device::auto`] would have. It opens no GPU,
+/// so a process that only compiles takes none of a GPU's memory.
+pub fn simulator_like_gpu() -> Result<Device> {
+    let like_gpu = || {
+        let gpu = Driver::load()?.properties(0)?;
+        let mut options = SimulatorOptions::new(best_target(&gpu)?);
+        options.multiprocessors = gpu.multiprocessors;
+        Ok(Device::simulator_with(options))
+    };
+    match like_gpu() {
+        Err(error) if Device::is_unavailable(&error) => Ok(Device::simulator()),
+        found => found,
     }
 }
 
 /// Whether a GPU runs whatever is compiled for `target`. The driver compiles plain PTX for any
 /// later GPU, but PTX for a target that ends in `a` only for that one.
-fn can_run(gpu: &Gpu, target: Target) -> bool {
-    let (own, wanted) = (gpu.compute_capability(), target.gpu().features().compute_capability);
+fn can_run(gpu: &Properties, target: Target) -> bool {
+    let (own, wanted) = (gpu.capability, target.gpu().features().compute_capability);
     let is_portable = !target.name().ends_with('a');
     (own == wanted || is_portable && own > wanted)
-        && gpu.shared_bytes_limit() as usize >= target.shared_bytes()
+        && gpu.shared_bytes_limit as usize >= target.shared_bytes()
 }
 
 /// Whether a device runs whatever is compiled for `target`.
 pub fn runs_target(device: &Device, target: Target) -> bool {
     match &device.backend {
-        Backend::Gpu(gpu) => can_run(gpu, target),
+        Backend::Gpu(gpu) => can_run(gpu.properties(), target),
         Backend::Simulator(_) => true,
     }
 }
@@ -184,23 +194,23 @@ impl fmt::Debug for Device {
 /// A kernel in a GPU's primary context, which the CUDA runtime, JAX and PyTorch use too.
 pub struct LoadedKernel {
     gpu: Gpu,
-    kernel: smalti_cuda::Kernel,
-    launch: Launch,
+    launcher: Launcher,
 }
 
 impl LoadedKernel {
     /// Queues the kernel on a `CUstream` (null is the default one), with a device pointer for each
     /// of its [parameters](super::Kernel::params). It copies nothing, and doesn't wait. Fill each
-    /// [`Access::Zeroed`](super::Access::Zeroed) parameter with zeros before every launch.
+    /// [`Access::Zeroed`](super::Access::Zeroed) parameter with zeros before every launch. The stream may be
+    /// capturing a CUDA graph.
     ///
     /// # Safety
     ///
     /// The stream must belong to this GPU's primary context. Each pointer must be to a row-major
     /// array of the parameter's type and shape, aligned to 16 bytes, and overlap no other that is
-    /// written. The arrays and `self` must stay alive until the kernel has run.
+    /// written. The arrays and `self` must stay alive until the kernel has run for the last time.
     #[allow(unsafe_code, reason = "it takes the caller's raw CUDA handles")]
     pub unsafe fn launch(&self, stream: *mut c_void, pointers: &[u64]) -> Result<()> {
         // SAFETY: both calls ask for what this function asks of its caller.
-        unsafe { self.gpu.stream_from_raw(stream).launch_raw(&self.kernel, &self.launch, pointers) }
+        unsafe { self.gpu.stream_from_raw(stream).launch_raw(&self.launcher, pointers) }
     }
 }

@@ -6,9 +6,10 @@ mod kernel;
 mod simulator;
 mod target;
 
-pub use compiled::{CompileOptions, Compiled, Fallback, launch_of};
+pub use compiled::{CompileOptions, Compiled, Fallback, launch_of, program_of};
 pub use device::{
-    Device, LoadedKernel, Run, retargeted, runs_target, simulator_of, simulator_with_raw,
+    Device, LoadedKernel, Run, retargeted, runs_target, simulator_like_gpu, simulator_of,
+    simulator_with_raw,
 };
 pub(crate) use kernel::conversion_help;
 pub use kernel::{Access, Kernel, Param, evaluate_with_report, ir_of};

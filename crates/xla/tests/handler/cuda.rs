@@ -6,8 +6,9 @@ use smalti::library::Matmul;
 use smalti::{DType, Device, Target, Tensor};
 use smalti_cuda::{DeviceBuffer, Gpu, Stream};
 use smalti_cuda_standin::Instance;
-use smalti_xla::{Description, handle_on_cuda};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use smalti_xla::{Description, handle_on_cuda, prepare_on_cuda};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 /// The handler finds its driver by a variable, so the tests take turns with one.
 static STANDIN: LazyLock<Mutex<Instance>> = LazyLock::new(|| {
@@ -17,35 +18,91 @@ static STANDIN: LazyLock<Mutex<Instance>> = LazyLock::new(|| {
     Mutex::new(standin)
 });
 
+const LAUNCH: [&str; 3] = ["cuCtxPushCurrent_v2", "cuLaunchKernel", "cuCtxPopCurrent_v2"];
+
 /// What XLA would hold of one device.
-struct Platform<'a> {
-    standin: &'a Instance,
-    gpu: Gpu,
-    stream: Stream,
-    ordinal: usize,
+pub struct Platform<'a> {
+    pub standin: &'a Instance,
+    pub gpu: Gpu,
+    pub stream: Stream,
+    pub ordinal: usize,
 }
 
-fn on_gpu(ordinal: usize, test: impl FnOnce(&Platform)) {
-    let standin = &*STANDIN.lock().unwrap_or_else(PoisonError::into_inner);
-    let gpu = Gpu::open(ordinal).unwrap();
-    test(&Platform { standin, stream: gpu.stream().unwrap(), gpu, ordinal });
-    assert_eq!(standin.broken_rules(), [""; 0]);
+pub fn standin() -> MutexGuard<'static, Instance> {
+    STANDIN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Platform<'_> {
-    fn upload(&self, bytes: &[u8]) -> DeviceBuffer {
+pub fn on_gpu(ordinal: usize, test: impl FnOnce(&Platform)) {
+    let standin = &*standin();
+    let before = standin.broken_rules().len();
+    test(&Platform::new(standin, ordinal));
+    assert_eq!(standin.broken_rules()[before..], [""; 0]);
+}
+
+/// The same call, with PTX that no test has loaded.
+pub fn unseen(mut call: Call) -> Call {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    let comment = format!("// {}\\n.version", COUNT.fetch_add(1, Ordering::Relaxed));
+    call.description = call.description.replacen(".version", &comment, 1);
+    call
+}
+
+/// A matmul that uses tensor maps, on arrays of its own.
+pub struct Product {
+    pub call: Call,
+    pub buffers: [DeviceBuffer; 3],
+    pub expected: Vec<u8>,
+}
+
+impl Product {
+    pub fn new(xla: &Platform, seed: u64) -> Product {
+        let simulator = Device::simulator();
+        let kernel = Matmul::new(DType::F16, [64; 3], &simulator).build().unwrap();
+        let compiled = kernel.compile(Target::Sm90a).unwrap();
+        assert!(compiled.launch_json().contains("tensor_map"));
+        let [a, b] = [seed, seed + 1].map(|it| Tensor::random(DType::F16, &[64, 64], it).unwrap());
+        let buffers = [a.bytes(), b.bytes(), &[0; 8192]].map(|bytes| xla.upload(bytes));
+        let arrays = buffers.each_ref().map(|buffer| Array {
+            dtype: DType::F16,
+            shape: vec![64, 64],
+            address: buffer.address(),
+        });
+        let call = Call {
+            description: Description::new(&compiled).to_json(),
+            digest: None,
+            operands: arrays[..2].to_vec(),
+            results: arrays[2..].to_vec(),
+            stream: std::ptr::null_mut(),
+            ordinal: 0,
+        };
+        let expected = simulator.run(&compiled, &[&a, &b]).unwrap().outputs[0].bytes().to_vec();
+        Product { call, buffers, expected }
+    }
+}
+
+impl<'a> Platform<'a> {
+    pub fn new(standin: &'a Instance, ordinal: usize) -> Platform<'a> {
+        let gpu = Gpu::open(ordinal).unwrap();
+        Platform { standin, stream: gpu.stream().unwrap(), gpu, ordinal }
+    }
+
+    pub fn prepare(&self, call: &Call) -> Result<(), String> {
+        Call { ordinal: self.ordinal as i32, ..call.clone() }.prepare(prepare_on_cuda)
+    }
+
+    pub fn upload(&self, bytes: &[u8]) -> DeviceBuffer {
         let buffer = self.gpu.allocate(bytes.len()).unwrap();
         self.stream.upload(&buffer, bytes).unwrap();
         buffer
     }
 
-    fn download(&self, buffer: &DeviceBuffer) -> Vec<u8> {
+    pub fn download(&self, buffer: &DeviceBuffer) -> Vec<u8> {
         let mut bytes = vec![0; buffer.size()];
         self.stream.download(buffer, &mut bytes).unwrap();
         bytes
     }
 
-    fn run(&self, call: &Call) -> Result<(), String> {
+    pub fn run(&self, call: &Call) -> Result<(), String> {
         let (stream, ordinal) = (self.stream.as_raw(), self.ordinal as i32);
         // SAFETY: the tests allocate on this GPU, and wait for the stream before they free.
         unsafe { Call { stream, ordinal, ..call.clone() }.run(handle_on_cuda) }
@@ -66,58 +123,43 @@ fn each_device_runs_on_its_own_stream_and_updates_in_place() {
 }
 
 #[test]
-fn a_later_call_only_queues_the_kernel() {
+fn after_the_prepare_stage_a_call_only_queues_the_kernel() {
     on_gpu(0, |xla| {
-        let buffers = [2.0, 0.0, 0.0].map(|value| xla.upload(&eight(value)));
-        let call = call_of_scale(buffers.each_ref().map(DeviceBuffer::address));
-        xla.run(&call).unwrap();
-        let unwanted = [
-            "cuModuleLoadDataEx",
-            "cuMemAlloc_v2",
-            "cuMemcpyHtoDAsync_v2",
-            "cuMemcpyDtoHAsync_v2",
-            "cuStreamCreate",
-            "cuStreamSynchronize",
-            "cuEventRecord",
-        ];
-        for function in unwanted {
-            xla.standin.set("FAIL", &format!("{function}=999"));
-            let outcome = xla.run(&call);
-            xla.standin.set("FAIL", "");
-            outcome.unwrap();
-        }
-        assert_eq!(xla.download(&buffers[2]), eight(1.0 + unwanted.len() as f32));
+        let buffers = [2.0, 0.0, 3.0].map(|value| xla.upload(&eight(value)));
+        let call = unseen(call_of_scale(buffers.each_ref().map(DeviceBuffer::address)));
+        let prepare = || xla.standin.calls_of(|| xla.prepare(&call).unwrap());
+        assert!(prepare().contains(&"cuModuleLoadDataEx".into()));
+        assert_eq!(prepare(), [""; 0]);
+        assert_eq!(xla.standin.calls_of(|| xla.run(&call).unwrap()), LAUNCH);
+        assert_eq!(xla.download(&buffers[1]), eight(6.0));
     });
 }
 
 #[test]
-fn tensor_maps_point_at_the_buffers_of_each_call() {
-    let simulator = Device::simulator();
-    let kernel = Matmul::new(DType::F16, [64; 3], &simulator).build().unwrap();
-    let compiled = kernel.compile(Target::Sm90a).unwrap();
-    assert!(compiled.launch_json().contains("tensor_map"));
+fn a_known_digest_spares_reading_the_description() {
     on_gpu(0, |xla| {
-        let mut kept = Vec::new();
-        for seed in [1, 3] {
-            let [a, b] =
-                [seed, seed + 1].map(|it| Tensor::random(DType::F16, &[64, 64], it).unwrap());
-            let buffers = [a.bytes(), b.bytes(), &[0; 8192]].map(|bytes| xla.upload(bytes));
-            let arrays = buffers.each_ref().map(|buffer| Array {
-                dtype: DType::F16,
-                shape: vec![64, 64],
-                address: buffer.address(),
-            });
-            let call = Call {
-                description: Description::new(&compiled).to_json(),
-                operands: arrays[..2].to_vec(),
-                results: arrays[2..].to_vec(),
-                stream: std::ptr::null_mut(),
-                ordinal: 0,
-            };
-            xla.run(&call).unwrap();
-            let expected = simulator.run(&compiled, &[&a, &b]).unwrap().outputs;
-            assert_eq!(xla.download(&buffers[2]), expected[0].bytes());
-            kept.push(buffers);
+        let buffers = [2.0, 0.0, 3.0].map(|value| xla.upload(&eight(value)));
+        let call = call_of_scale(buffers.each_ref().map(DeviceBuffer::address));
+        let call = Call { digest: Some("scale"), ..call };
+        xla.prepare(&call).unwrap();
+        let unreadable = Call { description: String::new(), ..call };
+        xla.run(&unreadable).unwrap();
+        assert_eq!(xla.download(&buffers[1]), eight(6.0));
+        let unknown = Call { digest: Some("another"), ..unreadable };
+        assert!(xla.run(&unknown).unwrap_err().contains("can't be read"));
+    });
+}
+
+#[test]
+fn tensor_maps_point_at_the_buffers_of_each_call_and_are_encoded_once() {
+    on_gpu(0, |xla| {
+        let products = [1, 3].map(|seed| Product::new(xla, seed));
+        products.iter().for_each(|product| xla.run(&product.call).unwrap());
+        for Product { call, buffers, expected } in &products {
+            assert_eq!(xla.download(&buffers[2]), *expected);
+            xla.stream.fill(&buffers[2], 0).unwrap();
+            assert_eq!(xla.standin.calls_of(|| xla.run(call).unwrap()), LAUNCH);
+            assert_eq!(xla.download(&buffers[2]), *expected);
         }
     });
 }
@@ -141,11 +183,9 @@ fn buffers_that_the_kernel_could_not_use_are_refused() {
 fn a_failure_of_the_driver_is_the_error_of_the_call() {
     on_gpu(0, |xla| {
         let buffers = [2.0, 0.0, 3.0].map(|value| xla.upload(&eight(value)));
-        let mut call = call_of_scale(buffers.each_ref().map(DeviceBuffer::address));
-        // No other test has loaded this text.
-        call.description.push(' ');
+        let call = unseen(call_of_scale(buffers.each_ref().map(DeviceBuffer::address)));
         xla.standin.set("FAIL", "cuModuleLoadDataEx=999");
-        let outcome = xla.run(&call);
+        let outcome = xla.prepare(&call);
         xla.standin.set("FAIL", "");
         assert!(outcome.unwrap_err().starts_with("smalti: device\nerror[E08"));
         xla.run(&call).unwrap();

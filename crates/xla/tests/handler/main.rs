@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod cuda;
+mod graphs;
 mod xla;
 
 use smalti::{DType, Kernel, Target};
@@ -27,6 +28,7 @@ fn call_of_scale([x, y, s]: [u64; 3]) -> Call {
     let [x, y, s] = [x, y, s].map(|address| Array { dtype: DType::F32, shape: vec![8], address });
     Call {
         description: scale(),
+        digest: None,
         operands: vec![x, s.clone()],
         results: vec![y, s],
         stream: std::ptr::null_mut(),

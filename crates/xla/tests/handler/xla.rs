@@ -1,11 +1,10 @@
 //! As much of XLA as it takes to call a handler.
 
 use smalti::DType;
-use smalti_xla::{ATTRIBUTE, sys};
+use smalti_xla::sys::{self, Handler};
+use smalti_xla::{ATTRIBUTE, DIGEST_ATTRIBUTE};
 use std::ffi::{CStr, c_void};
 use std::ptr::{from_ref, null, null_mut};
-
-pub type Handler = unsafe extern "C" fn(*mut sys::CallFrame) -> *mut sys::Error;
 
 #[derive(Clone)]
 pub struct Array {
@@ -17,6 +16,7 @@ pub struct Array {
 #[derive(Clone)]
 pub struct Call {
     pub description: String,
+    pub digest: Option<&'static str>,
     pub operands: Vec<Array>,
     pub results: Vec<Array>,
     pub stream: *mut c_void,
@@ -29,6 +29,36 @@ impl Call {
     /// # Safety
     /// The arrays and the stream must be those of the handler's platform.
     pub unsafe fn run(&self, handler: Handler) -> Result<(), String> {
+        // SAFETY: the caller vouches for the call.
+        unsafe { self.invoke(handler, sys::EXECUTE_STAGE, null_mut()) }
+    }
+
+    /// The prepare stage, which has no stream, and doesn't use the arrays.
+    pub fn prepare(&self, handler: Handler) -> Result<(), String> {
+        let call = Call { stream: null_mut(), ..self.clone() };
+        // SAFETY: the stage uses neither the arrays nor the stream.
+        unsafe { call.invoke(handler, sys::PREPARE_STAGE, null_mut()) }
+    }
+
+    /// What XLA asks of a handler when it is registered: its version and its traits.
+    pub fn metadata(&self, handler: Handler) -> ((i32, i32), u32) {
+        let header = sys::Header::of::<sys::Version>();
+        let version = sys::Version { header, major: -1, minor: -1 };
+        let mut metadata = sys::Metadata { size: size_of::<sys::Metadata>(), version, traits: !0 };
+        let size = size_of::<sys::MetadataExtension>();
+        let base = sys::Extension { size, kind: sys::METADATA_EXTENSION, next: null_mut() };
+        let mut extension = sys::MetadataExtension { base, metadata: &mut metadata };
+        // SAFETY: the query uses neither the arrays nor the stream.
+        unsafe { self.invoke(handler, sys::EXECUTE_STAGE, (&raw mut extension).cast()) }.unwrap();
+        ((metadata.version.major, metadata.version.minor), metadata.traits)
+    }
+
+    unsafe fn invoke(
+        &self,
+        handler: Handler,
+        stage: i32,
+        extension: *mut sys::Extension,
+    ) -> Result<(), String> {
         let [operands, results] =
             [&self.operands, &self.results].map(|all| all.iter().map(buffer).collect::<Vec<_>>());
         let [operands, results] =
@@ -40,22 +70,23 @@ impl Call {
             kinds: kinds.as_ptr(),
             buffers: buffers.as_ptr(),
         };
-        let [name, value] = [ATTRIBUTE, &self.description]
-            .map(|text| sys::Bytes { start: text.as_ptr(), length: text.len() });
-        let (names, values, api) = ([from_ref(&name)], [from_ref(&value).cast()], api());
+        let spans = [[ATTRIBUTE, DIGEST_ATTRIBUTE], [&self.description, self.digest.unwrap_or("")]]
+            .map(|texts| texts.map(|text| sys::Bytes { start: text.as_ptr(), length: text.len() }));
+        let [names, values] = spans.each_ref().map(|spans| spans.each_ref().map(from_ref));
+        let (attribute_kinds, api) = ([sys::STRING_ATTRIBUTE; 2], api());
         let mut frame = sys::CallFrame {
-            header: sys::Header::of::<sys::CallFrame>(),
+            header: sys::Header { size: size_of::<sys::CallFrame>(), extension },
             api: &api,
             context: from_ref(self).cast_mut().cast(),
-            stage: sys::EXECUTE_STAGE,
+            stage,
             operands: list(&operands),
             results: list(&results),
             attributes: sys::Attributes {
                 header: sys::Header::of::<sys::Attributes>(),
-                count: 1,
-                kinds: &sys::STRING_ATTRIBUTE,
+                count: 1 + i64::from(self.digest.is_some()),
+                kinds: attribute_kinds.as_ptr(),
                 names: names.as_ptr(),
-                values: values.as_ptr(),
+                values: values.as_ptr().cast(),
             },
         };
         // SAFETY: the frame points at locals, and an error is one that `new_error` boxed.

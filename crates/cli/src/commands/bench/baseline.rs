@@ -1,11 +1,12 @@
 //! What a kernel is timed beside.
 
 use super::stopwatch::Contender;
-use super::{Bench, sets};
+use super::{Bench, python, sets};
 use crate::report::Report;
 use smalti::internal::Work;
 use smalti::{DType, Kernel, Result, Tensor};
 use smalti_cuda::{Blas, Stream};
+use std::path::PathBuf;
 
 pub const CUBLAS: &str = "cuBLAS";
 const COPY: &str = "a copy";
@@ -22,10 +23,11 @@ pub fn choose<'a>(
     stream: &'a Stream,
     kernel: &Kernel,
     work: Work,
+    python_path: &[PathBuf],
     report: &mut Report,
 ) -> Result<(&'static str, Contender<'a>)> {
     if matches!(work, Work::Matmul) {
-        match cublas(bench, stream, kernel)? {
+        match cublas(bench, stream, kernel, python_path)? {
             Ok(contender) => return Ok((CUBLAS, contender)),
             Err(why) => {
                 report.line(format!("  cuBLAS isn't used: {why}"));
@@ -53,8 +55,9 @@ fn cublas<'a>(
     bench: &mut Bench<'a>,
     stream: &'a Stream,
     kernel: &Kernel,
+    python_path: &[PathBuf],
 ) -> Result<Result<Contender<'a>, String>> {
-    let blas = match Blas::load(stream)? {
+    let blas = match Blas::load(stream, || python::search_path(python_path))? {
         Ok(blas) => blas,
         Err(why) => return Ok(Err(why)),
     };

@@ -3,6 +3,7 @@
 mod baseline;
 mod check;
 mod figures;
+mod python;
 mod sets;
 mod stopwatch;
 mod sweep;
@@ -18,6 +19,7 @@ use smalti::internal::{CATALOG, Entry, Settings, Work};
 use smalti::{Device, Diagnostic, Error, Kernel, Result, Tensor};
 use smalti_cuda::Gpu;
 use smalti_diag::codes;
+use std::path::PathBuf;
 use stopwatch::Stopwatch;
 
 /// What every configuration is checked and timed with.
@@ -30,7 +32,7 @@ struct Bench<'a> {
     scale: Scale,
 }
 
-pub fn bench(args: &args::Bench, report: &mut Report) -> Result<()> {
+pub fn bench(args: &args::Bench, python_path: &[PathBuf], report: &mut Report) -> Result<()> {
     report.field("measured", false);
     let entry = CATALOG.iter().find(|entry| entry.name == args.choice.kernel);
     let axes = entry.map_or(&[][..], |entry| entry.timing.sweep);
@@ -65,7 +67,8 @@ pub fn bench(args: &args::Bench, report: &mut Report) -> Result<()> {
     }
 
     // The winner of a sweep is timed again, as its first time may have won by luck.
-    let (name, baseline) = baseline::choose(&mut bench, &stream, kernel, work, report)?;
+    let (name, baseline) =
+        baseline::choose(&mut bench, &stream, kernel, work, python_path, report)?;
     let [ours, theirs] = bench.stopwatch.time([sets.launcher(&gpu, &compiled)?, baseline])?;
     report.line(format!(
         "  {} of each, on {} of arrays in turn",

@@ -1,7 +1,7 @@
 //! Copies of a kernel's arrays on the GPU, which runs take in turn so that none finds them in L2.
 
 use super::stopwatch::Contender;
-use smalti::internal::launch_of;
+use smalti::internal::program_of;
 use smalti::{Access, Compiled, Kernel, Param, Result, Tensor};
 use smalti_cuda::{DeviceBuffer, Gpu, Stream};
 
@@ -28,7 +28,7 @@ pub fn bytes_moved(kernel: &Kernel) -> usize {
 
 /// How many sets of `bytes` hold twice as much as L2.
 pub fn needed(gpu: &Gpu, bytes: usize) -> usize {
-    (2 * gpu.l2_bytes()).div_ceil(bytes.max(1)).clamp(2, MOST_SETS)
+    (2 * gpu.properties().l2_bytes).div_ceil(bytes.max(1)).clamp(2, MOST_SETS)
 }
 
 impl<'a> Sets<'a> {
@@ -78,12 +78,11 @@ impl<'a> Sets<'a> {
         })
     }
 
-    pub fn launcher(&'a self, gpu: &Gpu, compiled: &'a Compiled) -> Result<Contender<'a>> {
-        let launch = launch_of(compiled);
-        let kernel = gpu.load(compiled.ptx(), &launch.entry)?;
+    pub fn launcher(&'a self, gpu: &Gpu, compiled: &Compiled) -> Result<Contender<'a>> {
+        let launcher = gpu.launcher(program_of(compiled))?;
         let is_spoilt = |access| matches!(access, Access::InOut | Access::Zeroed);
         Ok(Contender {
-            run: Box::new(move |turn| self.stream.launch(&kernel, launch, self.of(turn))),
+            run: Box::new(move |turn| self.stream.start(&launcher, self.of(turn))),
             tidy: Box::new(move |turn| self.reset(turn, is_spoilt)),
         })
     }

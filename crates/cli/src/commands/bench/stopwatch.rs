@@ -37,7 +37,7 @@ pub struct Stopwatch<'a> {
 
 impl<'a> Stopwatch<'a> {
     pub fn new(gpu: &Gpu, stream: &'a Stream, runs: usize) -> Result<Stopwatch<'a>> {
-        let ballast = gpu.allocate(2 * gpu.l2_bytes())?;
+        let ballast = gpu.allocate(2 * gpu.properties().l2_bytes)?;
         Ok(Stopwatch { stream, ballast, fills: FILLS[0], runs, turn: 0 })
     }
 
