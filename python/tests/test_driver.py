@@ -94,3 +94,19 @@ def test_the_command_finds_the_cublas_of_the_python_that_runs_it(python, tmp_pat
     """
     printed, _ = python("-c", script, SMALTI_STANDIN_L2="64", SMALTI_CUBLAS="")
     assert json.loads(printed)["baseline"]["name"] == "cublas"
+
+
+def test_a_forked_child_simulates_after_its_parent_has(python):
+    script = """
+        import os, signal, sys
+        import numpy as np, smalti
+
+        x = np.ones((512, 512), np.float32)
+        y = smalti.call("softmax", x)
+        if os.fork() == 0:
+            signal.alarm(60)
+            print((smalti.call("softmax", x) == y).all())
+            sys.exit()
+        assert os.wait()[1] == 0
+    """
+    assert python("-c", script, RAYON_NUM_THREADS="2")[0].split() == ["True"]

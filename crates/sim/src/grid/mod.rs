@@ -23,7 +23,7 @@ use rayon::prelude::*;
 use smalti_diag::{Diagnostic, Result, codes};
 use smalti_launch::Launch;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use window::{Round, Window};
 
 /// Runs a kernel on `buffers`, which hold the data of `launch.buffers`.
@@ -230,7 +230,7 @@ impl<'s> Grid<'s> {
                 slot.turn = Some(turn);
             }
         };
-        match count.min(rayon::current_num_threads()) {
+        match count.min(usable_threads()) {
             ..=1 => work(),
             workers => (0..workers).into_par_iter().with_max_len(1).for_each(|_| work()),
         }
@@ -290,4 +290,10 @@ impl<'s> Grid<'s> {
         }
         report
     }
+}
+
+/// A forked child inherits the pool but none of its threads, and would wait for them for ever.
+fn usable_threads() -> usize {
+    static POOL_OWNER: LazyLock<u32> = LazyLock::new(std::process::id);
+    if *POOL_OWNER == std::process::id() { rayon::current_num_threads() } else { 1 }
 }
