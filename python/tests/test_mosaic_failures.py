@@ -14,8 +14,9 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import pallas as pl
-from jax.experimental.mosaic.gpu import MemRefTransform, dialect_lowering, utils
+from jax.experimental.mosaic.gpu import MemRefTransform, dialect_lowering, tcgen05, utils
 from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.pallas import RefUnion
 from jaxlib.mlir import ir
 from pallas_kernels import like
 from test_explain import code_of, found
@@ -98,6 +99,11 @@ def as_tensor_memory(spelling):
     dialect_lowering._tmem_ref_from_ir(value, None)
 
 
+def copy_scales_of_f32():
+    scales = SimpleNamespace(type=ir.Type.parse("memref<1x1x32x16xf32, 3>"))
+    tcgen05.async_copy_scales_smem_to_tmem(scales, SimpleNamespace(dtype=ir.F32Type.get()))
+
+
 def inline_an_empty_primitive():
     module = ir.Module.create()
     primitive = SimpleNamespace(body=SimpleNamespace(blocks=[module.body]), operands=[])
@@ -106,14 +112,14 @@ def inline_an_empty_primitive():
 
 
 SWIZZLED = (plgpu.TilingTransform((8, 64)), plgpu.SwizzleTransform(128))
-ROW = pl.BlockSpec((1, 64), lambda i: (i, 0))
+ROWS = pl.BlockSpec((12, 64), lambda i: (i, 0))
 
 FAILURES = [
     ("E0301", "Invalid shape", lambda: on_gpu(applying(lambda x: x[:64]), VECTOR)),
     ("E0303", "is not a memref", lambda: in_mlir(lambda: as_tensor_memory("i32"))),
     ("E0303", "has a memory space", lambda: in_mlir(lambda: as_tensor_memory("memref<8xf32, 3>"))),
     ("E0303", "Non-trivial", lambda: on_gpu(store_to_half, SQUARE, plgpu.ACC((64, 64)))),
-    ("E0305", "Unsupported dtype", lambda: plgpu.RefUnion(plgpu.SMEM((8,), bool))),
+    ("E0305", "Unsupported dtype", lambda: in_mlir(copy_scales_of_f32)),
     ("E0306", "multiple of 128", lambda: on_gpu(applying(lax.neg), VECTOR[:100])),
     ("E0306", "warpgroup size", lambda: copy((8,))),
     ("E0314", "custom return", lambda: in_mlir(inline_an_empty_primitive)),
@@ -133,15 +139,17 @@ FAILURES = [
     ("E0509", "return None", lambda: on_tpu(lambda x_ref, y_ref: x_ref[...], SQUARE)),
     ("E0801", "ROCm", on_amd),
     ("E0801", "interpret mode", lambda: pl.pallas_call(applying(lax.neg), like(VECTOR))(VECTOR)),
+    ("E0801", "on GPU backend", lambda: lower(pl.pallas_call(applying(lax.neg), like(VECTOR)), "cuda", VECTOR)),
     ("E0901", "Unimplemented primitive", lambda: on_gpu(applying(lax.sort), VECTOR)),
     ("E0901", "Sparse metadata", lambda: plgpu.format_tcgen05_sparse_metadata(jnp.zeros((128, 64, 2), jnp.uint2), np.float32)),
-    ("E0901", "same memory space", lambda: plgpu.RefUnion(plgpu.GMEM((8,), np.int8))),
+    ("E0901", "same memory space", lambda: RefUnion(plgpu.GMEM((8,), np.int8), plgpu.SMEM((8,), np.int8))),
+    ("E0901", "space for RefUnion", lambda: on_gpu(applying(lax.neg), VECTOR, RefUnion(plgpu.GMEM((8,), np.int8)))),
     ("E0901", "thread-collective", lambda: on_gpu(allocate, VECTOR, num_threads=2, thread_name="t")),
     ("E0901", "captures", lambda: on_gpu(applying(lambda x: x + np.cumsum(VECTOR)), VECTOR)),
     ("E1001", "minormost", lambda: on_tpu(applying(lambda x: jnp.take_along_axis(x, x.astype(int), 0)), STACK)),
     ("E1001", "Unsupported gather", lambda: on_tpu(applying(lambda x: jnp.take_along_axis(x, x.astype(int), 2, mode="clip")), STACK)),
     ("E0901", "TPU lowering", lambda: on_tpu(applying(lax.sort), SQUARE)),
-    ("E1003", "divisible by 8", lambda: on_tpu(applying(lax.neg), SQUARE, grid=(64,), in_specs=[ROW], out_specs=ROW)),
+    ("E1003", "divisible by 8", lambda: on_tpu(applying(lax.neg), SQUARE, grid=(6,), in_specs=[ROWS], out_specs=ROWS)),
     ("E1006", "Loads are only", lambda: on_tpu(applying(lax.neg), SQUARE, in_specs=[pl.BlockSpec(memory_space=pl.ANY)])),
     ("E1006", "scalars to VMEM", lambda: on_tpu(store_a_scalar, SQUARE)),
 ]  # fmt: skip

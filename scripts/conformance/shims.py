@@ -1,4 +1,4 @@
-"""What JAX's test file needs in order to run without a GPU, on the JAX that smalti supports."""
+"""What JAX's test file needs in order to run without a GPU, on any JAX that smalti supports."""
 
 import importlib.util
 import sys
