@@ -1,0 +1,1 @@
+"""Checks and times smalti on a GPU. docs/gpu-kit.md is its manual."""

@@ -1,0 +1,152 @@
+"""What the stand-in driver can't show of the GPU kit: stuck processes, and what becomes of times."""
+
+import os
+import sys
+import time
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+from jax.experimental.mosaic.gpu import profiler
+
+import smalti.jax
+from gpu_kit import runner, table
+from gpu_kit.pool import Job, run_jobs
+from gpu_kit.results import Results
+from gpu_kit.steps import STEPS, kernels, peers
+from gpu_kit.workers import pallas, references
+from gpu_kit.workers.serve import Mismatch
+
+WORKER = """
+import json, os, subprocess, sys
+for line in sys.stdin:
+    task = json.loads(line)["task"]
+    if task == "stick":
+        print(subprocess.Popen(["sleep", "600"]).pid, file=sys.stderr, flush=True)
+        os.wait()
+    if task == "crash":
+        os.abort()
+    print('{"noise": 1}\\n' + json.dumps({"status": "ok", "pid": os.getpid()}), flush=True)
+"""
+
+
+def is_running(pid):
+    try:
+        with open(f"/proc/{pid}/stat") as file:
+            return file.read().split()[2] != "Z"
+    except FileNotFoundError:
+        return False
+
+
+def test_a_stuck_or_crashed_worker_costs_one_job_and_leaves_no_process():
+    tasks = ["answer", "answer", "stick", "answer", "crash", "answer"]
+    command = (sys.executable, "-c", WORKER)
+    jobs = [Job(it, command, {"task": it}, 2 if it == "stick" else 60) for it in tasks]
+    answers = [
+        answer for batch in run_jobs(jobs, 1, os.environ, lambda: False) for _, answer in batch
+    ]
+    assert [it["status"] for it in answers] == ["ok", "ok", "hang", "ok", "error", "ok"]
+    workers = [it["pid"] for it in answers if "pid" in it]
+    assert workers[0] == workers[1] and len(set(workers)) == 3
+    time.sleep(0.5)
+    assert not any(map(is_running, [*workers, int(answers[2]["log"])]))
+
+
+def made_up_runner(tmp_path, monkeypatch, answer_to):
+    """For an H100, whose workers give what `answer_to` does."""
+    families = ["elementwise", "memory", "views", "rearranging", "layouts", "mma", "clusters"]
+    device = {"name": "none", "target": "sm_90a", "measured": True, "multiprocessors": 132}
+    device |= {"has_tma": True, "has_clusters": True, "families": {"sm_90a": families}}
+    device["recordings"] = [f"wgmma.registers.f8e4m3.f8e5m2.{it}" for it in range(36)]
+    monkeypatch.setattr(runner, "run_jobs", lambda jobs, *_: [[(it, answer_to(it)) for it in jobs]])
+    results = Results(tmp_path, {"measured": True, "device": device})
+    return runner.Runner(results, device, tmp_path, 16, False, sys.executable)
+
+
+def run_step(made_up, step):
+    made_up.step, made_up.results.steps[step.name] = step.name, {"cases": []}
+    step.run(made_up)
+
+
+def test_times_are_listed_with_the_sweeps_best_and_a_wrong_kernel_has_none(tmp_path, monkeypatch):
+    def timed(median):
+        return {"median_ms": median, "quartiles_ms": [median] * 2, "teraflops": 100 / median}
+
+    def answer_to(job):
+        if job.request:
+            return {"status": "ok", "summary": "", "time": timed(0.5)}
+        words = set(job.command)
+        if {"--set=tile_n=256", "--set=cluster=2", "--set=group=16"} <= words:
+            fault = {
+                "code": "E0808",
+                "kind": "device",
+                "severity": "error",
+                "message": "no",
+                "notes": [],
+            }
+            return job.read({"ok": False, "diagnostics": [fault]})
+        median = 0.2 if "--set=cluster=2" in words else 0.25
+        report = {
+            "ok": True,
+            "measured": True,
+            "time": timed(median),
+            "relative_speed": 0.1 / median,
+        }
+        report["baseline"] = {"name": "cublas", "time": timed(0.1)}
+        sweep = {"tried": [], "best": {"tile_k": "64"}}
+        return job.read(report | ({"sweep": sweep} if "--sweep" in words else {}))
+
+    made_up = made_up_runner(tmp_path, monkeypatch, answer_to)
+    run_step(made_up, next(step for step in STEPS if step.run is peers.run))
+    assert {
+        "  matmul 4096x4096 by smalti: 250.0 µs, 400 TFLOP/s, 0.40 of cublas (100.0 µs)",
+        "  causal attention 1x32x4096x64 by cuDNN: 500.0 µs, 200 TFLOP/s",
+        "  sweep 2/4: skipped: fault: E0808: no",
+        "  matmul 4096x4096 by smalti, swept: 200.0 µs, 500 TFLOP/s, 0.50 of cublas (100.0 µs) tile_k=64",
+        "Disagreements: 1, on none as sm_90a.",
+    } <= set(table.table(made_up.results).splitlines())
+
+
+def test_the_table_stays_short_when_everything_fails(tmp_path, monkeypatch):
+    made_up = made_up_runner(
+        tmp_path, monkeypatch, lambda _: {"status": "fault", "summary": "x" * 999}
+    )
+    for step in STEPS:
+        run_step(made_up, step)
+    assert len(table.table(made_up.results).encode()) < 11_800
+    assert len(list(kernels.random_jobs(made_up))) > 2000
+
+
+def test_pallas_is_checked_and_then_profiled_on_each_set(monkeypatch):
+    """The kernel runs on the simulator, and a list takes the place of CUPTI."""
+    timings = [("kernel", float(time)) for time in (9, 1, 2, 4, 3)]
+    cupti = SimpleNamespace(_cupti_init=lambda: None, _cupti_get_timings=lambda _: timings)
+    monkeypatch.setattr(profiler, "mosaic_gpu_lib", SimpleNamespace(_mosaic_gpu_ext=cupti))
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(smalti.jax, "install", lambda checks: None)
+    monkeypatch.setattr(pallas, "RUNS", len(timings))
+    request = {"kernel": "matmul", "small": True, "measured": True}
+    with smalti.jax.use("sm_90a"):
+        checked = pallas.answer("smalti", request)
+        assert "time" not in checked and checked["worst_row"] < 1e-3
+        timed = pallas.answer("smalti", request | {"checked": checked["digest"]})
+        assert (timed["time"]["median_ms"], timed["time"]["quartiles_ms"]) == (3, [2, 4])
+        # A result that isn't the one which was checked is checked again.
+        monkeypatch.setattr(references, "TOLERANCE", 1e-5)
+        with pytest.raises(Mismatch):
+            pallas.answer("smalti", request | {"checked": "another"})
+
+    run = pallas.InTurn(jax.jit(lambda x: x), [[1], [2], [3]])
+    # The first set goes to the warm-up, and the second to the first timed run.
+    assert profiler.measure(run, iterations=len(timings))()[0] == 2
+
+
+@pytest.mark.parametrize("wrong", [0.0, np.nan, np.inf])
+def test_one_wrong_element_fails_the_check(wrong):
+    expected = np.full((1024, 4096), 1.1, np.float32)
+    found = expected.astype(np.float16)
+    references.check(found, expected)
+    found[7, 9] = wrong
+    with pytest.raises(Mismatch, match=r"row \(7,\)"):
+        references.check(found, expected)
