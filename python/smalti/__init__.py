@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from smalti import _native
-from smalti._errors import DeviceError, Error, Fault, Refusal, UsageError
+from smalti._errors import DeviceError, Error, Fault, KernelWarning, Refusal, UsageError
 from smalti._targets import TARGETS, TPU_TARGETS, default_target
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ __all__ = [
     "Fallback",
     "Fault",
     "Kernel",
+    "KernelWarning",
     "Param",
     "Refusal",
     "UsageError",

@@ -1,4 +1,4 @@
-"""The exceptions."""
+"""The exceptions, and the warning."""
 
 import re
 import warnings
@@ -54,7 +54,25 @@ class DeviceError(Error):
     """The GPU or its driver is missing, or reported a failure."""
 
 
-for _class in (Error, Refusal, Fault, UsageError, DeviceError):
+class KernelWarning(UserWarning):
+    """The kernel ran, but something may be wrong, such as an output that it left partly unwritten."""
+
+    code: str
+    """Such as `E0509`."""
+    report: str
+
+    def __init__(self, code: str, report: str) -> None:
+        super().__init__(code, report)
+        self.code, self.report = code, report
+
+    def __str__(self) -> str:
+        return f"smalti:\n{self.report}"
+
+
+_shown: dict[str, dict[Any, int]] = {}
+"""For each file, what `warnings` keeps of those that it shows only once."""
+
+for _class in (Error, Refusal, Fault, UsageError, DeviceError, KernelWarning):
     _class.__module__ = "smalti"
 
 
@@ -68,6 +86,7 @@ def error(slug: str, message: str, help: str, place: tuple[str, int] | None = No
     return _native.error(slug, message, help, place)
 
 
-def warning(slug: str, message: str, help: str, place: tuple[str, int] | None) -> None:
-    """Warns with the report that `error` would have."""
-    warnings.warn(f"smalti:\n{_native.warning(slug, message, help, place)}", stacklevel=2)
+def warn(code: str, report: str, file: str, line: int) -> None:
+    """Warns at a line of the kernel, which is on no thread's stack."""
+    warning = KernelWarning(code, report)
+    warnings.warn_explicit(warning, KernelWarning, file, line, registry=_shown.setdefault(file, {}))

@@ -177,8 +177,8 @@ class Compiled:
     ) -> list[NDArray[Any]]:
         """Runs on copies of NumPy arrays or DLPack tensors, and gives the kernel's outputs.
 
-        `checks` is whether the simulator looks for races and reads of unwritten memory. A kernel
-        for a TPU runs on the evaluator instead, always with its checks.
+        `checks` is whether the simulator looks for races and undefined values. A kernel for a TPU
+        runs on the evaluator instead.
         """
         if device not in ("sim", "gpu"):
             raise error("bad-arguments", f"there is no device `{device}`", 'use "sim" or "gpu"')
@@ -186,7 +186,7 @@ class Compiled:
         self.kernel._check_inputs(arrays)
         packed = [(_arrays.type_of(array), _arrays.to_bytes(array)) for array in arrays]
         if device == "sim" and isinstance(self._native, _native.TpuCompiled):
-            outputs, printed = self._native.run(packed)
+            outputs, printed = self._native.run(packed, checks)
         else:
             outputs, printed = self._for_gpu('`device="gpu"`').run(packed, device == "gpu", checks)
         print(printed, end="", file=sys.stdout)
@@ -197,8 +197,6 @@ class Compiled:
 
     def _describe(self, checks: bool) -> str:
         """The attribute of its XLA custom call."""
-        if isinstance(self._native, _native.TpuCompiled):
-            return self._native.describe(_text_in_no_file)
         return self._native.describe(checks, _text_in_no_file)
 
     def _buffers(self) -> list[list[Param]]:

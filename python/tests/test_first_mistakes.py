@@ -31,7 +31,7 @@ IN_TEXT = [
     ("%n = custom () gives (i32) {\nif true { return 1 } else { return 2 }\n}", "E0315", "`select`"),
     ('custom () {\nptx "membar.cta"\nreturn\n}', "E0601", "the kernel's inline PTX"),
     ("%t = thread_index\n%f = cast %t to f32\nstore %y, %f", "E0701", "one thread `arrive` after"),
-    (STAGED + "%b = load %s\nstore %y, %b", "E0722", "don't start as zeros"),
+    (STAGED + "%b = load %s\n%c = add %a, %b\nstore %y, %c", "E0503", "doesn't start as zeros"),
 ]  # fmt: skip
 
 
@@ -80,6 +80,10 @@ def indexes_by_an_array(x_ref, y_ref, *_):
     y_ref[...] = x_ref[x_ref[...].astype(jnp.int32)]
 
 
+def adds_to_its_output(x_ref, y_ref, *_):
+    y_ref[...] += x_ref[...]
+
+
 def ignores_its_block(x_ref, y_ref, *_):
     y_ref[...] = x_ref[...] + jax.lax.axis_index("i")
 
@@ -91,6 +95,7 @@ def ignores_its_block(x_ref, y_ref, *_):
         (waits_twice, 1, "E0710", "each `wait` is for a new phase"),
         (copies_twice, 1, "E0742", "`num_arrivals`"),
         (indexes_by_an_array, 1, "E0901", "`ref[...][indices]`"),
+        (adds_to_its_output, 1, "E0503", "an output doesn't start as zeros"),
         (ignores_its_block, 2, "E0701", "give each its own elements, by its index"),
     ],
 )
@@ -102,24 +107,13 @@ def test_in_pallas(body, blocks, code, advice):
     assert advice in error.report
 
 
-def adds_to_its_output(x_ref, y_ref, *_):
-    y_ref[...] += x_ref[...]
-
-
 def returns_its_result(x_ref, y_ref, *_):
     return x_ref[...] * 2
 
 
-@pytest.mark.parametrize(
-    ("body", "report"),
-    [
-        (adds_to_its_output, r"(?s)warning\[E0503\].*\+= x_ref.*assign to it first"),
-        (returns_its_result, r"(?s)warning\[E0509\].*returns nothing"),
-    ],
-)
-def test_an_output_of_rubbish_is_warned_of(body, report):
-    with pytest.warns(UserWarning, match=report):
-        assert np.isnan(run(body)).all()
+def test_an_output_that_is_never_written_is_warned_of():
+    with pytest.warns(smalti.KernelWarning, match=r"warning\[E0509\]: 256 of the 256"):
+        assert np.isnan(run(returns_its_result)).all()
 
 
 def test_an_output_that_is_sound_is_not():

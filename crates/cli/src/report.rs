@@ -61,7 +61,15 @@ impl Report {
     }
 
     pub fn warn(&mut self, warnings: impl IntoIterator<Item = Diagnostic>) {
-        self.diagnostics.extend(warnings);
+        // The simulator and the reference may both find one.
+        for warning in warnings {
+            let is_same = |known: &Diagnostic| {
+                known.code() == warning.code() && known.to_string() == warning.to_string()
+            };
+            if !self.diagnostics.iter().any(is_same) {
+                self.diagnostics.push(warning);
+            }
+        }
     }
 
     /// Ends with status 1 and no diagnostic, as a search does that finds nothing.

@@ -127,13 +127,18 @@ impl<T> Request<T> {
             return (entry.reference)(inputs, settings);
         }
         let agreement = smalti_eval::tolerance(ir_of(&self.kernel));
-        let expect = |output: Tensor| {
-            let tolerance = agreement.for_output(output.dtype(), output.bytes());
-            Expected::Near(output, tolerance)
-        };
-        let (outputs, evaluated) = evaluate_with_report(&self.kernel, inputs)?;
+        let (outputs, mut evaluated) = evaluate_with_report(&self.kernel, inputs)?;
         report.warn(evaluated.warnings);
-        Ok(outputs.into_iter().map(expect).collect())
+        let params = self.kernel.params();
+        let positions = (0..params.len()).filter(|&at| params[at].access != smalti::Access::In);
+        let expect = |(output, position): (Tensor, usize)| {
+            let tolerance = agreement.for_output(output.dtype(), output.bytes());
+            match evaluated.undefined.remove(&position) {
+                Some(undefined) => Expected::NearExcept(output, tolerance, undefined),
+                None => Expected::Near(output, tolerance),
+            }
+        };
+        Ok(outputs.into_iter().zip(positions).map(expect).collect())
     }
 }
 

@@ -98,6 +98,22 @@ impl Diagnostic {
         self
     }
 
+    /// Replaces each of its places.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn map_spans(mut self, replace: impl Fn(&Span) -> Span) -> Diagnostic {
+        self.0.labels.iter_mut().for_each(|label| label.span = replace(&label.span));
+        self
+    }
+
+    /// The same, as an error.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn into_error(mut self) -> Diagnostic {
+        self.0.severity = Severity::Error;
+        self
+    }
+
     /// The condition's stable identity.
     pub fn code(&self) -> Code {
         self.0.code

@@ -1,12 +1,14 @@
 //! Operations that make memory, or read and write it at once.
 
 use crate::asynchronous::Use;
-use crate::machine::{Machine, Outcome};
+use crate::element::Element;
+use crate::machine::{Machine, Outcome, Site};
 use crate::thread::{Actor, Thread, Tile, element};
+use crate::undefined::BRANCH;
 use crate::view::{Home, View, coordinates};
-use crate::{describe, print, scalar};
+use crate::{describe, print};
 use smalti_diag::{Diagnostic, codes};
-use smalti_ir::{AtomicOp, BinaryOp, Kernel, OutOfRange, Space, Value};
+use smalti_ir::{AtomicOp, BinaryOp, Inst, Kernel, Op, OutOfRange, Space, Value};
 use smalti_tensor::DType;
 use std::collections::BTreeMap;
 
@@ -23,16 +25,16 @@ impl Machine<'_, '_, '_> {
         thread.set_view(root, View::whole(root, ty.shape(), false).at_home(home));
     }
 
-    pub(crate) fn load(&mut self, actor: Actor, source: &View) -> Outcome<Vec<u64>> {
-        self.check_use(actor, source, Use::Read)?;
-        let mut elements = self.memory.read(source)?;
+    pub(crate) fn load(&mut self, site: Site, source: &View) -> Outcome<Vec<Element>> {
+        self.check_use(site.actor, source, Use::Read)?;
+        let mut elements = self.memory.read(source, site);
         if self.kernel.array(source.root).dtype == DType::Bool {
-            elements.iter_mut().for_each(|byte| *byte = u64::from(*byte != 0));
+            elements.iter_mut().for_each(|byte| *byte = byte.cast(DType::U8, DType::Bool));
         }
         Ok(elements)
     }
 
-    pub(crate) fn store(&mut self, actor: Actor, target: &View, elements: &[u64]) -> Outcome {
+    pub(crate) fn store(&mut self, actor: Actor, target: &View, elements: &[Element]) -> Outcome {
         self.check_use(actor, target, Use::Write)?;
         self.memory.write(target, elements);
         Ok(())
@@ -56,58 +58,72 @@ impl Machine<'_, '_, '_> {
     /// Gives the old elements.
     pub(crate) fn atomic(
         &mut self,
+        site: Site,
         thread: &Thread,
         op: AtomicOp,
-        target: Value,
-        value: Value,
-    ) -> Outcome<Vec<u64>> {
+        [target, value]: [Value; 2],
+    ) -> Outcome<Vec<Element>> {
         let (view, operand) = (thread.view(target), thread.tile(value));
         self.check_use(thread.actor, &view, Use::Update)?;
-        match op {
-            AtomicOp::Combine(op) => self.combine(op, &view, &operand),
-            AtomicOp::Swap => self.update(&view, |at, _| element(&operand, at)),
+        Ok(match op {
+            AtomicOp::Combine(op) => self.combine(site, op, &view, &operand),
+            AtomicOp::Swap => self.update(site, &view, |at, _| element(&operand, at)),
             AtomicOp::CompareSwap(expected) => {
-                let expected = thread.tile(expected);
-                self.update(&view, |at, old| {
-                    if old == element(&expected, at) { element(&operand, at) } else { old }
+                let (dtype, expected) = (self.kernel.array(target).dtype, thread.tile(expected));
+                self.update(site, &view, |at, old| {
+                    let both = [old, element(&expected, at)];
+                    let same = u64::from(both[0].bits == both[1].bits);
+                    let swaps = Element::computed(same, DType::Bool, site.inst, &both);
+                    Element::select(swaps, dtype, element(&operand, at), old)
                 })
             }
-        }
+        })
     }
 
     /// Whether the semaphore holds enough.
     pub(crate) fn wait_signal(
         &mut self,
+        site: Site,
         semaphore: &View,
         amount: i64,
         keep: bool,
     ) -> Outcome<bool> {
-        self.check_unfinished(semaphore, Use::Update, |_| false)?;
-        let passes = i64::from(self.memory.read(semaphore)?[0] as i32) >= amount;
+        let unfinished = self.check_unfinished(semaphore, Use::Update, |_| false);
+        unfinished.map_err(|error| site.locate(self.kernel, error))?;
+        let held = self.memory.read(semaphore, site);
+        self.check_defined(&held, site.inst, BRANCH)?;
+        let passes = i64::from(held[0].bits as i32) >= amount;
         if passes && !keep {
-            self.combine(BinaryOp::Sub, semaphore, &[u64::from(amount as u32)])?;
+            self.combine(site, BinaryOp::Sub, semaphore, &[u64::from(amount as u32).into()]);
         }
         Ok(passes)
     }
 
     pub(crate) fn combine(
         &mut self,
+        site: Site,
         op: BinaryOp,
         target: &View,
-        operand: &[u64],
-    ) -> Outcome<Vec<u64>> {
+        operand: &[Element],
+    ) -> Vec<Element> {
         let dtype = self.kernel.array(target.root).dtype;
-        self.update(target, |at, old| {
-            scalar::binary(op, dtype, old, element(operand, at)).expect("it doesn't divide")
+        self.update(site, target, |at, old| {
+            Element::binary(op, dtype, site.inst, old, element(operand, at))
+                .expect("it doesn't divide")
         })
     }
 
-    fn update(&mut self, target: &View, new: impl Fn(usize, u64) -> u64) -> Outcome<Vec<u64>> {
-        let old = self.memory.read(target)?;
+    fn update(
+        &mut self,
+        site: Site,
+        target: &View,
+        new: impl Fn(usize, Element) -> Element,
+    ) -> Vec<Element> {
+        let old = self.memory.read(target, site);
         let new: Vec<_> = old.iter().enumerate().map(|(at, &old)| new(at, old)).collect();
         self.memory.write(target, &new);
-        self.updates += u64::from(new != old);
-        Ok(old)
+        self.updates += u64::from(new.iter().zip(&old).any(|(new, old)| new.bits != old.bits));
+        old
     }
 }
 
@@ -123,13 +139,14 @@ pub(crate) fn picks(
     let (from, shape, axis) =
         (kernel.ty(source).shape(), kernel.ty(indices).shape(), axis as usize);
     let (size, inner) = (i64::from(from[axis]), shape[axis + 1..].iter().product::<u32>() as usize);
-    let pick = |(at, &raw): (usize, &u64)| {
-        let given = i64::from(raw as i32);
+    let pick = |(at, raw): (usize, &Element)| {
+        let given = i64::from(raw.bits as i32);
         let index = if given < 0 { given + size } else { given };
         let index = match out_of_range {
             _ if (0..size).contains(&index) => index,
             OutOfRange::Fill(_) => return Ok(None),
             OutOfRange::Clip => index.clamp(0, size - 1),
+            OutOfRange::Promised if raw.undefined.is_some() => 0,
             OutOfRange::Promised => {
                 let message = format!("index {given} leaves axis {axis} of {}", kernel.ty(source));
                 return Err(Diagnostic::error(codes::EVAL_BROKEN_PROMISE, message)
@@ -143,21 +160,39 @@ pub(crate) fn picks(
     thread.tile(indices).iter().enumerate().map(pick).collect()
 }
 
-/// What was `found` for each pick, with the fill where there is none.
+/// What a gather gives: what was `found` for each pick, with the fill where there is none.
 pub(crate) fn gathered(
+    kernel: &Kernel,
     thread: &Thread,
+    inst: Inst,
     picks: &[Option<usize>],
-    found: impl IntoIterator<Item = u64>,
-    out_of_range: OutOfRange,
+    found: impl IntoIterator<Item = Element>,
 ) -> Tile {
-    let OutOfRange::Fill(fill) = out_of_range else { return found.into_iter().collect() };
-    let fill = thread.tile(fill)[0];
-    picks.iter().zip(found).map(|(pick, found)| pick.map_or(fill, |_| found)).collect()
+    let (&Op::Gather { indices, out_of_range, .. } | &Op::TileGather { indices, out_of_range, .. }) =
+        kernel.op(inst)
+    else {
+        unreachable!("it is a `gather`")
+    };
+    let (dtype, indices) = (kernel.array(kernel.result(inst)).dtype, thread.tile(indices));
+    let fill =
+        if let OutOfRange::Fill(fill) = out_of_range { Some(thread.tile(fill)[0]) } else { None };
+    let result = |((pick, found), &index): ((&Option<usize>, Element), &Element)| {
+        let picked = fill.filter(|_| pick.is_none()).unwrap_or(found);
+        match index.undefined {
+            Some(_) => Element::computed(picked.bits, dtype, inst, &[index]),
+            None => picked,
+        }
+    };
+    picks.iter().zip(found).zip(indices.iter()).map(result).collect()
 }
 
-pub(crate) fn check_one_value_each(kernel: &Kernel, target: &View, elements: &[u64]) -> Outcome {
+pub(crate) fn check_one_value_each(
+    kernel: &Kernel,
+    target: &View,
+    elements: &[Element],
+) -> Outcome {
     let (array, mut seen) = (kernel.array(target.root), BTreeMap::new());
-    for (at, &new) in target.positions().into_iter().zip(elements) {
+    for (at, &Element { bits: new, .. }) in target.positions().into_iter().zip(elements) {
         let Some(at) = at else { continue };
         if let Some(old) = seen.insert(at, new).filter(|&old| old != new) {
             let (element, root) = (coordinates(&array.shape, at), describe(kernel, target.root));

@@ -4,8 +4,9 @@ use crate::access::check_one_value_each;
 use crate::barrier::Waited;
 use crate::describe;
 use crate::dma::Dma;
+use crate::element::Element;
 use crate::grid::BlockId;
-use crate::machine::{BarrierId, Machine, Outcome};
+use crate::machine::{BarrierId, Machine, Outcome, Site};
 use crate::mma::Mma;
 use crate::thread::{Actor, Thread};
 use crate::view::View;
@@ -34,7 +35,7 @@ pub(crate) enum Work {
     },
     /// The answer to a `try_cancel`.
     Answer {
-        elements: [u64; 4],
+        elements: [Element; 4],
         target: Rc<View>,
     },
     /// `read` holds the elements once it has finished with its source.
@@ -42,7 +43,7 @@ pub(crate) enum Work {
         source: Rc<View>,
         target: Rc<View>,
         reduce: Option<BinaryOp>,
-        read: Option<Vec<u64>>,
+        read: Option<Vec<Element>>,
         closes_group: bool,
     },
     /// The end of a group of copies out, with no copy of its own.
@@ -211,9 +212,7 @@ impl Machine<'_, '_, '_> {
         let mut all = std::mem::take(&mut self.unfinished);
         for started in all.iter_mut().filter(|_| covered.next() == Some(true)) {
             if let Work::CopyOut { source, read: read @ None, .. } = &mut started.work {
-                let elements = self.memory.read(source);
-                *read =
-                    Some(elements.map_err(|e| self.locate(e, Some(started.inst), started.actor))?);
+                *read = Some(self.memory.read(source, self.site(started.inst, started.actor)));
             }
         }
         self.unfinished = all;
@@ -280,29 +279,30 @@ impl Machine<'_, '_, '_> {
 
     fn land_all(&mut self, due: Vec<Unfinished>) -> Outcome {
         due.into_iter().try_for_each(|Unfinished { inst, actor, work, .. }| {
-            self.land(inst, work).map_err(|error| self.locate(error, Some(inst), actor))
+            self.land(self.site(inst, actor), work)
+                .map_err(|error| self.locate(error, Some(inst), actor))
         })
     }
 
-    fn land(&mut self, inst: Inst, work: Work) -> Outcome {
+    fn land(&mut self, site: Site, work: Work) -> Outcome {
         match work {
             Work::CopyIn { source, target } | Work::Dma(Dma { source, target, .. }) => {
-                let elements = self.memory.read(&source)?;
+                let elements = self.memory.read(&source, site);
                 self.memory.write(&target, &elements);
             }
             Work::Answer { elements, target } => self.memory.write(&target, &elements),
             Work::CopyOut { source, target, reduce, read, .. } => {
-                let elements = read.map_or_else(|| self.memory.read(&source), Ok)?;
-                if let Op::CopyOut { rows: Some(_), .. } = self.kernel.op(inst) {
+                let elements = read.unwrap_or_else(|| self.memory.read(&source, site));
+                if let Op::CopyOut { rows: Some(_), .. } = self.kernel.op(site.inst) {
                     check_one_value_each(self.kernel, &target, &elements)?;
                 }
                 match reduce {
-                    Some(op) => _ = self.combine(op, &target, &elements)?,
+                    Some(op) => _ = self.combine(site, op, &target, &elements),
                     None => self.memory.write(&target, &elements),
                 }
             }
             Work::EndOfGroup => {}
-            Work::Mma(mma) => self.land_mma(&mma)?,
+            Work::Mma(mma) => self.land_mma(site, &mma),
         }
         Ok(())
     }

@@ -168,7 +168,7 @@ impl Machine<'_, '_, '_> {
         };
         let answer = |cancelled: Option<BlockId>| {
             let elements = cancelled.map_or([0; 4], |[x, y, z]| [1, x, y, z].map(u64::from));
-            Work::Answer { elements, target }
+            Work::Answer { elements: elements.map(Into::into), target }
         };
         self.join(actor, inst, request, Signal { arrives: true, bytes: 0, is_copy: true }, answer)
     }
@@ -180,15 +180,15 @@ impl Machine<'_, '_, '_> {
         response: Value,
     ) -> Outcome {
         let (kernel, actor) = (self.kernel, thread.actor);
-        let answer = self.load(actor, &thread.view(response))?;
-        let (has_succeeded, own) = (answer[0] != 0, grid::within_cluster(kernel, actor.block));
+        let answer = self.load(self.site(inst, actor), &thread.view(response))?;
+        let (has_succeeded, own) = (answer[0].bits != 0, grid::within_cluster(kernel, actor.block));
         if !has_succeeded {
             self.block(actor.block).failed_to_cancel.get_or_insert(inst);
         }
         let results = kernel.results(inst);
         self.define_index(thread, results[0], has_succeeded.into());
         for axis in 0..3 {
-            let index = (answer[1 + axis] as u32).wrapping_add(own[axis]);
+            let index = (answer[1 + axis].bits as u32).wrapping_add(own[axis]);
             self.define_index(thread, results[1 + axis], if has_succeeded { index } else { 0 });
         }
         Ok(())

@@ -3,6 +3,7 @@
 use crate::machine::{Machine, Outcome};
 use crate::schedule::Turn;
 use crate::thread::{Thread, Tile, WARPS};
+use crate::undefined::BRANCH;
 use smalti_ir::{Inst, Op, Region};
 
 impl Machine<'_, '_, '_> {
@@ -73,7 +74,9 @@ impl Machine<'_, '_, '_> {
                 self.iterate(thread, owner, index, yielded);
             }
             Op::While { body, .. } => {
-                let goes_on = yielded.remove(0)[0] == 1;
+                let condition = yielded.remove(0);
+                self.check_defined(&condition, owner, BRANCH)?;
+                let goes_on = condition[0].bits == 1;
                 self.repeat(thread, owner, goes_on, yielded);
                 let fetches = |inst| matches!(kernel.op(inst), Op::Atomic { fetch: true, .. });
                 if goes_on && kernel.walk_region(body).any(fetches) {

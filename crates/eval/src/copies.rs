@@ -3,6 +3,7 @@
 use crate::asynchronous::Work;
 use crate::barrier::Signal;
 use crate::cluster::Request;
+use crate::element::Element;
 use crate::grid;
 use crate::machine::{BarrierId, Machine, Outcome};
 use crate::thread::Thread;
@@ -78,7 +79,7 @@ fn by_rows(thread: &Thread, global: Value, rows: Option<Value>) -> Rc<View> {
     let Some(rows) = rows else { return view };
     let shape = view.shape();
     let width = shape[1..].iter().product::<u32>() as usize;
-    let row = |&raw: &u64| {
+    let row = |&Element { bits: raw, .. }: &Element| {
         // As an unsigned number, a negative index is too large.
         let row = (raw < shape[0].into()).then_some(raw as usize);
         (0..width).map(move |column| Some(row? * width + column))

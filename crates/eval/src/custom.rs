@@ -1,5 +1,6 @@
 //! Custom primitives, whose lanes run one after another.
 
+use crate::element::Element;
 use crate::machine::{Machine, Outcome};
 use crate::thread::{Thread, Tile, WARPS};
 use crate::view::coordinates;
@@ -15,8 +16,8 @@ pub(crate) struct Lanes {
     left: Range<u32>,
     arguments: Vec<Spread>,
     results: Vec<Spread>,
-    /// For each element of each result, the first lane that returned it, and its bits.
-    returned: Vec<Vec<Option<(u32, u64)>>>,
+    /// For each element of each result, the first lane that returned it, and what it returned.
+    returned: Vec<Vec<Option<(u32, Element)>>>,
 }
 
 /// For each lane, the row-major positions of its elements of a tile or a scalar.
@@ -62,9 +63,9 @@ impl Machine<'_, '_, '_> {
             unreachable!("a lane is running")
         };
         for (result, part) in parts.iter().enumerate() {
-            for (&at, &bits) in lanes.results[result][lane as usize].iter().zip(part.iter()) {
-                let (first, earlier) = *lanes.returned[result][at].get_or_insert((lane, bits));
-                if earlier == bits {
+            for (&at, &element) in lanes.results[result][lane as usize].iter().zip(part.iter()) {
+                let (first, earlier) = *lanes.returned[result][at].get_or_insert((lane, element));
+                if earlier.bits == element.bits {
                     continue;
                 }
                 let array = self.kernel.array(self.kernel.results(inst)[result]);
@@ -75,7 +76,7 @@ impl Machine<'_, '_, '_> {
                     }
                 };
                 let [earlier, bits] =
-                    [earlier, bits].map(|raw| crate::print::show(array.dtype, raw));
+                    [earlier, element].map(|it| crate::print::show(array.dtype, it.bits));
                 let message = format!(
                     "lanes {first} and {lane} both hold {what}, but return {earlier} and {bits}"
                 );
@@ -94,8 +95,10 @@ impl Machine<'_, '_, '_> {
             unreachable!("it is a `custom`")
         };
         let Some(lane) = lanes.left.next() else {
-            let bits = |held: Option<(u32, u64)>| held.expect("some lane holds each element").1;
-            let tiles = lanes.returned.into_iter().map(|tile| tile.into_iter().map(bits).collect());
+            let element =
+                |held: Option<(u32, Element)>| held.expect("some lane holds each element").1;
+            let tiles =
+                lanes.returned.into_iter().map(|tile| tile.into_iter().map(element).collect());
             return self.define_all(thread, kernel.results(inst), tiles.collect());
         };
         for ((argument, spread), &param) in

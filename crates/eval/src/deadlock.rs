@@ -6,7 +6,7 @@ use crate::schedule::Cluster;
 use crate::thread::Thread;
 use crate::view::coordinates;
 use smalti_diag::{Diagnostic, codes};
-use smalti_ir::{Op, Value};
+use smalti_ir::{Inst, Op, Value};
 
 impl Machine<'_, '_, '_> {
     /// `others` counts the blocks outside this cluster that are stuck too.
@@ -57,7 +57,7 @@ impl Machine<'_, '_, '_> {
                     format!(
                         "{} from {}",
                         thread.i32(amount),
-                        self.describe_semaphore(thread, semaphore)
+                        self.describe_semaphore(thread, inst, semaphore)
                     )
                 }
                 _ => continue,
@@ -68,14 +68,14 @@ impl Machine<'_, '_, '_> {
         error
     }
 
-    fn describe_semaphore(&mut self, thread: &Thread, semaphore: Value) -> String {
-        let view = thread.view(semaphore);
+    fn describe_semaphore(&mut self, thread: &Thread, inst: Inst, semaphore: Value) -> String {
+        let (site, view) = (self.site(inst, thread.actor), thread.view(semaphore));
         let root = describe(self.kernel, view.root);
-        let (Some(position), Ok(held)) = (view.positions()[0], self.memory.read(&view)) else {
+        let Some(position) = view.positions()[0] else {
             return format!("past an edge of {root}");
         };
         let element = coordinates(self.kernel.ty(view.root).shape(), position);
         let name = if element.is_empty() { root } else { format!("element {element:?} of {root}") };
-        format!("{name}, which holds {}", held[0] as i32)
+        format!("{name}, which holds {}", self.memory.read(&view, site)[0].bits as i32)
     }
 }

@@ -1,42 +1,55 @@
 //! Operations that make each element of a tile on its own.
 
-use crate::machine::Outcome;
+use crate::element::{Element, Undefined, all_bits};
+use crate::machine::Site;
 use crate::scalar;
 use crate::thread::{Thread, Tile, element};
-use smalti_diag::{Diagnostic, codes};
-use smalti_ir::{BinaryOp, Inst, Kernel, Op};
-use smalti_tensor::DType;
+use crate::undefined::{Cause, Origins};
+use smalti_ir::{BinaryOp, Kernel, Op, UnaryOp};
 
-pub(crate) fn compute(kernel: &Kernel, thread: &Thread, inst: Inst) -> Outcome<Tile> {
-    let (op, count) = (kernel.op(inst), kernel.array(kernel.result(inst)).elements() as usize);
-    let operands = thread.tiles(&op.operands());
+pub(crate) fn compute(kernel: &Kernel, thread: &Thread, site: Site, origins: &mut Origins) -> Tile {
+    let (inst, op) = (site.inst, kernel.op(site.inst));
+    let (made, operands) = (kernel.array(kernel.result(inst)), thread.tiles(&op.operands()));
     let dtype = |value| kernel.array(value).dtype;
+    let computed = |bits, operands: &[Element]| Element::computed(bits, made.dtype, inst, operands);
+    // The report gives the first element that failed.
+    let mut failed = None;
+    let mut no_quotient = |x: Element, y: Element| {
+        let cause = Cause::Division { dtype: made.dtype, x: x.bits, y: y.bits };
+        let origin = *failed.get_or_insert_with(|| origins.add(site, cause));
+        Element {
+            bits: 0,
+            undefined: Some(Undefined::new(all_bits(made.dtype), origin).through(inst)),
+        }
+    };
     let result = |at: usize| {
         let operand = |n: usize| element(&operands[n], at);
-        Ok(match *op {
-            Op::Unary { op, x } => scalar::unary(op, dtype(x), operand(0)),
-            Op::Binary { op, x, .. } => scalar::binary(op, dtype(x), operand(0), operand(1))
-                .ok_or_else(|| bad_division(op, dtype(x), operand(0), operand(1)))?,
-            Op::Compare { op, x, .. } => {
-                scalar::compare(op, dtype(x), operand(0), operand(1)).into()
+        let bits = |n: usize| operand(n).bits;
+        match *op {
+            Op::Unary { op: UnaryOp::Not, .. } => {
+                let ones = all_bits(made.dtype).into();
+                Element::binary(BinaryOp::Xor, made.dtype, inst, operand(0), ones)
+                    .expect("it doesn't divide")
             }
-            Op::Select { .. } => operand(if operand(0) == 1 { 1 } else { 2 }),
-            Op::Fma { .. } => scalar::fma(operand(0), operand(1), operand(2)),
-            Op::Cast { x, dtype: to } => scalar::cast(dtype(x), to, operand(0)),
+            Op::Unary { op, x } => computed(scalar::unary(op, dtype(x), bits(0)), &[operand(0)]),
+            Op::Binary { op, x, .. } => Element::binary(op, dtype(x), inst, operand(0), operand(1))
+                .unwrap_or_else(|| no_quotient(operand(0), operand(1))),
+            Op::Compare { op, x, .. } => {
+                let holds = scalar::compare(op, dtype(x), bits(0), bits(1));
+                computed(holds.into(), &[operand(0), operand(1)])
+            }
+            Op::Select { .. } => Element::select(operand(0), made.dtype, operand(1), operand(2)),
+            Op::Fma { .. } => {
+                computed(scalar::fma(bits(0), bits(1), bits(2)), &[0, 1, 2].map(operand))
+            }
+            Op::Cast { x, dtype: to } => operand(0).cast(dtype(x), to),
             Op::Splat { .. } => operand(0),
             Op::Iota { ref shape, axis } => {
                 let stride: u32 = shape[axis as usize + 1..].iter().product();
-                (at as u32 / stride % shape[axis as usize]).into()
+                u64::from(at as u32 / stride % shape[axis as usize]).into()
             }
             _ => unreachable!("`{}` doesn't make a tile from tiles", op.name()),
-        })
+        }
     };
-    (0..count).map(result).collect()
-}
-
-fn bad_division(op: BinaryOp, dtype: DType, x: u64, y: u64) -> Diagnostic {
-    let (x, y) = (scalar::integer(dtype, x), scalar::integer(dtype, y));
-    let overflow = if y == 0 { String::new() } else { format!(", which overflows {dtype}") };
-    Diagnostic::error(codes::EVAL_DIVISION, format!("`{}` divides {x} by {y}{overflow}", op.name()))
-        .with_help("replace the divisor with `select` first; elements past an edge read as 0")
+    (0..made.elements() as usize).map(result).collect()
 }

@@ -18,6 +18,7 @@ mod copies;
 mod custom;
 mod deadlock;
 mod dma;
+mod element;
 mod elementwise;
 mod grid;
 mod machine;
@@ -25,11 +26,13 @@ mod memory;
 mod mma;
 mod owners;
 mod print;
+mod product;
 mod rearrange;
 mod scalar;
 mod schedule;
 mod step;
 mod thread;
+mod undefined;
 mod view;
 mod window;
 
@@ -37,7 +40,10 @@ pub use agreement::{Agreement, tolerance};
 use machine::Machine;
 use memory::Memory;
 use smalti_diag::{Diagnostic, Result, codes};
+use smalti_ir::analysis::describe;
 use smalti_ir::{Kernel, Op, Value, Verified};
+use std::collections::BTreeMap;
+pub use undefined::unwritten_output;
 
 /// Tells whether a run is no longer wanted.
 pub type IsCancelled = std::sync::Arc<dyn Fn() -> bool + Send + Sync>;
@@ -59,6 +65,8 @@ pub struct Options {
     /// Whether a TPU's rules hold too: no block uses what another writes, and no window lies wholly
     /// outside its array.
     pub tpu_rules: bool,
+    /// Whether to report undefined values that matter, and outputs that are left unwritten.
+    pub checks_undefined: bool,
 }
 
 impl Default for Options {
@@ -70,6 +78,7 @@ impl Default for Options {
             max_live_blocks: 4096,
             max_printed_bytes: 64 << 20,
             tpu_rules: false,
+            checks_undefined: true,
         }
     }
 }
@@ -78,8 +87,10 @@ impl Default for Options {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report {
-    /// One for each output that has elements which the kernel didn't write.
+    /// One for each output that has elements to which the kernel gave no value.
     pub warnings: Vec<Diagnostic>,
+    /// By the position of each parameter that is warned of, whether each of its elements is undefined.
+    pub undefined: BTreeMap<usize, Vec<bool>>,
     /// The lines that the kernel printed.
     pub printed: String,
 }
@@ -87,13 +98,13 @@ pub struct Report {
 /// A tile or a scalar that a thread has just defined.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Observation<'a> {
+pub struct Observation {
     /// The thread's index in its block.
     pub thread: u32,
     /// An operation's result, or a region's parameter.
     pub value: Value,
-    /// The bit pattern of each element, in row-major order.
-    pub elements: &'a [u64],
+    /// The bit pattern of its first element, unless that is undefined.
+    pub first: Option<u64>,
 }
 
 /// Runs the kernel, and stops at its first fault.
@@ -126,10 +137,12 @@ pub fn trace(
     }
     let mut machine = Machine::new(kernel, Memory::new(kernel, buffers), options, observer);
     machine.steps = steps;
-    match machine.run(most_blocks) {
-        Ok(()) => {
-            Ok(Report { warnings: machine.memory.unwritten_outputs(), printed: machine.printed })
-        }
+    let ran = machine.run(most_blocks).and_then(|()| match options.checks_undefined {
+        true => machine.memory.judge_outputs(),
+        false => Ok(Default::default()),
+    });
+    match ran {
+        Ok((warnings, undefined)) => Ok(Report { warnings, undefined, printed: machine.printed }),
         Err(fault) => Err(print::with_last_lines(fault, &machine.printed).into()),
     }
 }
@@ -181,12 +194,4 @@ fn check_buffers(kernel: &Kernel, buffers: &[&mut [u8]]) -> Result<(), Diagnosti
         }
     }
     Ok(())
-}
-
-/// How a message names a parameter, an allocation or a row of barriers.
-fn describe(kernel: &Kernel, root: Value) -> String {
-    match kernel.name_of(root) {
-        Some(name) => format!("`%{name}`"),
-        None => format!("`{}`", kernel.ty(root)),
-    }
 }

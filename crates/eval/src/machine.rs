@@ -31,6 +31,29 @@ impl BarrierId {
     }
 }
 
+/// One run of an operation.
+#[derive(Clone, Copy)]
+pub(crate) struct Site {
+    pub inst: Inst,
+    pub actor: Actor,
+    step: u64,
+}
+
+impl Site {
+    pub fn locate(self, kernel: &Kernel, error: Diagnostic) -> Diagnostic {
+        let note = whereabouts(kernel, self.actor, self.step);
+        error.at(kernel.span_of(self.inst).clone()).with_note(note)
+    }
+}
+
+fn whereabouts(kernel: &Kernel, actor: Actor, step: u64) -> String {
+    let place = match kernel.step_count() {
+        1 => actor.to_string(),
+        _ => format!("step {:?}", grid::step(kernel, step)),
+    };
+    format!("in {place} of block {:?}", actor.block)
+}
+
 /// What is known of a block, besides its memory and its barriers.
 #[derive(Default)]
 pub(crate) struct Block {
@@ -133,20 +156,25 @@ impl<'r, 'a, 'b> Machine<'r, 'a, 'b> {
     /// Gives a fault its place, and says who ran into it.
     pub fn locate(&self, error: Diagnostic, inst: Option<Inst>, actor: Actor) -> Diagnostic {
         let span = inst.map_or(&self.kernel.span, |inst| self.kernel.span_of(inst));
-        let place = match self.kernel.step_count() {
-            1 => actor.to_string(),
-            _ => format!("step {:?}", grid::step(self.kernel, self.steps_done(actor.block))),
-        };
-        error.at(span.clone()).with_note(format!("in {place} of block {:?}", actor.block))
+        error.at(span.clone()).with_note(whereabouts(
+            self.kernel,
+            actor,
+            self.steps_done(actor.block),
+        ))
+    }
+
+    pub fn site(&self, inst: Inst, actor: Actor) -> Site {
+        Site { inst, actor, step: self.steps_done(actor.block) }
     }
 
     pub fn define(&mut self, thread: &mut Thread, value: Value, tile: Tile) {
-        (self.observer)(Observation { thread: thread.actor.thread, value, elements: &tile });
+        let first = tile.first().filter(|it| it.undefined.is_none()).map(|it| it.bits);
+        (self.observer)(Observation { thread: thread.actor.thread, value, first });
         thread.set_tile(value, tile);
     }
 
     pub fn define_index(&mut self, thread: &mut Thread, value: Value, index: u32) {
-        self.define(thread, value, Rc::new([index.into()]));
+        self.define(thread, value, Rc::new([u64::from(index).into()]));
     }
 
     pub fn define_all(&mut self, thread: &mut Thread, values: &[Value], tiles: Vec<Tile>) {

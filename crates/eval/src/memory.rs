@@ -1,24 +1,28 @@
-//! The bytes of parameters and allocations, and which of them have been written.
+//! The bytes of parameters and allocations, and which of them are defined.
 
 use crate::aliases::Aliases;
-use crate::describe;
+use crate::element::{Element, Undefined, all_bits};
 use crate::grid::BlockId;
-use crate::view::{View, coordinates};
-use smalti_diag::{Diagnostic, codes};
-use smalti_ir::{Access, Definition, Kernel, Param, Value, Verified};
+use crate::machine::{Outcome, Site};
+use crate::undefined::{Cause, Origins};
+use crate::view::View;
+use smalti_diag::Diagnostic;
+use smalti_ir::{Access, Definition, Kernel, Op, Value, Verified};
 use smalti_tensor::number::{read_element, write_element};
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 pub(crate) struct Memory<'a, 'b> {
     kernel: &'a Kernel,
     buffers: &'a mut [&'b mut [u8]],
-    /// For each `out` parameter, its [`Storage::written`].
-    outputs: BTreeMap<Value, Vec<u32>>,
+    /// For each parameter.
+    params: Vec<Marks>,
     /// Each is made when it is first used.
     allocations: BTreeMap<(BlockId, Holder), Storage>,
     /// For an allocation that has aliases, the arrays that it has been written through, latest last.
     writers: BTreeMap<(BlockId, Value), Vec<Value>>,
     pub aliases: Aliases,
+    pub origins: Origins,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,38 +37,72 @@ enum Holder {
 
 struct Storage {
     bytes: Vec<u8>,
-    /// The life in which each element was last written, or 0. For [`Holder::Declared`], whose arrays
-    /// have elements of different sizes, it is for each half of a byte.
+    marks: Marks,
+}
+
+/// What is known of each element. For [`Holder::Declared`], whose arrays have elements of different
+/// sizes, it is of each half of a byte.
+#[derive(Default)]
+struct Marks {
+    /// The life in which it was last written, or 0. It is empty if all hold something from the start.
     written: Vec<u32>,
+    /// What was written there, up to the last that was undefined.
+    undefined: Vec<Option<Undefined>>,
+}
+
+impl Marks {
+    fn unwritten(count: u64) -> Marks {
+        Marks { written: vec![0; count as usize], undefined: Vec::new() }
+    }
+
+    fn is_written(&self, at: usize, life: u32) -> bool {
+        self.written.get(at).is_none_or(|&latest| latest >= life)
+    }
+
+    fn set(&mut self, at: usize, life: u32, undefined: Option<Undefined>) {
+        self.written.get_mut(at).into_iter().for_each(|latest| *latest = life);
+        if undefined.is_some() && self.undefined.len() <= at {
+            self.undefined.resize(at + 1, None);
+        }
+        self.undefined.get_mut(at).into_iter().for_each(|mark| *mark = undefined);
+    }
 }
 
 /// Where an array's elements are kept.
 struct Place<'m> {
     bytes: &'m mut [u8],
-    /// `None` if it holds something from the start.
-    written: Option<&'m mut [u32]>,
+    marks: &'m mut Marks,
     /// Which element of `bytes` each of the array's is, unless they are in order.
     slots: Option<&'m [usize]>,
-    /// How many entries of `written` an element has.
-    marks: usize,
+    /// How many marks an element has.
+    parts: u32,
 }
 
 impl Place<'_> {
     fn slot(&self, position: usize) -> usize {
         self.slots.map_or(position, |slots| slots[position])
     }
+
+    fn marks_of(&self, position: usize) -> Range<usize> {
+        let first = self.slot(position) * self.parts as usize;
+        first..first + self.parts as usize
+    }
 }
 
 impl<'a, 'b> Memory<'a, 'b> {
     pub fn new(kernel: &'a Verified, buffers: &'a mut [&'b mut [u8]]) -> Self {
-        let outputs = kernel.params().iter().filter(|param| param.access == Access::Out);
+        let marks = kernel.params().iter().map(|param| match param.access {
+            Access::Out => Marks::unwritten(param.array.elements()),
+            _ => Marks::default(),
+        });
         Memory {
             kernel,
             buffers,
-            outputs: outputs.map(|p| (p.value, vec![0; p.array.elements() as usize])).collect(),
+            params: marks.collect(),
             allocations: BTreeMap::new(),
             writers: BTreeMap::new(),
             aliases: Aliases::of(kernel),
+            origins: Origins::default(),
         }
     }
 
@@ -77,53 +115,79 @@ impl<'a, 'b> Memory<'a, 'b> {
         self.writers.retain(|key, _| key.0 != block);
     }
 
-    /// The diagnostic has no main place: the caller knows it.
-    pub fn read(&mut self, view: &View) -> Result<Vec<u64>, Diagnostic> {
-        let (positions, dtype) = (view.positions(), self.kernel.array(view.root).dtype);
+    pub fn read(&mut self, view: &View, site: Site) -> Vec<Element> {
+        let (kernel, root, life) = (self.kernel, view.root, view.home.life);
+        let (positions, dtype) = (view.positions(), kernel.array(root).dtype);
         let place = self.place(view);
-        if let Some(written) = &place.written {
-            let marks = |at: usize| &written[place.slot(at) * place.marks..][..place.marks];
-            let is_unwritten = |&&at: &&usize| marks(at).iter().any(|&life| life < view.home.life);
-            if let Some(&unwritten) = positions.iter().flatten().find(is_unwritten) {
-                return Err(self.uninitialized(view, unwritten));
-            }
-        }
-        let element = |at: usize| read_element(dtype, place.bytes, place.slot(at));
-        Ok(positions.into_iter().map(|at| at.map_or(0, element)).collect())
+        let is_unwritten =
+            |&at: &usize| place.marks_of(at).any(|it| !place.marks.is_written(it, life));
+        let unwritten = positions.iter().flatten().copied().find(is_unwritten).map(|position| {
+            let rival = self.latest_rival(view);
+            self.origins.add(site, Cause::Unwritten { root, position, rival })
+        });
+        let is_plain =
+            matches!(kernel.op(site.inst), Op::Load { .. } | Op::Gather { .. } | Op::Window { .. });
+        let past_an_edge =
+            (kernel.undefined_edges && is_plain && positions.contains(&None)).then(|| {
+                Undefined::new(all_bits(dtype), self.origins.add(site, Cause::PastAnEdge { root }))
+            });
+
+        let place = self.place(view);
+        let width = dtype.bits() / place.parts;
+        let part = |mark: usize| {
+            let undefined = match unwritten.filter(|_| !place.marks.is_written(mark, life)) {
+                Some(origin) => {
+                    Some(Undefined::new(u64::MAX >> (64 - width) & all_bits(dtype), origin))
+                }
+                None => place.marks.undefined.get(mark).copied().flatten(),
+            };
+            Element { bits: 0, undefined }
+        };
+        let is_all_defined = unwritten.is_none() && place.marks.undefined.is_empty();
+        let element = |at: usize| Element {
+            bits: read_element(dtype, place.bytes, place.slot(at)),
+            undefined: if is_all_defined {
+                None
+            } else {
+                Element::joined(place.marks_of(at).map(part), width).undefined
+            },
+        };
+        let outside = Element { bits: 0, undefined: past_an_edge };
+        positions.into_iter().map(|at| at.map_or(outside, element)).collect()
     }
 
     /// One element stands for all.
-    pub fn write(&mut self, view: &View, elements: &[u64]) {
+    pub fn write(&mut self, view: &View, elements: &[Element]) {
         self.empty_rivals(view);
         let dtype = self.kernel.array(view.root).dtype;
-        let mut place = self.place(view);
+        let place = self.place(view);
         for (at, &element) in view.positions().into_iter().zip(elements.iter().cycle()) {
-            let Some(slot) = at.map(|at| place.slot(at)) else { continue };
-            write_element(dtype, place.bytes, slot, element);
-            if let Some(written) = &mut place.written {
-                written[slot * place.marks..][..place.marks].fill(view.home.life);
+            let Some(at) = at else { continue };
+            let slot = place.slot(at);
+            write_element(dtype, place.bytes, slot, element.bits);
+            for (mark, n) in place.marks_of(at).zip(0..) {
+                let part = element.part(n, dtype.bits() / place.parts);
+                place.marks.set(mark, view.home.life, part.undefined);
             }
         }
     }
 
-    /// A warning for each output that still has elements which nothing wrote.
-    pub fn unwritten_outputs(&self) -> Vec<Diagnostic> {
-        let warning = |param: &Param| {
-            let written = self.outputs.get(&param.value)?;
-            let first = written.iter().position(|&life| life == 0)?;
-            let (count, total) = (written.iter().filter(|&&life| life == 0).count(), written.len());
-            let message =
-                format!("{count} of the {total} elements of `{}` are never written", param.name);
-            let first = coordinates(&param.array.shape, first);
-            let warning =
-                Diagnostic::warning(codes::EVAL_UNWRITTEN_OUTPUT, message).at(param.span.clone());
-            Some(
-                warning.with_note(format!("the first is {first:?}")).with_help(
-                    "check that the grid and the loops cover it, rounding their counts up",
-                ),
-            )
-        };
-        self.kernel.params().iter().filter_map(warning).collect()
+    /// The first fault in what the outputs hold at exit, or a [`Report`](crate::Report)'s warnings and
+    /// undefined elements.
+    pub fn judge_outputs(&self) -> Outcome<(Vec<Diagnostic>, BTreeMap<usize, Vec<bool>>)> {
+        let (mut warnings, mut undefined) = (Vec::new(), BTreeMap::new());
+        for (index, (param, marks)) in self.kernel.params().iter().zip(&self.params).enumerate() {
+            let unwritten = (0..marks.written.len()).filter(|&at| marks.written[at] == 0);
+            let judged = self.origins.judge_output(self.kernel, param, &marks.undefined, unwritten);
+            let Some(warning) = judged? else { continue };
+            let is_undefined = |at| {
+                !marks.is_written(at, 1) || marks.undefined.get(at).is_some_and(Option::is_some)
+            };
+            undefined
+                .insert(index, (0..param.array.elements() as usize).map(is_undefined).collect());
+            warnings.push(warning);
+        }
+        Ok((warnings, undefined))
     }
 
     fn holder(&self, view: &View) -> Holder {
@@ -137,8 +201,8 @@ impl<'a, 'b> Memory<'a, 'b> {
     fn place(&mut self, view: &View) -> Place<'_> {
         let kernel = self.kernel;
         if let Definition::Param(index) = kernel.definition(view.root) {
-            let written = self.outputs.get_mut(&view.root).map(Vec::as_mut_slice);
-            return Place { bytes: self.buffers[index], written, slots: None, marks: 1 };
+            let (bytes, marks) = (&mut *self.buffers[index], &mut self.params[index]);
+            return Place { bytes, marks, slots: None, parts: 1 };
         }
         let holder = self.holder(view);
         let storage = self.allocations.entry((view.home.block, holder)).or_insert_with(|| {
@@ -147,15 +211,11 @@ impl<'a, 'b> Memory<'a, 'b> {
                 Holder::Accumulator(root, _) => (kernel.array(root), 0),
                 Holder::Declared(root) => (kernel.array(root), 2 * kernel.array(root).bytes()),
             };
-            Storage { bytes: vec![0; array.bytes() as usize], written: vec![0; marks as usize] }
+            Storage { bytes: vec![0; array.bytes() as usize], marks: Marks::unwritten(marks) }
         });
         let slots = self.aliases.placement(view.root).and_then(|placed| placed.slots.as_deref());
-        Place {
-            bytes: &mut storage.bytes,
-            written: view.home.owner.is_none().then_some(&mut storage.written[..]),
-            slots,
-            marks: slots.map_or(1, |_| kernel.array(view.root).dtype.bits() as usize / 4),
-        }
+        let parts = slots.map_or(1, |_| kernel.array(view.root).dtype.bits() / 4);
+        Place { bytes: &mut storage.bytes, marks: &mut storage.marks, slots, parts }
     }
 
     /// Leaves nothing in this array's bytes for the arrays that can't see what it holds.
@@ -175,7 +235,7 @@ impl<'a, 'b> Memory<'a, 'b> {
             && let Some(storage) =
                 self.allocations.get_mut(&(block, Holder::Declared(own.allocation)))
         {
-            storage.written[2 * own.bytes.start..2 * own.bytes.end].fill(0);
+            storage.marks.written[2 * own.bytes.start..2 * own.bytes.end].fill(0);
         }
     }
 
@@ -184,34 +244,5 @@ impl<'a, 'b> Memory<'a, 'b> {
         let allocation = self.aliases.placement(view.root)?.allocation;
         let mut writers = self.writers.get(&(view.home.block, allocation))?.iter().copied();
         writers.rfind(|&writer| self.aliases.rivals(view.root).any(|rival| rival == writer))
-    }
-
-    fn uninitialized(&self, view: &View, position: usize) -> Diagnostic {
-        let kernel = self.kernel;
-        let element = coordinates(kernel.ty(view.root).shape(), position);
-        let read = format!("element {element:?} of {} is read", describe(kernel, view.root));
-        let (message, (array, label), help) = match self.latest_rival(view) {
-            Some(rival) => (
-                format!(
-                    "{read}, but its bytes were last written through {}",
-                    describe(kernel, rival)
-                ),
-                (rival, "this array has some of the same bytes"),
-                "write it first, or give both arrays a `layout`, so that each sees the other's bytes",
-            ),
-            None => (
-                format!("{read}, but nothing has written it"),
-                (view.root, "it holds nothing here"),
-                match kernel.definition(view.root) {
-                    Definition::Param(_) => "write it first, or declare the parameter `inout`",
-                    _ => {
-                        "write it first, and if another thread does so, `wait` for that thread to `arrive`"
-                    }
-                },
-            ),
-        };
-        let error = Diagnostic::error(codes::EVAL_UNINITIALIZED, message).with_help(help);
-        let made = kernel.defining_span(array).cloned();
-        made.into_iter().fold(error, |error, span| error.with_label(span, label))
     }
 }

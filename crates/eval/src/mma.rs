@@ -1,15 +1,16 @@
-//! Matrix products.
+//! MMAs and `dot`: their operands, and when they take effect.
 
 use crate::asynchronous::{Use, Uses, Work};
 use crate::barrier::Signal;
-use crate::machine::{BarrierId, Machine, Outcome};
+use crate::element::Element;
+use crate::grid;
+use crate::machine::{BarrierId, Machine, Outcome, Site};
+use crate::product::Product;
 use crate::thread::{Actor, Thread, Tile};
 use crate::view::View;
-use crate::{grid, scalar};
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::{Inst, Kernel, Op, Space, Type, Value};
 use smalti_tensor::DType;
-use smalti_tensor::number::decode;
 
 /// An MMA that has started.
 pub(crate) struct Mma {
@@ -121,63 +122,40 @@ impl Machine<'_, '_, '_> {
         Ok(())
     }
 
-    pub(crate) fn land_mma(&mut self, mma: &Mma) -> Outcome {
-        let halves = mma.shares.iter().map(|share| self.read_factor(&share.b));
-        let (halves, width) =
-            (halves.collect::<Outcome<Vec<_>>>()?, mma.shares[0].b.shape()[1] as usize);
+    pub(crate) fn land_mma(&mut self, site: Site, mma: &Mma) {
+        let (kernel, width) = (self.kernel, mma.shares[0].b.shape()[1] as usize);
+        let dtype = |view: &View| kernel.array(view.root).dtype;
+        let halves: Vec<_> = mma.shares.iter().map(|it| self.memory.read(&it.b, site)).collect();
         let row = |k: usize| halves.iter().flat_map(move |half| &half[k * width..][..width]);
         let b: Vec<_> = (0..halves[0].len() / width).flat_map(row).copied().collect();
-        for Share { sum: view, a, .. } in &mma.shares {
-            let (dtype, shape) = (self.kernel.array(view.root).dtype, view.shape());
-            let mut sum = match mma.accumulates {
-                true => self.memory.read(view)?.into_iter().map(|raw| decode(dtype, raw)).collect(),
-                false => vec![0.0; (shape[0] * shape[1]) as usize],
+        for share @ Share { sum: view, a, .. } in &mma.shares {
+            let shape = view.shape();
+            let sum = match mma.accumulates {
+                true => self.memory.read(view, site),
+                false => vec![Element::default(); (shape[0] * shape[1]) as usize],
             };
-            let a = match a {
-                Factor::Memory(view) => self.read_factor(view)?,
-                Factor::Tile(dtype, tile) => factor(*dtype, tile),
+            let (left, a) = match a {
+                Factor::Memory(view) => (dtype(view), self.memory.read(view, site).into()),
+                Factor::Tile(dtype, tile) => (*dtype, tile.clone()),
             };
-            add_product(&mut sum, &a, &b, shape[1] as usize);
-            self.memory.write(view, &rounded(dtype, sum));
-        }
-        Ok(())
-    }
-
-    fn read_factor(&mut self, view: &View) -> Outcome<Vec<f64>> {
-        Ok(factor(self.kernel.array(view.root).dtype, &self.memory.read(view)?))
-    }
-}
-
-pub(crate) fn dot(kernel: &Kernel, thread: &Thread, [a, b]: [Value; 2], full: bool) -> Tile {
-    let (left, right) = (kernel.array(a), kernel.array(b));
-    let mut sum = vec![0.0; (left.shape[0] * right.shape[1]) as usize];
-    let [a, b] = [(left.dtype, a), (right.dtype, b)].map(|(dtype, tile)| match full {
-        true => thread.tile(tile).iter().map(|&raw| decode(dtype, raw)).collect(),
-        false => factor(dtype, &thread.tile(tile)),
-    });
-    add_product(&mut sum, &a, &b, right.shape[1] as usize);
-    rounded(if left.dtype.is_float() { DType::F32 } else { DType::I32 }, sum)
-}
-
-/// The values that the tensor cores multiply. An `f32` keeps 10 of its 23 bits of mantissa.
-fn factor(dtype: DType, elements: &[u64]) -> Vec<f64> {
-    let kept = if dtype == DType::F32 { u64::MAX << 13 } else { u64::MAX };
-    elements.iter().map(|raw| decode(dtype, raw & kept)).collect()
-}
-
-/// Sums of 8-bit products are far below 2^53, so those of integers are exact until they wrap here.
-fn rounded(dtype: DType, sums: Vec<f64>) -> Tile {
-    let round = |sum| {
-        if dtype.is_float() { scalar::round(dtype, sum) } else { scalar::wrap(dtype, sum as i128) }
-    };
-    sums.into_iter().map(round).collect()
-}
-
-/// `sum += a × b`, all row-major. `sum` and `b` have `columns` columns.
-fn add_product(sum: &mut [f64], a: &[f64], b: &[f64], columns: usize) {
-    for (sum_row, a_row) in sum.chunks_exact_mut(columns).zip(a.chunks_exact(b.len() / columns)) {
-        for (a, b_row) in a_row.iter().zip(b.chunks_exact(columns)) {
-            sum_row.iter_mut().zip(b_row).for_each(|(sum, b)| *sum += a * b);
+            let types = [dtype(view), left, dtype(&share.b)];
+            let product =
+                Product { inst: site.inst, types, columns: shape[1] as usize, full: false };
+            self.memory.write(view, &product.added(sum, &a, &b));
         }
     }
+}
+
+pub(crate) fn dot(
+    kernel: &Kernel,
+    thread: &Thread,
+    inst: Inst,
+    [a, b]: [Value; 2],
+    full: bool,
+) -> Tile {
+    let result = kernel.array(kernel.result(inst));
+    let types = [result.dtype, kernel.array(a).dtype, kernel.array(b).dtype];
+    let product = Product { inst, types, columns: result.shape[1] as usize, full };
+    let zeros = vec![Element::default(); result.elements() as usize];
+    product.added(zeros, &thread.tile(a), &thread.tile(b)).into()
 }

@@ -1,4 +1,4 @@
-//! `print` and `assert`.
+//! `print`, `assert` and `promise`.
 
 use crate::machine::{Machine, Outcome};
 use crate::scalar;
@@ -27,7 +27,7 @@ impl Machine<'_, '_, '_> {
                     Piece::Value { index, is_fixed } => {
                         let show = if is_fixed { show_fixed } else { show };
                         let dtype = kernel.array(values[index]).dtype;
-                        self.printed += &show(dtype, element(&tiles[index], at));
+                        self.printed += &show(dtype, element(&tiles[index], at).bits);
                     }
                 }
             }
@@ -46,7 +46,7 @@ impl Machine<'_, '_, '_> {
 }
 
 pub(crate) fn assert(kernel: &Kernel, thread: &Thread, condition: Value, message: &str) -> Outcome {
-    let Some(at) = thread.tile(condition).iter().position(|&holds| holds == 0) else {
+    let Some(at) = thread.tile(condition).iter().position(|holds| holds.bits == 0) else {
         return Ok(());
     };
     let error = Diagnostic::error(codes::EVAL_ASSERTION, format!("an assertion failed: {message}"));
@@ -56,6 +56,18 @@ pub(crate) fn assert(kernel: &Kernel, thread: &Thread, condition: Value, message
             error.with_note(format!("the first false element is {:?}", coordinates(shape, at)))
         }
     })
+}
+
+/// An undefined element breaks nothing yet. It is a fault where it is used.
+pub(crate) fn promise(thread: &Thread, x: Value, limit: u32, message: &str) -> Outcome {
+    let tile = thread.tile(x);
+    let Some(broken) = tile.iter().find(|it| it.undefined.is_none() && it.bits >= limit.into())
+    else {
+        return Ok(());
+    };
+    let text = message.replace("{}", &(broken.bits as i32).to_string());
+    Err(Diagnostic::error(codes::EVAL_BROKEN_PROMISE, format!("a check failed: {text}"))
+        .with_help("correct the index, or the data that it comes from"))
 }
 
 pub(crate) fn with_last_lines(fault: Diagnostic, printed: &str) -> Diagnostic {

@@ -1,6 +1,6 @@
 //! Operations that move or combine the elements of tiles, one position at a time.
 
-use crate::scalar;
+use crate::element::Element;
 use crate::thread::{Thread, Tile};
 use crate::view::coordinates;
 use smalti_ir::{Array, BinaryOp, Inst, Kernel, Op};
@@ -22,7 +22,7 @@ pub(crate) fn rearrange(kernel: &Kernel, thread: &Thread, inst: Inst) -> Tile {
             positions(result).map(element).collect()
         }
         Op::TileTranspose { permutation, .. } => {
-            let mut elements = vec![0; tile.len()];
+            let mut elements = vec![Element::default(); tile.len()];
             for (at, &element) in positions(source).zip(tile.iter()) {
                 elements[offset(result, permutation.iter().map(|&axis| at[axis as usize]))] =
                     element;
@@ -30,7 +30,8 @@ pub(crate) fn rearrange(kernel: &Kernel, thread: &Thread, inst: Inst) -> Tile {
             elements.into()
         }
         Op::Concat { parts, axis } => {
-            let (mut elements, mut start) = (vec![0; result.elements() as usize], 0);
+            let (mut elements, mut start) =
+                (vec![Element::default(); result.elements() as usize], 0);
             for &part in parts {
                 for (mut at, &element) in
                     positions(kernel.array(part)).zip(thread.tile(part).iter())
@@ -42,31 +43,37 @@ pub(crate) fn rearrange(kernel: &Kernel, thread: &Thread, inst: Inst) -> Tile {
             }
             elements.into()
         }
-        Op::Reduce { op, axes, .. } => reduce(*op, source, &tile, axes, result),
+        Op::Reduce { op, axes, .. } => reduce(*op, inst, (source, &tile), axes, result),
         _ => unreachable!("`{}` doesn't rearrange a tile", op.name()),
     }
 }
 
-fn bitcast(from: DType, to: DType, tile: &[u64]) -> Tile {
+fn bitcast(from: DType, to: DType, tile: &[Element]) -> Tile {
     let (from, to) = (from.bits(), to.bits());
     if from <= to {
-        let join = |parts: &[u64]| parts.iter().zip(0..).map(|(part, n)| part << (n * from)).sum();
+        let join = |parts: &[Element]| Element::joined(parts.iter().copied(), from);
         return tile.chunks((to / from) as usize).map(join).collect();
     }
-    let split = |&whole: &u64| (0..from / to).map(move |n| whole >> (n * to) & ((1 << to) - 1));
-    tile.iter().flat_map(split).collect()
+    tile.iter().flat_map(|whole| (0..from / to).map(move |n| whole.part(n, to))).collect()
 }
 
-fn reduce(op: BinaryOp, source: &Array, tile: &[u64], axes: &[u32], result: &Array) -> Tile {
+fn reduce(
+    op: BinaryOp,
+    inst: Inst,
+    (source, tile): (&Array, &[Element]),
+    axes: &[u32],
+    result: &Array,
+) -> Tile {
     let wide = if source.dtype.is_float() { DType::F64 } else { source.dtype };
     let mut totals = vec![None; result.elements() as usize];
     for (at, &element) in positions(source).zip(tile) {
         let kept = at.into_iter().zip(0..).filter(|(_, axis)| !axes.contains(axis));
         let total = &mut totals[offset(result, kept.map(|(index, _)| index))];
-        let element = scalar::cast(source.dtype, wide, element);
-        *total = total.map_or(Some(element), |total| scalar::binary(op, wide, total, element));
+        let element = element.cast(source.dtype, wide);
+        *total =
+            total.map_or(Some(element), |total| Element::binary(op, wide, inst, total, element));
     }
-    totals.into_iter().flatten().map(|total| scalar::cast(wide, source.dtype, total)).collect()
+    totals.into_iter().flatten().map(|total| total.cast(wide, source.dtype)).collect()
 }
 
 /// Every position, in row-major order.

@@ -134,6 +134,7 @@ impl<'a> Machine<'_, 'a, '_> {
                 .with_help("run it again, with smaller arrays if it took too long"));
         }
         let Some(inst) = next else { return self.end_region(thread) };
+        self.check_deciding_operands(thread, inst)?;
         if !self.wait_for(thread, inst)? {
             return Ok(Turn::Waits);
         }

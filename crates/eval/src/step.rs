@@ -7,7 +7,7 @@ use crate::machine::{BarrierId, Machine, Outcome};
 use crate::rearrange::rearrange;
 use crate::thread::Thread;
 use crate::view::{Cut, View};
-use crate::{grid, mma, print};
+use crate::{describe, grid, mma, print};
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::limits::BARRIER_COUNT;
 use smalti_ir::{AtomicOp, BinaryOp, Index, Inst, Kernel, Op, Space, Value};
@@ -22,8 +22,8 @@ impl Machine<'_, '_, '_> {
         match *self.kernel.op(inst) {
             Op::Wait { barrier } => return self.wait(thread, inst, barrier),
             Op::WaitSignal { semaphore, amount, keep } => {
-                let passed = self.wait_signal(&thread.view(semaphore), thread.i32(amount), keep);
-                return passed.map_err(|error| self.locate(error, Some(inst), actor));
+                let site = self.site(inst, actor);
+                return self.wait_signal(site, &thread.view(semaphore), thread.i32(amount), keep);
             }
             Op::WaitDma { target, semaphore, .. } => {
                 self.wait_dma(thread, inst, target, semaphore)?
@@ -52,7 +52,7 @@ impl Machine<'_, '_, '_> {
     /// The diagnostic has no main place: the caller knows it.
     pub(crate) fn apply(&mut self, thread: &mut Thread, inst: Inst) -> Outcome {
         let (kernel, actor) = (self.kernel, thread.actor);
-        let result = || kernel.result(inst);
+        let (site, result) = (self.site(inst, actor), || kernel.result(inst));
         match kernel.op(inst) {
             &Op::BlockIndex { axis } => {
                 self.define_index(thread, result(), actor.block[axis as usize])
@@ -73,7 +73,10 @@ impl Machine<'_, '_, '_> {
             | Op::Fma { .. }
             | Op::Cast { .. }
             | Op::Splat { .. }
-            | Op::Iota { .. } => self.define(thread, result(), compute(kernel, thread, inst)?),
+            | Op::Iota { .. } => {
+                let tile = compute(kernel, thread, site, &mut self.memory.origins);
+                self.define(thread, result(), tile)
+            }
 
             Op::Broadcast { .. }
             | Op::TileTranspose { .. }
@@ -95,11 +98,11 @@ impl Machine<'_, '_, '_> {
             &Op::TileGather { x, indices, axis, out_of_range } => {
                 let (tile, picks) =
                     (thread.tile(x), picks(kernel, thread, x, indices, axis, out_of_range)?);
-                let found = picks.iter().map(|pick| pick.map_or(0, |at| tile[at]));
-                self.define(thread, result(), gathered(thread, &picks, found, out_of_range));
+                let found = picks.iter().map(|pick| pick.map_or(0.into(), |at| tile[at]));
+                self.define(thread, result(), gathered(kernel, thread, inst, &picks, found));
             }
             &Op::Dot { a, b, full, .. } => {
-                self.define(thread, result(), mma::dot(kernel, thread, [a, b], full))
+                self.define(thread, result(), mma::dot(kernel, thread, inst, [a, b], full))
             }
 
             // In the kernel's own body, they last from one step to the next.
@@ -140,7 +143,7 @@ impl Machine<'_, '_, '_> {
             }
 
             &Op::Load { source } | &Op::LoadOverlapped { accumulator: source } => {
-                let elements = self.load(actor, &thread.view(source))?;
+                let elements = self.load(site, &thread.view(source))?;
                 self.define(thread, result(), elements.into());
             }
             &Op::Store { target, value } => {
@@ -148,20 +151,20 @@ impl Machine<'_, '_, '_> {
             }
             &Op::Gather { source, indices, axis, out_of_range } => {
                 let picks = picks(kernel, thread, source, indices, axis, out_of_range)?;
-                let found = self.load(actor, &thread.view(source).pick(&picks))?;
-                self.define(thread, result(), gathered(thread, &picks, found, out_of_range));
+                let found = self.load(site, &thread.view(source).pick(&picks))?;
+                self.define(thread, result(), gathered(kernel, thread, inst, &picks, found));
             }
             &Op::Scatter { target, indices, value, axis } => {
                 self.scatter(thread, target, indices, value, axis)?
             }
             &Op::Atomic { op, target, value, fetch } => {
-                let old = self.atomic(thread, op, target, value)?;
+                let old = self.atomic(site, thread, op, [target, value])?;
                 if fetch {
                     self.define(thread, result(), Rc::from(old));
                 }
             }
             &Op::Signal { semaphore, amount } => {
-                self.atomic(thread, AtomicOp::Combine(BinaryOp::Add), semaphore, amount)?;
+                self.atomic(site, thread, AtomicOp::Combine(BinaryOp::Add), [semaphore, amount])?;
             }
 
             Op::CopyIn { .. } => self.copy_in(thread, inst)?,
@@ -191,6 +194,8 @@ impl Machine<'_, '_, '_> {
             Op::Assert { condition, message } => {
                 print::assert(kernel, thread, *condition, message)?
             }
+
+            Op::Promise { x, limit, message, .. } => print::promise(thread, *x, *limit, message)?,
 
             Op::For { start, init, .. } => {
                 self.iterate(thread, inst, thread.i32(*start), thread.tiles(init))
@@ -243,7 +248,8 @@ fn slice(
                 format!("the range {start}..{}", start + i64::from(size))
             }
         };
-        let message = format!("{part} leaves axis {axis} of {}", kernel.ty(source));
+        let (name, size) = (describe(kernel, source), kernel.ty(source).shape()[axis]);
+        let message = format!("{part} leaves axis {axis} of {name}, which has size {size}");
         Diagnostic::error(codes::EVAL_OUT_OF_BOUNDS, message)
             .with_note("only the edges of a whole parameter are masked")
             .with_help("keep the slice inside its source, or take it from the parameter itself")

@@ -1,6 +1,7 @@
 //! The state of a thread, or of one of its warps: its values, and where it is.
 
 use crate::custom::Lanes;
+use crate::element::Element;
 use crate::grid::BlockId;
 use crate::view::View;
 use smalti_ir::{Definition, Inst, Kernel, Region, SecondaryMap, Value};
@@ -11,11 +12,11 @@ use std::rc::Rc;
 /// Warps in a thread.
 pub(crate) const WARPS: u32 = 4;
 
-/// The bit patterns of a tile's elements, in row-major order.
-pub(crate) type Tile = Rc<[u64]>;
+/// In row-major order.
+pub(crate) type Tile = Rc<[Element]>;
 
 /// An element of a tile, or of a scalar, which stands for a tile of any shape.
-pub(crate) fn element(tile: &[u64], at: usize) -> u64 {
+pub(crate) fn element(tile: &[Element], at: usize) -> Element {
     *tile.get(at).unwrap_or(&tile[0])
 }
 
@@ -136,7 +137,7 @@ impl<'a> Thread<'a> {
 
     pub fn tile(&self, value: Value) -> Tile {
         match self.kernel.definition(value) {
-            Definition::Constant(literal) => Rc::new([literal.raw()]),
+            Definition::Constant(literal) => Rc::new([literal.raw().into()]),
             _ => self.tiles[value].clone().expect("verified to be defined first"),
         }
     }
@@ -146,11 +147,11 @@ impl<'a> Thread<'a> {
     }
 
     pub fn i32(&self, value: Value) -> i64 {
-        (self.tile(value)[0] as i32).into()
+        (self.tile(value)[0].bits as i32).into()
     }
 
     pub fn holds(&self, condition: Value) -> bool {
-        self.tile(condition)[0] == 1
+        self.tile(condition)[0].bits == 1
     }
 
     pub fn view(&self, value: Value) -> Rc<View> {

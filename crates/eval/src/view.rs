@@ -128,8 +128,8 @@ impl View {
             if !side.is_masked && (cut.start < 0 || cut.start + size > side.size) {
                 return Err(axis);
             }
-            side.is_masked &= cut.start == 0 && size == side.size;
-            view.is_whole_parameter &= side.is_masked && cut.is_constant;
+            side.is_masked &= cut.is_constant && cut.start == 0 && size == side.size;
+            view.is_whole_parameter &= side.is_masked;
             (side.start, side.size) = (side.start + cut.start * side.step, size);
             view.axes.extend(cut.size.map(|_| base_axis));
         }

@@ -57,7 +57,7 @@ impl Machine<'_, '_, '_> {
             self.check_new_ground(actor.block, &source)?;
         }
         if access != Access::Out {
-            let elements = self.load(actor, &source)?;
+            let elements = self.load(self.site(inst, actor), &source)?;
             self.memory.write(&memory, &elements);
         }
         self.block(actor.block).windows.push(Window { inst, memory, source, access });
@@ -80,14 +80,12 @@ impl Machine<'_, '_, '_> {
     fn write_back(
         &mut self,
         actor: Actor,
-        Window { memory, source, access, .. }: &Window,
+        Window { inst, memory, source, access }: &Window,
     ) -> Outcome {
         if *access == Access::In {
             return Ok(());
         }
-        // What lies past the parameter's edges needn't have been written.
-        let inside = source.positions().into_iter().enumerate().map(|(at, to)| to.map(|_| at));
-        let elements = self.load(actor, &memory.pick(&inside.collect::<Vec<_>>()))?;
+        let elements = self.load(self.site(*inst, actor), memory)?;
         self.claim(actor.block, source)?;
         self.store(actor, source, &elements)
     }

@@ -28,7 +28,7 @@ use layouts::{RegisterLayouts, SharedLayouts};
 use route::Routes;
 use smalti_diag::Result;
 use smalti_ir::analysis::{Facts, Reach};
-use smalti_ir::passes::{remove_unreached, simplify};
+use smalti_ir::passes::{add_checks, remove_unreached, simplify};
 use smalti_ir::{Kernel, Verified};
 use smalti_launch::{Buffer, Launch, Param};
 use smalti_layout::LANES;
@@ -77,6 +77,7 @@ fn compile_and(
     let target = options.target;
     let mut kernel = Kernel::clone(verified);
     limits::check_tiles(&kernel)?;
+    add_checks(&mut kernel);
     remove_unreached(&mut kernel);
     simplify(&mut kernel);
     let mut fallbacks = fallback::survey(&kernel, target)?;

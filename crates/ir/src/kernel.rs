@@ -68,6 +68,9 @@ pub struct Kernel {
     pub steps: Shape,
     /// Warpgroups in a block.
     pub threads: u32,
+    /// Whether a load, a gather or a window gives undefined elements past a parameter's edges, as in
+    /// Pallas. Copies give zeros there either way.
+    pub undefined_edges: bool,
     /// Where the kernel, or its grid, is declared.
     pub span: Span,
     params: Vec<Param>,
@@ -110,6 +113,7 @@ impl Kernel {
             cluster: [1; 3],
             steps: Shape::new(),
             threads: 1,
+            undefined_edges: false,
             span,
             params: Vec::new(),
             body,

@@ -188,8 +188,9 @@ pub enum Op {
     /// A view of part of a reference, or one barrier of a row. There is an index for each axis.
     ///
     /// A view of a parameter may run past the array's edges, on an axis that no earlier slice has
-    /// narrowed. Elements out there read as zero, and writes to them are dropped. Any other view
-    /// that leaves its source is a fault.
+    /// narrowed. Elements out there read as zero, unless the kernel has
+    /// [undefined edges](crate::Kernel::undefined_edges), and writes to them are dropped. Any other
+    /// view that leaves its source is a fault.
     Slice {
         source: Value,
         indices: Vec<Index>,
@@ -437,6 +438,17 @@ pub enum Op {
     Assert {
         condition: Value,
         message: String,
+    },
+    /// A fault, unless every element of the `i32` tile `x` is from 0 to less than `limit`. Only the
+    /// evaluator and the simulator check it, so it costs nothing on hardware. `message` has the
+    /// element in place of `{}`.
+    Promise {
+        x: Value,
+        limit: u32,
+        message: String,
+        /// If false, breaking it only shows that the next operation gives undefined elements.
+        /// [`add_checks`](crate::passes::add_checks) alone makes those.
+        is_fault: bool,
     },
 
     /// Runs `body` for each `i32` from `start` while it is less than `end`. The body's parameters

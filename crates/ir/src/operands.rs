@@ -46,6 +46,7 @@ macro_rules! visit_operands {
             | Op::CommitMma { barrier: x, .. }
             | Op::Cancelled { response: x }
             | Op::Assert { condition: x, .. }
+            | Op::Promise { x, .. }
             | Op::If { condition: x, .. } => $visit(x),
             Op::Binary { x, y, .. }
             | Op::Compare { x, y, .. }
@@ -157,6 +158,11 @@ impl Op {
                     | Op::Iota { .. }
                     | Op::Alias { .. }
             )
+    }
+
+    /// Whether hardware does nothing for it but compute a result. No plan may depend on a promise.
+    pub fn is_inert(&self) -> bool {
+        self.is_pure() || matches!(self, Op::Promise { .. })
     }
 
     /// The reference that it makes a view of.
@@ -286,6 +292,7 @@ impl Op {
             Op::Cancelled { .. } => "cancelled",
             Op::Print { .. } => "print",
             Op::Assert { .. } => "assert",
+            Op::Promise { .. } => "promise",
             Op::While { .. } => "while",
             Op::WarpMap { .. } => "warp_map",
             Op::Custom { .. } => "custom",

@@ -1,4 +1,4 @@
-use crate::error::OrRaise;
+use crate::error::{OrRaise, warn};
 use crate::kernel::ArrayType;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes};
@@ -86,6 +86,7 @@ pub fn run_on_bytes<'py>(
     let run = py.detach(|| run(&inputs));
     // After Ctrl-C, this raises `KeyboardInterrupt`.
     py.check_signals()?;
-    let Run { outputs, printed, .. } = run.or_raise()?;
+    let Run { outputs, printed, warnings, .. } = run.or_raise()?;
+    warnings.iter().try_for_each(|warning| warn(py, warning))?;
     Ok((outputs.iter().map(|output| PyByteArray::new(py, output.bytes())).collect(), printed))
 }

@@ -1,4 +1,4 @@
-//! Diagnostics as Python exceptions, whose classes are in `smalti._errors`.
+//! Diagnostics as Python exceptions and warnings, whose classes are in `smalti._errors`.
 
 use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
@@ -35,15 +35,16 @@ pub fn error<'py>(
     exception(py, &placed(Diagnostic::error(code_of(slug)?, message).with_help(help), place).into())
 }
 
-/// As [`error`], but it gives a warning's report.
-#[pyfunction]
-pub fn warning(
-    slug: &str,
-    message: &str,
-    help: &str,
-    place: Option<(String, u32)>,
-) -> PyResult<String> {
-    Ok(placed(Diagnostic::warning(code_of(slug)?, message).with_help(help), place).to_string())
+/// Passes a warning to Python's filters, which may raise it.
+pub fn warn(py: Python<'_>, warning: &Diagnostic) -> PyResult<()> {
+    let (file, line) = warning.span().map_or(("<kernel>", 0), |span| (span.file(), span.line()));
+    let fields = (warning.code().to_string(), warning.to_string(), file, line);
+    py.import("smalti._errors")?.call_method1("warn", fields).map(drop)
+}
+
+/// As [`warn`], from a thread that can't raise. False if a filter has made it an error.
+pub fn warn_from_xla(warning: &Diagnostic) -> bool {
+    Python::try_attach(|py| warn(py, warning).is_ok()).unwrap_or(true)
 }
 
 fn code_of(slug: &str) -> PyResult<Code> {

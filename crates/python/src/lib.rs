@@ -70,6 +70,7 @@ fn command(py: Python<'_>, line: Vec<OsString>, python_path: Vec<PathBuf>) -> u8
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let targets: Vec<_> = Target::ALL.iter().map(|target| target.name()).collect();
     let library: Vec<_> = smalti::internal::CATALOG.iter().map(|entry| entry.name).collect();
+    smalti_xla::on_warning(error::warn_from_xla);
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("TARGETS", targets)?;
     let tpus: Vec<_> = smalti::tpu::Target::ALL.iter().map(|target| target.name()).collect();
@@ -86,6 +87,5 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(hardware, module)?)?;
     module.add_function(wrap_pyfunction!(xla_handlers, module)?)?;
-    module.add_function(wrap_pyfunction!(error::warning, module)?)?;
     module.add_function(wrap_pyfunction!(error::error, module)?)
 }

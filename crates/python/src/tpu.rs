@@ -36,16 +36,22 @@ impl TpuCompiled {
     }
 
     /// The attribute of the XLA custom call that evaluates it.
-    fn describe(&self, find_text: &Bound<'_, PyAny>) -> PyResult<String> {
+    fn describe(&self, checks: bool, find_text: &Bound<'_, PyAny>) -> PyResult<String> {
         let mut description = TpuDescription::new(&self.0);
+        description.checks = checks;
         find_sources(&mut description.sources, find_text)?;
         Ok(description.to_json())
     }
 
-    fn run<'py>(&self, py: Python<'py>, inputs: Inputs<'py>) -> PyResult<Outcome<'py>> {
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        inputs: Inputs<'py>,
+        checks: bool,
+    ) -> PyResult<Outcome<'py>> {
         run_on_bytes(py, inputs, |inputs| {
             let interrupts = Interrupts::watch();
-            self.0.evaluate_until(inputs, interrupts.has_come())
+            self.0.evaluate_until(inputs, checks, interrupts.has_come())
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the Python package's calls of `error("slug", message, ...)`, and of `warning`.
+//! Finds the Python package's calls of `error("slug", message, ...)`.
 
 use crate::{Part, Raise, escape_braces, parts, placeholder_name};
 
@@ -15,7 +15,7 @@ pub fn scan(file: &str, text: &str) -> Vec<Raise> {
         let line = 1 + before.matches('\n').count();
         Some(Raise { slug, file: file.to_owned(), line, template })
     };
-    text.match_indices("error(").chain(text.match_indices("warning(")).filter_map(raise).collect()
+    text.match_indices("error(").filter_map(raise).collect()
 }
 
 /// The argument that `arguments` starts with: strings, or a variable that the function sets once.

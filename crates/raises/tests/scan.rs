@@ -75,7 +75,7 @@ def f(x):
         f"or {x!r}", "help")
     raise error("c", "start" + x, "help")
     parser.error("d", "e")
-    warning("f", "it's odd", "help")
+    error("f", "it's odd", "help")
     raise error(x.slug, "it's even", "help")
 "#;
     check(

@@ -2,6 +2,7 @@ use crate::profile::Profiler;
 use smalti_diag::{Diagnostic, Source};
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 /// How to [`run`](crate::run) a kernel.
 #[derive(Clone)]
@@ -31,6 +32,31 @@ pub struct Options {
     pub profiler: Option<Profiler>,
     /// Texts for the names in `.file` directives. The others are looked for on disk.
     pub sources: Vec<Source>,
+    /// Without it, only reads of unwritten shared and tensor memory are looked for, and are faults.
+    pub undefined: Option<Arc<Undefined>>,
+}
+
+/// How to look for undefined values, for a caller that knows what the kernel means. They come from
+/// unwritten memory, and from wherever the PTX's `undefined unless` and `fresh` comments say.
+#[derive(Debug, Default)]
+pub struct Undefined {
+    /// The launch's buffers that hold nothing at the start.
+    pub empty_buffers: Vec<usize>,
+    /// Whether the first such value is a fault. If not, the run goes on with whatever is there.
+    pub is_fault: bool,
+    /// Set if the run went on with one, whether or not it then failed.
+    pub was_seen: AtomicBool,
+}
+
+/// The part of one of [`Undefined::empty_buffers`] that the kernel never wrote.
+#[derive(Clone, Copy, Debug)]
+pub struct Unwritten {
+    /// Its place among the launch's buffers.
+    pub buffer: usize,
+    /// The first such byte.
+    pub first: u64,
+    /// How many there are.
+    pub bytes: u64,
 }
 
 impl Default for Options {
@@ -47,6 +73,7 @@ impl Default for Options {
             coverage: false,
             profiler: None,
             sources: Vec::new(),
+            undefined: None,
         }
     }
 }
@@ -78,6 +105,8 @@ pub struct Report {
     /// What `vprintf` wrote in the last schedule: block by block, each in the order in which it ran.
     /// Past [`limits::PRINTED_BYTES`](crate::limits::PRINTED_BYTES), a last line says that it is cut.
     pub printed: String,
+    /// One for each buffer that the last schedule left partly unwritten.
+    pub unwritten: Vec<Unwritten>,
     /// The schedules that ran.
     pub schedules: u32,
     /// What ran, if [`Options::coverage`] asked for it.

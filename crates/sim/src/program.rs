@@ -92,7 +92,7 @@ pub struct Instr {
 
 impl Instr {
     pub fn is_promise(&self) -> bool {
-        matches!(self.op, Op::Promise { .. })
+        matches!(self.op, Op::Promise { .. } | Op::Fresh { .. })
     }
 }
 
@@ -146,6 +146,14 @@ pub enum Op {
     /// `; value`. It is a comment, so it takes no step and touches no register.
     Promise {
         limit: u64,
+        message: Box<str>,
+        /// If not, breaking it only shows that the kernel makes an undefined value.
+        is_fault: bool,
+    },
+    /// A comment too: these bytes of dynamic shared memory hold nothing from here on.
+    Fresh {
+        offset: u32,
+        bytes: u32,
     },
     /// `low, high;`
     Clock,

@@ -4,9 +4,10 @@ use crate::address::{self, PARAM_START};
 use crate::profile::Evidence;
 use crate::program::{Program, Region, Roots, Special, root};
 use crate::target::REGISTERS_PER_MULTIPROCESSOR;
-use crate::{Module, Options, limits, tensor_map};
+use crate::{Module, Options, Undefined, limits, tensor_map};
 use smalti_diag::{Code, Diagnostic, Result, Source, codes};
 use smalti_launch::{Launch, Param};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// An array in global memory: a module's variable or a launch's buffer.
 pub struct Array {
@@ -18,6 +19,8 @@ pub struct Array {
     pub is_written: bool,
     /// Whether accesses to it can race, and so are recorded.
     pub is_tracked: bool,
+    /// Whether reading it before a write gives an undefined value.
+    pub starts_empty: bool,
 }
 
 /// Everything about a run that doesn't change during it.
@@ -27,6 +30,8 @@ pub struct Setup<'a> {
     pub launch: &'a Launch,
     pub options: &'a Options,
     pub pedantic: bool,
+    /// The options' own, if checks are on.
+    pub undefined: Option<&'a Undefined>,
     pub arrays: Vec<Array>,
     /// The parameter space, from address zero.
     pub params: Vec<u8>,
@@ -78,6 +83,7 @@ impl<'a> Setup<'a> {
             launch,
             options,
             pedantic: options.pedantic && options.checks,
+            undefined: options.undefined.as_deref().filter(|_| options.checks),
             arrays: Vec::new(),
             params: vec![0; PARAM_START as usize],
             shared: program.shared.clone(),
@@ -298,7 +304,11 @@ impl<'a> Setup<'a> {
                 return self.refuse(codes::SIMULATOR_LIMIT, message, "simulate a smaller problem");
             }
             let (is_read, is_written) = (uses.read & roots != 0, uses.written & roots != 0);
-            let is_tracked = self.options.checks && is_written && uses.weakly & roots != 0;
+            let buffer = self.arrays.len().checked_sub(self.module.globals.variables.len());
+            let starts_empty = (self.undefined.zip(buffer))
+                .is_some_and(|(undefined, buffer)| undefined.empty_buffers.contains(&buffer));
+            let is_tracked =
+                starts_empty || self.options.checks && is_written && uses.weakly & roots != 0;
             self.arrays.push(Array {
                 name: name.clone(),
                 size,
@@ -307,9 +317,16 @@ impl<'a> Setup<'a> {
                 is_read,
                 is_written,
                 is_tracked,
+                starts_empty,
             });
         }
         Ok(())
+    }
+
+    /// For an undefined value: whether it is only noted, for the caller to look into.
+    pub fn puts_off_undefined(&self) -> bool {
+        let noting = self.undefined.filter(|it| !it.is_fault);
+        noting.inspect(|it| it.was_seen.store(true, Relaxed)).is_some()
     }
 
     pub fn warps_per_cluster(&self) -> usize {

@@ -5,17 +5,19 @@
 
 use crate::Interrupts;
 use crate::cache::Cache;
-use crate::description::Call;
+use crate::description::{Call, quoting};
 use crate::floats::StandardFloats;
 use crate::frame::{Frame, Place};
-use smalti::internal::reword;
-use smalti_diag::{Result, Source};
+use crate::warnings;
+use smalti::Kernel;
+use smalti::internal::{parse_ptx, simulate_module};
+use smalti_diag::Result;
 use smalti_launch::Buffer;
 use smalti_sim::{Module, Options};
 use smalti_tensor::{Tensor, poisoned};
 use std::io::Write;
 
-static PARSED: Cache<(Call, Module)> = Cache::new(64);
+static PARSED: Cache<(Call, Kernel, Module)> = Cache::new(64);
 
 /// # Safety
 /// The frame's buffers must be in the host's memory.
@@ -23,11 +25,11 @@ pub unsafe fn execute(frame: &Frame) -> Result<()> {
     let _floats = StandardFloats::enter();
     let interrupts = Interrupts::watch();
     let description = frame.description()?;
-    let (call, module) = &*PARSED.get(frame.key()?, || {
+    let (call, kernel, module) = &*PARSED.get(frame.key()?, || {
         let call = Call::parse(description)?;
-        let module = Module::parse(&Source::new("kernel.ptx", call.program.ptx.clone()))
-            .map_err(|error| error.map(reword))?;
-        Ok((call, module))
+        let (kernel, module) =
+            (Kernel::parse("<kernel>", &call.text)?, parse_ptx(&call.program.ptx)?);
+        Ok((call, kernel, module))
     })?;
     let places = frame.places(&call.signature())?;
     let initial = |(buffer, place): (&Buffer, &Place)| match place.operand {
@@ -43,10 +45,11 @@ pub unsafe fn execute(frame: &Frame) -> Result<()> {
     options.multiprocessors = call.multiprocessors;
     options.is_cancelled = Some(interrupts.has_come());
     let mut buffers: Vec<_> = tensors.iter_mut().map(Tensor::bytes_mut).collect();
-    let report = smalti_sim::run(module, &call.program.launch, &mut buffers, &options)
-        .map_err(|error| error.map(reword))?;
+    let report = simulate_module(kernel, module, &call.program.launch, &mut buffers, options)
+        .map_err(|error| error.map(|fault| quoting(fault, &call.sources)))?;
 
     show(&report.printed);
+    warnings::deliver(report.warnings, &call.sources)?;
     for (tensor, place) in tensors.iter().zip(&places) {
         if let Some(result) = place.result {
             // SAFETY: `places` checked its type and shape.

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use smalti::internal::{features_of, ir_of};
 use smalti::{Access, Compiled, Kernel, Param};
 use smalti_cuda::Program;
-use smalti_diag::{Result, Source};
+use smalti_diag::{Diagnostic, Result, Source};
+use smalti_ir::text::print_with_locations;
 use smalti_launch::{Buffer, Launch};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -18,6 +19,8 @@ pub type Sources = BTreeMap<String, Option<String>>;
 /// Everything that running a kernel needs. It travels as JSON.
 #[derive(Serialize, Deserialize)]
 pub struct Description {
+    /// The kernel as it was written, for the verdict on undefined values.
+    text: String,
     ptx: String,
     /// A launch file.
     launch: String,
@@ -58,6 +61,7 @@ pub struct Signature<'a> {
 
 /// A description that has been read.
 pub struct Call {
+    pub text: String,
     pub program: Arc<Program>,
     /// One for each of the launch's buffers.
     pub roles: Vec<Role>,
@@ -70,6 +74,7 @@ impl Description {
     /// With all checks on.
     pub fn new(compiled: &Compiled) -> Description {
         Description {
+            text: print_with_locations(ir_of(compiled.kernel())),
             ptx: compiled.ptx().to_owned(),
             launch: compiled.launch_json(),
             roles: compiled.kernel().params().iter().map(Role::of).collect(),
@@ -87,13 +92,14 @@ impl Description {
 
 impl Call {
     pub fn parse(json: &[u8]) -> Result<Call> {
-        let Description { ptx, launch, roles, multiprocessors, checks, sources } = from_json(json)?;
+        let Description { text, ptx, launch, roles, multiprocessors, checks, sources } =
+            from_json(json)?;
         let launch = Launch::parse(&Source::new("launch.json", launch))?;
         if roles.len() != launch.buffers.len() {
             return Err(bad_call("the custom call doesn't give a role to each buffer"));
         }
         let program = Arc::new(Program { ptx, launch });
-        Ok(Call { program, roles, multiprocessors, checks, sources: with_texts(sources) })
+        Ok(Call { text, program, roles, multiprocessors, checks, sources: with_texts(sources) })
     }
 
     pub fn signature(&self) -> Signature<'_> {
@@ -109,7 +115,8 @@ pub fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
 
 pub fn sources_of(kernel: &Kernel) -> Sources {
     let (ir, mut sources) = (ir_of(kernel), BTreeMap::new());
-    for source in ir.walk().map(|inst| ir.span_of(inst).source()) {
+    let spans = ir.walk().map(|inst| ir.span_of(inst)).chain(ir.params().iter().map(|it| &it.span));
+    for source in spans.map(|span| span.source()) {
         if !sources.contains_key(source.name()) {
             // Text that was read from disk just now is owned, and can be read again.
             let given = source.text().filter(|text| matches!(text, Cow::Borrowed(_)));
@@ -121,4 +128,12 @@ pub fn sources_of(kernel: &Kernel) -> Sources {
 
 pub fn with_texts(sources: Sources) -> Vec<Source> {
     sources.into_iter().filter_map(|(name, text)| Some(Source::new(name, text?))).collect()
+}
+
+/// The text form names a location's file, and leaves it to be found on disk. These aren't there.
+pub fn quoting(diagnostic: Diagnostic, sources: &[Source]) -> Diagnostic {
+    diagnostic.map_spans(|span| {
+        let source = sources.iter().find(|source| source.name() == span.file());
+        source.filter(|_| span.column() == 0).map_or(span.clone(), |it| it.span(span.line(), 0, 0))
+    })
 }

@@ -23,10 +23,12 @@ mod frame;
 mod interrupt;
 pub mod sys;
 mod tpu;
+mod warnings;
 
 pub use description::{Description, Sources};
 pub use interrupt::Interrupts;
 pub use tpu::TpuDescription;
+pub use warnings::on_warning;
 
 use frame::Frame;
 use smalti_diag::{Diagnostic, Error, Kind, Result, codes};

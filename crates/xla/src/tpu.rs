@@ -6,24 +6,27 @@
 use crate::Interrupts;
 use crate::cache::Cache;
 use crate::cpu::{read, show, write};
-use crate::description::{Role, Signature, Sources, from_json, sources_of, with_texts};
+use crate::description::{Role, Signature, Sources, from_json, quoting, sources_of, with_texts};
 use crate::floats::StandardFloats;
 use crate::frame::Frame;
+use crate::warnings;
 use serde::{Deserialize, Serialize};
 use smalti::internal::ir_of;
 use smalti::tpu::Compiled;
 use smalti::{Access, Kernel, Param};
-use smalti_diag::{Diagnostic, Label, Result, Source};
+use smalti_diag::{Result, Source};
 use smalti_ir::text::print_with_locations;
 use smalti_launch::Buffer;
 
-static COMPILED: Cache<(Compiled, Vec<Source>)> = Cache::new(64);
+static COMPILED: Cache<(Compiled, bool, Vec<Source>)> = Cache::new(64);
 
 /// Everything that evaluating a TPU's kernel needs. It travels as JSON.
 #[derive(Serialize, Deserialize)]
 pub struct TpuDescription {
     text: String,
     target: String,
+    /// Whether undefined values are reported.
+    pub checks: bool,
     /// The files that the kernel came from.
     pub sources: Sources,
 }
@@ -34,6 +37,7 @@ impl TpuDescription {
         TpuDescription {
             text: print_with_locations(ir_of(compiled.kernel())),
             target: compiled.target().name().to_owned(),
+            checks: true,
             sources: sources_of(compiled.kernel()),
         }
     }
@@ -50,10 +54,10 @@ pub unsafe fn execute(frame: &Frame) -> Result<()> {
     let _floats = StandardFloats::enter();
     let interrupts = Interrupts::watch();
     let description = frame.description()?;
-    let (compiled, sources) = &*COMPILED.get(frame.key()?, || {
-        let TpuDescription { text, target, sources } = from_json(description)?;
+    let (compiled, checks, sources) = &*COMPILED.get(frame.key()?, || {
+        let TpuDescription { text, target, checks, sources } = from_json(description)?;
         let compiled = Kernel::parse("<kernel>", &text)?.compile_for_tpu(target.parse()?)?;
-        Ok((compiled, with_texts(sources)))
+        Ok((compiled, checks, with_texts(sources)))
     })?;
     let (name, params) = (compiled.kernel().name(), compiled.kernel().params());
     let buffer =
@@ -70,24 +74,13 @@ pub unsafe fn execute(frame: &Frame) -> Result<()> {
         }
     }
     let run = compiled
-        .evaluate_until(&inputs.iter().collect::<Vec<_>>(), interrupts.has_come())
-        .map_err(|error| error.map(|fault| quoting(&fault, sources)))?;
+        .evaluate_until(&inputs.iter().collect::<Vec<_>>(), *checks, interrupts.has_come())
+        .map_err(|error| error.map(|fault| quoting(fault, sources)))?;
     show(&run.printed);
+    warnings::deliver(run.warnings, sources)?;
     for (output, result) in run.outputs.iter().zip(places.iter().filter_map(|it| it.result)) {
         // SAFETY: `places` checked its type and shape.
         unsafe { write(output, result) };
     }
     Ok(())
-}
-
-/// The text form names a location's file, and leaves it to be found on disk. These aren't there.
-fn quoting(fault: &Diagnostic, sources: &[Source]) -> Diagnostic {
-    let mut quoted = Diagnostic::error(fault.code(), fault.message());
-    for Label { span, text, .. } in fault.labels() {
-        let source = sources.iter().find(|source| source.name() == span.file());
-        let span = source.map_or(span.clone(), |source| source.span(span.line(), 0, 0));
-        quoted = quoted.with_label(span, text);
-    }
-    let noted = fault.notes().iter().fold(quoted, Diagnostic::with_note);
-    fault.help().into_iter().fold(noted, Diagnostic::with_help)
 }

@@ -33,7 +33,7 @@ def call_compiled(
     """Takes the kernel's inputs (`in`, `inout`), and gives its outputs (`out`, `inout`, `zeroed`).
 
     It can be traced. The CPU platform simulates the kernel, and `checks` is whether that looks for
-    races and reads of unwritten memory. It evaluates a kernel for a TPU, always with checks.
+    races and undefined values. It evaluates a kernel for a TPU.
     """
     kernel = compiled.kernel
     for param in kernel.params:

@@ -271,13 +271,19 @@ def first_place(jaxpr: Jaxpr) -> tuple[str, int] | None:
     return None
 
 
+def definition_of(jaxpr: Jaxpr) -> tuple[str, int] | None:
+    """Where the function that it was traced from starts, unless that is one of JAX's."""
+    file, line = jaxpr.debug_info.func_filename, jaxpr.debug_info.func_lineno
+    return (file, line) if file and line and source_info_util.is_user_filename(file) else None
+
+
 def used_variables(jaxpr: Jaxpr) -> set[Any]:
     atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
     return {atom for atom in atoms if type(atom) is not Literal}
 
 
-def written_inputs(jaxpr: Jaxpr) -> set[Any]:
-    return {e.input for e in jaxpr.effects if isinstance(e, WriteEffect | AccumEffect)}
+def written_inputs(code: Jaxpr | Equation) -> set[Any]:
+    return {e.input for e in code.effects if isinstance(e, WriteEffect | AccumEffect)}
 
 
 def space_name(space: Any) -> str:

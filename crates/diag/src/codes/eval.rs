@@ -5,9 +5,9 @@ codes! {
     EVAL_DEADLOCK = 501, Deadlock;
     /// A slice leaves its source, where that is not the edge of a whole parameter.
     EVAL_OUT_OF_BOUNDS = 502, OutOfBounds;
-    /// An element of shared memory or of an output is read before anything writes it.
+    /// A value that nothing wrote decides an address or a branch, or a result is computed from it.
     EVAL_UNINITIALIZED = 503, Uninitialized;
-    /// An integer is divided by zero, or the least integer by -1.
+    /// An integer is divided by zero, or the least integer by -1, and the result is used.
     EVAL_DIVISION = 504, Fault;
     /// A barrier gets too many arrivals or bytes, a thread falls two phases behind it, or its
     /// warps are at different phases when it waits.
@@ -16,9 +16,9 @@ codes! {
     EVAL_UNFINISHED = 506, Race;
     /// The kernel needs more steps, memory, waiting blocks or printed text than the evaluator allows.
     EVAL_LIMIT = 507, Refused;
-    /// A kernel leaves elements of an output unwritten.
+    /// A kernel gives no value to some elements of an output.
     EVAL_UNWRITTEN_OUTPUT = 509, Uninitialized;
-    /// An index of a `promised` gather is out of range.
+    /// A `promise` is broken, or an index of a `promised` gather is out of range.
     EVAL_BROKEN_PROMISE = 510, OutOfBounds;
     /// An `assert` doesn't hold.
     EVAL_ASSERTION = 511, Fault;

@@ -43,8 +43,9 @@ fn run_checking_facts(kernel: &Verified, inputs: &[f64]) -> Result<Vec<Vec<u8>>>
     let mut buffers = buffers(kernel, &[inputs]);
     smalti_eval::trace(kernel, &mut slices(&mut buffers), &options(), &mut |seen| {
         let name = kernel.name_of(seen.value);
-        let number =
-            Literal::new(kernel.array(seen.value).dtype, seen.elements[0]).as_int().unwrap();
+        // Nothing is claimed of a quotient that doesn't exist.
+        let Some(bits) = seen.first else { return };
+        let number = Literal::new(kernel.array(seen.value).dtype, bits).as_int().unwrap();
         for facts in [&facts, &of_thread[seen.thread as usize]] {
             let fact = facts.get(kernel, seen.value);
             let holds = (fact.min.into()..=fact.max.into()).contains(&number)

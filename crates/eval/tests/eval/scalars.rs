@@ -134,7 +134,7 @@ fn edge_cases() {
         let text = format!("kernel k() {{\n%x = {operation}\n%y = select true, {answer}, %x\n}}");
         let mut seen = Vec::new();
         let kernel = parse_text(&text).unwrap();
-        smalti_eval::trace(&kernel, &mut [], &options(), &mut |at| seen.push(at.elements[0]))
+        smalti_eval::trace(&kernel, &mut [], &options(), &mut |at| seen.push(at.first.unwrap()))
             .unwrap();
         assert_eq!(seen[0], seen[1], "{case}");
     }

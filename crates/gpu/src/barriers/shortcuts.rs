@@ -95,7 +95,7 @@ fn uses(kernel: &Kernel) -> FxHashMap<Value, Vec<Use>> {
     let inner = kernel.walk().flat_map(|inst| kernel.op(inst).regions());
     for region in inner.chain([kernel.body()]) {
         let mut effects =
-            kernel.insts(region).iter().copied().filter(|&it| !kernel.op(it).is_pure()).peekable();
+            kernel.insts(region).iter().copied().filter(|&it| !kernel.op(it).is_inert()).peekable();
         while let Some(inst) = effects.next() {
             let is_barrier = |&it: &Value| matches!(kernel.ty(it), Type::Barrier(_));
             for barrier in kernel.op(inst).operands().into_iter().filter(is_barrier) {

@@ -16,7 +16,7 @@ pub(super) fn expand(kernel: &mut Kernel) {
     for inst in insts {
         let Op::Window { source } = *e.kernel.op(inst) else {
             // Neighbouring windows are all on their way before the first is waited for.
-            if !e.kernel.op(inst).is_pure() {
+            if !e.kernel.op(inst).is_inert() {
                 wait_for(&mut e, &mut waits);
             }
             e.keep(inst);

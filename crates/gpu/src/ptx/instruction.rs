@@ -408,7 +408,12 @@ pub(crate) enum Opcode {
     /// One of [`Body::templates`](super::Body::templates).
     Inline(u32),
     /// A comment, which the simulator checks: the first operand is below the second.
-    Promise,
+    Promise {
+        message: u32,
+        is_fault: bool,
+    },
+    /// A comment: so many bytes of shared memory, from an offset, hold nothing from here on.
+    Fresh,
     SetMaxNReg {
         increase: bool,
     },

@@ -42,6 +42,8 @@ pub(crate) struct Body {
     pub files: Vec<String>,
     /// Constant strings.
     pub texts: Vec<String>,
+    /// What promises say when they are broken.
+    pub messages: Vec<String>,
     /// Inline PTX, and the latest version that any of it asks for.
     pub templates: Vec<String>,
     pub version: (u32, u32),

@@ -290,7 +290,8 @@ impl Display for Instruction {
                 write!(f, ".b32.b128 {}, {}", d[0], s[0])
             }
 
-            Opcode::Promise => write!(f, "{} < {}", s[0], s[1]),
+            Opcode::Promise { .. } => write!(f, "{} < {}", s[0], s[1]),
+            Opcode::Fresh => write!(f, "{} bytes at {}", s[0], s[1]),
             Opcode::Call(_) | Opcode::Inline(_) => unreachable!("it takes several lines"),
             Opcode::SetMaxNReg { increase } => {
                 let direction = if increase { "inc" } else { "dec" };

@@ -126,6 +126,24 @@ impl Writer {
         })
     }
 
+    /// A comment: `x` is below `limit` where `guard` holds. With no message, the simulator has its own.
+    pub fn promise(
+        &mut self,
+        guard: Option<Reg>,
+        x: Operand,
+        limit: u32,
+        message: &str,
+        is_fault: bool,
+    ) {
+        let x = self.in_reg(Class::B32, x).into();
+        let messages = &mut self.body.messages;
+        if messages.last().is_none_or(|last| last != message) {
+            messages.push(message.to_owned());
+        }
+        let opcode = Opcode::Promise { message: messages.len() as u32 - 1, is_fault };
+        self.emit_if(guard, opcode, &[], &[x, limit.into()]);
+    }
+
     /// The local address of at least `bytes` for a call's arguments.
     pub fn argument_buffer(&mut self, bytes: u32) -> Operand {
         self.body.argument_bytes = self.body.argument_bytes.max(bytes).max(8);

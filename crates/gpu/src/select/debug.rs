@@ -1,6 +1,8 @@
-//! `print` and `assert`, as calls of the driver's `vprintf` and `__assertfail`.
+//! `print` and `assert`, as calls of the driver's `vprintf` and `__assertfail`, and the
+//! comments that only the simulator reads.
 
 use super::Selector;
+use crate::Plan;
 use crate::ptx::{Alu, Callee, Class, Memory, Opcode, Operand, Reg, Rounding, Symbol, Ty};
 use smalti_ir::format::{Piece, pieces};
 use smalti_ir::{Inst, Value};
@@ -94,6 +96,26 @@ impl Selector<'_> {
                 &[message, file, span.line().into(), function, 1.into()],
             );
         });
+    }
+
+    pub(super) fn promise(&mut self, x: Value, limit: u32, message: &str, is_fault: bool) {
+        let layout = self.plan.registers.of(x);
+        for (register, element) in (0..).zip(self.elements(x)) {
+            let is_real = self.element_position(layout, register).1;
+            self.ptx.promise(is_real, element, limit, message, is_fault);
+        }
+    }
+
+    /// Says that an allocation holds nothing, though its bytes have been written before.
+    pub(super) fn mark_fresh(&mut self, inst: Inst) {
+        let (Plan { reach, allocation, shared, .. }, root) = (self.plan, self.kernel.result(inst));
+        // One thread may be a round ahead, while another still uses the bytes.
+        if reach.is_in_loop(inst) && reach.threads(inst).len() > 1 {
+            return;
+        }
+        let bytes =
+            shared.of_root(root).size() as u32 * self.kernel.array(root).dtype.bytes() as u32;
+        self.ptx.emit(Opcode::Fresh, &[], &[bytes.into(), allocation.offset(root).into()]);
     }
 
     /// The position of a lane's register, and where that is no padding.

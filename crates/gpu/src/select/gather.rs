@@ -5,7 +5,7 @@
 use super::Selector;
 use super::address::Window;
 use super::memory::Moves;
-use crate::ptx::{Alu, Class, Comparison, Opcode, Operand, Reg, Ty};
+use crate::ptx::{Alu, Class, Comparison, Operand, Reg, Ty};
 use smalti_ir::analysis::Fact;
 use smalti_ir::{BinaryOp, OutOfRange, Value};
 use smalti_layout::{Axis, Transfer};
@@ -114,7 +114,7 @@ impl Selector<'_> {
                 (self.ptx.alu(Alu::Min, Ty::S32, &[natural, (size - 1).into()]), None)
             }
             OutOfRange::Promised => {
-                self.ptx.emit_if(is_real, Opcode::Promise, &[], &[index, size.into()]);
+                self.ptx.promise(is_real, index, size, "", true);
                 (index, None)
             }
         }

@@ -165,6 +165,7 @@ impl Selector<'_> {
                 self.scatter(target, indices, value, axis)
             }
             Op::Smem { .. } if self.plan.allocation.is_recycled(self.kernel.result(inst)) => {
+                self.mark_fresh(inst);
                 self.proxy_fence()
             }
             Op::CopyIn { .. } => self.copy_in(inst),
@@ -206,6 +207,9 @@ impl Selector<'_> {
             Op::Cancelled { response } => self.cancelled(inst, response),
             Op::Print { ref format, ref values } => self.print(format, values),
             Op::Assert { condition, ref message } => self.assert(inst, condition, message),
+            Op::Promise { x, limit, ref message, is_fault } => {
+                self.promise(x, limit, message, is_fault)
+            }
             Op::For { start, end, step, ref init, body } => {
                 self.for_loop(inst, [start, end], step, init, body)
             }

@@ -219,7 +219,7 @@ impl Analysis<'_> {
             // What the first round needs is then not repeated in every other.
             Op::For { body, .. } | Op::While { body, .. } => {
                 let first =
-                    kernel.insts(body).iter().copied().find(|&inner| !kernel.op(inner).is_pure());
+                    kernel.insts(body).iter().copied().find(|&inner| !kernel.op(inner).is_inert());
                 first.is_some_and(|first| {
                     self.needs_barrier(first, &Access::of(self.plan, first), pending)
                 })

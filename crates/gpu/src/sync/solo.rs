@@ -116,6 +116,7 @@ impl<'a> Finder<'a> {
             | Op::Barriers { .. }
             | Op::Yield { .. } => {}
             Op::SetRegisters { .. } | Op::Tmem { .. } => found.can_be_solo = false,
+            Op::Promise { x, .. } => found.can_be_solo &= !is_tile(&x),
             _ if op.is_pure() => found.can_be_solo &= !op.rearranges(),
             _ => return None,
         }

@@ -10,4 +10,4 @@ pub use declared::DeclaredLayouts;
 pub use fact::Fact;
 pub use facts::Facts;
 pub use reach::{Reach, ThreadSet};
-pub use view::{Origin, View, allocation_of, root_of};
+pub use view::{Origin, View, allocation_of, describe, root_of};

@@ -24,6 +24,16 @@ pub fn allocation_of(kernel: &Kernel, view: Value) -> Value {
     }
 }
 
+/// How a message names a tile, a reference or a row of barriers: by its root's name, if it has one.
+pub fn describe(kernel: &Kernel, value: Value) -> String {
+    let root = root_of(kernel, value);
+    let part = if root == value { "" } else { "a view of " };
+    match kernel.name_of(root) {
+        Some(name) => format!("{part}`%{name}`"),
+        None => format!("{part}`{}`", kernel.ty(root)),
+    }
+}
+
 /// An `i32` that is a constant plus multiples of scalars.
 #[derive(Clone, PartialEq, Eq, Default, Debug)]
 pub struct Origin {
@@ -127,6 +137,11 @@ impl View {
     pub fn extent(&self, axis: usize) -> u32 {
         let reach = |own: &Axis| own.size.saturating_sub(1).saturating_mul(own.scale);
         self.axes_along(axis).map(reach).fold(1, u32::saturating_add)
+    }
+
+    /// Whether it is plain that the view reaches from one edge of the root's axis to the other.
+    pub fn spans(&self, axis: usize) -> bool {
+        self.origin[axis].is_zero() && self.extent(axis) == self.shape[axis]
     }
 
     /// Its axes that move along one of the root's.

@@ -1,5 +1,6 @@
 //! Rewrites that keep a kernel's meaning on every target.
 
+mod checks;
 mod dead_code;
 mod fold;
 mod maths;
@@ -7,6 +8,7 @@ mod rewrite;
 mod simplify;
 mod unreached;
 
+pub use checks::{add_checks, remove_promises};
 pub use maths::{Formula, Term, emulate_fp8_casts, expand_maths, expand_some_maths};
 pub use rewrite::{Emitter, rewrite};
 pub use simplify::simplify;

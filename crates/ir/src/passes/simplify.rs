@@ -87,6 +87,12 @@ impl Simplifier<'_> {
                 self.replacement[index] = self.as_constant(index);
                 self.region(body);
             }
+            Op::Promise { x, limit, .. } => {
+                let fact = self.facts.get(self.kernel, x);
+                if fact.min >= 0 && fact.max < limit.into() {
+                    return;
+                }
+            }
             Op::Scope { body } => self.region(body),
             Op::While { body, .. } => {
                 self.facts.define_params(self.kernel, inst);

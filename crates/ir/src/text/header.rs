@@ -69,9 +69,9 @@ impl Parser<'_> {
         Ok(())
     }
 
-    /// `grid`, `steps`, `cluster` and `threads`, each at most once, in any order.
+    /// Each at most once, in any order.
     fn settings(&mut self) -> Parsed {
-        let mut left = vec!["grid", "steps", "cluster", "threads"];
+        let mut left = vec!["grid", "steps", "cluster", "threads", "undefined_edges"];
         loop {
             self.cursor.skip_newlines();
             let Some(position) = left.iter().position(|keyword| self.cursor.eat(keyword)) else {
@@ -81,7 +81,8 @@ impl Parser<'_> {
                 "grid" => self.kernel.grid = self.blocks("grid")?,
                 "steps" => self.kernel.steps = self.cursor.counts("a number of steps")?,
                 "cluster" => self.kernel.cluster = self.blocks("cluster")?,
-                _ => self.kernel.threads = self.cursor.count("the number of threads")?,
+                "threads" => self.kernel.threads = self.cursor.count("the number of threads")?,
+                _ => self.kernel.undefined_edges = true,
             }
         }
         if self.cursor.at("{") { Ok(()) } else { Err(self.cursor.unexpected("`{`", &left)) }

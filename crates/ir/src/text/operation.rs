@@ -105,6 +105,11 @@ const OPERATIONS: &[(&str, Syntax)] = &[
             message: p.comma()?.cursor.string("a message in quotes")?,
         })
     }),
+    ("promise", |p| {
+        let (x, limit) = (p.value(None)?, p.after("below")?.cursor.count("a limit")?);
+        let message = p.comma()?.cursor.string("a message in quotes")?;
+        Ok(Op::Promise { x, limit, message, is_fault: true })
+    }),
     ("ptx", |p| p.ptx()),
     ("return", |p| Ok(Op::Return { values: p.yielded()? })),
     ("barrier", |p| p.barriers(None)),

@@ -111,6 +111,9 @@ impl Printer<'_> {
         if kernel.threads != 1 {
             settings += &format!(" threads {}", kernel.threads);
         }
+        if kernel.undefined_edges {
+            settings += " undefined_edges";
+        }
         let header = |params: String| format!("kernel {}({params}){settings}", kernel.name);
         let mut line = header(params.join(", "));
         if line.len() > WIDTH && !params.is_empty() {

@@ -131,6 +131,9 @@ impl Printer<'_> {
             Op::Assert { condition, message } => {
                 format!("{}, {}", self.value(*condition), quote(message))
             }
+            Op::Promise { x, limit, message, .. } => {
+                format!("{} below {limit}, {}", self.value(*x), quote(message))
+            }
             Op::For { start, end, step, init, body } => {
                 let params = self.kernel.region_params(*body);
                 let (index, step) =

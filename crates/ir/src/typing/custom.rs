@@ -165,6 +165,13 @@ impl Rule<'_> {
         Ok(())
     }
 
+    pub(super) fn promise(&self, x: Value, message: &str) -> Checked {
+        if self.tile(x)?.dtype != DType::I32 {
+            return Err(self.wrong_operand(x, "the operand", "of type i32", "`cast` it to i32"));
+        }
+        self.message(message)
+    }
+
     pub(super) fn message(&self, text: &str) -> Checked {
         if !text.contains('\0') && text.len() <= 1024 {
             return Ok(());

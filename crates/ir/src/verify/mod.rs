@@ -25,6 +25,7 @@ use crate::analysis::{DeclaredLayouts, Reach};
 pub use regions::check_register_use;
 pub use registers::RegisterPlan;
 use smalti_diag::{Error, Result};
+pub(crate) use views::Views;
 
 /// A kernel that the verifier accepted.
 #[derive(Clone, Debug)]
@@ -65,7 +66,7 @@ pub fn verify(kernel: Kernel) -> Result<Verified> {
 
     // What follows relies on the kernel being well formed.
     let reach = Reach::of(&kernel);
-    let (views, declared) = views::Views::check(&kernel)?;
+    let (views, declared) = Views::check(&kernel)?;
     Error::if_any(bounds::check(&kernel, &reach, &views))?;
     let registers = registers::plan(&kernel, &reach)?;
     Ok(Verified { kernel, registers, declared })

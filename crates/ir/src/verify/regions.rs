@@ -44,6 +44,7 @@ pub(super) fn check_level(
                 | Op::Yield { .. }
                 | Op::Print { .. }
                 | Op::Assert { .. }
+                | Op::Promise { .. }
                 | Op::Ptx { .. }
                 | Op::Return { .. }
         );

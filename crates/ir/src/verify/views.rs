@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, Error, Result, codes};
 
 /// Every reference and barrier that is not a whole root.
-pub(super) struct Views<'a> {
+pub(crate) struct Views<'a> {
     kernel: &'a Kernel,
     known: FxHashMap<Value, View>,
 }
@@ -20,6 +20,12 @@ impl<'a> Views<'a> {
         Error::if_any(kernel.walk().filter_map(check).take(limits::ERRORS).collect())?;
         let declared = DeclaredLayouts::of(kernel, |value| views.of(value))?;
         Ok((views, declared))
+    }
+
+    pub fn of_verified(kernel: &'a Kernel) -> Views<'a> {
+        let mut views = Views { kernel, known: FxHashMap::default() };
+        kernel.walk().for_each(|inst| views.add(inst).expect("the verifier has checked it"));
+        views
     }
 
     pub fn of(&self, value: Value) -> View {

@@ -4,29 +4,34 @@ use super::names::Symbol;
 use super::operands::Rows;
 use super::{Decoded, Decoder};
 use crate::program::{Op, Ordering, Space, Transfer};
-use crate::ptx::{Operand, Promise, Ty};
+use crate::ptx::{Claim, Operand, Promise, Ty};
 
 fn parameter(ty: Ty) -> Transfer {
     Transfer { space: Space::Local, ty, count: 1, offset: 0, ordering: Ordering::WEAK }
 }
 
 impl<'a> Decoder<'a> {
-    /// Unless it names a 32-bit register and a predicate, it is only a comment.
+    /// Unless its names are of a 32-bit register and a predicate, it is only a comment.
     pub(super) fn promise(&mut self, promise: &Promise<'a>) {
+        (self.opcode, self.position, self.guard) = ("promise", promise.position, None);
+        let (guard, value, op) = match promise.claim {
+            Claim::Fresh { offset, bytes } => {
+                return self.emit(Op::Fresh { offset, bytes }, &[], &[]);
+            }
+            Claim::Below { guard, register, limit, message, is_fault } => {
+                (guard, register, Op::Promise { limit, message: message.into(), is_fault })
+            }
+        };
         let mut register = |name, bits| match self.lookup(name) {
             Ok(Some(Symbol::Register(ty, rows))) if ty.bits() == bits => Some(rows[0]),
             _ => None,
         };
-        let Some(value) = register(promise.register, 32) else { return };
-        let guard = match promise.guard {
-            None => None,
-            Some((name, is_negated)) => {
-                let Some(predicate) = register(name, Ty::Pred.bits()) else { return };
-                Some((predicate, if is_negated { !0 } else { 0 }))
-            }
-        };
-        (self.opcode, self.position, self.guard) = ("promise", promise.position, guard);
-        self.emit(Op::Promise { limit: promise.limit }, &[], &[value]);
+        let Some(value) = register(value, 32) else { return };
+        if let Some((name, is_negated)) = guard {
+            let Some(predicate) = register(name, Ty::Pred.bits()) else { return };
+            self.guard = Some((predicate, if is_negated { !0 } else { 0 }));
+        }
+        self.emit(op, &[], &[value]);
     }
 
     pub(super) fn print(

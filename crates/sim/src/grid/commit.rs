@@ -1,11 +1,11 @@
 //! Checks a cluster's log against global memory's history, and applies it.
 
-use crate::address;
 use crate::machine::{Action, Cluster, Entry, Log, Payload};
 use crate::order::Locations;
 use crate::report::{Place, Warnings};
 use crate::setup::Setup;
 use crate::shadow::{Access, Event, Memory, Run, Shadow};
+use crate::{Unwritten, address};
 use smalti_diag::Diagnostic;
 use std::sync::Arc;
 
@@ -135,6 +135,22 @@ impl<'s> Global<'s> {
         if let Some(conflict) = remarks.pedantic {
             setup.warn_of(&conflict, place, &mut self.warnings);
         }
-        Ok(())
+        match remarks.unwritten.filter(|_| setup.arrays[entry.array].starts_empty) {
+            Some(address) if !setup.puts_off_undefined() => {
+                Err(setup.unwritten_read(&entry.event, place, address))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What is still unwritten of the buffers that started empty.
+    pub fn unwritten(&self) -> Vec<Unwritten> {
+        let variables = self.shadows.len() - self.setup.launch.buffers.len();
+        let buffers = self.setup.arrays.iter().zip(&self.shadows).skip(variables).enumerate();
+        let gaps = buffers.filter(|(_, (array, _))| array.starts_empty);
+        gaps.filter_map(|(buffer, (array, shadow))| {
+            shadow.unwritten(array.size).map(|(first, bytes)| Unwritten { buffer, first, bytes })
+        })
+        .collect()
     }
 }

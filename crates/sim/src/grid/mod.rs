@@ -66,7 +66,7 @@ pub fn run(
         grid.leave_profile(outcome.as_ref().err());
         outcome.map_err(|fault| grid.printed.annotate(fault))?;
         report.printed = grid.printed.into_text();
-        report.instructions = grid.instructions;
+        (report.instructions, report.unwritten) = (grid.instructions, grid.global.unwritten());
         let line = |pc: u32| setup.program.sites[pc as usize].position.line;
         report
             .executed

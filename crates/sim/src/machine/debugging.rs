@@ -1,4 +1,4 @@
-//! What kernels use to report on themselves: `vprintf`, `__assertfail` and promises.
+//! What kernels use to report on themselves: `vprintf` and `__assertfail`.
 
 use super::log::Action;
 use super::warp::Wait;
@@ -184,26 +184,5 @@ impl Cluster<'_> {
             (file, line) => format!("the assertion at {file}:{line} failed{reason}"),
         };
         Err(self.fault(codes::KERNEL_TRAPPED, at, message, "see why the condition doesn't hold"))
-    }
-
-    pub(super) fn check_promise(&self, at: At, limit: u64) -> Ran {
-        let values = self.source(at, 0);
-        let broken = at.lanes & lanes::mask_where(|lane| u64::from(values[lane]) >= limit);
-        if broken == 0 {
-            return Ok(());
-        }
-        let value = values[lanes::first(broken)];
-        let range = match limit.checked_sub(1) {
-            Some(last) => format!("from 0 to {last}"),
-            None => "in a range that is empty".into(),
-        };
-        let message = format!("an index is {}, but was promised to be {range}", value as i32);
-        let at = At { lanes: broken & lanes::mask_where(|lane| values[lane] == value), ..at };
-        Err(self.fault(
-            codes::BROKEN_PROMISE,
-            at,
-            message,
-            "correct the index, or the data that it comes from",
-        ))
     }
 }

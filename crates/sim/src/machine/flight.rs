@@ -112,6 +112,7 @@ impl<'s> Cluster<'s> {
             scope: Scope::Weak,
             proxy: Proxy::Async,
             is_presumed: false,
+            depth: 0,
             base: 0,
             spread: None,
         }

@@ -81,6 +81,7 @@ impl<'s> Cluster<'s> {
             scope: Scope::Weak,
             proxy: Proxy::Generic,
             is_presumed: false,
+            depth: 0,
             base: 0,
             spread: None,
         }
@@ -337,10 +338,11 @@ impl<'s> Cluster<'s> {
             at_tensor_fence: None,
         };
         let place = Place::Shared(rank);
-        let remarks = self.blocks[rank]
+        let mut remarks = self.blocks[rank]
             .shadow
             .record(event, runs, access)
             .map_err(|it| self.setup.race(&it, place))?;
+        remarks.unwritten = remarks.unwritten.or(self.blocks[rank].stale.touch(event, runs));
         self.take_remarks(remarks, place, event);
         Ok(())
     }
@@ -395,17 +397,10 @@ impl<'s> Cluster<'s> {
         if let Some(conflict) = remarks.pedantic {
             self.setup.warn_of(&conflict, place, &mut self.findings.warnings);
         }
-        if let Some(address) = remarks.unwritten.filter(|_| self.findings.fault.is_none()) {
-            let (name, byte) =
-                (self.setup.mnemonic(event.pc), self.setup.byte_in(self.index, place, address));
-            let who = Who { lanes: event.lanes_at(address), ..self.author(event) };
-            let message = format!("`{name}` reads {byte}, which nothing has written");
-            self.note_fault(self.setup.fault(
-                codes::UNINITIALIZED_READ,
-                who,
-                message,
-                "write it first, or mask the read",
-            ));
+        if let Some(address) = remarks.unwritten.filter(|_| self.findings.fault.is_none())
+            && !self.setup.puts_off_undefined()
+        {
+            self.note_fault(self.setup.unwritten_read(event, place, address));
         }
     }
 

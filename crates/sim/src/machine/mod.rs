@@ -19,6 +19,7 @@ mod mbarrier_life;
 mod memory;
 mod ordering;
 mod profiling;
+mod promises;
 mod region;
 mod schedule;
 mod tensor_copy;
@@ -87,6 +88,7 @@ pub struct Cluster<'s> {
 struct Block {
     shared: Vec<u8>,
     shadow: Shadow,
+    stale: promises::Stale,
     live_warps: usize,
     barriers: [barrier::Named; 16],
     /// The offset of each mbarrier and its slot, in rising order.
@@ -139,6 +141,7 @@ impl<'s> Cluster<'s> {
         let block = |_| Block {
             shared: vec![0; setup.shared_end() as usize],
             shadow: Shadow::default(),
+            stale: promises::Stale::default(),
             live_warps: 0,
             barriers: std::array::from_fn(|_| barrier::Named::new(warps)),
             mbarriers: Vec::new(),
@@ -179,6 +182,7 @@ impl<'s> Cluster<'s> {
         for block in &mut self.blocks {
             block.shared.fill(POISON_BYTE);
             block.shadow.clear();
+            block.stale = promises::Stale::default();
             block.live_warps = setup.warps_per_block;
             block.barriers.iter_mut().for_each(barrier::Named::reset);
             block.mbarriers.clear();
@@ -203,7 +207,9 @@ impl<'s> Cluster<'s> {
     fn execute(&mut self, instr: &'s Instr, at: At<'s>, arrays: &Arrays) -> Ran<Flow> {
         let done = |()| Flow::Next;
         match instr.op {
-            Op::Compute(_) | Op::Branch(_) | Op::Nop | Op::Promise { .. } => Ok(Flow::Next),
+            Op::Compute(_) | Op::Branch(_) | Op::Nop | Op::Promise { .. } | Op::Fresh { .. } => {
+                Ok(Flow::Next)
+            }
             Op::Move => self.move_watched(at, instr).map(done),
             Op::BranchTable(ref targets) => self.branch_table(at, targets),
             Op::Exit => self.exit(at, arrays),

@@ -288,10 +288,11 @@ impl<'s> Cluster<'s> {
                     }
                     next = target;
                 }
-                &Op::Promise { limit } => {
+                &Op::Promise { limit, ref message, is_fault } => {
                     let at = At { warp, block, path, pc, lanes, results: &[], sources: operands };
-                    self.check_promise(at, limit)?;
+                    self.check_promise(at, limit, message, is_fault)?;
                 }
+                &Op::Fresh { offset, bytes } => self.start_afresh(warp, pc, offset, bytes),
                 op => {
                     state.paths[path].pc = pc;
                     let (results, sources) = operands.split_at(instr.results.into());

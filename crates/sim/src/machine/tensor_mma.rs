@@ -146,15 +146,13 @@ impl<'s> Cluster<'s> {
         lanes: Lanes,
         columns: Range<u32>,
         effect: Effect,
+        depth: u16,
     ) -> Ran {
+        let event = Event { depth: depth as u8, ..self.tensor_event(at, effect, Proxy::Neither) };
         for block in blocks {
             self.check_columns(at, block, columns.clone())?;
             if self.checks {
-                self.touch_tensor(
-                    block,
-                    &self.tensor_event(at, effect, Proxy::Neither),
-                    &cells(&lanes.ranges(), columns.clone()),
-                )?;
+                self.touch_tensor(block, &event, &cells(&lanes.ranges(), columns.clone()))?;
             }
         }
         Ok(())
@@ -215,6 +213,7 @@ impl<'s> Cluster<'s> {
                 lanes,
                 (a_address & 0xFFFF)..(a_address & 0xFFFF) + 8,
                 Effect::Read,
+                0,
             )?;
             FactorA::Tensor(a_address & 0xFFFF)
         } else {
@@ -242,6 +241,7 @@ impl<'s> Cluster<'s> {
             lanes,
             column..column + columns,
             if adds { Effect::Update } else { Effect::Write },
+            product.k,
         )?;
         let disabled = std::array::from_fn(|index| {
             if 7 + index < at.sources.len() { self.own(at, 7 + index) } else { 0 }
@@ -290,6 +290,7 @@ impl<'s> Cluster<'s> {
             Lanes::All,
             column..column + 4 * parts,
             Effect::Write,
+            0,
         )?;
         let time = self.warps[at.warp].tick();
         for block in blocks {

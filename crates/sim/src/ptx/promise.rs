@@ -1,32 +1,62 @@
-//! The one kind of comment that means something: `// promise @%p3 %r5 < 100`.
+//! The comments that mean something. docs/simulator.md has their forms.
 
 use super::Position;
 
 #[derive(Clone, Copy)]
 pub struct Promise<'a> {
     pub position: Position,
-    /// A predicate, and whether it is negated.
-    pub guard: Option<(&'a str, bool)>,
-    pub register: &'a str,
-    pub limit: u64,
+    pub claim: Claim<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Claim<'a> {
+    /// `// promise @%p3 %r5 < 100: text`, or with `undefined unless` in place of `promise`.
+    Below {
+        /// A predicate, and whether it is negated.
+        guard: Option<(&'a str, bool)>,
+        register: &'a str,
+        limit: u64,
+        message: &'a str,
+        is_fault: bool,
+    },
+    /// `// fresh 512 bytes at 1024`, in dynamic shared memory.
+    Fresh { offset: u32, bytes: u32 },
 }
 
 impl<'a> Promise<'a> {
     /// `comment` starts with its slashes.
     pub fn parse(comment: &'a str, position: Position) -> Option<Promise<'a>> {
-        let (names, limit) = comment.strip_prefix("// promise ")?.trim_end().split_once(" < ")?;
-        let (guard, register) = match names.strip_prefix('@') {
-            None => (None, names),
-            Some(names) => {
-                let (guard, register) = names.split_once(' ')?;
-                let negated = guard.strip_prefix('!');
-                (Some((negated.unwrap_or(guard), negated.is_some())), register)
+        let comment = comment.strip_prefix("// ")?.trim_end();
+        let claim = match comment.split_once(' ')? {
+            ("promise", rest) => below(rest, true)?,
+            ("undefined", rest) => below(rest.strip_prefix("unless ")?, false)?,
+            ("fresh", rest) => {
+                let (bytes, offset) = rest.split_once(" bytes at ")?;
+                Claim::Fresh { offset: decimal(offset)?, bytes: decimal(bytes)? }
             }
+            _ => return None,
         };
-        let is_exact = limit.bytes().all(|byte| byte.is_ascii_digit())
-            && register.starts_with('%')
-            && guard.is_none_or(|(name, _)| name.starts_with('%'));
-        let limit = limit.parse().ok().filter(|_| is_exact)?;
-        Some(Promise { position, guard, register, limit })
+        Some(Promise { position, claim })
     }
+}
+
+fn below(text: &str, is_fault: bool) -> Option<Claim<'_>> {
+    let (test, message) = text.split_once(": ").unwrap_or((text, ""));
+    let (names, limit) = test.split_once(" < ")?;
+    let (guard, register) = match names.strip_prefix('@') {
+        None => (None, names),
+        Some(names) => {
+            let (guard, register) = names.split_once(' ')?;
+            let negated = guard.strip_prefix('!');
+            (Some((negated.unwrap_or(guard), negated.is_some())), register)
+        }
+    };
+    let are_registers =
+        register.starts_with('%') && guard.is_none_or(|(name, _)| name.starts_with('%'));
+    let limit = decimal(limit).filter(|_| are_registers)?;
+    Some(Claim::Below { guard, register, limit, message, is_fault })
+}
+
+fn decimal<T: std::str::FromStr>(digits: &str) -> Option<T> {
+    digits.parse().ok().filter(|_| !digits.starts_with('+'))
 }

@@ -132,6 +132,13 @@ impl Setup<'_> {
                 format!("race on {byte}: nothing orders {first} and {second}"),
                 self.missing_order(earlier, later, place),
             ),
+            Problem::OtherDepth => (
+                codes::EVAL_UNFINISHED,
+                format!(
+                    "an MMA uses {byte} while one whose operands have another width may still be writing it"
+                ),
+                "commit the first MMA, and wait on its barrier before the second".into(),
+            ),
             Problem::NoProxyFence => {
                 let space = if matches!(place, Place::Array(_)) { "global" } else { "shared::cta" };
                 let help = format!(
@@ -159,6 +166,14 @@ impl Setup<'_> {
             evidence.blame(&fault, self.culprits(conflict).into());
         }
         fault.with_help(help)
+    }
+
+    pub fn unwritten_read(&self, event: &Event, place: Place, address: u64) -> Diagnostic {
+        let (name, byte) = (self.mnemonic(event.pc), self.byte_in(event.cluster, place, address));
+        let (warp, lanes) = (event.warp.into(), event.lanes_at(address));
+        let who = Who { cluster: event.cluster, warp, lanes, pc: event.pc };
+        let message = format!("`{name}` reads {byte}, which nothing has written");
+        self.fault(codes::UNINITIALIZED_READ, who, message, "write it first, or mask the read")
     }
 
     pub fn warn_of(&self, conflict: &Conflict, place: Place, warnings: &mut Warnings) {

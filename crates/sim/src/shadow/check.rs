@@ -1,6 +1,6 @@
 //! Decides whether an access may follow a history.
 
-use super::history::{EMPTY, EventId, Histories, History, NO_EVENT, holds};
+use super::history::{EMPTY, EventId, Histories, History, holds};
 use super::{Access, Effect, Event, Memory, Proxy, Remarks};
 use crate::lanes::{self, Mask};
 use crate::order::{Epoch, Search, Stream, View};
@@ -10,6 +10,8 @@ use std::ops::Range;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Problem {
     Unordered,
+    /// Products of different shapes, from one thread into one accumulator.
+    OtherDepth,
     NoProxyFence,
     NoFenceBeforeSync,
     NoFenceAfterSync,
@@ -92,11 +94,7 @@ impl<'a> Checker<'a> {
             return Ok((node.renamed_to, true));
         }
         let event = self.judge.event;
-        if event.effect != Effect::Write
-            && !event.is_presumed
-            && node.write == NO_EVENT
-            && node.holds & holds::STRONG_WRITE == 0
-        {
+        if event.effect != Effect::Write && !event.is_presumed && node.is_unwritten() {
             self.remarks.unwritten.get_or_insert(cell.start);
         }
         (self.judge.cell, self.judge.is_general) = (cell, true);
@@ -174,14 +172,17 @@ impl Judge<'_> {
             if earlier.cluster == event.cluster { Scope::Cluster } else { Scope::Grid };
         let both_atomic = earlier.scope.min(event.scope) >= shared_scope;
         let stream = earlier.epoch.actor.stream;
-        let pipelined = stream == Stream::TensorMma && earlier.epoch.actor == event.epoch.actor;
+        let one_issuer = stream == Stream::TensorMma && earlier.epoch.actor == event.epoch.actor;
+        let depths = [earlier.depth, event.depth];
+        let pipelined = one_issuer && (depths[0] == depths[1] || depths.contains(&0));
         let is_excused = self.is_all_twin && (!earlier.writes() || earlier.is_ordinary_store());
         if both_atomic || pipelined || is_excused || !(earlier.writes() || event.writes()) {
             return Ok(());
         }
         let need = Need { earlier, epoch: earlier.epoch, view };
         if let Some(gap) = self.gap(need) {
-            return Err(self.conflict(Problem::Unordered, earlier, gap));
+            let problem = if one_issuer { Problem::OtherDepth } else { Problem::Unordered };
+            return Err(self.conflict(problem, earlier, gap));
         }
         let wants_remark = self.access.pedantic && remarks.pedantic.is_none();
         if self.memory == Memory::Tensor && wants_remark {

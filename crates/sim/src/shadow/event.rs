@@ -36,6 +36,8 @@ pub struct Event {
     pub proxy: Proxy,
     /// The manual allows the access, but no known GPU makes it. Its conflicts are only warnings.
     pub is_presumed: bool,
+    /// K of the `tcgen05.mma` whose accumulator it is, or 0. Only those of one K stay in order.
+    pub depth: u8,
     pub base: u64,
     /// Which lane has which bytes from `base`. Without it, all of `lanes` have every byte.
     pub spread: Option<Arc<Spread>>,

@@ -41,6 +41,12 @@ pub struct Node {
     pub is_general: bool,
 }
 
+impl Node {
+    pub fn is_unwritten(&self) -> bool {
+        self.write == NO_EVENT && self.holds & holds::STRONG_WRITE == 0
+    }
+}
+
 const ROOT: Node = Node {
     event: NO_EVENT,
     earlier: EMPTY,

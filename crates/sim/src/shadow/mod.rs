@@ -163,6 +163,21 @@ impl Shadow {
         Ok(checker.remarks)
     }
 
+    /// Of the first `size` bytes, the first that nothing has written, and how many such there are.
+    pub fn unwritten(&self, size: u64) -> Option<(u64, u64)> {
+        let cells = (0..).step_by(PAGE as usize).zip(&self.pages).flat_map(|(start, page)| {
+            let bytes =
+                move |cell: u64| start + (cell << page.shift)..start + ((cell + 1) << page.shift);
+            let is_unwritten =
+                |&(_, &cell): &(u64, &History)| self.histories.nodes[cell as usize].is_unwritten();
+            (0..).zip(&page.cells).filter(is_unwritten).map(move |(cell, _)| bytes(cell))
+        });
+        let untouched = std::iter::once(self.pages.len() as u64 * PAGE..size);
+        let gaps = cells.chain(untouched).filter(|gap| gap.start < size);
+        gaps.map(|gap| (gap.start, gap.end.min(size) - gap.start))
+            .reduce(|all, gap| (all.0, all.1 + gap.1))
+    }
+
     /// Makes whole pages unwritten again.
     pub fn forget(&mut self, bytes: std::ops::Range<u64>) {
         let pages = self.pages.iter_mut().take((bytes.end / PAGE) as usize);

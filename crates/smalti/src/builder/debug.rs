@@ -1,4 +1,4 @@
-use super::{Builder, Carry, Operand};
+use super::{Builder, Carry, Operand, saturate};
 use smalti_ir::Op;
 
 /// Debugging.
@@ -15,5 +15,13 @@ impl<'k> Builder {
     #[track_caller]
     pub fn assert(&'k self, condition: impl Operand<'k, bool>, message: &str) {
         self.push(Op::Assert { condition: self.operand(condition), message: message.to_owned() });
+    }
+
+    /// Promises that every element of `x` is from 0 to less than `limit`. The evaluator and the
+    /// simulator report `message`, with the element in place of `{}`. It costs nothing on hardware.
+    #[track_caller]
+    pub fn promise_below(&'k self, x: impl Operand<'k, i32>, limit: usize, message: &str) {
+        let (x, limit, message) = (self.operand(x), saturate(limit), message.to_owned());
+        self.push(Op::Promise { x, limit, message, is_fault: true });
     }
 }

@@ -128,6 +128,12 @@ impl Builder {
         self.at(Location::caller(), || std::array::from_fn(index))
     }
 
+    /// Makes what a load, a gather or a window finds past a parameter's edges undefined, as in Pallas,
+    /// so that computing a result from it is a fault. Otherwise it is zero.
+    pub fn undefined_edges(&self) {
+        self.state.borrow_mut().kernel.undefined_edges = true;
+    }
+
     /// Gives each block at least `count` threads, and returns this thread's index.
     /// [`warpgroup`](Builder::warpgroup) is the easier way when threads have different roles.
     #[track_caller]

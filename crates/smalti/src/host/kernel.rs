@@ -112,19 +112,21 @@ impl Kernel {
     }
 
     /// Compiles and runs on [`Device::auto`], and gives the [outputs](Kernel::outputs). What the
-    /// kernel prints goes to standard output.
+    /// kernel prints goes to standard output, and any warnings to standard error.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         let device = Device::auto()?;
         let run = device.run(&self.compile(device.target())?, inputs)?;
         print!("{}", run.printed);
+        run.warnings.iter().for_each(|warning| eprintln!("{warning}"));
         Ok(run.outputs)
     }
 
     /// Runs on the reference evaluator, which defines what the kernel means and compiles nothing.
-    /// What the kernel prints goes to standard output.
+    /// What the kernel prints goes to standard output, and any warnings to standard error.
     pub fn evaluate(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         let (outputs, report) = evaluate_with_report(self, inputs)?;
         print!("{}", report.printed);
+        report.warnings.iter().for_each(|warning| eprintln!("{warning}"));
         Ok(outputs)
     }
 

@@ -5,6 +5,7 @@ mod device;
 mod kernel;
 mod simulator;
 mod target;
+mod undefined;
 
 pub use compiled::{CompileOptions, Compiled, Fallback, launch_of, program_of};
 pub use device::{
@@ -13,5 +14,5 @@ pub use device::{
 };
 pub(crate) use kernel::conversion_help;
 pub use kernel::{Access, Kernel, Param, evaluate_with_report, ir_of};
-pub use simulator::{SimulatorOptions, reword};
+pub use simulator::{SimulatorOptions, parse_ptx, simulate_module};
 pub use target::{Feature, Target, features_of};

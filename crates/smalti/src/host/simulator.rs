@@ -1,5 +1,8 @@
-use super::{Compiled, Target, ir_of, launch_of};
+use super::undefined::with_verdict;
+use super::{Compiled, Kernel, Target, ir_of, launch_of};
 use smalti_diag::{Diagnostic, Result, Source, codes};
+use smalti_launch::Launch;
+use smalti_sim::{Module, Report};
 use std::time::{Duration, Instant};
 
 /// How the simulator runs a kernel. Start from the default or from [`new`](Self::new), and set fields.
@@ -10,7 +13,7 @@ pub struct SimulatorOptions {
     pub seed: u64,
     /// How many schedules to try, from `seed` up.
     pub schedules: u32,
-    /// Whether to look for races and reads of unwritten memory. What can't be run at all, such as
+    /// Whether to look for races and undefined values. What can't be run at all, such as
     /// a deadlock, is reported either way.
     pub checks: bool,
     /// Whether to warn of what the PTX manual forbids but working compilers do.
@@ -61,15 +64,32 @@ pub(super) fn simulate(
         }
     }
     let start = Instant::now();
-    let module = smalti_sim::Module::parse(&Source::new("kernel.ptx", compiled.ptx().to_owned()))
-        .map_err(|error| error.map(reword))?;
-    let report = smalti_sim::run(&module, launch_of(compiled), buffers, &options)
-        .map_err(|error| error.map(reword))?;
+    let module = parse_ptx(compiled.ptx())?;
+    let report =
+        simulate_module(compiled.kernel(), &module, launch_of(compiled), buffers, options)?;
     Ok((start.elapsed(), report.warnings, report.printed))
 }
 
+/// Reads PTX that smalti has made.
+pub fn parse_ptx(ptx: &str) -> Result<Module> {
+    Module::parse(&Source::new("kernel.ptx", ptx.to_owned())).map_err(|error| error.map(reword))
+}
+
+/// Simulates what `kernel` compiled to. Every front comes here, so that all report the same.
+pub fn simulate_module(
+    kernel: &Kernel,
+    module: &Module,
+    launch: &Launch,
+    buffers: &mut [&mut [u8]],
+    options: smalti_sim::Options,
+) -> Result<Report> {
+    with_verdict(kernel, buffers, options, |buffers, options| {
+        smalti_sim::run(module, launch, buffers, options).map_err(|error| error.map(reword))
+    })
+}
+
 /// The simulator advises in PTX, which the kernel's author didn't write.
-pub fn reword(fault: Diagnostic) -> Diagnostic {
+fn reword(fault: Diagnostic) -> Diagnostic {
     let help = match fault.code() {
         codes::PTX_SYNTAX | codes::INVALID_PTX => {
             "correct the kernel's inline PTX, ending each instruction with `;`; if it has none, this \
@@ -89,8 +109,8 @@ pub fn reword(fault: Diagnostic) -> Diagnostic {
              phase, as `arrivals`, or in Pallas `num_arrivals`"
         }
         codes::UNINITIALIZED_READ => {
-            "fill it first, since shared and tensor memory don't start as zeros; give a first `mma` \
-             into tensor memory `accumulate false`"
+            "in a kernel with inline PTX, no undefined value may be made at all: fill memory before \
+             reading it, and give a first `mma` into tensor memory `accumulate false`"
         }
         codes::BARRIER_PHASE_OVERRUN => {
             "`wait` for every phase, and use a second barrier to hold back whoever arrives"

@@ -1,5 +1,5 @@
 use smalti_diag::{Diagnostic, Result, codes};
-use smalti_tensor::number::{decode, encode, read_element, read_raw};
+use smalti_tensor::number::{decode, encode, read_element, read_raw, write_element};
 use smalti_tensor::{Tensor, Tolerance, compare};
 
 /// An element's exact value, and the most that it may be off by before its last rounding. `None` is
@@ -10,6 +10,8 @@ pub type Bound = Option<(f64, f64)>;
 pub enum Expected {
     /// These elements, within a tolerance.
     Near(Tensor, Tolerance),
+    /// As `Near`, apart from the elements that are marked, which may hold anything.
+    NearExcept(Tensor, Tolerance, Vec<bool>),
     /// Exactly these bits, those of NaNs too.
     Bits(Tensor),
     /// A `Bound` for each element, in row-major order. They come in runs, so that a large
@@ -34,6 +36,18 @@ impl Expected {
                     Err(comparison.to_string())
                 }
             }
+            Expected::NearExcept(want, tolerance, is_free) => {
+                let (mut want, dtype) = (want.clone(), got.dtype());
+                for at in (0..got.len()).filter(|&at| is_free[at]) {
+                    write_element(
+                        dtype,
+                        want.bytes_mut(),
+                        at,
+                        read_element(dtype, got.bytes(), at),
+                    );
+                }
+                return Expected::Near(want, *tolerance).check(name, got);
+            }
             Expected::Bits(want) => check_bits(got, want),
             Expected::Rounded { runs, run } => check_rounded(got, (0..*runs).flat_map(run)),
         };
@@ -42,7 +56,7 @@ impl Expected {
                 "if the simulator finds no race, this is a fault in smalti: please report it"
             }
             Expected::Bits(_) => "this is a fault in smalti: please report it",
-            Expected::Near(..) => {
+            Expected::Near(..) | Expected::NearExcept(..) => {
                 "approximate maths, MMAs and sums of floats may differ from the evaluator, and the \
                  tolerance is a rule of thumb; if that is the cause, pass `--no-reference`"
             }

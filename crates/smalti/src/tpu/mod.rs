@@ -141,17 +141,25 @@ impl Compiled {
     /// Runs the [legalised](Compiled::legalized) kernel on the evaluator, with a TPU's rules for
     /// windows, DMAs and blocks. It doesn't model a TPU's rounding, or say anything about its speed.
     pub fn evaluate(&self, inputs: &[&Tensor]) -> Result<Run> {
-        self.evaluate_until(inputs, Arc::new(|| false))
+        self.evaluate_until(inputs, true, Arc::new(|| false))
     }
 
-    /// As [`Compiled::evaluate`], but it can be interrupted. It isn't stable.
+    /// As [`Compiled::evaluate`], but it can be interrupted, and without `checks` it lets
+    /// undefined values pass. It isn't stable.
     #[doc(hidden)]
-    pub fn evaluate_until(&self, inputs: &[&Tensor], is_cancelled: IsCancelled) -> Result<Run> {
+    pub fn evaluate_until(
+        &self,
+        inputs: &[&Tensor],
+        checks: bool,
+        is_cancelled: IsCancelled,
+    ) -> Result<Run> {
         let (start, output) = (Instant::now(), &self.output);
-        let run = |ir, originals| self.run(ir, originals, inputs, is_cancelled.clone());
-        // Legalising keeps values, but not every fault: it fills memory, and joins slices.
-        let (_, as_written) = run(ir_of(&self.kernel), &[])?;
-        let (outputs, report) = run(&output.legal, &output.originals)?;
+        let run =
+            |ir, originals, checks| self.run(ir, originals, inputs, checks, is_cancelled.clone());
+        // Legalising keeps values, but not every fault: it fills memory, joins slices, and turns
+        // casts into arithmetic.
+        let (_, as_written) = run(ir_of(&self.kernel), &[], checks)?;
+        let (outputs, report) = run(&output.legal, &output.originals, false)?;
         let warnings = as_written.warnings;
         Ok(Run { outputs, time: start.elapsed(), warnings, printed: report.printed })
     }
@@ -162,10 +170,12 @@ impl Compiled {
         ir: &Verified,
         originals: &[usize],
         inputs: &[&Tensor],
+        checks_undefined: bool,
         is_cancelled: IsCancelled,
     ) -> Result<(Vec<Tensor>, smalti_eval::Report)> {
         let mut options = smalti_eval::Options::default();
         (options.tpu_rules, options.is_cancelled) = (true, Some(is_cancelled));
+        options.checks_undefined = checks_undefined;
         options.max_shared_bytes =
             options.max_shared_bytes.max(self.target.own().features().vmem_bytes);
         self.kernel.with_buffers(inputs, |buffers| {

@@ -25,4 +25,5 @@ mod tiles;
 mod tpu;
 mod traffic;
 mod transforms;
+mod undefined;
 mod user_cases;

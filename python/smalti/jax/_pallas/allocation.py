@@ -23,7 +23,6 @@ from .values import (
     counts,
     type_name,
 )
-from .writer import location
 
 
 @rule("run_scoped")
@@ -117,6 +116,13 @@ def _shared(t: Translator, aval: Any) -> Ref:
     return Ref(name, dtype, aval.shape, "shared", line=len(t.lines) - 1)
 
 
+def shared_like(t: Translator, ref: Ref) -> Ref:
+    """Shared memory for a copy of the reference."""
+    word = f"{ref.parameter.name}_copy" if ref.parameter else ""
+    name = t.name(f"smem {array_type(ref.dtype, ref.shape)}", word)
+    return Ref(name, ref.dtype, ref.shape, "shared")
+
+
 def _on_tpu(t: Translator, aval: Any) -> Ref:
     """The compiler finds what belongs in scalar memory from how it is used."""
     space = _internals.space_name(aval.memory_space)
@@ -127,13 +133,11 @@ def _on_tpu(t: Translator, aval: Any) -> Ref:
         raise Unsupported(
             f"an allocation in {space} on a TPU", "use VMEM or SMEM, or add an output"
         )
-    # Memory of the kernel's own body lasts for all of a block's steps.
-    first = t.grid.is_first_step() if t.depth == 0 else None
     ref = _shared(t, aval)
-    fill = f"store {ref}, {constant(0, ref.dtype)}{location(t.place)}"
-    t.fills[len(t.lines) - 1] = f"if {first} {{\n{fill}\n}}" if first else fill
     if t.zeroes_memory:
-        memory.start_with_zeros(t, ref)
+        # Memory of the kernel's own body lasts for all of a block's steps.
+        with t.when(t.grid.is_first_step() if t.depth == 0 else None):
+            memory.store(t, ref, constant(0, ref.dtype))
     return ref
 
 

@@ -281,7 +281,7 @@ def _logistic(t: Translator, x: Value) -> Value:
     return t.convert(_reciprocal(t, t.apply("add", _exp(t, t.apply("neg", wide)), 1)), x.dtype)
 
 
-@rule("layout_cast", "multiple_of", "optimization_barrier", "copy", "stop_gradient")
+@rule("layout_cast", "optimization_barrier", "copy", "stop_gradient")
 @rule("reshard", "relayout", "pvary", "name", "stage")
 def _identity(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
     """Hints, which change no result."""

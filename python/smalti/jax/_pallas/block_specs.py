@@ -1,7 +1,7 @@
 """`pallas_call`: a kernel that sees one block of each array at each step of a grid.
 
 Parallel axes are the GPU's grid, and sequential ones a loop in each block. A block is a view of its
-array, as in Triton, or with Mosaic's parameters a buffer in shared memory.
+array if that does as well as a copy, or with Mosaic's parameters a buffer in shared memory.
 """
 
 import math
@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .. import _internals
-from . import allocation, memory, views
+from . import allocation, block_copies, memory, views
 from .grid import Grid
 from .translator import Translator
-from .values import Ref, Unsupported, Value, array_type, constant
+from .values import Ref, Unsupported, Value, constant
 
 
 class Axis(NamedTuple):
@@ -54,7 +54,10 @@ def program(
 def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs: list[Ref]) -> None:
     mapping = params["grid_mapping"]
     is_for_tpu = isinstance(params["compiler_params"], _internals.TpuParams)
+    copies = block_copies.needed(params)
     axes = axes_of(params, default="arbitrary" if is_for_tpu else "parallel")
+    if copies.is_sequential:
+        axes = [axis._replace(is_parallel=i in mapping.vmapped_dims) for i, axis in enumerate(axes)]
     names = [axis.name for axis in axes]
     t.grid = Grid(t, {name: size for name, size, is_parallel in axes if is_parallel})
     sequential = {name: size for name, size, is_parallel in axes if not is_parallel}
@@ -62,12 +65,25 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
 
     prefetched, inputs = inputs[: mapping.num_index_operands], inputs[mapping.num_index_operands :]
     is_mosaic = hasattr(params["compiler_params"], "lowering_semantics")
-    blocks = [
-        _BufferedBlock(t, ref, spec, prefetched, is_buffered_by_default=is_mosaic)
-        for ref, spec in zip([*inputs, *outputs], mapping.block_mappings, strict=True)
+    arrays = [
+        own_array(t, ref) if i in copies.whole else ref for i, ref in enumerate([*inputs, *outputs])
     ]
-    incoming = [block for block in blocks[: len(inputs)] if block.buffer]
-    outgoing = [block for block in blocks[len(inputs) :] if block.buffer]
+    blocks = [
+        _BufferedBlock(
+            t,
+            ref,
+            spec,
+            prefetched,
+            is_buffered_by_default=is_mosaic,
+            is_copied=i in copies.at_each_step | copies.on_moving,
+        )
+        for i, (ref, spec) in enumerate(zip(arrays, mapping.block_mappings, strict=True))
+    ]
+    incoming = [block for block in blocks[: len(inputs)] if block.is_transferred]
+    outgoing = [block for block in blocks[len(inputs) :] if block.is_transferred]
+    used = _internals.used_variables(params["jaxpr"])
+    variables = params["jaxpr"].invars[mapping.slice_block_ops]
+    scalars = own_scalars(t, params, prefetched, axes, None)
     scratch = [allocation.allocate(t, aval, (), names) for aval in mapping.scratch_avals]
     landed = t.name(f"barrier arrivals {len(incoming)}") if incoming else None
 
@@ -91,7 +107,14 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
         t.grid.indices.update(indices)
         t.program = program(mapping, axes, indices)
         starts = {block: block.starts(indices) for block in blocks}
+        for block, variable in zip(blocks, variables, strict=True):
+            if variable in used:
+                block.promise_inside(starts[block])
         parts = {block: block.part(starts[block]) for block in blocks}
+        for i, block in enumerate(blocks):
+            if block.buffer and not block.is_transferred:
+                with t.when(changes(block, -1) if i in copies.on_moving else None):
+                    memory.store(t, block.buffer, memory.load(t, parts[block]))
         for block in outgoing:
             if block.buffer and block.is_aliased:
                 with t.when(changes(block, -1)):
@@ -103,7 +126,7 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
         refs = [
             replace(block.buffer or parts[block], declaration=block.declaration) for block in blocks
         ]
-        t.evaluate(params["jaxpr"], [*prefetched, *refs, *scratch], is_last=False)
+        t.evaluate(params["jaxpr"], [*scalars, *refs, *scratch], is_last=False)
 
         t.settle()
         t.place = place
@@ -114,6 +137,41 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
             t.do(f"copy_out {block.buffer}, {parts[block]} if {changes(block, 1)}")
         if outgoing:
             t.do("wait_copy_out 0")
+
+
+def own_array(t: Translator, array: Ref) -> Ref:
+    """Another parameter with the same elements, which XLA copies if either is written."""
+    assert array.parameter
+    return t.parameter("in", array.dtype, array.shape, array.parameter.array)
+
+
+def own_scalars(
+    t: Translator,
+    params: dict[str, Any],
+    prefetched: list[Ref],
+    axes: list[Axis],
+    is_first_step: Value | None,
+) -> list[Ref]:
+    """The prefetched scalars as the body sees them. Each core has its own of those that it writes."""
+    jaxpr, specs = params["jaxpr"], params["grid_mapping"].block_mappings
+    if not prefetched or all(axis.size == 1 or not axis.is_parallel for axis in axes):
+        return prefetched
+    written, scalars = _internals.written_inputs(jaxpr), list(prefetched)
+    for i, ref in enumerate(prefetched):
+        if jaxpr.invars[i] not in written or i in dict(params["input_output_aliases"]):
+            continue
+        maps = (spec.index_map_jaxpr for spec in specs)
+        if any(it.invars[len(axes) + i] in _internals.used_variables(it) for it in maps):
+            raise Unsupported(
+                "a prefetched scalar that the kernel writes and an index map reads",
+                "keep what the kernel changes in `SMEM` scratch",
+            )
+        scalars[i] = own = allocation.shared_like(t, ref)
+        position = Value(t.fresh(), "i32")
+        with t.when(is_first_step), t.region(f"for {position} = 0 to {math.prod(ref.shape)}"):
+            at = [views.Range(index, None) for index in t.unravel(position, ref.shape)]
+            memory.store(t, views.sliced(t, own, at), memory.load(t, views.sliced(t, ref, at)))
+    return scalars
 
 
 def _with_mapped(mapping: Any, stated: Any, default: Any) -> list[Any]:
@@ -132,12 +190,8 @@ class Block:
 
     def __init__(self, t: Translator, array: Ref, spec: Any, prefetched: list[Ref]) -> None:
         self._t, self.array, self.spec, self._prefetched = t, array, spec, prefetched
-
-    def moves_with(self, other: "Block") -> bool:
-        """Whether the two specs are plainly the same."""
-        shapes = self.spec.block_shape, other.spec.block_shape
-        maps = str(self.spec.index_map_jaxpr), str(other.spec.index_map_jaxpr)
-        return bool(shapes[0] == shapes[1]) and maps[0] == maps[1]
+        self.place = _internals.definition_of(spec.index_map_jaxpr) or t.place
+        """The line of its `BlockSpec`."""
 
     def starts(self, indices: dict[Hashable, Value]) -> list[Value]:
         t, starts = self._t, []
@@ -155,10 +209,31 @@ class Block:
                     raise Unsupported(f"`{kind}` in a block's shape", "use a fixed size")
         return starts
 
+    def promise_inside(self, starts: list[Value]) -> None:
+        """That some of it is in the array, or in the padding that its spec declares."""
+        t, name = self._t, self.array
+        with t.at(self.place):
+            for axis, (start, dimension, extent) in enumerate(
+                zip(starts, self.spec.block_shape, self.array.shape, strict=True)
+            ):
+                size = getattr(dimension, "block_size", 1)
+                before, after = getattr(dimension, "padding", (0, 0))
+                text = (
+                    f"a block lies wholly outside axis {axis} of `{name}`, which has size {extent}"
+                )
+                if type(dimension).__name__ == "Blocked":
+                    text += f": its index map counts blocks of {size}, and gives element {{}}"
+                    t.promise(start, max(extent, 1), text)
+                else:
+                    last = t.offset(start, constant(before + size - 1))
+                    t.promise(last, max(before + extent + after, 1) + size - 1, text)
+
     def part(self, starts: list[Value]) -> Ref:
         sizes = [getattr(dimension, "block_size", None) for dimension in self.spec.block_shape]
         ranges = [views.Range(start, size) for start, size in zip(starts, sizes, strict=True)]
-        return views.sliced(self._t, self.array, ranges)
+        with self._t.at(self.place):
+            # A last block may be ragged.
+            return replace(views.sliced(self._t, self.array, ranges), bounds=())
 
 
 class _BufferedBlock(Block):
@@ -170,13 +245,17 @@ class _BufferedBlock(Block):
         prefetched: list[Ref],
         *,
         is_buffered_by_default: bool,
+        is_copied: bool,
     ) -> None:
         super().__init__(t, array, spec, prefetched)
         self.buffer: Ref | None = None
         self.is_aliased = array.parameter is not None and array.parameter.access == "inout"
         self.declaration = _internals.block_declaration(spec)
         space = str(self.declaration.aval.memory_space)
-        if space == "smem" or (is_buffered_by_default and space not in ("gmem", "any")):
-            shape = self.declaration.aval.shape
-            name = t.name(f"smem {array_type(array.dtype, shape)}")
-            self.buffer = Ref(name, array.dtype, shape, "shared")
+        is_buffered = space == "smem" or (is_buffered_by_default and space not in ("gmem", "any"))
+        self.is_transferred = is_buffered and not is_copied
+        """Whether asynchronous copies fill its buffer, or write it back."""
+        if is_buffered or is_copied:
+            self.buffer = allocation.shared_like(
+                t, replace(array, shape=self.declaration.aval.shape)
+            )

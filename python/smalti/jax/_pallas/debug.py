@@ -1,4 +1,4 @@
-"""`debug_print` and `debug_check`."""
+"""`debug_print`, `debug_check` and `multiple_of`."""
 
 from collections.abc import Sequence
 from string import Formatter
@@ -7,7 +7,18 @@ from typing import Any
 from .. import _internals
 from .._internals import Equation
 from .translator import Translator, rule
-from .values import Unsupported, Value, quoted
+from .values import Unsupported, Value, bits, is_float, quoted
+
+
+@rule("multiple_of")
+def _multiple_of(t: Translator, equation: Equation, x: Value) -> Value:
+    # Of an array it speaks of where runs start, which says nothing of any one element.
+    for factor in () if x.shape else equation.params["values"]:
+        if factor > 1 and x.dtype != "bool" and not is_float(x.dtype):
+            wide = t.convert(x, "i32") if bits(x.dtype) < 32 else x
+            text = f"`multiple_of` promises a multiple of {factor}, but the remainder is {{}}"
+            t.promise(t.index(t.apply("rem", wide, factor)), 1, text)
+    return x
 
 
 @rule("debug_print")

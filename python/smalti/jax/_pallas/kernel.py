@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from smalti._errors import Refusal
 
 from .. import _internals
-from . import allocation, block_specs, memory, unwritten, windows
+from . import allocation, block_specs, memory, windows
 from .grid import Grid, SteppedGrid
 from .translator import Choices, Translator, refusal
 from .values import Ref, Unsupported, Value, array_type, type_name
@@ -71,10 +71,6 @@ def _translate_and_launch(
     except Unsupported as unsupported:
         raise refusal(unsupported, place) from None
 
-    for position, output in enumerate(outputs):
-        if output.parameter and output.parameter.access == "out" and 0 not in output.shape:
-            unwritten.check(jaxpr, jaxpr.invars[len(inputs) + position], position, place)
-
     written = [p.name for p in t.parameters if p.access != "in"]
     if 0 in t.grid.sizes.values():
         results = {p.name: p.array for p in t.parameters if p.array is not None}
@@ -130,8 +126,8 @@ def _translate_for_tpu(
     if not isinstance(params["compiler_params"], _internals.TpuParams | None):
         raise Unsupported("a GPU's `compiler_params` on a TPU", "choose a GPU target")
     if t.zeroes_memory:
-        for output in outputs:
-            memory.start_with_zeros(t, output)
+        for parameter in t.parameters:
+            parameter.access = "zeroed" if parameter.access == "out" else parameter.access
     if primitive.name == "pallas_call":
         windows.translate(t, params, inputs, outputs)
         return
@@ -169,5 +165,7 @@ def _text(t: Translator, name: str, place: str) -> str:
         f"{p.access} {p.name}: {array_type(p.dtype, p.shape)}{place}" for p in t.parameters
     )
     t.settle()
-    header = f"smalti 1\nkernel {word}({', '.join(parameters)}) {t.grid.settings()} {{"
+    header = (
+        f"smalti 1\nkernel {word}({', '.join(parameters)}) {t.grid.settings()} undefined_edges {{"
+    )
     return "\n".join([header, *t.lines, f"}}{place}\n"])

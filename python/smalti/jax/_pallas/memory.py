@@ -16,12 +16,11 @@ def written(ref: Ref) -> Ref:
     return ref
 
 
-def start_with_zeros(t: Translator, ref: Ref) -> None:
-    """Makes all of the memory that the reference is a view of readable before it is written."""
-    if ref.parameter and ref.parameter.access == "out":
-        ref.parameter.access = "zeroed"
-    elif ref.line in t.fills:
-        t.lines[ref.line] += f"\n{t.fills.pop(ref.line)}"
+def stored_to(t: Translator, ref: Ref) -> Ref:
+    """As `written`, for a plain access, which unlike a copy may not pass an array's edge."""
+    if ref.parameter and ref.space == "global":
+        views.promise_bounds(t, ref.bounds, f"`%{ref.parameter.name}`")
+    return written(ref)
 
 
 def plain(ref: Ref) -> Ref:
@@ -43,11 +42,11 @@ def load(t: Translator, ref: Ref) -> Value:
 
 
 def store(t: Translator, ref: Ref, x: Value) -> None:
-    t.do(f"store {written(ref)}, {t.convert(x, ref.held or ref.dtype, ref.conversion)}")
+    t.do(f"store {stored_to(t, ref)}, {t.convert(x, ref.held or ref.dtype, ref.conversion)}")
 
 
 def update(t: Translator, ref: Ref, operation: str, x: Value) -> None:
-    t.do(f"atomic {combining(operation)} {written(plain(ref))}, {x}")
+    t.do(f"atomic {combining(operation)} {stored_to(t, plain(ref))}, {x}")
 
 
 def combining(operation: str) -> str:
@@ -69,9 +68,6 @@ def _get(t: Translator, equation: Equation, ref: Ref | Value, *leaves: Any) -> V
     if t.is_tpu:
         count = reinterpretation.viewable(ref.dtype, ref.shape, transforms)
     ref = views.view(t, ref, transforms[:count])
-    if transforms[count:]:
-        # More is loaded than was asked for, and the rest needn't have been written.
-        start_with_zeros(t, ref)
     return reinterpretation.applied(t, load(t, ref), transforms[count:])
 
 
@@ -97,7 +93,6 @@ def _masked_load(t: Translator, equation: Equation, *leaves: Any) -> Value:
     ref = views.view(t, ref, transforms)
     if mask is None:
         return load(t, ref)
-    start_with_zeros(t, ref)
     other = constant(0, ref.dtype) if other is None else _spread(t, other, ref)
     return t.apply("select", _spread(t, mask, ref), load(t, ref), t.convert(other, ref.dtype))
 
@@ -109,7 +104,6 @@ def _masked_swap(t: Translator, equation: Equation, *leaves: Any) -> Value | Non
     if mask is None:
         return _swapped(t, equation, ref, x)
     # The elements that the mask leaves out are read and written back.
-    start_with_zeros(t, ref)
     old = load(t, ref)
     store(t, ref, t.apply("select", _spread(t, mask, ref), x, old))
     return old
@@ -119,7 +113,7 @@ def _masked_operands(t: Translator, equation: Equation, leaves: tuple[Any, ...])
     if not t.is_tpu:
         raise Unsupported(
             f"the primitive `{equation.primitive.name}` on a GPU",
-            "index the reference, and use `jnp.where`: what is past an array's edge is masked",
+            "index the reference, and use `jnp.where`; for a ragged edge, use a `BlockSpec`",
         )
     return equation.params["args_tree"].unflatten(leaves)
 
@@ -145,7 +139,7 @@ def _semaphore(t: Translator, ref: Ref, transforms: Any) -> Ref:
         raise Unsupported(
             "a semaphore that isn't a DMA's own on a TPU", "exchange data between kernels instead"
         )
-    return written(views.view(t, ref, transforms))
+    return stored_to(t, views.view(t, ref, transforms))
 
 
 @rule("semaphore_signal")

@@ -35,7 +35,7 @@ def rule(*primitives: str, keeps_debt: bool = False) -> Callable[[Rule], Rule]:
 class Choices(NamedTuple):
     is_tpu: bool
     zeroes_memory: bool = False
-    """Whether a TPU's scratch and outputs start as zeros, so that no read of them is a fault."""
+    """Whether a TPU's scratch and outputs start as zeros, as they do with checks off."""
     sets_registers: bool = True
 
 
@@ -56,8 +56,6 @@ class Translator(Writer):
         """Whether the region ends after the current equation."""
         self.is_pinned = False
         """Whether equations keep the current place, and not their own."""
-        self.fills: dict[int, str] = {}
-        """By its line, what gives an allocation zeros if it turns out to need them."""
         self._scopes: list[tuple[Jaxpr, dict[Any, Any]]] = []
         self._used: dict[Jaxpr, set[Any]] = {}
 

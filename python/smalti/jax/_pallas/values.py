@@ -51,6 +51,18 @@ class Parameter:
 
 
 @dataclass(slots=True)
+class Bound:
+    """`size` positions from `start` must lie in an axis of `extent`."""
+
+    start: Value
+    size: int | None
+    """None for one index."""
+    axis: int
+    extent: int
+    is_of_view: bool
+
+
+@dataclass(slots=True)
 class Ref:
     """A view of memory, or an accumulator."""
 
@@ -68,6 +80,8 @@ class Ref:
     """Where it is declared."""
     declaration: Declaration | None = None
     """Of a whole allocation or block."""
+    bounds: "tuple[Bound, ...]" = ()
+    """What a store to it must keep to, in global memory, where the language would mask it."""
 
     def __str__(self) -> str:
         return self.text

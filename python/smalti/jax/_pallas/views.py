@@ -8,7 +8,18 @@ from typing import Any, NamedTuple
 
 from .._internals import Slice, TransformedRef
 from .translator import Translator
-from .values import Barriers, Ref, Union, Unsupported, Value, bits, constant, counts, type_name
+from .values import (
+    Barriers,
+    Bound,
+    Ref,
+    Union,
+    Unsupported,
+    Value,
+    bits,
+    constant,
+    counts,
+    type_name,
+)
 
 
 class Range(NamedTuple):
@@ -60,6 +71,9 @@ def view_of_rows(
         inner = _ranges(t, transform)
         if ranges is not None and ref.space == "global":
             # Only the array's own edges cut a copy short, as in Mosaic.
+            ref = replace(
+                ref, bounds=ref.bounds + _bounds(inner, _shape_of(ranges), is_of_view=True)
+            )
             ranges = _composed(t, ranges, inner)
         else:
             ref, ranges = sliced(t, ref, ranges), inner
@@ -88,7 +102,33 @@ def sliced(t: Translator, ref: Ref, ranges: Sequence[Range] | None) -> Ref:
     text = ref.text if set(indices) == {":"} else t.name(f"slice {ref}[{', '.join(indices)}]")
     if any(stride != 1 for stride in strides):
         text = t.name(f"stride {text} {counts(strides)}")
-    return _like(ref, text, shape)
+    view = _like(ref, text, shape)
+    if ref.space == "global":
+        is_whole = ref.parameter is not None and ref.text == f"%{ref.parameter.name}"
+        view.bounds += _bounds(ranges, ref.shape, is_of_view=not is_whole)
+    return view
+
+
+def promise_bounds(t: Translator, bounds: Sequence[Bound], name: str) -> None:
+    for bound in bounds:
+        part = "index {}" if bound.size is None else f"a range of {bound.size} from {{}}"
+        whole = f"a view of {name}" if bound.is_of_view else name
+        text = f"{part} leaves axis {bound.axis} of {whole}, which has size {bound.extent}"
+        t.promise(bound.start, bound.extent - (bound.size or 1) + 1, text)
+
+
+def _bounds(
+    ranges: Sequence[Range], shape: Sequence[int], *, is_of_view: bool
+) -> tuple[Bound, ...]:
+    return tuple(
+        Bound(start, size and (size - 1) * stride + 1, axis, extent, is_of_view)
+        for axis, ((start, size, stride), extent) in enumerate(zip(ranges, shape, strict=True))
+        if not start.shape and (start.known != 0 or size != extent)
+    )
+
+
+def _shape_of(ranges: Sequence[Range]) -> list[int]:
+    return [size for _, size, _ in ranges if size is not None]
 
 
 def in_peer(t: Translator, ref: Ref, rank: Value) -> Ref:
@@ -97,7 +137,9 @@ def in_peer(t: Translator, ref: Ref, rank: Value) -> Ref:
 
 def barrier(t: Translator, barriers: Barriers, transforms: Sequence[Any]) -> str:
     """The one barrier that the transforms pick."""
-    ranges = ranges_of(t, barriers.shape, transforms)
+    # The language checks only the position in the row that holds them all.
+    is_flat = len(barriers.shape) <= 1 and len(transforms) <= 1
+    ranges = ranges_of(t, barriers.shape, transforms, None if is_flat else f"`{barriers.text}`")
     if any(size not in (None, 1) for _, size, _ in ranges):
         raise Unsupported("several barriers in place of one", "pick one with `.at[index]`")
     position = constant(0)
@@ -106,13 +148,18 @@ def barrier(t: Translator, barriers: Barriers, transforms: Sequence[Any]) -> str
     return f"{barriers.text}[{position}]"
 
 
-def ranges_of(t: Translator, shape: Sequence[int], transforms: Sequence[Any]) -> list[Range]:
-    """What a chain of indexers picks."""
+def ranges_of(
+    t: Translator, shape: Sequence[int], transforms: Sequence[Any], name: str | None = None
+) -> list[Range]:
+    """What a chain of indexers picks. With a `name` for messages, it promises that each fits."""
     ranges = [Range(constant(0), size) for size in shape]
-    for transform in transforms:
+    for i, transform in enumerate(transforms):
         if type(transform).__name__ != "NDIndexer":
             raise Unsupported(f"{type(transform).__name__} here", "only index this reference")
-        ranges = _composed(t, ranges, _ranges(t, transform))
+        inner = _ranges(t, transform)
+        if name:
+            promise_bounds(t, _bounds(inner, _shape_of(ranges), is_of_view=i > 0), name)
+        ranges = _composed(t, ranges, inner)
     return ranges
 
 
@@ -201,5 +248,13 @@ def _reshaped(t: Translator, ref: Ref, shape: Sequence[int]) -> Ref:
 
 def _like(ref: Ref, text: str, shape: Sequence[int]) -> Ref:
     return Ref(
-        text, ref.dtype, tuple(shape), ref.space, ref.held, ref.conversion, ref.parameter, ref.line
+        text,
+        ref.dtype,
+        tuple(shape),
+        ref.space,
+        ref.held,
+        ref.conversion,
+        ref.parameter,
+        ref.line,
+        bounds=ref.bounds,
     )

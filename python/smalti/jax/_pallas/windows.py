@@ -7,11 +7,11 @@ from typing import Any
 from smalti import _dtypes
 
 from .. import _internals
-from . import allocation, block_specs, memory
+from . import allocation, block_copies, block_specs, memory
 from .block_specs import Block
 from .grid import SteppedGrid
 from .translator import Translator
-from .values import Ref, Unsupported, Value, array_type, bits, constant, is_float
+from .values import Ref, Unsupported, Value, bits, constant, is_float
 
 _STAYS_IN_HBM = ("any", "hbm")
 _COPIED_IN = ("None", "default", "vmem", "smem")
@@ -46,7 +46,9 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     ]
     refs += [operand.as_output() for operand in outgoing]
     scratch = [allocation.allocate(t, aval, (), list(sizes)) for aval in mapping.scratch_avals]
-    t.evaluate(jaxpr, [*prefetched, *refs, *scratch], is_last=False)
+    leading = [axis._replace(is_parallel=i < parallel) for i, axis in enumerate(axes)]
+    scalars = block_specs.own_scalars(t, params, prefetched, leading, grid.is_first_step())
+    t.evaluate(jaxpr, [*scalars, *refs, *scratch], is_last=False)
 
 
 def whole(t: Translator, array: Ref, space: object) -> Ref:
@@ -86,7 +88,8 @@ class _Operand:
         """The window, or the view of an array that stays in HBM."""
         if self._ref is None:
             part = self._block.part(self._block.starts(self._grid.indices))
-            self._ref = _window(self._t, part) if self._has_window else part
+            with self._t.at(self._block.place):
+                self._ref = _window(self._t, part) if self._has_window else part
         return self._ref
 
     def as_output(self) -> Ref:
@@ -103,19 +106,20 @@ class _Operand:
             return self.ref()
         array = self._block.array
         alias = next((output for output in outputs if output._block.array is array), None)
-        if alias and alias._has_window and alias._block.moves_with(self._block):
+        if (
+            alias
+            and alias._has_window
+            and block_copies.are_alike(alias._block.spec, self._block.spec)
+        ):
             return self._copy_of(alias.ref())
-        if alias and array.parameter:
-            self._block.array = self._t.parameter(
-                "in", array.dtype, array.shape, array.parameter.array
-            )
+        if alias:
+            self._block.array = block_specs.own_array(self._t, array)
         return self._copy_of(self.ref()) if is_written else self.ref()
 
     def _copy_of(self, window: Ref) -> Ref:
         """A buffer that is filled from the window whenever that moves."""
         t = self._t
-        name = t.name(f"smem {array_type(window.dtype, window.shape)}")
-        buffer = Ref(name, window.dtype, window.shape, "shared")
+        buffer = allocation.shared_like(t, window)
         with t.when(self._has_moved()):
             memory.store(t, buffer, memory.load(t, window))
         return buffer

@@ -46,6 +46,11 @@ class Writer:
     def value(self, operation: str, dtype: str, shape: Shape = ()) -> Value:
         return Value(self.name(operation), dtype, shape, not shape)
 
+    def promise(self, x: Value, limit: int, text: str) -> None:
+        """That `x` is from 0 to less than `limit`. `text` has it in place of `{}`."""
+        if x.known is None or not 0 <= x.known < limit:
+            self.do(f"promise {x} below {max(limit, 0)}, {quoted(text)}")
+
     def settle(self) -> None:
         if self.owed:
             self.lines.append(self.owed)
@@ -63,6 +68,12 @@ class Writer:
         self.settle()
         self.place = place
         self.do("}")
+
+    @contextmanager
+    def at(self, place: Place) -> Iterator[None]:
+        outer, self.place = self.place, place
+        yield
+        self.place = outer
 
     def otherwise(self) -> None:
         self.settle()

@@ -187,5 +187,9 @@ fn a_block_may_not_write_what_an_earlier_one_read() {
 fn faults_that_legalising_removes_are_still_found() {
     let narrowed = "%b = smem f32[32, 256]\nstore %b, 0.0\n%row = mul %n, 8\n%t = load %b[0:16][%row +: 8] // here";
     faults("E0502", "16..24", narrowed);
-    faults("E0503", "nothing has written", "%t = load %y[%i] // here\nstore %y[3], %t");
+    faults(
+        "E0503",
+        "nothing has written",
+        "%t = load %y[%i] // here\n%u = add %t, %t\nstore %y[3], %u",
+    );
 }

@@ -1,0 +1,99 @@
+//! Undefined values in a simulation: unwritten memory, padding, and quotients that don't exist.
+//!
+//! Whether one matters is a question about elements, which PTX has packed and shuffled, and following
+//! them is dear. So the simulator only notes that it has met one. The evaluator then runs the kernel
+//! as it was written, and says whether the value decides anything or reaches an output.
+
+use super::{Access, Kernel, ir_of};
+use smalti_diag::{Diagnostic, Error, Kind, Result, codes};
+use smalti_ir::Op;
+use smalti_sim::{Options, Report, Undefined, Unwritten};
+use smalti_tensor::{Tensor, poisoned};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Calls `simulate`, which runs the kernel's PTX, and adds the verdict on undefined values.
+pub(super) fn with_verdict(
+    kernel: &Kernel,
+    buffers: &mut [&mut [u8]],
+    mut options: Options,
+    simulate: impl FnOnce(&mut [&mut [u8]], &Options) -> Result<Report>,
+) -> Result<Report> {
+    if !options.checks {
+        return simulate(buffers, &options);
+    }
+    let (ir, params) = (ir_of(kernel), kernel.params());
+    let undefined = Arc::new(Undefined {
+        empty_buffers: (0..params.len()).filter(|&at| params[at].access == Access::Out).collect(),
+        // The evaluator can't run inline PTX, so there the first such value is the fault.
+        is_fault: ir.walk().any(|inst| matches!(ir.op(inst), Op::Ptx { .. })),
+        ..Undefined::default()
+    });
+    options.undefined = Some(undefined.clone());
+    let before = updated_inputs(kernel, buffers)?;
+    let outcome = simulate(buffers, &options);
+
+    let was_seen = undefined.was_seen.load(Relaxed);
+    match outcome {
+        Ok(mut report) => {
+            report.warnings.extend(match was_seen {
+                true => evaluate(kernel, buffers, before, &options, report.instructions)?,
+                false => report.unwritten.iter().map(|it| warning(kernel, it)).collect(),
+            });
+            Ok(report)
+        }
+        // An undefined address or branch may have led to it. A race is more likely their cause.
+        Err(fault) if was_seen && fault.code().kind() != Kind::Race => {
+            let cause = evaluate(kernel, buffers, before, &options, 0).err();
+            Err(cause.filter(is_about_undefined).unwrap_or(fault))
+        }
+        Err(fault) => Err(fault),
+    }
+}
+
+fn is_about_undefined(fault: &Error) -> bool {
+    [codes::EVAL_UNINITIALIZED, codes::EVAL_DIVISION].contains(&fault.code())
+}
+
+/// A copy of each `inout` parameter, which the simulation overwrites.
+fn updated_inputs(kernel: &Kernel, buffers: &[&mut [u8]]) -> Result<Vec<Tensor>> {
+    let updated = kernel.params().iter().zip(buffers).filter(|it| it.0.access == Access::InOut);
+    let copy = updated.map(|(param, bytes)| {
+        let mut copy = Tensor::zeros(param.dtype, &param.shape)?;
+        copy.bytes_mut().copy_from_slice(bytes);
+        Ok(copy)
+    });
+    copy.collect()
+}
+
+/// Gives the evaluator's warnings, and leaves the simulator's results as they are.
+fn evaluate(
+    kernel: &Kernel,
+    buffers: &mut [&mut [u8]],
+    updated_inputs: Vec<Tensor>,
+    simulator: &Options,
+    instructions: u64,
+) -> Result<Vec<Diagnostic>> {
+    let mut updated_inputs = updated_inputs.into_iter();
+    let outputs = kernel.params().iter().map(|param| match param.access {
+        Access::In => Ok(None),
+        Access::InOut => Ok(updated_inputs.next()),
+        Access::Out => poisoned(param.dtype, &param.shape).map(Some),
+        Access::Zeroed => Tensor::zeros(param.dtype, &param.shape).map(Some),
+    });
+    let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
+    let mut all: Vec<_> = (outputs.iter_mut().zip(buffers))
+        .map(|(output, input)| output.as_mut().map_or(&mut **input, Tensor::bytes_mut))
+        .collect();
+    let mut options = smalti_eval::Options::default();
+    // It takes the lanes of a custom primitive one at a time.
+    options.max_steps = options.max_steps.max(instructions.saturating_mul(32));
+    options.is_cancelled = simulator.is_cancelled.clone();
+    Ok(smalti_eval::run(ir_of(kernel), &mut all, &options)?.warnings)
+}
+
+fn warning(kernel: &Kernel, &Unwritten { buffer, first, bytes }: &Unwritten) -> Diagnostic {
+    let param = &ir_of(kernel).params()[buffer];
+    let elements = |bytes: u64| (bytes * 8 / u64::from(param.array.dtype.bits())) as usize;
+    smalti_eval::unwritten_output(param, elements(first), elements(bytes).max(1))
+}

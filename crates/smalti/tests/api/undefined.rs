@@ -1,0 +1,150 @@
+//! Undefined values that valid kernels make and then discard, which no device may report.
+
+use crate::checked::{parse, small_inputs};
+use crate::support::{agree, simulate};
+use smalti::{Kind, Target};
+
+/// The outputs of a clean run, on which the evaluator and two targets agree.
+#[track_caller]
+fn clean(text: &str) -> Vec<f64> {
+    let kernel = parse(text);
+    let [first, _] = [Target::Sm90a, Target::Sm80].map(|target| {
+        agree(&kernel.compile(target).unwrap(), &small_inputs(&kernel))
+            .unwrap_or_else(|why| panic!("{why}"))
+    });
+    first[0].to_f64()
+}
+
+#[test]
+fn a_select_discards_an_unwritten_output() {
+    let y = clean(
+        "kernel k(out y: f32[4]) {
+           %own = iota [4] axis 0
+           for %i = 0 to 4 {
+             %is_mine = eq %own, %i
+             %old = load %y
+             %new = select %is_mine, 2.0, %old
+             store %y, %new
+           }
+         }",
+    );
+    assert_eq!(y, [2.0; 4]);
+}
+
+#[test]
+fn a_select_discards_a_quotient_that_does_not_exist() {
+    let y = clean(
+        "kernel k(out y: i32[4]) {
+           %divisor = iota [4] axis 0
+           %quotient = div 7, %divisor
+           %exists = ne %divisor, 0
+           %kept = select %exists, %quotient, -5
+           store %y, %kept
+         }",
+    );
+    assert_eq!(y, [-5.0, 7.0, 3.0, 2.0]);
+}
+
+#[test]
+fn masks_discard_padding_bit_by_bit() {
+    let y = clean(
+        "kernel k(in x: u16[3], out y: i32) undefined_edges {
+           %halves = load %x[0:4]
+           %words = bitcast %halves to u32
+           %low = and %words, 0xffff
+           %own = iota [4] axis 0
+           %is_inside = lt %own, 3
+           %is_small = lt %halves, 100
+           %counts = and %is_inside, %is_small
+           %ones = cast %counts to i32
+           %count = reduce add %ones axes [0]
+           %all_low = reduce max %low axes [0]
+           %is_low = lt %all_low, 100
+           if %is_low { store %y, %count }
+         }",
+    );
+    assert_eq!(y, [3.0]);
+}
+
+#[test]
+fn a_products_padding_stays_in_its_own_rows_and_columns() {
+    let text = |depth: usize| {
+        format!(
+            "kernel k(in a: f16[50, {depth}], in b: f16[{depth}, 20], out c: f32[50, 20]) undefined_edges {{
+               %x = load %a[0:64, 0:16]
+               %y = load %b[0:16, 0:24]
+               %product = dot %x, %y
+               store %c[0:64, 0:24], %product
+             }}"
+        )
+    };
+    clean(&text(16));
+    let kernel = parse(&text(15));
+    let report = simulate(&kernel.compile(Target::Sm90a).unwrap(), &small_inputs(&kernel), 0);
+    assert!(report.unwrap_err().contains("error[E0503]: a read passes an edge"));
+}
+
+#[test]
+fn edges_and_copies_still_give_zeros() {
+    let masked = "kernel k(in x: f32[3], out y: f32) {
+        %tile = load %x[3:7]
+        %sum = reduce add %tile axes [0]
+        store %y, %sum
+    }";
+    let copied = "kernel k(in x: f32[4], out y: f32) undefined_edges {
+        %s = smem f32[8]
+        %landed = barrier
+        copy_async %x[0:8], %s, %landed
+        wait %landed
+        %tile = load %s[4:8]
+        %sum = reduce add %tile axes [0]
+        store %y, %sum
+    }";
+    assert_eq!([masked, copied].map(clean), [[0.0]; 2]);
+}
+
+/// The evaluator can't follow the value through inline PTX.
+#[test]
+fn with_inline_ptx_the_read_itself_is_the_fault() {
+    let kernel = parse(
+        "kernel k(out y: f32[4]) {
+           custom () {
+             ptx \"membar.cta;\" ()
+             return
+           }
+           %old = load %y
+           %new = add %old, 1.0
+           store %y, %new
+         }",
+    );
+    let run = smalti::Device::simulator().run(&kernel.compile(Target::Sm90a).unwrap(), &[]);
+    assert_eq!(run.unwrap_err().code().kind(), Kind::Uninitialized);
+}
+
+#[test]
+fn mmas_of_two_widths_into_one_accumulator_need_a_wait() {
+    let text = |between: &str| {
+        format!(
+            "kernel k(out c: f32[128, 64]) {{
+               %wide = smem f16[128, 64]
+               %narrow = smem f8e4m3[128, 64]
+               store %wide, 1.0
+               store %narrow, 1.0
+               commit_smem
+               %sum = tmem f32[128, 64]
+               %finished = barrier
+               mma %sum, %wide, %wide[0:64] accumulate false
+               {between}
+               %flipped = transpose %narrow[0:64] [1, 0]
+               mma %sum, %narrow, %flipped
+               commit_mma %finished
+               wait %finished
+               %tile = load %sum
+               store %c, %tile
+             }}"
+        )
+    };
+    let run = |text: String| simulate(&parse(&text).compile(Target::Sm100a).unwrap(), &[], 0);
+    assert!(run(text("")).unwrap_err().contains("error[E0506]"));
+    assert_eq!(run(text("commit_mma %finished\nwait %finished")).unwrap()[0].to_f64()[0], 128.0);
+}
