@@ -30,7 +30,7 @@ class Error(Exception):
     def find(exception: BaseException) -> "Error | None":
         """The error that `exception` is or carries, if any.
 
-        A kernel that faults under JAX raises `jax.errors.JaxRuntimeError`, with the same text.
+        A kernel that faults under JAX raises one of JAX's exceptions, with the same text.
         """
         if isinstance(exception, Error):
             return exception

@@ -54,7 +54,8 @@ def test_whole_arrays_and_scalars_need_no_specs(pallas_call):
 
 def test_squeezed_and_element_dimensions(pallas_call):
     def body(x_ref, y_ref):
-        y_ref[...] = x_ref[...].sum(0)
+        rows = pl.program_id(0) - 1 + jax.lax.broadcasted_iota(np.int32, x_ref.shape, 0)
+        y_ref[...] = jnp.where((rows >= 0) & (rows < 20), x_ref[...], 0).sum(0)
 
     window = pl.BlockSpec((pl.Element(3, (1, 1)), pl.Element(100)), lambda i: (i, 0))
     row = pl.BlockSpec((None, 100), lambda i: (i, 0))

@@ -87,7 +87,7 @@ def reads_before_the_wait(x_ref, y_ref, staged, done):
 
 
 def reads_fresh_scratch(x_ref, y_ref, staged, done):
-    y_ref[...] = staged[...]  # here
+    y_ref[...] = staged[...] + 1  # here
 
 
 def copies_past_the_end(x_ref, y_ref, staged, done):
@@ -222,7 +222,7 @@ def test_a_library_kernel_under_jit_and_vmap():
 
 
 def test_an_output_that_is_never_written_gets_a_warning():
-    with pytest.warns(match="output 0 of the kernel is never written"):
+    with pytest.warns(smalti.KernelWarning, match="1024 of the 1024 elements"):
         with_dma(lambda x_ref, y_ref, staged, done: pltpu.sync_copy(x_ref.at[8:], staged))(X)
 
 

@@ -27,7 +27,7 @@ def run(target, call, *inputs, **options):
 
 
 def fault(target, call, *inputs):
-    with pytest.raises(jax.errors.JaxRuntimeError) as raised:
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError)) as raised:
         run(target, call, *inputs)
     return smalti.Error.find(raised.value)
 

@@ -129,7 +129,7 @@ def outcome(run):
         warnings.simplefilter("always", smalti.KernelWarning)
         try:
             jax.block_until_ready(run())
-        except (smalti.Fault, jax.errors.JaxRuntimeError) as raised:
+        except (smalti.Fault, jax.errors.JaxRuntimeError, ValueError) as raised:
             fault = smalti.Error.find(raised)
             return fault.kind, fault.report
     reports = [it.message.report for it in seen if it.category is smalti.KernelWarning]

@@ -84,7 +84,7 @@ impl Default for Options {
 }
 
 /// What a run without a fault leaves, besides its buffers.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Report {
     /// One for each output that has elements to which the kernel gave no value.
@@ -137,12 +137,13 @@ pub fn trace(
     }
     let mut machine = Machine::new(kernel, Memory::new(kernel, buffers), options, observer);
     machine.steps = steps;
+    let mut report = Report::default();
     let ran = machine.run(most_blocks).and_then(|()| match options.checks_undefined {
-        true => machine.memory.judge_outputs(),
-        false => Ok(Default::default()),
+        true => machine.memory.judge_outputs(&mut report),
+        false => Ok(()),
     });
     match ran {
-        Ok((warnings, undefined)) => Ok(Report { warnings, undefined, printed: machine.printed }),
+        Ok(()) => Ok(Report { printed: machine.printed, ..report }),
         Err(fault) => Err(print::with_last_lines(fault, &machine.printed).into()),
     }
 }

@@ -1,12 +1,12 @@
 //! The bytes of parameters and allocations, and which of them are defined.
 
+use crate::Report;
 use crate::aliases::Aliases;
 use crate::element::{Element, Undefined, all_bits};
 use crate::grid::BlockId;
 use crate::machine::{Outcome, Site};
 use crate::undefined::{Cause, Origins};
 use crate::view::View;
-use smalti_diag::Diagnostic;
 use smalti_ir::{Access, Definition, Kernel, Op, Value, Verified};
 use smalti_tensor::number::{read_element, write_element};
 use std::collections::BTreeMap;
@@ -172,10 +172,8 @@ impl<'a, 'b> Memory<'a, 'b> {
         }
     }
 
-    /// The first fault in what the outputs hold at exit, or a [`Report`](crate::Report)'s warnings and
-    /// undefined elements.
-    pub fn judge_outputs(&self) -> Outcome<(Vec<Diagnostic>, BTreeMap<usize, Vec<bool>>)> {
-        let (mut warnings, mut undefined) = (Vec::new(), BTreeMap::new());
+    /// Adds what the outputs hold at exit to the report, unless that is a fault.
+    pub fn judge_outputs(&self, Report { warnings, undefined, .. }: &mut Report) -> Outcome {
         for (index, (param, marks)) in self.kernel.params().iter().zip(&self.params).enumerate() {
             let unwritten = (0..marks.written.len()).filter(|&at| marks.written[at] == 0);
             let judged = self.origins.judge_output(self.kernel, param, &marks.undefined, unwritten);
@@ -187,7 +185,7 @@ impl<'a, 'b> Memory<'a, 'b> {
                 .insert(index, (0..param.array.elements() as usize).map(is_undefined).collect());
             warnings.push(warning);
         }
-        Ok((warnings, undefined))
+        Ok(())
     }
 
     fn holder(&self, view: &View) -> Holder {

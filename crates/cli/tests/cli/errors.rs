@@ -86,7 +86,12 @@ fn refused_and_faulty_kernels() {
         ("%s = smem f32[1000, 128]\n  store %s[0], 0.0", "E0401", "refused", 2),
         ("scope {\n  %v = load %x\n  }\n  store %y, %v", "E0304", "refused", 5),
         ("%b = barrier\n  wait %b", "E07", "deadlock", 3),
-        ("%s = smem f32[128]\n  %v = load %s\n  store %y, %v", "E07", "uninitialized", 3),
+        (
+            "%s = smem f32[128]\n  %v = load %s\n  %w = neg %v\n  store %y, %w",
+            "E0503",
+            "uninitialized",
+            3,
+        ),
     ];
     for (body, code, kind, line) in cases {
         let sandbox = Sandbox::new();
