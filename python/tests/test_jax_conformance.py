@@ -6,10 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
-
-import smalti
-
 SCRIPT = Path(__file__).parents[2] / "scripts/jax-conformance"
 
 SUITE = """
@@ -57,7 +53,7 @@ class SmallTest(parameterized.TestCase):
 
 
 def conformance(checkout, *arguments):
-    path = [Path(__file__).parent, *(Path(it.__file__).parent.parent for it in (smalti, jax))]
+    path = [Path(__file__).parent, *map(os.path.abspath, sys.path)]
     env = {**os.environ, "PYTHON": sys.executable, "PYTHONPATH": os.pathsep.join(map(str, path))}
     command = [SCRIPT, checkout, "--results", checkout / "results.json", *arguments]
     process = subprocess.run(command, env=env, capture_output=True, text=True, check=False)

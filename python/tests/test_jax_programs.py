@@ -11,8 +11,6 @@ from pathlib import Path
 import jax
 import pytest
 
-import smalti
-
 
 @pytest.fixture
 def python(tmp_path):
@@ -21,7 +19,7 @@ def python(tmp_path):
     def run(*arguments, **files):
         for name, text in files.items():
             (tmp_path / f"{name}.py").write_text(textwrap.dedent(text))
-        path = [Path(__file__).parent, *(Path(it.__file__).parent.parent for it in (smalti, jax))]
+        path = [Path(__file__).parent, *map(os.path.abspath, sys.path)]
         env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, path)), "JAX_PLATFORMS": "cpu"}
         env.pop("XLA_FLAGS", None)
         options = {"cwd": tmp_path, "env": env, "capture_output": True, "text": True}
