@@ -21,6 +21,7 @@ from .model import Case, Group, Result, Status
 from .portability import Source
 
 _CASES_BETWEEN_CLEARING_CACHES = 200
+_CONFIRMABLE = ("race", "uninitialized", "fault")
 # An internal error, or text from the translator that does not parse.
 _OUR_BUGS = re.compile(r"E0399|E020[1-8]")
 
@@ -52,7 +53,7 @@ class Harness:
         start = time.perf_counter()
         result = self._attempt(case, checks=True)
         kind = result.reason.partition(":")[0]
-        if kind == "race" and (cause := self._known["race"].get(case.function)):
+        if kind in _CONFIRMABLE and (cause := self._known[kind].get(case.function)):
             result = self._attempt(case, checks=False)
             if result.status == Status.PASSED:
                 result = replace(result, reason=f"with checks off ({kind}): {cause}")
