@@ -21,6 +21,13 @@ MOSAIC = [
     ("_src/pallas/mosaic_gpu/core.py", "NotImplementedError: Only SMEM and TMEM refs are supported.", "E0901"),
     ("_src/pallas/mosaic_gpu/core.py", "NotImplementedError: Non-trivial indexing on WGMMAAbstractAccumulatorRef is not supported for stores.", "E0303"),
     ("_src/pallas/mosaic_gpu/helpers.py", "NotImplementedError: Sparse metadata format not implemented for operand_dtype=dtype('float32')", "E0901"),
+    ("_src/compiler.py", "XlaRuntimeError: INTERNAL: Mosaic failed to compile TPU kernel: Padded transposes unsupported", "E1006"),
+    ("_src/compiler.py", "XlaRuntimeError: INTERNAL: Mosaic failed to compile TPU kernel: unsupported shape cast", "E1006"),
+    ("_src/compiler.py", "XlaRuntimeError: INTERNAL: Mosaic failed to compile TPU kernel: Only 32-bit types supported", "E1002"),
+    ("_src/pallas/mosaic/interpret/interpret_pallas_call.py", 'IndexError: Out-of-bounds block index (2, 0) for input "args[0]" in iteration (2,)', "E1005"),
+    (f"{GPU}/fragmented_array.py", "NotImplementedError: Number of tiles is not a multiple of 4", "E0406"),
+    (f"{GPU}/launch_context.py", "NotImplementedError: Only 2D copies implemented", "E0406"),
+    (f"{GPU}/launch_context.py", "NotImplementedError: (TileTransform(tiling=(16, 64), rounding=None),)", "E0406"),
     (f"{GPU}/dialect_lowering.py", "ValueError: gpu.launch op not found.", "E0399"),
     (f"{GPU}/utils.py", "ValueError: Mosaic GPU does not yet support AMD ROCm devices. Got compute_capability: gfx942", "E0801"),
 ]  # fmt: skip
@@ -33,6 +40,16 @@ def traceback_of(file, last_line):
            ^^^^^^^^^^^^^^^^^^^^
   File "venv/lib/python3.12/site-packages/jax/{file}", line 1411, in lower
     raise {last_line.split(":")[0]}(
+{last_line}
+--------------------
+For simplicity, JAX has removed its internal frames from the traceback.
+"""
+
+
+def with_frames_hidden(last_line):
+    return f"""Traceback (most recent call last):
+  File "train.py", line 88, in <module>
+    loss = step(weights, batch)
 {last_line}
 --------------------
 For simplicity, JAX has removed its internal frames from the traceback.
@@ -79,6 +96,10 @@ OTHERS = [
     ("error[E0301]: a wording of another release\n  = more: `smalti explain E0301`", "E0301"),
     ("error[E0301]: `add` needs one sh", "E0301"),
     ('{"ok":false,"diagnostics":[{"code":"E0201","message":"expected `,`, found `x`"}]}', "E0201"),
+    (with_frames_hidden("ValueError: A custom return op must terminate the block."), "E0314"),
+    (with_frames_hidden("ValueError: Cannot store scalars to VMEM"), "E1006"),
+    ("Out-of-bounds block index", "E1005"),
+    ("unsupported shape cast", "E1006"),
     ("e301", "E0301"),
     ("error[E0301]", "E0301"),
     ("shape-mismatch", "E0301"),
@@ -98,6 +119,7 @@ UNRELATED = [
     traceback_of("_src/pallas/core.py", "KeyError: 'memref'"),
     traceback_of("_src/dtypes.py", "TypeError: Unsupported dtype: object"),
     traceback_of("_src/stages.py", "NotImplementedError: Subclasses should override this method"),
+    with_frames_hidden("NotImplementedError: Subclasses should override this method"),
     # pytest shows a function's source, with the `raise` that it didn't reach.
     """    def flatten(refs):
         if not refs:

@@ -6,10 +6,12 @@ import http.server
 import os
 import re
 import threading
-from urllib.parse import urldefrag, urlsplit
+from urllib.parse import urlsplit
 
 import pytest
+from page_examples import ROOT
 from pasted_texts import MOSAIC, MOSAIC_CASES, OWN_CASES, UNRELATED, traceback_of
+from playwright.sync_api import expect
 
 PHONE = {"width": 375, "height": 740}
 DESKTOP = {"width": 1200, "height": 900}
@@ -61,6 +63,45 @@ def test_a_mosaic_traceback_leads_to_what_smalti_does(listing):
     assert "complete_tx is only supported" in listing.inner_text(".note:target")
 
 
+@pytest.mark.parametrize("words", ["minormost", "two minormost dim"])
+def test_a_few_of_mosaics_words_lead_to_the_answer_under_its_own_title(listing, words):
+    listing.fill("#query", words)
+    assert shown(listing) == ["E1001"]
+    title = listing.inner_text("#entries .title")
+    assert "gather" in title and "minormost" in listing.inner_text("#entries .wording")
+    listing.fill("#query", "only GPUs have")
+    assert "only GPUs have" in listing.inner_text("#E1001 .title")
+    assert "#" not in listing.get_attribute("#E1001 a", "href")
+
+    listing.fill("#query", words)
+    listing.click("#entries a")
+    assert listing.inner_text(".note:target h3") == title
+    expect(listing.locator(".note:target h3")).to_be_in_viewport()
+
+
+def test_the_active_tag_is_in_sight_on_a_phone(open_page, error_site):
+    page = open_page((error_site / "index.html").as_uri() + "?tag=tpu", viewport=PHONE)
+    expect(page.locator("[aria-pressed=true]")).to_be_in_viewport(ratio=1)
+    page.click("button[value=views]")
+    for tag in ("tpu", "views"):
+        expect(page.locator(f"button[value={tag}]")).to_be_in_viewport(ratio=1)
+
+
+def test_it_says_how_to_install_and_has_the_docs_that_it_names(listing, error_site):
+    listing.get_by_role("link", name="install it").click()
+    commands, readme = listing.inner_text("article"), (ROOT / "README.md").read_text()
+    assert "git clone https://forge.example/owner/name && cd name" in commands
+    for command in ("cargo install --locked --path crates/cli", "pip install '.[jax]'"):
+        assert command in commands and command in readme
+
+    listing.goto((error_site / "errors/E0006.html").as_uri())
+    listing.get_by_role("link", name="docs/command.md").click()
+    assert listing.inner_text("h1") == "The command" and listing.locator("table").count() > 3
+    for page in error_site.glob("errors/*.html"):
+        prose = re.sub(r"<a .*?</a>|<pre.*?</pre>", "", page.read_text(), flags=re.DOTALL)
+        assert not re.findall(r"docs/\w+\.md", prose), page
+
+
 def test_pasted_text_stays_text(listing):
     markup = '</textarea><img src="x" onerror="alert(1)"><script>alert(2)</script>'
     for text in (markup, f"error[E0301]: `{markup}` needs one shape, but has 1 and 2"):
@@ -88,9 +129,20 @@ def test_a_page_shows_where_its_error_is_thrown(listing, error_records):
 def test_every_link_leads_to_a_file_or_the_source(error_site):
     for page in error_site.rglob("*.html"):
         for address in re.findall(r'<\w+ [^>]*(?:href|src)="([^"]*)"', page.read_text()):
-            if not address.startswith(("https://forge.example/owner/name/blob/", "data:")):
-                path = urlsplit(urldefrag(html.unescape(address)).url).path
-                assert not path or (page.parent / path).is_file(), (page, address)
+            # The manual cites its sources.
+            source = (
+                "https://"
+                if page.parent.name == "docs"
+                else "https://forge.example/owner/name/blob/"
+            )
+            if not address.startswith((source, "data:")):
+                parts = urlsplit(html.unescape(address))
+                target = page.parent / parts.path if parts.path else page
+                assert target.is_file(), (page, address)
+                assert not parts.fragment or f'id="{parts.fragment}"' in target.read_text(), (
+                    page,
+                    address,
+                )
 
 
 def test_it_works_below_the_top_of_a_static_host(open_page, error_site, error_records):
@@ -117,7 +169,7 @@ def test_the_list_needs_no_script(open_page, error_site, error_records):
 @pytest.mark.parametrize("viewport", [PHONE, DESKTOP], ids=["phone", "desktop"])
 def test_pages_fit_the_screen_in_its_colors(open_page, error_site, viewport, scheme):
     page = open_page((error_site / "index.html").as_uri(), viewport=viewport, color_scheme=scheme)
-    for name in ("index.html", "errors/E0406.html", "errors/E0602.html"):
+    for name in ("index.html", "errors/E0406.html", "errors/E0602.html", "docs/command.html"):
         page.goto((error_site / name).as_uri())
         assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
         paper, ink = (

@@ -50,7 +50,8 @@ def test_an_argument_may_be_unquoted_or_start_as_a_notebooks_traceback_does():
 
 
 def test_logs_may_be_long_or_not_utf8():
-    assert code_of(found("a line of another program's\n" * 400_000 + REPORT)) == "E0301"
+    filler = "a line of another program's\n" * 400_000
+    assert code_of(found(filler + REPORT)) == code_of(found(REPORT + filler)) == "E0301"
     assert code_of(found(b"\xff\xfe\x80" + REPORT.encode())) == "E0301"
     assert code_of(found(REPORT.encode("utf-16"))) == "E0301"
 

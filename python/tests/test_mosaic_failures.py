@@ -16,6 +16,7 @@ from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.mosaic.gpu import MemRefTransform, dialect_lowering, tcgen05, utils
 from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.experimental.pallas import tpu as pltpu
 from jax.pallas import RefUnion
 from jaxlib.mlir import ir
 from pallas_kernels import like
@@ -81,6 +82,33 @@ def on_ampere(method):
         getattr(utils.BarrierRef, method)(None, 16)
 
 
+def copy_on_ampere(shape, *transforms):
+    def body(x_ref, y_ref, buffer):
+        plgpu.copy_gmem_to_smem(x_ref, buffer, oob_mode=plgpu.OOBFillMode.PROMISE_IN_BOUNDS)
+        plgpu.wait_gmem_to_smem(0)
+
+    device = SimpleNamespace(compute_capability="8.0")
+    with mock.patch.object(utils.jex_backend, "get_default_device", return_value=device):
+        staged = plgpu.SMEM(shape, np.float16, transforms=transforms)
+        on_gpu(body, np.ones(shape, np.float16), staged)
+
+
+def reduce_halves():
+    halves = ir.Module.create().body.add_argument(
+        ir.Type.parse("vector<2xf16>"), ir.Location.unknown()
+    )
+    utils.redux(halves, None, None)
+
+
+def interpret_a_block_too_many():
+    rows = pl.BlockSpec((64, 64), lambda i: (i, 0))
+    options = {"in_specs": [rows], "out_specs": rows, "interpret": pltpu.InterpretParams()}
+    try:
+        pl.pallas_call(applying(lax.neg), SQUARE, grid=(2,), **options)(SQUARE).block_until_ready()
+    finally:
+        pltpu.reset_tpu_interpret_mode_state()
+
+
 def on_amd():
     device = SimpleNamespace(compute_capability="gfx942")
     with mock.patch.object(utils.jex_backend, "get_default_device", return_value=device):
@@ -136,6 +164,13 @@ FAILURES = [
     ("E0406", "arrive_expect_tx", lambda: on_ampere("arrive_expect_tx")),
     ("E0406", "GMEM strides", lambda: copy((128, 33), (128, 32))),
     ("E0406", "<=256", lambda: copy((512, 2, 32))),
+    ("E0406", "Number of tiles", lambda: copy_on_ampere((24, 64), *SWIZZLED)),
+    ("E0406", "Only 2D", lambda: copy_on_ampere((2, 32, 64), *SWIZZLED)),
+    ("E0406", "TileTransform", lambda: copy_on_ampere((64, 64), plgpu.TilingTransform((16, 64)), SWIZZLED[1])),
+    ("E0406", "number of elements", lambda: copy_on_ampere((200,))),
+    ("E0406", "4 bytes per transfer", lambda: copy_on_ampere((128,))),
+    ("E1002", "Only 32-bit", lambda: in_mlir(reduce_halves)),
+    ("E1005", "Out-of-bounds block", interpret_a_block_too_many),
     ("E0509", "return None", lambda: on_tpu(lambda x_ref, y_ref: x_ref[...], SQUARE)),
     ("E0801", "ROCm", on_amd),
     ("E0801", "interpret mode", lambda: pl.pallas_call(applying(lax.neg), like(VECTOR))(VECTOR)),

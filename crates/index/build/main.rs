@@ -1,4 +1,4 @@
-//! Writes the pages, the raise sites and the commit into the crate, as `src/built.rs` declares them.
+//! Writes the pages, the manual, the raise sites and the commit into the crate, as `src/built.rs` declares them.
 
 mod commit;
 #[path = "../src/repository.rs"]
@@ -17,7 +17,8 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> Result {
     let (root, mut code) = (Path::new("../.."), String::new());
-    write_pages(&mut code, &root.join("crates/diag/pages"))?;
+    write_pages(&mut code, "PAGES", &root.join("crates/diag/pages"), "E")?;
+    write_pages(&mut code, "MANUAL", &root.join("docs"), "")?;
     write_sites(&mut code, root)?;
     let commit::Commit { hash, time, address } = commit::find(root);
     writeln!(code, "pub const COMMIT: Option<&str> = {hash:?};")?;
@@ -30,18 +31,19 @@ fn watch(path: &Path) {
     println!("cargo::rerun-if-changed={}", path.display());
 }
 
-fn write_pages(code: &mut String, folder: &Path) -> Result {
+/// The Markdown files in `folder` whose names start with `prefix`.
+fn write_pages(code: &mut String, table: &str, folder: &Path, prefix: &str) -> Result {
     watch(folder);
     let mut pages = Vec::new();
     for entry in fs::read_dir(folder)? {
         let name = entry?.file_name().to_string_lossy().into_owned();
-        if let Some(stem) = name.strip_suffix(".md").filter(|stem| stem.starts_with('E')) {
+        if let Some(stem) = name.strip_suffix(".md").filter(|stem| stem.starts_with(prefix)) {
             pages
                 .push((stem.to_owned(), fs::read_to_string(folder.join(&name))?.replace('\r', "")));
         }
     }
     pages.sort();
-    Ok(writeln!(code, "pub static PAGES: &[(&str, &str)] = &{pages:?};")?)
+    Ok(writeln!(code, "pub static {table}: &[(&str, &str)] = &{pages:?};")?)
 }
 
 fn write_sites(code: &mut String, root: &Path) -> Result {

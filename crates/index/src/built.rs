@@ -1,4 +1,4 @@
-//! What the build script found: `PAGES`, `SITES`, `COMMIT`, `TIME` and `ADDRESS`.
+//! What the build script found: `PAGES`, `MANUAL`, `SITES`, `COMMIT`, `TIME` and `ADDRESS`.
 
 /// A line that raises a code.
 #[derive(Debug)]

@@ -54,7 +54,12 @@ impl Index {
 
     /// A link to a site's line, pinned to the commit.
     fn link(&self, site: &Site) -> Option<String> {
+        self.blob(&format!("{}#L{}", site.file, site.line))
+    }
+
+    /// A link to a path in the repository, likewise.
+    fn blob(&self, path: &str) -> Option<String> {
         let (address, commit) = (self.repository.as_ref()?.address(), built::COMMIT?);
-        Some(format!("{address}/blob/{commit}/{}#L{}", site.file, site.line))
+        Some(format!("{address}/blob/{commit}/{path}"))
     }
 }

@@ -55,6 +55,8 @@ pub struct Page {
 pub struct MosaicNote {
     pub title: Text,
     pub wordings: Vec<Template>,
+    /// Those of them that other programs have too. A page starts their lines with `? `.
+    pub common: Vec<Template>,
     /// Such as `Works` or `Same limit`.
     pub verdict: Text,
     /// Whether smalti raises the page's code where Mosaic raises this.
@@ -128,8 +130,11 @@ impl MosaicNote {
             .ok_or(format!("needs a `text` block of wordings under `{title}`"))?;
         let verdict = VERDICTS.iter().find(|(it, _)| answer.starts_with(&format!("**{it}.**")));
         let &(verdict, is_raised) = verdict.ok_or(format!("needs a verdict under `{title}`"))?;
-        let wordings = wordings.lines().map(Template::new).collect();
-        Ok(MosaicNote { title, wordings, verdict, is_raised, answer })
+        let common = wordings.lines().filter_map(|it| it.strip_prefix("? "));
+        let common = common.map(Template::new).collect();
+        let wordings =
+            wordings.lines().map(|it| Template::new(it.trim_start_matches("? "))).collect();
+        Ok(MosaicNote { title, wordings, common, verdict, is_raised, answer })
     }
 }
 

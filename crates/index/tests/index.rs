@@ -143,6 +143,41 @@ fn each_of_mosaics_wordings_finds_its_own_note() {
 }
 
 #[test]
+fn only_a_common_wording_needs_mosaics_name_in_its_traceback() {
+    let (index, mut problems) = (Index::new(None), Vec::new());
+    for note in index.entries().iter().flat_map(|entry| &entry.page.mosaic) {
+        for wording in &note.wordings {
+            let text = format!("  File \"train.py\", line 1\nValueError: {}", instance(wording));
+            let found = index.look_up(&text).first().and_then(|found| found.mosaic);
+            if found.is_some_and(|it| std::ptr::eq(it, note)) == note.common.contains(wording) {
+                problems.push(text);
+            }
+        }
+    }
+    assert_none(problems);
+}
+
+#[test]
+fn a_log_is_searched_from_end_to_end() {
+    let index = Index::new(None);
+    let codes = |parts: &[&str]| -> Vec<_> {
+        let found = index.search_log(parts.concat().as_bytes()).unwrap();
+        found.iter().map(|found| found.entry.page.code).collect()
+    };
+    // It ends just before the first window does, which therefore cuts what follows.
+    let filler = &"commit 5e0301f ok, and some more words of another program's log\n".repeat(65535);
+    let warning = "warning[E0509]: 232 of the 1000 elements of `y` are never written\n";
+    let error =
+        "a little more of the log, then error[E0301]: `add` needs one shape, but has 1 and 2\n";
+    let (first, last) =
+        ("ValueError: gpu.launch op not found.\n", "Cannot store scalars to VMEM\n");
+    assert_eq!(codes(&[error, filler, filler, last]), ["E0301"]);
+    assert_eq!(codes(&[filler, error, filler]), ["E0301"]);
+    assert_eq!(codes(&[warning, filler, filler, error]), ["E0301", "E0509"]);
+    assert_eq!(codes(&[first, filler, filler, last, filler]), ["E1006", "E0399"]);
+}
+
+#[test]
 fn no_end_of_a_text_is_too_odd_to_look_up() {
     let text = "é\x1b[\x1b[1;é 10:00:00 E   ValueError: \\n│raise (\n'é smalti explain E0301é\x1b";
     let index = Index::new(None);

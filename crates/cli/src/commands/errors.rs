@@ -8,16 +8,17 @@ use smalti::{Diagnostic, Result};
 use smalti_diag::codes;
 use smalti_index::{Found, Index};
 use smalti_tensor::file::write_atomically;
-use std::io::{IsTerminal, Read};
-
-/// Of a longer log, only the end is searched.
-const MAX_LOG_BYTES: usize = 4 << 20;
+use std::io::IsTerminal;
 
 pub fn explain(args: &Explain, report: &mut Report) -> Result<()> {
-    let text = if args.text == "-" { read_log()? } else { args.text.clone() };
-    let query = format!("{text} {}", args.more.join(" "));
     let index = Index::new(args.links.repo.clone());
-    let all = index.look_up(&query);
+    let all = match args.text.as_str() {
+        "-" => index.search_log(std::io::stdin().lock()).map_err(|error| {
+            Diagnostic::error(codes::UNREADABLE_FILE, format!("can't read standard input: {error}"))
+                .with_help("pipe the text in, or give it as an argument")
+        })?,
+        text => index.look_up(&format!("{text} {}", args.more.join(" "))),
+    };
     let Some((&best, others)) = all.split_first() else {
         report.field("record", Value::Null);
         report.give_up(
@@ -42,23 +43,6 @@ pub fn explain(args: &Explain, report: &mut Report) -> Result<()> {
     report.field("mosaic", mosaic);
     report.field("also", others.iter().map(|found| found.entry.page.code).collect::<Value>());
     Ok(())
-}
-
-fn read_log() -> Result<String> {
-    let mut log = Vec::new();
-    loop {
-        let read = std::io::stdin().take(MAX_LOG_BYTES as u64).read_to_end(&mut log);
-        let read = read.map_err(|error| {
-            Diagnostic::error(codes::UNREADABLE_FILE, format!("can't read standard input: {error}"))
-                .with_help("pipe the text in, or give it as an argument")
-        })?;
-        if read == 0 {
-            // PowerShell saves logs as UTF-16, in which ASCII has a zero byte beside each letter.
-            log.retain(|&byte| byte != 0);
-            return Ok(String::from_utf8_lossy(&log).into_owned());
-        }
-        log.drain(..log.len().saturating_sub(MAX_LOG_BYTES));
-    }
 }
 
 pub fn errors(Errors::Export { folder, links }: &Errors, report: &mut Report) -> Result<()> {

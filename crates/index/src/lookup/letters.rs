@@ -71,6 +71,11 @@ impl Key {
         self.runs.iter().map(|run| run.text.len()).sum()
     }
 
+    /// The letters of the longest run.
+    pub fn longest(&self) -> Option<&str> {
+        self.runs.iter().map(|run| run.text.as_str()).max_by_key(|text| text.len())
+    }
+
     /// Each place in `window` that holds the longest run, with that run's index.
     pub fn find_longest(&self, text: &Letters, window: Range<usize>) -> Vec<(usize, Range<usize>)> {
         let longest = self.runs.iter().enumerate().max_by_key(|(_, run)| run.text.len());

@@ -2,18 +2,19 @@
 
 mod clean;
 mod letters;
+mod log;
 
 use crate::{Entry, Index, MosaicNote};
+use aho_corasick::AhoCorasick;
 use letters::{Key, Letters};
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::ops::Range;
 
 /// A wording with this many fixed letters is no other program's.
 const DISTINCTIVE: usize = 24;
 /// So is a part of one that has this many, whatever became of the rest.
 const DISTINCTIVE_PART: usize = 32;
-/// People trim tracebacks, so a wording of Mosaic's with this many in a row needs none of its frames.
-const UNMISTAKABLE: usize = 40;
 /// Fewer letters in a row than this identify nothing.
 const FEWEST: usize = 8;
 /// The fewest for a query that is only a part of a wording.
@@ -31,11 +32,30 @@ pub struct Found<'a> {
     pub mosaic: Option<&'a MosaicNote>,
 }
 
-struct Hit<'a> {
+/// A message of smalti's or of Mosaic's, and what it leads to.
+struct Wording<'a> {
     found: Found<'a>,
+    key: Key,
+    is_main_message: bool,
+    /// Whether other programs than Mosaic have it too.
+    is_common: bool,
+}
+
+struct Hit<'w, 'a> {
+    wording: &'w Wording<'a>,
     place: Range<usize>,
     letters: usize,
-    is_main_message: bool,
+}
+
+/// A search of a text that comes in parts.
+struct Search<'a> {
+    entries: &'a [Entry],
+    wordings: Vec<Wording<'a>>,
+    /// Each entry's code and then each wording's longest run, to find in one pass which are there.
+    sieve: AhoCorasick,
+    /// In the text's order, each with whether it is a warning.
+    by_code: Vec<(bool, &'a Entry)>,
+    by_wording: Vec<Found<'a>>,
 }
 
 /// Pasted text, and what can be told of it as a whole.
@@ -54,18 +74,9 @@ impl Index {
         if let Some(entry) = self.named(&cleaned) {
             return vec![Found { entry, mosaic: None }];
         }
-        let pasted = Pasted::new(&cleaned);
-        let mut all = self.by_code(&pasted);
-        if all.is_empty() {
-            all = self.by_wording(&pasted);
-        }
-        let mut found: Vec<Found> = Vec::new();
-        for next in all {
-            if !found.iter().any(|seen| seen.entry.page.code == next.entry.page.code) {
-                found.push(next);
-            }
-        }
-        found
+        let mut search = Search::new(self);
+        search.add(&cleaned);
+        search.finish()
     }
 
     fn named(&self, query: &str) -> Option<&Entry> {
@@ -76,58 +87,111 @@ impl Index {
         (number.and_then(|number| self.get(&format!("E{number:04}"))))
             .or_else(|| self.entries.iter().find(by_name))
     }
+}
 
-    /// smalti's own reports, errors first. rustc's codes look the same, so a code alone won't do.
-    fn by_code(&self, pasted: &Pasted) -> Vec<Found<'_>> {
-        let (text, mut places) = (&pasted.letters, Vec::new());
-        for entry in &self.entries {
-            let is_ours = |&at: &usize| {
-                let has_message = |key: Key| {
-                    let mut starts = key.runs.iter().filter_map(|run| run.text.get(..FEWEST));
-                    let after = &text.text[at..text.text.len().min(at + REACH)];
-                    !key.find(text, at..at + REACH).is_empty()
-                        || starts.any(|it| after.contains(it))
-                };
-                text.text[..at].ends_with("smaltiexplain")
-                    || !text.text.contains("rustcexplain")
-                        && entry.messages.iter().map(Key::new).any(has_message)
-            };
-            let code = entry.page.code.to_ascii_lowercase();
-            let starts: Vec<_> = text.text.match_indices(&code).map(|(at, _)| at).take(8).collect();
-            if starts.iter().any(is_ours) {
-                places.push((text.text[..starts[0]].ends_with("warning"), starts[0], entry));
-            }
-        }
-        places.sort_by_key(|&(is_warning, at, _)| (is_warning, at));
-        places.into_iter().map(|(.., entry)| Found { entry, mosaic: None }).collect()
+impl<'a> Wording<'a> {
+    /// The page's own message comes first.
+    fn all_of(entry: &'a Entry) -> impl Iterator<Item = Wording<'a>> {
+        let own = std::iter::once(&entry.page.message).chain(&entry.messages).map(|it| (it, None));
+        let notes = entry.page.mosaic.iter();
+        let mosaic = notes.flat_map(|note| note.wordings.iter().map(move |it| (it, Some(note))));
+        own.chain(mosaic).enumerate().map(move |(index, (template, mosaic))| Wording {
+            found: Found { entry, mosaic },
+            key: Key::new(template),
+            is_main_message: index == 0,
+            is_common: mosaic.is_some_and(|note| note.common.contains(template)),
+        })
+    }
+}
+
+impl<'a> Search<'a> {
+    fn new(index: &'a Index) -> Search<'a> {
+        let entries = index.entries();
+        let wordings: Vec<_> = entries.iter().flat_map(Wording::all_of).collect();
+        let codes = entries.iter().map(|entry| entry.page.code.to_ascii_lowercase());
+        // A run that is too short to search for has a stand-in that no text's letters hold.
+        let runs = wordings.iter().map(|it| it.key.longest().filter(|run| run.len() >= FEWEST));
+        let sieve = AhoCorasick::new(codes.chain(runs.map(|run| run.unwrap_or("?").to_owned())));
+        let sieve = sieve.expect("the patterns are short");
+        Search { entries, wordings, sieve, by_code: Vec::new(), by_wording: Vec::new() }
     }
 
-    /// The last message comes first, since that is the one that ends a traceback.
-    fn by_wording(&self, pasted: &Pasted) -> Vec<Found<'_>> {
-        let mut hits = Vec::new();
-        for entry in &self.entries {
-            let own =
-                std::iter::once(&entry.page.message).chain(&entry.messages).map(|it| (it, None));
-            let mosaic = entry.page.mosaic.iter();
-            let mosaic =
-                mosaic.flat_map(|note| note.wordings.iter().map(move |it| (it, Some(note))));
-            for (index, (template, mosaic)) in own.chain(mosaic).enumerate() {
-                if let Some((place, letters)) = pasted.find(&Key::new(template), mosaic.is_some()) {
-                    let found = Found { entry, mosaic };
-                    hits.push(Hit { found, place, letters, is_main_message: index == 0 });
-                }
-            }
+    /// Searches the next part of the text, which has been cleaned.
+    fn add(&mut self, text: &str) {
+        let pasted = Pasted::new(text);
+        let mut is_present = vec![false; self.sieve.patterns_len()];
+        for found in self.sieve.find_overlapping_iter(&pasted.letters.text) {
+            is_present[found.pattern()] = true;
         }
+        let (codes, wordings) = is_present.split_at(self.entries.len());
+        self.by_code.extend(self.find_codes(&pasted, codes));
+        if self.by_code.is_empty() {
+            self.by_wording.splice(..0, self.find_wordings(&pasted, wordings));
+        }
+    }
+
+    /// The first error that has its code. Failing that the last message, which ends a traceback.
+    fn finish(mut self) -> Vec<Found<'a>> {
+        self.by_code.sort_by_key(|&(is_warning, _)| is_warning);
+        let mut all = match self.by_code.is_empty() {
+            true => self.by_wording,
+            false => self.by_code.iter().map(|&(_, entry)| Found { entry, mosaic: None }).collect(),
+        };
+        let mut seen = HashSet::new();
+        all.retain(|found| seen.insert(found.entry.page.code));
+        all
+    }
+
+    /// smalti's own reports, in order. rustc's codes look the same, so a code alone won't do.
+    fn find_codes(&self, pasted: &Pasted, is_present: &[bool]) -> Vec<(bool, &'a Entry)> {
+        let (text, mut places) = (&pasted.letters, Vec::new());
+        let is_rustcs = text.text.contains("rustcexplain");
+        for (entry, _) in self.entries.iter().zip(is_present).filter(|(_, is_present)| **is_present)
+        {
+            let keys: Vec<_> = entry.messages.iter().map(Key::new).collect();
+            let has_message = |at: usize| {
+                let after = &text.text[at..text.text.len().min(at + REACH)];
+                keys.iter().any(|key| {
+                    let mut starts = key.runs.iter().filter_map(|run| run.text.get(..FEWEST));
+                    !key.find(text, at..at + REACH).is_empty()
+                        || starts.any(|it| after.contains(it))
+                })
+            };
+            let follows = |word: &str, at: usize| text.text[..at].ends_with(word);
+            let code = entry.page.code.to_ascii_lowercase();
+            let starts: Vec<_> = text.text.match_indices(&code).map(|(at, _)| at).collect();
+            let is_ours =
+                |&at: &usize| follows("smaltiexplain", at) || !is_rustcs && has_message(at);
+            let Some(ours) = starts.iter().position(is_ours) else { continue };
+            // A report ends with `smalti explain`, and starts at the code's mention before that.
+            let start = starts[ours.saturating_sub(follows("smaltiexplain", starts[ours]).into())];
+            places.push((start, follows("warning", start), entry));
+        }
+        places.sort_by_key(|&(start, ..)| start);
+        places.into_iter().map(|(_, is_warning, entry)| (is_warning, entry)).collect()
+    }
+
+    /// The last comes first.
+    fn find_wordings(&self, pasted: &Pasted, is_present: &[bool]) -> Vec<Found<'a>> {
+        // A lone message may be only a part of a wording.
+        let candidates = self.wordings.iter().zip(is_present);
+        let candidates =
+            candidates.filter(|(_, is_present)| **is_present || pasted.lone_message.is_some());
+        let hits: Vec<_> = candidates
+            .filter_map(|(wording, _)| {
+                pasted.find(wording).map(|(place, letters)| Hit { wording, place, letters })
+            })
+            .collect();
         let is_outdone = |hit: &Hit| {
             let overlaps =
                 |it: &Hit| it.place.start < hit.place.end && hit.place.start < it.place.end;
             hits.iter().any(|other| other.letters > hit.letters && overlaps(other))
         };
         let mut best: Vec<_> = hits.iter().filter(|hit| !is_outdone(hit)).collect();
-        best.sort_by_key(|hit| {
-            Reverse((hit.place.end, hit.found.mosaic.is_some(), hit.is_main_message))
+        best.sort_by_key(|Hit { wording, place, .. }| {
+            Reverse((place.end, wording.found.mosaic.is_some(), wording.is_main_message))
         });
-        best.into_iter().map(|hit| hit.found).collect()
+        best.into_iter().map(|hit| hit.wording.found).collect()
     }
 }
 
@@ -148,15 +212,17 @@ impl Pasted {
     }
 
     /// Where the text last has a wording, and how many letters agree.
-    fn find(&self, key: &Key, is_mosaics: bool) -> Option<(Range<usize>, usize)> {
+    fn find(&self, wording: &Wording) -> Option<(Range<usize>, usize)> {
+        let (key, is_mosaics) = (&wording.key, wording.found.mosaic.is_some());
         let (text, letters) = (&self.letters, key.letters());
         let everywhere = 0..text.text.len();
-        let longest_run = key.runs.iter().map(|run| run.text.len()).max()?;
-        let is_foreign = self.is_traceback && !self.names_mosaic && longest_run < UNMISTAKABLE;
-        if longest_run < FEWEST || is_mosaics && is_foreign {
+        let longest_run = key.longest()?.len();
+        // JAX hides its frames and people trim them, so only a common wording needs Mosaic's name.
+        let may_be_foreign = wording.is_common && !self.names_mosaic;
+        if longest_run < FEWEST || may_be_foreign && self.is_traceback {
             return None;
         }
-        let counts_anywhere = letters >= DISTINCTIVE || is_mosaics && self.names_mosaic;
+        let counts_anywhere = letters >= DISTINCTIVE || is_mosaics && !may_be_foreign;
         // smalti's own messages never follow a label such as `ValueError:`.
         let lone_message = self.lone_message.filter(|&at| is_mosaics || at <= "error".len());
         if counts_anywhere || lone_message.is_some() {

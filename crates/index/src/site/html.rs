@@ -1,8 +1,9 @@
 //! Text and Markdown as HTML. Everything that isn't markup passes through `escape`.
 
+use super::manual;
 use crate::template::Piece;
 use crate::{Index, Site, Template};
-use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
+use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd, TextMergeWithOffset};
 
 pub fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
@@ -24,7 +25,8 @@ pub fn document(root: &str, title: &str, body: &str) -> String {
 <link rel="stylesheet" href="{root}style.css">
 </head>
 <body>
-<header><a href="{root}index.html"><span class="mark"></span><b>smalti</b> errors</a></header>
+<header><a href="{root}index.html"><span class="mark"></span><b>smalti</b> errors</a>
+<a href="{root}docs/index.html">Install and manual</a></header>
 <main>
 {body}
 </main>
@@ -53,10 +55,14 @@ pub fn title(text: &str) -> String {
     text.split('`').enumerate().map(span).collect()
 }
 
-/// Raw HTML stays text, and other pages' codes become links.
+/// For a file one folder below the site's top. Raw HTML stays text. Other pages' codes, and the
+/// manual's paths, become links.
 pub fn markdown(index: &Index, own_code: &str, text: &str) -> String {
     let mut block: Option<(String, String)> = None;
-    let events = Parser::new(text).filter_map(|event| {
+    // The end tag of the link that is open, which is empty if it leads nowhere on the site.
+    let mut link_end = None;
+    let events = Parser::new_ext(text, Options::ENABLE_TABLES).into_offset_iter();
+    let events = TextMergeWithOffset::new(events).filter_map(|(event, range)| {
         let html = match (event, &mut block) {
             (Event::Start(Tag::CodeBlock(kind)), _) => {
                 let info = if let CodeBlockKind::Fenced(info) = kind {
@@ -74,8 +80,20 @@ pub fn markdown(index: &Index, own_code: &str, text: &str) -> String {
             (Event::End(TagEnd::CodeBlock), _) => {
                 block.take().map(|(info, code)| listing(&info, &code))?
             }
+            (Event::Start(Tag::Heading { level, .. }), _) if own_code.is_empty() => {
+                format!(r#"<{level} id="{}">"#, anchor(&text[range]))
+            }
+            (Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }), _) => {
+                let address = manual::address(index, &dest_url);
+                link_end = Some(if address.is_some() { "</a>" } else { "" });
+                format!(r#"<a href="{}">"#, escape(&address?))
+            }
+            (Event::End(TagEnd::Link | TagEnd::Image), _) => link_end.take()?.to_owned(),
             (Event::Text(text) | Event::Html(text) | Event::InlineHtml(text), _) => {
-                with_links(index, own_code, &text)
+                match link_end {
+                    Some(_) => escape(&text),
+                    None => with_links(index, own_code, &text),
+                }
             }
             (other, _) => return Some(other),
         };
@@ -86,13 +104,21 @@ pub fn markdown(index: &Index, own_code: &str, text: &str) -> String {
     html
 }
 
+/// A heading's id, as GitHub makes it.
+fn anchor(heading: &str) -> String {
+    let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+    words.chars().filter(|&c| c.is_alphanumeric() || "-_".contains(c)).collect()
+}
+
 fn with_links(index: &Index, own_code: &str, text: &str) -> String {
-    let is_gap = |c: char| !c.is_alphanumeric();
+    let is_gap = |c: char| !c.is_alphanumeric() && !"/.".contains(c);
     let link = |part: &str| {
-        let (word, gap) = part.split_at(part.find(is_gap).unwrap_or(part.len()));
-        match word != own_code && index.get(word).is_some() {
-            true => format!(r#"<a href="{word}.html">{word}</a>{}"#, escape(gap)),
-            false => escape(part),
+        let word = part.trim_end_matches(|c: char| !c.is_alphanumeric());
+        let page = index.get(word).filter(|_| word != own_code);
+        let page = page.map(|_| format!(r#"<a href="../errors/{word}.html">{word}</a>"#));
+        match page.or_else(|| manual::link(word)) {
+            Some(link) => link + &escape(&part[word.len()..]),
+            None => escape(part),
         }
     };
     text.split_inclusive(is_gap).map(link).collect()

@@ -19,7 +19,8 @@ pub fn render(index: &Index) -> String {
     let (count, rows) = (index.entries.len(), index.entries.iter().map(row).collect::<String>());
     let body = format!(
         r#"<h1>Error index</h1>
-<p class="lead">Every error that smalti can raise, with a fix that is tested. It knows Mosaic’s messages too.</p>
+<p class="lead">Every error that smalti can raise, with a fix that is tested. It knows Mosaic’s messages too.
+smalti compiles GPU and TPU tile kernels, and checks them on a CPU: <a href="docs/index.html">install it</a>.</p>
 <search hidden>
 <textarea id="query" rows="1" spellcheck="false" autocapitalize="off" aria-label="Search"
  placeholder="A code, words or a traceback"></textarea>
@@ -53,7 +54,8 @@ pub fn entries_script(index: &Index) -> String {
     let entries = index.entries.iter().map(|entry| {
         let page = &entry.page;
         let notes = page.mosaic.iter().map(|note| {
-            let wordings: Value = note.wordings.iter().map(fixed).collect();
+            let wording = |it| json!({"fixed": fixed(it), "isCommon": note.common.contains(it)});
+            let wordings: Value = note.wordings.iter().map(wording).collect();
             json!({"title": note.title, "verdict": note.verdict, "wordings": wordings})
         });
         json!({

@@ -3,7 +3,7 @@
 "use strict";
 
 const lookUp = (() => {
-  const [DISTINCTIVE, DISTINCTIVE_PART, UNMISTAKABLE, FEWEST, FEWEST_IN_PART] = [24, 32, 40, 8, 14];
+  const [DISTINCTIVE, DISTINCTIVE_PART, FEWEST, FEWEST_IN_PART] = [24, 32, 8, 14];
   const [REACH, MESSAGE_LINES, MAX_VALUE] = [200, 4, 400];
   const lettersOf = (text) => text.replace(/[^A-Za-z0-9]/g, "").toLowerCase();
 
@@ -76,15 +76,15 @@ const lookUp = (() => {
     });
   }
 
-  function findWording(text, key, isMosaics) {
+  function findWording(text, key, isMosaics, isCommon) {
     const { letters, runs } = key;
     const length = text.letters.length;
     const isLone = text.loneMessage !== null && (isMosaics || text.loneMessage <= "error".length);
     const longest = runs[key.longest];
     if (!longest || longest.text.length < FEWEST) return null;
-    const isForeign = text.isTraceback && !text.namesMosaic && longest.text.length < UNMISTAKABLE;
-    if (isMosaics && isForeign) return null;
-    const countsAnywhere = letters >= DISTINCTIVE || (isMosaics && text.namesMosaic);
+    const mayBeForeign = isCommon && !text.namesMosaic;
+    if (mayBeForeign && text.isTraceback) return null;
+    const countsAnywhere = letters >= DISTINCTIVE || (isMosaics && !mayBeForeign);
     const isAll = ({ start, end }) =>
       (key.startsWithValue || start === text.loneMessage) && (key.endsWithValue || end === length);
     const places = countsAnywhere || isLone ? findKey(text, key, 0, length) : [];
@@ -110,21 +110,23 @@ const lookUp = (() => {
       findKey(text, key, at, at + REACH).length > 0 ||
       key.runs.some(({ text: run }) =>
         run.length >= FEWEST && text.letters.slice(at, at + REACH).includes(run.slice(0, FEWEST)));
+    const isRustcs = text.letters.includes("rustcexplain");
     return ENTRIES.flatMap((entry) => {
-      const starts = findRun(text, { text: entry.code.toLowerCase() }, 0).slice(0, 8).map((it) => it.start);
-      const isOurs = (at) =>
-        isAfter("smaltiexplain", at) ||
-        (!text.letters.includes("rustcexplain") && entry.messages.map(keyOf).some(hasMessage(at)));
-      return starts.some(isOurs) ? [{ entry, at: starts[0], isWarning: isAfter("warning", starts[0]) }] : [];
+      const starts = findRun(text, { text: entry.code.toLowerCase() }, 0).map((it) => it.start);
+      const keys = starts.length ? entry.messages.map(keyOf) : [];
+      const ours = starts.findIndex((at) => isAfter("smaltiexplain", at) || (!isRustcs && keys.some(hasMessage(at))));
+      if (ours < 0) return [];
+      const at = starts[Math.max(0, ours - isAfter("smaltiexplain", starts[ours]))];
+      return [{ entry, at, isWarning: isAfter("warning", at) }];
     }).sort((a, b) => a.isWarning - b.isWarning || a.at - b.at);
   }
 
   function byWording(text) {
     const hits = ENTRIES.flatMap((entry) => {
-      const mosaic = entry.mosaic.flatMap((note) => note.wordings.map((fixed) => [fixed, note]));
-      return [...entry.messages.map((fixed) => [fixed]), ...mosaic].flatMap(([fixed, note], index) => {
-        const place = findWording(text, keyOf(fixed), Boolean(note));
-        return place ? [{ entry, note, isMain: index === 0, ...place }] : [];
+      const mosaic = entry.mosaic.flatMap((note) => note.wordings.map((wording) => ({ ...wording, note })));
+      return [...entry.messages.map((fixed) => ({ fixed })), ...mosaic].flatMap(({ fixed, isCommon, note }, index) => {
+        const place = findWording(text, keyOf(fixed), Boolean(note), isCommon);
+        return place ? [{ entry, note, fixed, isMain: index === 0, ...place }] : [];
       });
     });
     const isOutdone = (hit) =>
@@ -134,7 +136,7 @@ const lookUp = (() => {
       .sort((a, b) => b.end - a.end || Boolean(b.note) - Boolean(a.note) || b.isMain - a.isMain);
   }
 
-  // Gives `{ entry, note }` for each entry that the query is about, best first.
+  // Gives `{ entry, note, fixed }` for each entry that the query is about, best first.
   return (query) => {
     const text = read(clean(query));
     for (const find of [named, byCode, byWording]) {

@@ -3,6 +3,7 @@
 mod entry_page;
 mod html;
 mod list_page;
+mod manual;
 
 use crate::{Index, SCHEMA, built};
 use serde_json::{Value, json};
@@ -23,6 +24,7 @@ impl Index {
             ("api/index.json".to_owned(), format!("{list:#}\n")),
             ("api/schema.json".to_owned(), SCHEMA.to_owned()),
         ];
+        files.extend(manual::files(self));
         for entry in &self.entries {
             let document = Value::Object(self.document(entry));
             files.push((

@@ -13,30 +13,35 @@ const spaced = (...texts) => ` ${wordsOf(texts.flat(3).join(" ")).join(" ")}`;
 for (const entry of ENTRIES) {
   entry.row = document.getElementById(entry.code);
   entry.heading = spaced(entry.code, entry.slug, entry.title, entry.tags);
-  const mosaic = entry.mosaic.map((note) => [note.title, ...note.wordings.flat()]);
-  entry.body = entry.heading + spaced(entry.prose, entry.messages, mosaic);
+  // What a search can lead to: the page itself, or the answer to one of Mosaic's wordings.
+  const answers = entry.mosaic.flatMap((note) =>
+    note.wordings.map(({ fixed }) => ({ entry, note, fixed, text: spaced(fixed, note.title) })));
+  entry.parts = [{ entry, text: entry.heading + spaced(entry.prose, entry.messages) }, ...answers];
 }
 
-// Entries in which each word starts some word, those with more of them in their heading first.
+// Each entry's best part in which each word starts some word, those with more of them in their heading first.
 function byWords(text) {
   const words = wordsOf(text).map((word) => ` ${word}`);
   if (words.length > MOST_WORDS || (text.trim() && !words.length)) return [];
-  const score = (entry) => words.filter((word) => entry.heading.includes(word)).length;
-  return ENTRIES.filter((entry) => words.every((word) => entry.body.includes(word)))
-    .sort((a, b) => score(b) - score(a))
-    .map((entry) => ({ entry }));
+  const countIn = (text) => words.filter((word) => text.includes(word)).length;
+  // The words in a row count for more than all of them apart. Of equals the first is taken.
+  const fit = (part) => countIn(part.text) + part.text.includes(words.join(""));
+  const hasAll = (part) => countIn(part.entry.heading + part.text) === words.length;
+  const bestOf = (entry) => entry.parts.filter(hasAll).sort((a, b) => fit(b) - fit(a)).slice(0, 1);
+  return ENTRIES.flatMap(bestOf).sort((a, b) => countIn(b.entry.heading) - countIn(a.entry.heading));
 }
 
-function rowOf({ entry, note }) {
-  const link = entry.row.firstElementChild;
-  link.querySelector(".verdict")?.remove();
-  link.hash = note ? `mosaic-${entry.mosaic.indexOf(note)}` : "";
-  if (note) {
-    const [title, verdict] = [note.title.replaceAll("`", ""), note.verdict.toLowerCase()];
-    const textContent = `That is Mosaic’s error: ${title}. In smalti: ${verdict}. Read more on this page:`;
-    link.prepend(Object.assign(document.createElement("span"), { className: "verdict", textContent }));
-  }
-  return entry.row;
+// An answer to Mosaic has a title of its own, since its page is only the nearest one.
+function rowOf({ entry, note, fixed }) {
+  if (!note) return entry.row;
+  const row = entry.row.cloneNode(true);
+  const link = row.firstElementChild;
+  link.hash = `mosaic-${entry.mosaic.indexOf(note)}`;
+  link.querySelector(".title").textContent = note.title.replaceAll("`", "");
+  link.querySelector(".wording").textContent = fixed.join("…");
+  const textContent = `That is Mosaic’s error. In smalti: ${note.verdict.toLowerCase()}.`;
+  link.append(Object.assign(document.createElement("span"), { className: "verdict", textContent }));
+  return row;
 }
 
 function update() {
@@ -68,6 +73,8 @@ for (const button of buttons) {
   button.addEventListener("click", () => {
     button.setAttribute("aria-pressed", !isPressed(button));
     update();
+    // On a phone the tags are one line that scrolls, with the pressed ones first.
+    button.parentElement.scrollLeft = 0;
   });
 }
 query.addEventListener("input", update);
