@@ -6,10 +6,13 @@ import re
 import subprocess
 
 import pytest
-from page_examples import BUILT, ROOT
+from page_examples import BLOCK, BUILT, ROOT
+from playwright.sync_api import expect
 
 PTXAS = ROOT / ".tools/cuda/nvidia/cu13/bin/ptxas"
 MARKUP = "</script><img src=x onerror=alert(1)>"
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
+MATMUL = ("matmul", "--in=a=f16:128x512", "--in=b=f16:512x128")
 
 # Each lane reads a row of 128 bytes, so all 32 lanes of a warp are in one bank.
 COLUMN = f"""smalti 1
@@ -180,6 +183,76 @@ kernel stuck(out y: f32[128]) {
     assert "phase 5000 of barrier 0 of %turn" in page.get_attribute("rect.unfinished", "data-tip")
     assert page.locator("rect.gap").count() == 1 and page.locator(".warp rect").count() < 1500
     assert 0 < page.locator(".mark").bounding_box()["x"] < page.viewport_size["width"]
+
+
+@pytest.mark.parametrize("device", [{}, PHONE], ids=["desktop", "phone"])
+def test_each_flag_and_each_stuck_wait_of_one_warp_can_be_seen(report, device):
+    blocks = BLOCK.findall((ROOT / "crates/diag/pages/E0710.md").read_text())
+    kernel = next(text for language, _, text in blocks if language == "smalti")
+    page = report(kernel, status=1, name="kernel.smalti", **device)
+    page.locator("#charts").scroll_into_view_if_needed()
+    flags, waits = page.locator(".mark rect").all(), page.locator("rect.barrier.unfinished").all()
+    assert len(flags) == len(waits) == 2
+    is_on_top = """it => {
+        const { x, y, width, height } = it.getBoundingClientRect();
+        return document.elementFromPoint(x + width * 0.7, y + height / 2).closest("[data-tip]")
+            === it.closest("[data-tip]");
+    }"""
+    for shape in flags + waits:
+        expect(shape).to_be_in_viewport(ratio=0.99)
+        assert shape.evaluate(is_on_top)
+
+    faulty = page.locator("tr.faulty").evaluate_all("all => all.map(it => it.dataset.line)")
+    assert faulty == ["5", "6"] and page.locator(".blame").all_inner_texts() == ["E0710"] * 2
+    assert "1 arrival of 1 missing" in page.get_attribute('[data-line="6"] .blame', "data-tip")
+
+
+def test_the_step_limit_is_no_deadlock(report):
+    page = report("matmul", "--step-limit", "300", status=1)
+    assert page.inner_text("#verdict") == "E0711 stopped by the step limit"
+    assert "deadlock" not in page.inner_text("main") and "its fault" not in page.inner_text("main")
+    assert page.locator(".mark, tr.faulty").count() == 0 < page.locator(".blame").count()
+
+
+def test_a_refused_kernel_replaces_the_older_page(report):
+    assert report(COLUMN).inner_text("#verdict") == "no faults"
+    page = report(COLUMN.replace("%buffer[:, 0]", "%typo"), status=1)
+    assert page.inner_text("#verdict").endswith("refused")
+    assert MARKUP in page.inner_text(".diagnostic") and page.locator("img").count() == 0
+
+
+def test_every_click_on_a_bar_goes_to_its_line(report):
+    page = report(*MATMUL)
+    for bar in page.locator("rect.mma").all()[:2]:
+        page.evaluate("scrollTo(0, 0)")
+        expect(page.locator("tr:target")).not_to_be_in_viewport()
+        bar.click()
+        expect(page.locator("tr:target")).to_be_in_viewport()
+
+
+def test_a_tap_shows_a_bars_tip_and_a_second_goes_to_its_line(report):
+    page = report(*MATMUL, **PHONE)
+    assert page.locator("figure.swizzle").count() > 0
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    bar = page.locator("rect.mma").first
+    bar.tap()
+    expect(page.locator("#tip")).to_be_in_viewport(ratio=1)
+    assert page.inner_text("#tip") == bar.get_attribute("data-tip") and "#" not in page.url
+    bar.tap()
+    expect(page.locator("tr:target")).to_be_in_viewport()
+    assert page.is_hidden("#tip")
+
+
+@pytest.mark.parametrize(
+    "line", [MATMUL, (*MATMUL, "--target=sm_100a"), ("attention", "--in=q=f16:1x1x512x64")]
+)
+def test_no_two_rows_of_barriers_have_one_name(report, line):
+    page = report(*line)
+    tips = page.locator(".map .barriers").evaluate_all("all => all.map(it => it.dataset.tip)")
+    names = [tip.splitlines()[0] for tip in tips]
+    assert len(set(names)) == len(names)
+    waits = page.locator("rect.barrier").evaluate_all("all => all.map(it => it.dataset.tip).join()")
+    assert "of %full" in waits and "of %empty" in waits
 
 
 def test_registers_come_from_ptxas_if_there_is_one(report):

@@ -11,7 +11,8 @@ const GAP_WIDTH = 90;
 // In pixels for each step: the range of the zoom, and the least that a page opens at.
 const FINEST = 40;
 const LEGIBLE = 0.25;
-// Bars of one track stack where they overlap. Waits and stretches lie on the warp's own line.
+// Bars of one track stack where they overlap. Waits and stretches lie on the warp's own line, but
+// lanes that have parted may be stuck in several waits at once.
 const TRACKS = [["stretch", "barrier", "drain"], ["mma"], ["copy-in", "copy-out"], ["global", "shared"]];
 
 function make(parent, name, attributes = {}, text = "") {
@@ -28,7 +29,8 @@ function stack(row) {
   for (const kinds of TRACKS) {
     const ends = levels === 0 ? [0] : [];
     for (const bar of row.bars.filter((bar) => kinds.includes(bar.kind))) {
-      let level = levels === 0 ? 0 : ends.findIndex((end) => end <= bar.start);
+      const isFree = (end) => (levels === 0 ? end < Infinity : end <= bar.start);
+      let level = ends.findIndex(isFree);
       if (level < 0) level = ends.length;
       ends[level] = bar.end ?? Infinity;
       bar.level = levels + level;
@@ -51,7 +53,7 @@ class Chart {
     for (const row of rows) {
       row.bars = row.intervals.map(([kind, start, end, label, tip, line]) => ({ kind, start, end, label, tip, line }));
       row.top = this.height;
-      row.inset = ROW_PADDING + (row.marks.length ? MARK_ROOM : 0);
+      row.inset = ROW_PADDING + row.marks.length * MARK_ROOM;
       row.height = Math.max(stack(row), 2) * PITCH + row.inset + ROW_PADDING;
       this.height += row.height;
       const name = make(names, "div", { style: `height:${row.height}px` });
@@ -71,7 +73,8 @@ class Chart {
     this.scale = Math.max(this.fitting(), LEGIBLE);
     this.draw();
     const marks = rows.flatMap((row) => row.marks.map((mark) => mark[0]));
-    if (marks.length) this.view.scrollLeft = this.x(Math.max(...marks)) - this.view.clientWidth * 0.7;
+    const room = this.view.clientWidth;
+    if (marks.length) this.view.scrollLeft = this.x(Math.max(...marks)) - Math.min(Math.max(room * 0.7, 320), room - 2 * MARGIN);
   }
 
   fitting() {
@@ -136,17 +139,17 @@ class Chart {
     }
   }
 
+  // Each flag has a level of its own, and flies to the left of its pole if there is room.
   drawMarks(row, width) {
-    let free = 0;
-    for (const [step, place, text, line] of [...row.marks].sort((a, b) => a[0] - b[0])) {
-      const [x, y, label] = [this.x(step), row.top + 5, `${this.fault} at ${place}`];
-      const length = 6.2 * label.length + 10;
-      const left = Math.max(free, Math.min(x, width - length));
-      free = left + length + 4;
+    const lengthOf = (label) => 6.2 * label.length + 10;
+    for (const [level, [step, place, text, line]] of [...row.marks].sort((a, b) => a[0] - b[0]).entries()) {
+      const [x, y, full] = [this.x(step), row.top + 5 + level * MARK_ROOM, `${this.fault} at ${place}`];
+      const label = lengthOf(full) <= this.view.clientWidth - 2 * MARGIN ? full : `line ${place.split(":").at(-1)}`;
+      const left = Math.max(0, Math.min(x + 1, width) - lengthOf(label));
       const mark = make(this.svg, "g", { class: "mark", "data-tip": text, "data-line": line, "data-name": row.detail });
       make(mark, "line", { x1: x, x2: x, y1: y, y2: row.top + row.height });
-      make(mark, "rect", { x: left - 1, y, width: length, height: 16, rx: 3 });
-      make(mark, "text", { x: left + 4, y: y + 12 }, label);
+      make(mark, "rect", { x: left, y, width: lengthOf(label), height: 16, rx: 3 });
+      make(mark, "text", { x: left + 5, y: y + 12 }, label);
     }
   }
 }
@@ -159,20 +162,39 @@ document.getElementById("zoom-in").onclick = zoom(2);
 document.getElementById("zoom-out").onclick = zoom(0.5);
 document.getElementById("zoom-fit").onclick = zoom(0);
 window.addEventListener("resize", zoom(1));
-parent.addEventListener("click", (event) => {
-  const line = event.target.closest("[data-line]");
-  if (line) location.hash = line.dataset.line;
-});
 
 const tip = document.getElementById("tip");
-document.addEventListener("mousemove", (event) => {
-  const source = event.target.closest?.("[data-tip]");
+// What the tip is about, and whether a finger or a mouse was used last.
+let [subject, isTouch] = [null, false];
+
+function showTip(source, event) {
+  subject = source;
   tip.hidden = !source;
   if (!source) return;
   tip.textContent = source.dataset.tip;
+  // Its width depends on the room to its right.
+  tip.style.left = 0;
   const below = event.clientY + 16;
   tip.style.left = `${Math.max(4, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 20))}px`;
   tip.style.top = `${below + tip.offsetHeight < innerHeight ? below : event.clientY - tip.offsetHeight - 8}px`;
+}
+
+document.addEventListener("pointerdown", (event) => (isTouch = event.pointerType !== "mouse"));
+document.addEventListener("pointermove", (event) => {
+  if (event.pointerType === "mouse") showTip(event.target.closest?.("[data-tip]"), event);
+});
+// A finger that scrolls leaves its tip behind.
+document.addEventListener("pointercancel", () => showTip(null));
+document.addEventListener("click", (event) => {
+  const source = event.target.closest("[data-tip]");
+  // A finger can't hover, so its first tap only shows the tip.
+  if (isTouch && source !== subject) return showTip(source, event);
+  const line = event.target.closest("#charts [data-line]")?.dataset.line;
+  if (line || isTouch) showTip(null);
+  if (!line) return;
+  location.hash = line;
+  // Setting the hash that the page already has doesn't scroll.
+  document.getElementById(line)?.scrollIntoView();
 });
 
 document.addEventListener("mouseover", (event) => {

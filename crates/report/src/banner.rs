@@ -5,7 +5,8 @@ use crate::occupancy::Occupancy;
 use crate::text::{bytes, count, number, percent};
 use maud::{Markup, html};
 use smalti::internal::launch_of;
-use smalti::{Param, Severity};
+use smalti::{Diagnostic, Param, Severity};
+use smalti_diag::codes;
 use smalti_sim::profile::Counts;
 
 fn figure(id: &str, title: &str, value: &str, detail: &str, is_bad: bool) -> Markup {
@@ -53,25 +54,56 @@ fn figures(run: &Run) -> Markup {
     } }
 }
 
+/// Whether it blames the kernel. The step limit stops a correct one too.
+pub fn is_fault(diagnostic: &Diagnostic) -> bool {
+    diagnostic.severity() == Severity::Error && diagnostic.code() != codes::STEP_LIMIT
+}
+
+fn first_error(diagnostics: &[Diagnostic]) -> Option<&Diagnostic> {
+    diagnostics.iter().find(|it| it.severity() == Severity::Error)
+}
+
+fn failure(error: &Diagnostic) -> Markup {
+    html! { @match is_fault(error) {
+        true => span.chip.fail #verdict { (error.code()) " " (error.code().kind().name()) },
+        false => span.chip.stopped #verdict { (error.code()) " stopped by the step limit" },
+    } }
+}
+
+fn log(diagnostics: &[Diagnostic]) -> Markup {
+    html! { @for diagnostic in diagnostics {
+        pre.log.diagnostic.error[is_fault(diagnostic)] { (diagnostic.render(false)) }
+    } }
+}
+
+pub fn without_run(kernel: &str, diagnostics: &[Diagnostic]) -> Markup {
+    html! { header #top {
+        div.headline { h1 { (kernel) } @if let Some(error) = first_error(diagnostics) { (failure(error)) } }
+        (log(diagnostics))
+        p.note { "The kernel didn't run, so there is nothing to count." }
+    } }
+}
+
 pub fn section(run: &Run) -> Markup {
-    let kernel = run.compiled.kernel();
-    let error = run.diagnostics.iter().find(|it| it.severity() == Severity::Error);
+    let (kernel, error) = (run.compiled.kernel(), first_error(run.diagnostics));
     html! { header #top {
         div.headline {
             h1 { (kernel.name()) }
             span.chip { (run.compiled.target().name()) }
             @match error {
-                Some(error) => span.chip.fail #verdict { (error.code()) " " (error.code().kind().name()) },
+                Some(error) => (failure(error)),
                 None => span.chip.pass #verdict { (run.verdict) },
             }
             span.simulated { "Counted by the simulator. Nothing here is a time on a GPU." }
         }
         p.signature { code { "(" (params(kernel.inputs())) ") → (" (params(kernel.outputs())) ")" } }
-        @for diagnostic in run.diagnostics {
-            pre.log.diagnostic.error[diagnostic.severity() == Severity::Error] { (diagnostic.render(false)) }
-        }
-        @if run.profile.buffers.is_empty() && error.is_some() {
-            p.note { "The run stopped at its fault, so the counts cover only a part of it." }
+        (log(run.diagnostics))
+        @if let Some(error) = error.filter(|_| run.profile.buffers.is_empty()) {
+            p.note {
+                @if is_fault(error) { "The run stopped at its fault" }
+                @else { "The step limit stopped the run before it found any fault" }
+                ", so the counts cover only a part of it."
+            }
         }
         (figures(run))
     } }

@@ -46,29 +46,39 @@ pub fn page(run: &Run) -> Result<String> {
         ("memory", "Shared memory", memory::section(run, &description)),
         ("occupancy", "Registers and occupancy", occupancy::section(run)),
     ];
-    let page: Markup = html! {
+    let body = html! {
+        nav {
+            a.brand href="#top" { "smalti" }
+            @for (id, title, _) in &sections { a href={ "#" (id) } { (title) } }
+        }
+        main {
+            (banner::section(run))
+            @for (id, title, body) in &sections { section id=(id) { h2 { (title) } (body) } }
+        }
+        div #tip role="tooltip" hidden {}
+        script { (PreEscaped(include_str!("../assets/report.js"))) }
+    };
+    Ok(document(&format!("{} on {}", kernel.name(), target.name()), body))
+}
+
+/// The page of a kernel that was refused, so that no older page passes for this run's.
+pub fn page_without_run(kernel: &str, diagnostics: &[Diagnostic]) -> String {
+    document(kernel, html! { main { (banner::without_run(kernel, diagnostics)) } })
+}
+
+fn document(title: &str, body: Markup) -> String {
+    let page = html! {
         (DOCTYPE)
         html lang="en" {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
-                title { (kernel.name()) " on " (target.name()) " · smalti report" }
+                title { (title) " · smalti report" }
                 style { (PreEscaped(include_str!("../assets/report.css"))) }
             }
-            body {
-                nav {
-                    a.brand href="#top" { "smalti" }
-                    @for (id, title, _) in &sections { a href={ "#" (id) } { (title) } }
-                }
-                main {
-                    (banner::section(run))
-                    @for (id, title, body) in &sections { section id=(id) { h2 { (title) } (body) } }
-                }
-                div #tip role="tooltip" hidden {}
-                script { (PreEscaped(include_str!("../assets/report.js"))) }
-            }
+            body { (body) }
         }
     };
-    Ok(page.into_string())
+    page.into_string()
 }

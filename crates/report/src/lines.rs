@@ -1,9 +1,10 @@
 //! Each source line's costs, and each buffer's traffic.
 
 use crate::Run;
+use crate::banner::is_fault;
 use crate::text::{anchor, bytes, number, percent};
 use maud::{Markup, html};
-use smalti::{Fallback, Span};
+use smalti::{Diagnostic, Fallback, Span};
 use smalti_gpu::describe::{Conversion, Description};
 use smalti_sim::profile::{Counts, Instruction, Moved, Sectors};
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,6 +21,8 @@ struct Line<'a> {
     accesses: Vec<&'a Instruction>,
     conversions: Vec<&'a Conversion>,
     fallbacks: Vec<&'a Fallback>,
+    /// The errors and warnings that point here, each with what it says of this line.
+    blames: Vec<(&'a Diagnostic, &'a str)>,
 }
 
 /// A place in a file, and the lines to show of it.
@@ -43,6 +46,12 @@ impl<'a> Files<'a> {
         tiles.chain(swizzles).chain(regions).for_each(|span| _ = files.line(span));
         description.conversions.iter().for_each(|it| files.line(&it.span).conversions.push(it));
         run.compiled.fallbacks().iter().for_each(|it| files.line(it.span()).fallbacks.push(it));
+        for diagnostic in run.diagnostics {
+            for label in diagnostic.labels() {
+                let text = if label.text.is_empty() { diagnostic.message() } else { &label.text };
+                files.line(&label.span).blames.push((diagnostic, text));
+            }
+        }
         for instruction in &run.profile.instructions {
             let (line, counts) = (files.line(&instruction.span), instruction.counts);
             line.counts += counts;
@@ -112,9 +121,14 @@ fn row(span: &Span, code: &str, line: &Line, most_runs: u64) -> Markup {
     let (Counts { runs, shared, global, .. }, tip) = (line.counts, breakdown(line));
     let fallbacks: BTreeSet<_> =
         line.fallbacks.iter().map(|it| format!("{it}\n{}", it.help())).collect();
-    html! { tr id=(anchor(span)) data-line=(span.line()) .main[line.in_main_loop] .idle[runs == 0] {
+    let is_faulty = line.blames.iter().any(|it| is_fault(it.0));
+    html! { tr id=(anchor(span)) data-line=(span.line()) .main[line.in_main_loop] .idle[runs == 0] .faulty[is_faulty] {
         td.number { (span.line()) }
         td.code {
+            @for same in line.blames.chunk_by(|a, b| a.0.code() == b.0.code()) {
+                @let texts: Vec<_> = same.iter().map(|it| it.1).collect();
+                span.blame.error[is_fault(same[0].0)] data-tip=(texts.join("\n")) { (same[0].0.code()) }
+            }
             @for fallback in fallbacks { span.fallback data-tip=(fallback) { "fallback" } }
             code title=[(code.len() > 80).then(|| code.trim())] { (code) }
         }

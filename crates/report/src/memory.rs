@@ -8,10 +8,21 @@ use smalti_gpu::describe::{Description, Role, SharedRegion, Swizzle};
 /// Sixteen-byte chunks in the 32 banks.
 const CHUNKS_IN_LINE: usize = 8;
 
-/// Its name in the text form, or else its place.
-pub fn name(region: &SharedRegion) -> String {
-    let named = region.name.as_ref().map(|name| format!("%{name}"));
-    named.or(region.span.as_ref().map(place)).unwrap_or("scratch".into())
+/// What tells it from the others of `all`: its name in the text form, its place, or both, and if
+/// need be its offset.
+pub fn name(region: &SharedRegion, all: &[SharedRegion]) -> String {
+    let place = |it: &SharedRegion| it.span.as_ref().map(place);
+    let namesakes = || all.iter().filter(|it| it.name == region.name);
+    let name = match (&region.name, place(region)) {
+        (Some(name), Some(place)) if namesakes().count() > 1 => format!("%{name} of {place}"),
+        (Some(name), _) => format!("%{name}"),
+        (None, Some(place)) => place,
+        (None, None) => return "scratch".into(),
+    };
+    match namesakes().filter(|it| place(it) == place(region)).count() {
+        1 => name,
+        _ => format!("{name} at byte {}", number(region.offset)),
+    }
 }
 
 fn colour(index: usize, region: &SharedRegion) -> String {
@@ -38,7 +49,7 @@ fn map(regions: &[SharedRegion], total: u32) -> Markup {
     html! { div.map {
         @for row in rows { div.row { @for (index, region) in row {
             div class=(colour(index, region)) style={ "left:" (share(region.offset)) ";width:" (share(region.bytes)) }
-                data-tip={ (name(region)) "\n" (region.contents) "\n" (bytes(region.bytes)) " from byte " (number(region.offset)) } {
+                data-tip={ (name(region, regions)) "\n" (region.contents) "\n" (bytes(region.bytes)) " from byte " (number(region.offset)) } {
                 @if region.bytes > total / 16 { (region.contents) }
             }
         } } }

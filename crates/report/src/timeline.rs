@@ -1,7 +1,7 @@
 //! Chooses the timeline's rows, and hands them to the script that draws them.
 
 use crate::text::{anchor, bytes, count, place};
-use crate::{Run, memory};
+use crate::{Run, banner, memory};
 use maud::{Markup, PreEscaped, html};
 use serde_json::{Value, json};
 use smalti_gpu::describe::{Description, Role};
@@ -44,7 +44,8 @@ fn phase_name(phase: Phase, description: &Description) -> String {
     let row = description.shared.iter().find_map(|region| {
         let Role::Barriers(count) = region.role else { return None };
         let index = u32::try_from(phase.offset - i64::from(region.offset)).ok()? / 8;
-        (index < count).then(|| format!("barrier {index} of {}", memory::name(region)))
+        (index < count)
+            .then(|| format!("barrier {index} of {}", memory::name(region, &description.shared)))
     });
     format!("phase {} of {}", phase.number, row.unwrap_or("a barrier".into()))
 }
@@ -97,7 +98,7 @@ pub fn section(run: &Run, description: &Description) -> Markup {
         let shown = timeline.warps.chunks(4).flat_map(representatives);
         shown.map(|warp| row(warp, description)).collect::<Value>()
     });
-    let error = run.diagnostics.iter().find(|it| it.severity() == smalti::Severity::Error);
+    let error = run.diagnostics.iter().find(|it| banner::is_fault(it));
     let data = json!({"charts": charts.collect::<Value>(), "fault": error.map(|it| it.code().kind().name())});
     html! {
         div.card {
@@ -116,7 +117,7 @@ pub fn section(run: &Run, description: &Description) -> Markup {
         }
         p.note {
             "A copy or an MMA is in flight from its issue until a wait shows that it is over. The first block or cluster is shown, and any "
-            "other at fault. A warp is left out if another of its warpgroup does all that it does. Click a bar for its line."
+            "other at fault. A warp is left out if another of its warpgroup does all that it does. Click a bar for its line, or tap it twice."
         }
         // Only `<` can end a script early, and in JSON it occurs only inside strings.
         script #timeline-data type="application/json" { (PreEscaped(data.to_string().replace('<', "\\u003c"))) }

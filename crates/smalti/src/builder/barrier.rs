@@ -27,6 +27,13 @@ impl Builder {
 }
 
 impl<'k> Barriers<'k> {
+    /// Names the row in the kernel's text and on the page of `--report`.
+    #[must_use]
+    pub fn named(self, name: &str) -> Barriers<'k> {
+        self.0.k.state.borrow_mut().kernel.set_name(self.0.value, name);
+        self
+    }
+
     /// One barrier of the row.
     #[track_caller]
     pub fn at(self, index: impl Operand<'k, i32>) -> Barrier<'k> {

@@ -38,7 +38,7 @@ struct Stages<'k> {
 impl<'k> Stages<'k> {
     #[track_caller]
     fn new(k: &'k Builder, count: usize, copies: usize) -> Stages<'k> {
-        Stages { k, count, full: k.barriers(count, copies) }
+        Stages { k, count, full: k.barriers(count, copies).named("full") }
     }
 
     #[track_caller]

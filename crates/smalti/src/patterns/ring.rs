@@ -17,7 +17,10 @@ impl Builder {
     /// A ring of `stages`, each filled by `copies` copies and read by `consumers` threads.
     #[track_caller]
     pub fn ring(&self, stages: usize, copies: usize, consumers: usize) -> Ring<'_> {
-        Ring { stages: Stages::new(self, stages, copies), empty: self.barriers(stages, consumers) }
+        Ring {
+            stages: Stages::new(self, stages, copies),
+            empty: self.barriers(stages, consumers).named("empty"),
+        }
     }
 }
 

@@ -12,8 +12,10 @@ pub(super) struct Queue<'k> {
 }
 
 impl<'k> Queue<'k> {
+    #[track_caller]
     pub fn new(k: &'k Builder, slots: usize, fillers: usize, emptiers: usize) -> Queue<'k> {
-        Queue { k, slots, full: k.barriers(slots, fillers), empty: k.barriers(slots, emptiers) }
+        let full = k.barriers(slots, fillers).named("full");
+        Queue { k, slots, full, empty: k.barriers(slots, emptiers).named("empty") }
     }
 
     pub fn slot(self, turn: Scalar<'k>) -> Scalar<'k> {
