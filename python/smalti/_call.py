@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from smalti import _arrays, _native
 from smalti._arrays import Shaped
-from smalti._errors import error
+from smalti._errors import error, reporting_memory_errors
 from smalti._kernel import Compiled, Kernel, Setting
 
 type KernelChoice = str | os.PathLike[str] | Kernel
@@ -50,7 +50,8 @@ def call(
     Gives the kernel's one output as a NumPy array, or else a tuple of them all. The inputs don't
     change: an `inout` parameter's new value is an output.
     """
-    arrays = [_arrays.to_numpy(array) for array in inputs]
+    with reporting_memory_errors():
+        arrays = [_arrays.to_numpy(array) for array in inputs]
     compiled = compile(kernel, *arrays, target=target, allow_fallback=allow_fallback, **settings)
     outputs = compiled.run(*arrays, device=device, checks=checks)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)

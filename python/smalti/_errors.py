@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from smalti import _native
@@ -84,6 +86,19 @@ def of_kind(code: str, kind: str, report: str) -> Error:
 def error(slug: str, message: str, help: str, place: tuple[str, int] | None = None) -> Error:
     """An exception with the code that `slug` names, which shows the file and line in `place`."""
     return _native.error(slug, message, help, place)
+
+
+@contextmanager
+def reporting_memory_errors() -> Iterator[None]:
+    """Gives a `MemoryError` the code that the native module's own allocations fail with."""
+    try:
+        yield
+    except MemoryError as cause:
+        raise error(
+            "array-too-large",
+            "not enough memory for a copy of the kernel's arrays",
+            "use smaller arrays, or give the process more memory",
+        ) from cause
 
 
 def warn(code: str, report: str, file: str, line: int) -> None:

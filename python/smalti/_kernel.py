@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from smalti import _arrays, _dtypes, _native
 from smalti._arrays import Shaped
-from smalti._errors import error
+from smalti._errors import error, reporting_memory_errors
 from smalti._targets import default_target
 
 type Setting = bool | int | float | str | Sequence[int]
@@ -172,6 +172,7 @@ class Compiled:
         """The operations that were compiled a slower way."""
         return tuple(Fallback(*fields) for fields in self._native.fallbacks())
 
+    @reporting_memory_errors()
     def run(
         self, *inputs: Any, device: Literal["sim", "gpu"] = "sim", checks: bool = True
     ) -> list[NDArray[Any]]:

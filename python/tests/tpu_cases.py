@@ -167,8 +167,10 @@ def library():
         ((1, 40), (20, 50), 1, np.bool_),
         ((5000,), (700,), 0, np.uint32),
     ]:
-        inputs = [random(shape, dtype), random_indices(picked, shape[axis], True)]
-        yield library_case("gather", inputs, functools.partial(take, axis=axis, fill=0), axis=axis)
+        for mode in "raise", "fill", "clip":
+            inputs = [random(shape, dtype), random_indices(picked, shape[axis], mode != "raise")]
+            reference = functools.partial(take, axis=axis, fill=0 if mode == "fill" else None)
+            yield library_case("gather", inputs, reference, axis=axis, mode=mode)
 
     for shape, perm, dtype in [
         ((256, 512), (1, 0), np.float32),

@@ -1,12 +1,12 @@
 //! The command line's grammar. Its doc comments are the help text.
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use smalti::internal::{retargeted, runs_target};
+use smalti::internal::{CATALOG, retargeted, runs_target};
 use smalti::{Device, Diagnostic, Error, Result, Target, tpu};
 use smalti_diag::codes;
 use smalti_index::Repository;
 use smalti_sim::Options;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Compiles tile kernels for GPUs and TPUs, and runs and checks them on a GPU or on any CPU.
 #[derive(Parser)]
@@ -53,6 +53,15 @@ pub struct KernelChoice {
     /// A setting of a library kernel, such as stages=3
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = pair)]
     pub settings: Vec<(String, String)>,
+}
+
+impl KernelChoice {
+    /// The files that it may name: the kernel's, unless that is the library's, and the inputs'.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        let is_file = CATALOG.iter().all(|entry| entry.name != self.kernel);
+        let inputs = self.inputs.iter().map(|(_, spec)| spec);
+        is_file.then_some(&self.kernel).into_iter().chain(inputs).map(Path::new)
+    }
 }
 
 #[derive(Args)]

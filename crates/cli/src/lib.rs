@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod destinations;
 mod progress;
 mod report;
 mod request;
@@ -10,7 +11,9 @@ use args::{Arguments, Command};
 use clap::Parser;
 use report::Report;
 use smalti_diag::{Diagnostic, codes};
+use smalti_tensor::file::check_stdout;
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::PathBuf;
 
 /// Runs a command line, which starts with the program's name, and gives the exit status.
@@ -26,9 +29,11 @@ pub fn run_in_python(line: &[OsString], python_path: &[PathBuf]) -> u8 {
             let json = line.iter().any(|arg| arg == "--json");
             return Report::new(json).finish(Err(bad_usage(&error).into()));
         }
-        Err(error) => {
-            _ = error.print();
-            return error.exit_code() as u8;
+        Err(help) => {
+            return match check_stdout(help.print().and_then(|()| std::io::stdout().flush())) {
+                Ok(()) => help.exit_code() as u8,
+                failed => Report::new(false).finish(failed),
+            };
         }
     };
     let mut report = Report::new(arguments.json);

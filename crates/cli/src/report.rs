@@ -2,9 +2,12 @@
 
 use serde_json::{Map, Value, json};
 use smalti::{Device, Diagnostic, Error, Kind, Result};
+use smalti_tensor::file::write_stdout;
+use std::cell::OnceCell;
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
+#[derive(Default)]
 pub struct Report {
     json: bool,
     /// Whether an array is being written to standard output.
@@ -12,12 +15,13 @@ pub struct Report {
     fields: Map<String, Value>,
     diagnostics: Vec<Diagnostic>,
     has_given_up: bool,
+    /// The first write to standard output that failed. The work goes on, and then ends with it.
+    lost_output: OnceCell<Error>,
 }
 
 impl Report {
     pub fn new(json: bool) -> Report {
-        let (fields, diagnostics) = (Map::new(), Vec::new());
-        Report { json, stdout_is_taken: false, fields, diagnostics, has_given_up: false }
+        Report { json, ..Report::default() }
     }
 
     pub fn is_json(&self) -> bool {
@@ -25,11 +29,16 @@ impl Report {
     }
 
     pub fn line(&self, text: impl std::fmt::Display) {
-        // A reader that has gone, such as `head`, is no reason to stop the work.
         match (self.json, self.stdout_is_taken) {
             (true, _) => {}
             (false, true) => _ = writeln!(std::io::stderr(), "{text}"),
-            (false, false) => _ = writeln!(std::io::stdout(), "{text}"),
+            (false, false) => self.write_line(text),
+        }
+    }
+
+    fn write_line(&self, text: impl std::fmt::Display) {
+        if let Err(error) = write_stdout(&format!("{text}\n")) {
+            _ = self.lost_output.set(error);
         }
     }
 
@@ -92,20 +101,23 @@ impl Report {
             let mut object = Map::new();
             object.insert("ok".to_owned(), (outcome.is_ok() && !self.has_given_up).into());
             object.insert("diagnostics".to_owned(), diagnostics.into());
-            object.extend(self.fields);
-            _ = writeln!(std::io::stdout(), "{}", Value::Object(object));
-        } else {
+            object.append(&mut self.fields);
+            self.write_line(Value::Object(object));
+        }
+        let lost_output = self.lost_output.into_inner();
+        self.diagnostics.extend(lost_output.iter().flat_map(Error::diagnostics).cloned());
+        if !self.json || lost_output.is_some() {
             let color = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
             for diagnostic in &self.diagnostics {
                 _ = writeln!(std::io::stderr(), "{}\n", diagnostic.render(color));
             }
         }
-        outcome.map_or_else(|error| exit_status(&error), |()| self.has_given_up.into())
+        lost_output.or(outcome.err()).map_or(self.has_given_up.into(), |error| exit_status(&error))
     }
 }
 
 /// 1 blames the kernel, and 2 the request.
-fn exit_status(error: &Error) -> u8 {
+pub fn exit_status(error: &Error) -> u8 {
     let is_request =
         matches!(error.code().kind(), Kind::Usage | Kind::File) || Device::is_unavailable(error);
     if is_request { 2 } else { 1 }

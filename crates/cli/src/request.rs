@@ -6,6 +6,7 @@ use smalti::internal::{CATALOG, Entry, Expected, Input, Settings, evaluate_with_
 use smalti::{DType, Device, Diagnostic, Kernel, Result, Target, Tensor, tpu};
 use smalti_diag::{closest, codes};
 use smalti_tensor::{looks_like_spec, parse_spec};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -92,6 +93,12 @@ impl<T> Request<T> {
         }
         let loaded = given.into_iter().map(|given| given.loaded).collect();
         Ok(Request { kernel, target, build_time, entry: None, loaded })
+    }
+
+    /// The files that the kernel's locations name, from which reports quote.
+    pub fn sources(&self) -> BTreeSet<&Path> {
+        let ir = ir_of(&self.kernel);
+        ir.walk().map(|inst| Path::new(ir.span_of(inst).file())).collect()
     }
 
     /// Whether [`Request::reference`] is anything other than the evaluator.

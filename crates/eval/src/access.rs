@@ -36,8 +36,7 @@ impl Machine<'_, '_, '_> {
 
     pub(crate) fn store(&mut self, actor: Actor, target: &View, elements: &[Element]) -> Outcome {
         self.check_use(actor, target, Use::Write)?;
-        self.memory.write(target, elements);
-        Ok(())
+        self.memory.write(target, elements)
     }
 
     pub(crate) fn scatter(
@@ -65,7 +64,7 @@ impl Machine<'_, '_, '_> {
     ) -> Outcome<Vec<Element>> {
         let (view, operand) = (thread.view(target), thread.tile(value));
         self.check_use(thread.actor, &view, Use::Update)?;
-        Ok(match op {
+        match op {
             AtomicOp::Combine(op) => self.combine(site, op, &view, &operand),
             AtomicOp::Swap => self.update(site, &view, |at, _| element(&operand, at)),
             AtomicOp::CompareSwap(expected) => {
@@ -77,7 +76,7 @@ impl Machine<'_, '_, '_> {
                     Element::select(swaps, dtype, element(&operand, at), old)
                 })
             }
-        })
+        }
     }
 
     /// Whether the semaphore holds enough.
@@ -94,7 +93,7 @@ impl Machine<'_, '_, '_> {
         self.check_defined(&held, site.inst, BRANCH)?;
         let passes = i64::from(held[0].bits as i32) >= amount;
         if passes && !keep {
-            self.combine(site, BinaryOp::Sub, semaphore, &[u64::from(amount as u32).into()]);
+            self.combine(site, BinaryOp::Sub, semaphore, &[u64::from(amount as u32).into()])?;
         }
         Ok(passes)
     }
@@ -105,7 +104,7 @@ impl Machine<'_, '_, '_> {
         op: BinaryOp,
         target: &View,
         operand: &[Element],
-    ) -> Vec<Element> {
+    ) -> Outcome<Vec<Element>> {
         let dtype = self.kernel.array(target.root).dtype;
         self.update(site, target, |at, old| {
             Element::binary(op, dtype, site.inst, old, element(operand, at))
@@ -118,12 +117,12 @@ impl Machine<'_, '_, '_> {
         site: Site,
         target: &View,
         new: impl Fn(usize, Element) -> Element,
-    ) -> Vec<Element> {
+    ) -> Outcome<Vec<Element>> {
         let old = self.memory.read(target, site);
         let new: Vec<_> = old.iter().enumerate().map(|(at, &old)| new(at, old)).collect();
-        self.memory.write(target, &new);
+        self.memory.write(target, &new)?;
         self.updates += u64::from(new.iter().zip(&old).any(|(new, old)| new.bits != old.bits));
-        old
+        Ok(old)
     }
 }
 

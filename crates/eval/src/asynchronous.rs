@@ -288,21 +288,21 @@ impl Machine<'_, '_, '_> {
         match work {
             Work::CopyIn { source, target } | Work::Dma(Dma { source, target, .. }) => {
                 let elements = self.memory.read(&source, site);
-                self.memory.write(&target, &elements);
+                self.memory.write(&target, &elements)?;
             }
-            Work::Answer { elements, target } => self.memory.write(&target, &elements),
+            Work::Answer { elements, target } => self.memory.write(&target, &elements)?,
             Work::CopyOut { source, target, reduce, read, .. } => {
                 let elements = read.unwrap_or_else(|| self.memory.read(&source, site));
                 if let Op::CopyOut { rows: Some(_), .. } = self.kernel.op(site.inst) {
                     check_one_value_each(self.kernel, &target, &elements)?;
                 }
                 match reduce {
-                    Some(op) => _ = self.combine(site, op, &target, &elements),
-                    None => self.memory.write(&target, &elements),
+                    Some(op) => _ = self.combine(site, op, &target, &elements)?,
+                    None => self.memory.write(&target, &elements)?,
                 }
             }
             Work::EndOfGroup => {}
-            Work::Mma(mma) => self.land_mma(site, &mma),
+            Work::Mma(mma) => self.land_mma(site, &mma)?,
         }
         Ok(())
     }

@@ -20,6 +20,7 @@ mod deadlock;
 mod dma;
 mod element;
 mod elementwise;
+mod footprint;
 mod grid;
 mod machine;
 mod memory;
@@ -135,7 +136,7 @@ pub fn trace(
             .with_help("evaluate a smaller grid")
             .into());
     }
-    let mut machine = Machine::new(kernel, Memory::new(kernel, buffers), options, observer);
+    let mut machine = Machine::new(kernel, Memory::new(kernel, buffers)?, options, observer);
     machine.steps = steps;
     let mut report = Report::default();
     let ran = machine.run(most_blocks).and_then(|()| match options.checks_undefined {

@@ -11,6 +11,7 @@ use crate::window::Window;
 use crate::{Observation, Options, describe};
 use smalti_diag::Diagnostic;
 use smalti_ir::{Inst, Kernel, Op, SecondaryMap, Value};
+use smalti_tensor::memory::Headroom;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -81,6 +82,8 @@ pub(crate) struct Machine<'r, 'a, 'b> {
     pub steps: u64,
     /// How many atomic operations have changed memory.
     pub updates: u64,
+    pub headroom: Headroom,
+    pub footprints: SecondaryMap<Inst, usize>,
     /// How many clusters have been started or cancelled.
     clusters_taken: u64,
     blocks: BTreeMap<BlockId, Block>,
@@ -106,6 +109,8 @@ impl<'r, 'a, 'b> Machine<'r, 'a, 'b> {
             printed: String::new(),
             steps: 0,
             updates: 0,
+            headroom: Headroom::default(),
+            footprints: crate::footprint::of_operations(kernel),
             clusters_taken: 0,
             blocks: BTreeMap::new(),
             barriers: BTreeMap::new(),

@@ -8,9 +8,12 @@ use crate::machine::{Outcome, Site};
 use crate::undefined::{Cause, Origins};
 use crate::view::View;
 use smalti_ir::{Access, Definition, Kernel, Op, Value, Verified};
+use smalti_tensor::memory;
 use smalti_tensor::number::{read_element, write_element};
 use std::collections::BTreeMap;
 use std::ops::Range;
+
+const UNDEFINED: &str = "the evaluator's record of undefined values";
 
 pub(crate) struct Memory<'a, 'b> {
     kernel: &'a Kernel,
@@ -59,12 +62,13 @@ impl Marks {
         self.written.get(at).is_none_or(|&latest| latest >= life)
     }
 
-    fn set(&mut self, at: usize, life: u32, undefined: Option<Undefined>) {
+    fn set(&mut self, at: usize, life: u32, undefined: Option<Undefined>) -> Outcome {
         self.written.get_mut(at).into_iter().for_each(|latest| *latest = life);
         if undefined.is_some() && self.undefined.len() <= at {
-            self.undefined.resize(at + 1, None);
+            memory::grow(&mut self.undefined, at + 1, None, UNDEFINED)?;
         }
         self.undefined.get_mut(at).into_iter().for_each(|mark| *mark = undefined);
+        Ok(())
     }
 }
 
@@ -90,20 +94,24 @@ impl Place<'_> {
 }
 
 impl<'a, 'b> Memory<'a, 'b> {
-    pub fn new(kernel: &'a Verified, buffers: &'a mut [&'b mut [u8]]) -> Self {
+    pub fn new(kernel: &'a Verified, buffers: &'a mut [&'b mut [u8]]) -> Outcome<Self> {
         let marks = kernel.params().iter().map(|param| match param.access {
-            Access::Out => Marks::unwritten(param.array.elements()),
-            _ => Marks::default(),
+            Access::Out => {
+                let what = format_args!("the evaluator's record of `{}`", param.name);
+                let written = memory::zeroed(param.array.elements() as usize, what)?;
+                Ok(Marks { written, undefined: Vec::new() })
+            }
+            _ => Ok(Marks::default()),
         });
-        Memory {
+        Ok(Memory {
             kernel,
             buffers,
-            params: marks.collect(),
+            params: marks.collect::<Outcome<_>>()?,
             allocations: BTreeMap::new(),
             writers: BTreeMap::new(),
             aliases: Aliases::of(kernel),
             origins: Origins::default(),
-        }
+        })
     }
 
     pub fn free_accumulator(&mut self, view: &View) {
@@ -157,7 +165,7 @@ impl<'a, 'b> Memory<'a, 'b> {
     }
 
     /// One element stands for all.
-    pub fn write(&mut self, view: &View, elements: &[Element]) {
+    pub fn write(&mut self, view: &View, elements: &[Element]) -> Outcome {
         self.empty_rivals(view);
         let dtype = self.kernel.array(view.root).dtype;
         let place = self.place(view);
@@ -167,9 +175,10 @@ impl<'a, 'b> Memory<'a, 'b> {
             write_element(dtype, place.bytes, slot, element.bits);
             for (mark, n) in place.marks_of(at).zip(0..) {
                 let part = element.part(n, dtype.bits() / place.parts);
-                place.marks.set(mark, view.home.life, part.undefined);
+                place.marks.set(mark, view.home.life, part.undefined)?;
             }
         }
+        Ok(())
     }
 
     /// Adds what the outputs hold at exit to the report, unless that is a fault.
@@ -181,8 +190,8 @@ impl<'a, 'b> Memory<'a, 'b> {
             let is_undefined = |at| {
                 !marks.is_written(at, 1) || marks.undefined.get(at).is_some_and(Option::is_some)
             };
-            undefined
-                .insert(index, (0..param.array.elements() as usize).map(is_undefined).collect());
+            let all = (0..param.array.elements() as usize).map(is_undefined);
+            undefined.insert(index, memory::collect(all, UNDEFINED)?);
             warnings.push(warning);
         }
         Ok(())

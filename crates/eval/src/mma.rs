@@ -122,7 +122,7 @@ impl Machine<'_, '_, '_> {
         Ok(())
     }
 
-    pub(crate) fn land_mma(&mut self, site: Site, mma: &Mma) {
+    pub(crate) fn land_mma(&mut self, site: Site, mma: &Mma) -> Outcome {
         let (kernel, width) = (self.kernel, mma.shares[0].b.shape()[1] as usize);
         let dtype = |view: &View| kernel.array(view.root).dtype;
         let halves: Vec<_> = mma.shares.iter().map(|it| self.memory.read(&it.b, site)).collect();
@@ -141,8 +141,9 @@ impl Machine<'_, '_, '_> {
             let types = [dtype(view), left, dtype(&share.b)];
             let product =
                 Product { inst: site.inst, types, columns: shape[1] as usize, full: false };
-            self.memory.write(view, &product.added(sum, &a, &b));
+            self.memory.write(view, &product.added(sum, &a, &b))?;
         }
+        Ok(())
     }
 }
 

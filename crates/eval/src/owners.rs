@@ -10,7 +10,8 @@ use crate::machine::{Machine, Outcome};
 use crate::view::{View, coordinates};
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::{Access, Kernel, Space, Value};
-use std::collections::BTreeMap;
+use smalti_tensor::memory;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 #[derive(Default)]
 pub(crate) struct Owners {
@@ -22,17 +23,21 @@ pub(crate) struct Owners {
 
 impl Owners {
     /// Gives `block` the elements of `view` that have no owner.
-    fn add(&mut self, kernel: &Kernel, block: BlockId, view: &View) {
+    fn add(&mut self, kernel: &Kernel, block: BlockId, view: &View) -> Outcome {
         if self.blocks.last() != Some(&block) {
             self.blocks.push(block);
         }
         let count = kernel.array(view.root).elements() as usize;
-        let owners = self.elements.entry(view.root).or_insert_with(|| vec![0; count]);
+        let owners = match self.elements.entry(view.root) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(memory::zeroed(count, "the evaluator's checks")?),
+        };
         for at in view.positions().into_iter().flatten() {
             if owners[at] == 0 {
                 owners[at] = self.blocks.len() as u32;
             }
         }
+        Ok(())
     }
 
     /// The first element of `view` whose owner is wanted, with that owner.
@@ -59,8 +64,7 @@ impl Machine<'_, '_, '_> {
         if let Some((at, reader)) = self.readers.find(view, |reader| reader != block) {
             return Err(self.overlap(reader, "reads", view, at, block));
         }
-        self.writers.add(self.kernel, block, view);
-        Ok(())
+        self.writers.add(self.kernel, block, view)
     }
 
     /// Records that `block` reads `view`, which no other may write.
@@ -68,7 +72,7 @@ impl Machine<'_, '_, '_> {
         let mut params = self.kernel.params().iter();
         if params.any(|param| param.value == view.root && param.access != Access::In) {
             self.check_unshared(block, view, "reads")?;
-            self.readers.add(self.kernel, block, view);
+            self.readers.add(self.kernel, block, view)?;
         }
         Ok(())
     }

@@ -51,6 +51,7 @@ impl Machine<'_, '_, '_> {
 
     /// The diagnostic has no main place: the caller knows it.
     pub(crate) fn apply(&mut self, thread: &mut Thread, inst: Inst) -> Outcome {
+        self.headroom.spend(self.footprints[inst], || 0, "the evaluator's next step")?;
         let (kernel, actor) = (self.kernel, thread.actor);
         let (site, result) = (self.site(inst, actor), || kernel.result(inst));
         match kernel.op(inst) {

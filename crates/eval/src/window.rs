@@ -58,7 +58,7 @@ impl Machine<'_, '_, '_> {
         }
         if access != Access::Out {
             let elements = self.load(self.site(inst, actor), &source)?;
-            self.memory.write(&memory, &elements);
+            self.memory.write(&memory, &elements)?;
         }
         self.block(actor.block).windows.push(Window { inst, memory, source, access });
         Ok(())

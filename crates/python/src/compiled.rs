@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes};
 use smalti::internal::simulator_of;
 use smalti::{Device, Fallback, Result, Run, Tensor};
-use smalti_tensor::parse_dtype;
+use smalti_tensor::{memory, parse_dtype};
 use smalti_xla::{Description, Interrupts, Sources};
 
 pub type Inputs<'py> = Vec<(ArrayType, Bound<'py, PyBytes>)>;
@@ -79,7 +79,8 @@ pub fn run_on_bytes<'py>(
     run: impl FnOnce(&[&Tensor]) -> Result<Run> + Send,
 ) -> PyResult<Outcome<'py>> {
     let tensor = |((dtype, shape), bytes): (ArrayType, Bound<'py, PyBytes>)| {
-        Tensor::from_bytes(parse_dtype(&dtype)?, &shape, bytes.as_bytes().to_vec())
+        let bytes = memory::copy(bytes.as_bytes(), "a copy of an input")?;
+        Tensor::from_bytes(parse_dtype(&dtype)?, &shape, bytes)
     };
     let inputs = inputs.into_iter().map(tensor).collect::<Result<Vec<_>>>().or_raise()?;
     let inputs: Vec<_> = inputs.iter().collect();
@@ -88,5 +89,12 @@ pub fn run_on_bytes<'py>(
     py.check_signals()?;
     let Run { outputs, printed, warnings, .. } = run.or_raise()?;
     warnings.iter().try_for_each(|warning| warn(py, warning))?;
-    Ok((outputs.iter().map(|output| PyByteArray::new(py, output.bytes())).collect(), printed))
+    // `PyByteArray::new` would panic where this raises `MemoryError`.
+    let to_python = |output: Tensor| {
+        PyByteArray::new_with(py, output.bytes().len(), |bytes| {
+            bytes.copy_from_slice(output.bytes());
+            Ok(())
+        })
+    };
+    Ok((outputs.into_iter().map(to_python).collect::<PyResult<_>>()?, printed))
 }

@@ -12,7 +12,6 @@ use smalti::Target;
 use smalti::internal::{AnyTarget, simulator_like_gpu};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::PathBuf;
 
 /// The target of the first GPU, or else the default.
@@ -60,10 +59,7 @@ fn xla_handlers() -> [(&'static str, &'static str, BTreeMap<&'static str, usize>
 /// Runs the `smalti` command, and gives its exit status. `python_path` is `sys.path`.
 #[pyfunction(signature = (line, python_path = Vec::new()))]
 fn command(py: Python<'_>, line: Vec<OsString>, python_path: Vec<PathBuf>) -> u8 {
-    let status = py.detach(|| smalti_cli::run_in_python(&line, &python_path));
-    // Only a Rust program's own exit does this.
-    _ = std::io::stdout().flush();
-    status
+    py.detach(|| smalti_cli::run_in_python(&line, &python_path))
 }
 
 #[pymodule]

@@ -5,6 +5,7 @@ mod dtype;
 mod element;
 pub mod file;
 mod fill;
+pub mod memory;
 mod narrow;
 pub mod number;
 mod shape;

@@ -1,6 +1,6 @@
 use crate::shape::element_count;
-use crate::{DType, Element, byte_size, file, fill, number};
-use smalti_diag::{Diagnostic, Error, Result, codes};
+use crate::{DType, Element, byte_size, file, fill, memory, number};
+use smalti_diag::{Diagnostic, Result, codes};
 use std::fmt;
 use std::path::Path;
 
@@ -27,8 +27,14 @@ impl Tensor {
     /// An array of zeros. Like every constructor, it fails if the memory can't be had.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let size = byte_size(dtype, shape)?;
-        let bytes = bytemuck::try_zeroed_vec(size).map_err(|()| no_memory(dtype, shape, size))?;
+        let bytes = memory::zeroed(size, format_args!("an array of {dtype}{shape:?}"))?;
         Ok(Tensor { dtype, shape: shape.to_vec(), bytes })
+    }
+
+    /// As `clone`, but it fails if the memory can't be had.
+    pub fn try_clone(&self) -> Result<Tensor> {
+        let bytes = memory::copy(&self.bytes, self.copy_as(self.dtype))?;
+        Ok(Tensor { dtype: self.dtype, shape: self.shape.clone(), bytes })
     }
 
     /// An array that takes over `bytes`, which must be exactly its elements.
@@ -113,7 +119,7 @@ impl Tensor {
             let error = Diagnostic::error(codes::ARRAY_DATA_MISMATCH, message);
             return Err(error.with_help("ask for the array's own type, or call `to_f64`").into());
         }
-        Ok(self.raw_elements().map(T::from_raw).collect())
+        Ok(memory::collect(self.raw_elements().map(T::from_raw), self.copy_as(self.dtype))?)
     }
 
     /// The elements' values in row-major order. Only 64-bit integers beyond 2^53 are rounded.
@@ -121,7 +127,17 @@ impl Tensor {
         self.raw_elements().map(|raw| number::decode(self.dtype, raw)).collect()
     }
 
-    pub(crate) fn raw_elements(&self) -> impl Iterator<Item = u64> {
+    /// As [`to_f64`](Self::to_f64), but it fails if the memory can't be had.
+    pub fn try_to_f64(&self) -> Result<Vec<f64>> {
+        let values = self.raw_elements().map(|raw| number::decode(self.dtype, raw));
+        Ok(memory::collect(values, self.copy_as(DType::F64))?)
+    }
+
+    fn copy_as(&self, dtype: DType) -> impl fmt::Display {
+        fmt::from_fn(move |f| write!(f, "a copy of an array, as {dtype}{:?}", self.shape))
+    }
+
+    pub(crate) fn raw_elements(&self) -> impl ExactSizeIterator<Item = u64> {
         (0..self.len()).map(|index| number::read_element(self.dtype, &self.bytes, index))
     }
 
@@ -147,12 +163,6 @@ impl Tensor {
         }
         Ok(tensor)
     }
-}
-
-fn no_memory(dtype: DType, shape: &[usize], size: usize) -> Error {
-    let message =
-        format!("not enough memory for an array of {dtype}{shape:?}, which takes {size} bytes");
-    Diagnostic::error(codes::ARRAY_TOO_LARGE, message).with_help("use a smaller shape").into()
 }
 
 fn check_count(shape: &[usize], needed: usize, given: usize, unit: &str) -> Result<()> {

@@ -14,8 +14,8 @@ use smalti::internal::{parse_ptx, simulate_module};
 use smalti_diag::Result;
 use smalti_launch::Buffer;
 use smalti_sim::{Module, Options};
+use smalti_tensor::file::write_stdout;
 use smalti_tensor::{Tensor, poisoned};
-use std::io::Write;
 
 static PARSED: Cache<(Call, Kernel, Module)> = Cache::new(64);
 
@@ -48,7 +48,7 @@ pub unsafe fn execute(frame: &Frame) -> Result<()> {
     let report = simulate_module(kernel, module, &call.program.launch, &mut buffers, options)
         .map_err(|error| error.map(|fault| quoting(fault, &call.sources)))?;
 
-    show(&report.printed);
+    write_stdout(&report.printed)?;
     warnings::deliver(report.warnings, &call.sources)?;
     for (tensor, place) in tensors.iter().zip(&places) {
         if let Some(result) = place.result {
@@ -57,12 +57,6 @@ pub unsafe fn execute(frame: &Frame) -> Result<()> {
         }
     }
     Ok(())
-}
-
-pub fn show(printed: &str) {
-    // A reader that has gone is no reason to fail the kernel.
-    let mut stdout = std::io::stdout().lock();
-    _ = stdout.write_all(printed.as_bytes()).and_then(|()| stdout.flush());
 }
 
 // XLA packs 4-bit elements as kernels do: two to a byte, the first in the low half.

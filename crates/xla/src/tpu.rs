@@ -5,7 +5,7 @@
 
 use crate::Interrupts;
 use crate::cache::Cache;
-use crate::cpu::{read, show, write};
+use crate::cpu::{read, write};
 use crate::description::{Role, Signature, Sources, from_json, quoting, sources_of, with_texts};
 use crate::floats::StandardFloats;
 use crate::frame::Frame;
@@ -17,6 +17,7 @@ use smalti::{Access, Kernel, Param};
 use smalti_diag::{Result, Source};
 use smalti_ir::text::print_with_locations;
 use smalti_launch::Buffer;
+use smalti_tensor::file::write_stdout;
 
 static COMPILED: Cache<(Compiled, bool, Vec<Source>)> = Cache::new(64);
 
@@ -76,7 +77,7 @@ pub unsafe fn execute(frame: &Frame) -> Result<()> {
     let run = compiled
         .evaluate_until(&inputs.iter().collect::<Vec<_>>(), *checks, interrupts.has_come())
         .map_err(|error| error.map(|fault| quoting(fault, sources)))?;
-    show(&run.printed);
+    write_stdout(&run.printed)?;
     warnings::deliver(run.warnings, sources)?;
     for (output, result) in run.outputs.iter().zip(places.iter().filter_map(|it| it.result)) {
         // SAFETY: `places` checked its type and shape.

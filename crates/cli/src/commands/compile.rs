@@ -1,10 +1,13 @@
+use super::launch_edits;
 use crate::args::{self, KernelChoice};
+use crate::destinations::check_distinct;
 use crate::report::{Report, count};
 use crate::request::Request;
 use serde_json::json;
 use smalti::internal::launch_of;
 use smalti::{CompileOptions, Compiled, Device, Fallback, Param, Result, SimulatorOptions};
 use smalti_tensor::file::write_atomically;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 pub fn compile(args: &args::Compile, report: &mut Report) -> Result<()> {
@@ -12,20 +15,40 @@ pub fn compile(args: &args::Compile, report: &mut Report) -> Result<()> {
         let request = Request::for_tpu(&args.choice, target)?;
         describe(&request, "", report);
         let compiled = super::tpu::compile_step(&request, args.no_fallback, report)?;
-        return write(args, &[("kernel.mlir", compiled.mlir())], report);
+        let [mlir] = destinations(args, &request, ["kernel.mlir"])?;
+        return write(&[(&mlir, compiled.mlir())], report);
     }
     let request = Request::new(&args.choice, &device_for(&args.choice)?)?;
     describe(&request, "", report);
     let compiled = compile_step(&request, args.no_fallback, report)?;
-    write(args, &[("kernel.ptx", compiled.ptx()), ("launch.json", &compiled.launch_json())], report)
+    let [ptx, launch] = destinations(args, &request, ["kernel.ptx", "launch.json"])?;
+    let json = compiled.launch_json();
+    let stamped = format!("{}{}\n", compiled.ptx(), launch_edits::stamp(&json));
+    if !launch_edits::should_keep(&launch, &ptx, &compiled)? {
+        return write(&[(&ptx, &stamped), (&launch, &json)], report);
+    }
+    write(&[(&ptx, &stamped)], report)?;
+    report.line(format!("  kept {}, with its edits", launch.display()));
+    report.field("kept", vec![launch.display().to_string()]);
+    Ok(())
 }
 
-fn write(args: &args::Compile, files: &[(&str, &str)], report: &mut Report) -> Result<()> {
+fn destinations<T, const N: usize>(
+    args: &args::Compile,
+    request: &Request<T>,
+    names: [&str; N],
+) -> Result<[PathBuf; N]> {
     super::create_folder(&args.out_dir)?;
+    let paths = names.map(|name| args.out_dir.join(name));
+    let inputs = args.choice.files().chain(request.sources());
+    check_distinct(inputs, paths.iter().map(PathBuf::as_path))?;
+    Ok(paths)
+}
+
+fn write(files: &[(&Path, &str)], report: &mut Report) -> Result<()> {
     let mut written = Vec::new();
-    for (name, text) in files {
-        let path = args.out_dir.join(name);
-        write_atomically(&path, text)?;
+    for (path, text) in files {
+        write_atomically(path, text)?;
         written.push(path.display().to_string());
     }
     report.line(format!("  wrote {}", written.join(" and ")));

@@ -3,6 +3,7 @@
 mod bench;
 mod compile;
 mod errors;
+mod launch_edits;
 mod page;
 mod run;
 mod selftest;

@@ -2,12 +2,13 @@
 
 use super::run::bad_arguments;
 use crate::args::{self, DeviceChoice};
-use crate::report::Report;
+use crate::report::{Report, exit_status};
 use smalti::{Compiled, Error, Result};
 use smalti_report::{Assembly, Run};
 use smalti_sim::Options;
 use smalti_sim::profile::Profiler;
 use smalti_tensor::file::write_atomically;
+use std::path::Path;
 
 #[derive(Default)]
 pub struct Page {
@@ -36,29 +37,29 @@ impl Page {
         Ok(())
     }
 
-    /// Writes the page if the kernel ran, and passes the run's outcome on.
+    /// Writes the page, and passes the run's outcome on.
     pub fn finish(self, args: &args::Run, outcome: Result<()>, report: &mut Report) -> Result<()> {
-        let (Some(path), Some(profiler), Some(compiled)) =
-            (&args.report, self.profiler, self.compiled)
-        else {
-            return outcome;
-        };
-        let profile = profiler.take();
-        if profile.instructions.is_empty() {
-            return outcome;
-        }
+        let Some(path) = &args.report else { return outcome };
         let errors = outcome.as_ref().err().map_or(&[][..], Error::diagnostics);
-        let (diagnostics, assembly) =
-            (&[errors, report.warnings()].concat(), &Assembly::of(&compiled));
-        let run = Run {
-            compiled: &compiled,
-            profile: &profile,
-            diagnostics,
-            verdict: &self.verdict,
-            assembly,
+        let diagnostics = &[errors, report.warnings()].concat();
+        let profile = self.profiler.map(|profiler| profiler.take());
+        let page = match (&self.compiled, profile.filter(|it| !it.instructions.is_empty())) {
+            (Some(compiled), Some(profile)) => {
+                let (verdict, assembly) = (&self.verdict, &Assembly::of(compiled));
+                let run = Run { compiled, profile: &profile, diagnostics, verdict, assembly };
+                smalti_report::page(&run)
+            }
+            // A wrong request says nothing about the kernel, and may have the wrong path.
+            _ if outcome.as_ref().is_err_and(|error| exit_status(error) == 2) => {
+                if !Path::new(path).is_file() {
+                    return outcome;
+                }
+                let note = format!("`{path}` is unchanged: it is not a report of this run");
+                return outcome.map_err(|error| error.map(|cause| cause.with_note(&note)));
+            }
+            _ => Ok(smalti_report::page_without_run(&args.choice.kernel, diagnostics)),
         };
-        if let Err(error) = smalti_report::page(&run).and_then(|page| write_atomically(path, page))
-        {
+        if let Err(error) = page.and_then(|page| write_atomically(path, page)) {
             return Error::if_any([errors, error.diagnostics()].concat());
         }
         report.line(format!("  wrote {path}"));

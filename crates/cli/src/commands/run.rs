@@ -1,18 +1,20 @@
 use super::compile::{compile_step, describe};
 use super::page::Page;
 use crate::args::{self, DeviceChoice, aimed_at, find_gpu, parse_target};
+use crate::destinations::check_distinct;
 use crate::progress::ProgressLine;
 use crate::report::Report;
 use crate::request::{Request, assign, check_outputs};
 use smalti::internal::{evaluate_with_report, simulator_with_raw};
 use smalti::{Device, Diagnostic, Error, Result, Target, Tensor};
 use smalti_diag::codes;
+use smalti_tensor::file::is_stdout;
 use std::path::Path;
 use std::time::Instant;
 
 pub fn run(args: &args::Run, report: &mut Report) -> Result<()> {
     let mut page = Page::default();
-    let outcome = run_for(args, &mut page, report);
+    let outcome = check_destinations(args, report).and_then(|()| run_for(args, &mut page, report));
     page.finish(args, outcome, report)
 }
 
@@ -78,8 +80,7 @@ pub(super) fn prepare<'a, T>(
     let kernel = &request.kernel;
     let names: Vec<_> = kernel.outputs().map(|param| param.name.as_str()).collect();
     let destinations = assign(kernel.name(), "output", &names, &args.outputs)?;
-    let files = args.outputs.iter().map(|(_, path)| path).chain(&args.report);
-    check_destinations(&files.collect::<Vec<_>>(), report)?;
+    check_distinct(request.sources(), files_to_write(args))?;
     let suffix = match &request.random_inputs()[..] {
         [] => String::new(),
         random => format!(", with random {}", random.join(", ")),
@@ -130,25 +131,23 @@ fn choose_device(
     }
 }
 
+fn files_to_write(args: &args::Run) -> impl Iterator<Item = &Path> {
+    args.outputs.iter().map(|(_, path)| path).chain(&args.report).map(Path::new)
+}
+
 /// Finds what would stop the outputs being saved, before any time is spent on them.
-fn check_destinations(outputs: &[&String], report: &mut Report) -> Result<()> {
-    for (index, path) in outputs.iter().enumerate() {
-        let absolute = |path: &str| std::path::absolute(path).ok();
-        if outputs[..index].iter().any(|earlier| absolute(earlier) == absolute(path)) {
-            return Err(bad_arguments(
-                &format!("two outputs would be saved as `{path}`"),
-                "give each its own file",
-            ));
-        }
-        let folder = Path::new(path).parent().filter(|folder| !folder.as_os_str().is_empty());
+fn check_destinations(args: &args::Run, report: &mut Report) -> Result<()> {
+    check_distinct(args.choice.files(), files_to_write(args))?;
+    for path in files_to_write(args) {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
         if let Some(folder) = folder.filter(|folder| !folder.is_dir()) {
-            let message =
-                format!("can't write `{path}`: there is no folder `{}`", folder.display());
+            let (path, folder) = (path.display(), folder.display());
+            let message = format!("can't write `{path}`: there is no folder `{folder}`");
             return Err(Diagnostic::error(codes::UNWRITABLE_FILE, message)
                 .with_help("make the folder first")
                 .into());
         }
-        if ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].contains(&path.as_str()) {
+        if is_stdout(path) {
             if report.is_json() {
                 return Err(bad_arguments(
                     "an array and `--json` can't share standard output",

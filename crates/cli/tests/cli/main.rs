@@ -2,7 +2,9 @@
 
 mod bench;
 mod errors;
+mod files;
 mod gpu;
+mod memory;
 mod numpy;
 mod run;
 mod sim;

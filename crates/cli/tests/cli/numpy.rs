@@ -212,17 +212,26 @@ indices = rng.integers(-n, n, {shape}, np.int32)
 }
 
 #[test]
-fn gather_gives_zero_where_numpy_raises() {
+fn gather_raises_as_numpy_does_unless_it_fills_or_clips() {
     let sandbox = Sandbox::new();
     sandbox.python(
         "np.save('x', np.float32([[1, 2, 3]]))
 np.save('i', np.int32([[2, 3, -3, -4, 2**31 - 1, -2**31]])), np.save('j', np.load('i.npy').repeat(2, 0))",
     );
+    let devices = [("", "E0750"), ("--device eval", "E0511"), ("--target tpu_v5e", "E0511")];
     for (indices, rows) in [("i", 1), ("j", 2)] {
-        let arrays = format!("--in x=x.npy --in indices={indices}.npy --out y=y.npy");
-        sandbox.smalti(&format!("run gather {arrays} --set axis=1")).expect(0, &[]);
-        let y = smalti::Tensor::load(sandbox.path("y.npy")).unwrap();
-        assert_eq!(y.to_f64(), [3.0, 0.0, 1.0, 0.0, 0.0, 0.0].repeat(rows));
+        for (device, code) in devices {
+            let arrays = format!("--in x=x.npy --in indices={indices}.npy --out y=y.npy");
+            let run = |flags: &str| {
+                sandbox.smalti(&format!("run gather {arrays} --set axis=1 {device} {flags}"))
+            };
+            run("").expect(1, &[code, "out of range for axis 1 of `x`, whose size is 3"]);
+            for (mode, want) in [("fill", [3, 0, 1, 0, 0, 0]), ("clip", [3, 3, 1, 1, 3, 1])] {
+                run(&format!("--set mode={mode}")).expect(0, &[]);
+                let y = smalti::Tensor::load(sandbox.path("y.npy")).unwrap();
+                assert_eq!(y.to_f64(), want.map(f64::from).repeat(rows));
+            }
+        }
     }
 }
 

@@ -52,6 +52,12 @@ impl Sandbox {
         self.execute(Command::new(env!("CARGO_BIN_EXE_smalti")).args(arguments))
     }
 
+    /// Runs a script in which `smalti` is the command.
+    pub fn shell(&self, script: &str) -> Outcome {
+        let script = format!("smalti() {{ \"$0\" \"$@\"; }}\n{script}");
+        self.execute(Command::new("bash").args(["-c", &script, env!("CARGO_BIN_EXE_smalti")]))
+    }
+
     pub fn python(&self, script: &str) {
         let python = repository().join(".tools/venv/bin/python");
         assert!(

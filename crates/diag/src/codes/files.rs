@@ -17,7 +17,7 @@ codes! {
     UNSUPPORTED_ARRAY_TYPE = 107, File;
     /// A `.safetensors` file has no array of the wanted name.
     ARRAY_NOT_IN_FILE = 108, File;
-    /// An array is too large to address or to allocate.
+    /// An array is too large to address, or the host has run out of memory.
     ARRAY_TOO_LARGE = 109, Usage;
     /// Data doesn't have the size or element type of the array that it is for.
     ARRAY_DATA_MISMATCH = 110, Usage;
@@ -31,4 +31,6 @@ codes! {
     INVALID_LAUNCH = 122, Refused;
     /// A tensor map breaks one of TMA's rules.
     INVALID_TENSOR_MAP = 123, Refused;
+    /// Compiling would discard the edits of a launch file.
+    EDITED_LAUNCH_FILE = 124, File;
 }

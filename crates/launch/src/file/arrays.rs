@@ -1,7 +1,7 @@
 use super::json::Node;
 use smalti_diag::{Diagnostic, Result, codes};
 use smalti_tensor::{DType, Tensor, byte_size, file, parse_dtype};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The most that one launch file's buffers and expected arrays may take together.
 const MAX_TOTAL_BYTES: u64 = 16 << 30;
@@ -24,10 +24,15 @@ impl<'a> Arrays<'a> {
         Tensor::zeros(dtype, shape).map_err(|error| node.blame(&error))
     }
 
+    /// The file that `node` names.
+    pub fn path(&self, node: Node) -> Result<PathBuf> {
+        // A launch file that was written on Windows works everywhere.
+        Ok(self.dir.join(node.string()?.replace('\\', "/")))
+    }
+
     /// Loads the array `name` from the file that `node` names.
     pub fn load(&mut self, node: Node, name: &str, raw_type: Option<DType>) -> Result<Tensor> {
-        // A launch file that was written on Windows works everywhere.
-        let path = self.dir.join(node.string()?.replace('\\', "/"));
+        let path = self.path(node)?;
         if let Ok(metadata) = path.metadata() {
             // Opening a pipe could wait for ever.
             if !metadata.is_file() {

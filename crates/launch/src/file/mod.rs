@@ -9,7 +9,7 @@ mod write;
 use crate::{BufferId, Launch};
 use smalti_diag::{Diagnostic, Error, Result, Source, Span, codes};
 use smalti_tensor::{Tensor, Tolerance, compare};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The newest format. A file with no `version` is in format 1.
 const VERSION: u64 = 1;
@@ -23,6 +23,8 @@ pub struct LaunchFile {
     pub launch: Launch,
     /// The starting contents of each of the launch's buffers.
     pub buffers: Vec<Tensor>,
+    /// For each buffer, the file that it was read from.
+    pub sources: Vec<Option<PathBuf>>,
     /// What the buffers should hold afterwards.
     pub expect: Vec<Expectation>,
 }
@@ -34,6 +36,8 @@ pub struct Expectation {
     pub buffer: BufferId,
     /// It has the buffer's shape, and any type.
     pub want: Tensor,
+    /// The file that `want` was read from.
+    pub source: PathBuf,
     pub tolerance: Tolerance,
     /// Its place in the launch file.
     pub span: Span,
@@ -69,7 +73,7 @@ impl LaunchFile {
     }
 
     fn unmet(&self, expectation: &Expectation, results: &[Tensor]) -> Option<Diagnostic> {
-        let Expectation { buffer, want, tolerance, span } = expectation;
+        let Expectation { buffer, want, tolerance, span, .. } = expectation;
         let name = self.launch.buffers.get(*buffer).map_or("?", |buffer| &buffer.name);
         let comparison = results.get(*buffer).map(|got| compare(got, want, *tolerance));
         let cause = match &comparison {

@@ -22,18 +22,19 @@ const MAX_ENTRIES: usize = 4096;
 
 pub(super) fn launch_file(root: Node, dir: &Path) -> Result<LaunchFile> {
     let root = root.map()?;
-    let (mut arrays, mut contents) = (Arrays::new(dir), Vec::new());
+    let (mut arrays, mut contents, mut sources) = (Arrays::new(dir), Vec::new(), Vec::new());
     let launch = launch(&root, |name, node| {
         let tensor = buffer_contents(name, node, &mut arrays)?;
         let described = (tensor.dtype(), tensor.shape().to_vec());
         contents.push(tensor);
+        sources.push(node.map()?.optional("file", |file| arrays.path(file))?);
         Ok(described)
     })?;
     let expect = entries(&root, "expect")?.into_iter();
     let expect = expect
         .map(|node| expectation(node, &launch.buffers, &mut arrays))
         .collect::<Result<_>>()?;
-    Ok(LaunchFile { launch, buffers: contents, expect })
+    Ok(LaunchFile { launch, buffers: contents, sources, expect })
 }
 
 pub(super) fn launch_alone(root: Node) -> Result<Launch> {
@@ -172,7 +173,7 @@ fn expectation(node: Node, buffers: &[Buffer], arrays: &mut Arrays) -> Result<Ex
             format!("the expected array has shape {:?}, and `{name}` has {shape:?}", want.shape());
         return Err(file.error(message, "save the expected array in the buffer's shape"));
     }
-    Ok(Expectation { buffer, want, tolerance, span: node.span() })
+    Ok(Expectation { buffer, want, source: arrays.path(file)?, tolerance, span: node.span() })
 }
 
 fn error_bound(node: Node) -> Result<f64> {

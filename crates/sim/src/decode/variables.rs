@@ -46,6 +46,10 @@ impl Globals {
                 return Err(refuse(codes::SIMULATOR_LIMIT, &problem, "pass the data in a buffer"));
             }
             let bytes = || {
+                smalti_tensor::memory::ensure(
+                    variable.size as usize,
+                    format_args!("`{name:.80}`"),
+                )?;
                 let problem = "has an initialiser that is too long, or isn't plain numbers";
                 initial_bytes(variable)
                     .ok_or_else(|| refuse(codes::UNSUPPORTED_PTX, problem, "fill it in the kernel"))

@@ -3,10 +3,11 @@
 use crate::machine::{Action, Cluster, Entry, Log, Payload};
 use crate::order::Locations;
 use crate::report::{Place, Warnings};
-use crate::setup::Setup;
-use crate::shadow::{Access, Event, Memory, Run, Shadow};
+use crate::setup::{Array, Setup};
+use crate::shadow::{Access, Event, Run, Shadow};
 use crate::{Unwritten, address};
 use smalti_diag::Diagnostic;
+use smalti_tensor::memory::Headroom;
 use std::sync::Arc;
 
 pub struct Global<'s> {
@@ -19,19 +20,22 @@ pub struct Global<'s> {
     /// The clusters that have started or been cancelled.
     started: u32,
     pub warnings: Warnings,
+    headroom: Headroom,
 }
 
 impl<'s> Global<'s> {
-    pub fn new(setup: &'s Setup<'s>) -> Global<'s> {
-        let shadows = setup.arrays.iter().map(|_| Shadow::new(Memory::Global)).collect();
-        Global {
+    pub fn new(setup: &'s Setup<'s>) -> Result<Global<'s>, Diagnostic> {
+        let shadow = |array: &Array| Shadow::global(if array.is_tracked { array.size } else { 0 });
+        let shadows = setup.arrays.iter().map(shadow).collect::<Result<_, _>>()?;
+        Ok(Global {
             setup,
             shadows,
             locations: Locations::default(),
             version: 0,
             started: 0,
             warnings: Warnings::default(),
-        }
+            headroom: Headroom::default(),
+        })
     }
 
     pub fn unstarted(&self) -> u32 {
@@ -115,6 +119,12 @@ impl<'s> Global<'s> {
         payload: Option<Payload>,
     ) -> Result<(), Diagnostic> {
         let Some(view) = &entry.view else { return Ok(()) };
+        let growth = || self.shadows.iter().map(Shadow::growth).sum();
+        self.headroom.spend(
+            Shadow::footprint(runs),
+            growth,
+            "the simulator's record of accesses",
+        )?;
         let (setup, place) = (self.setup, Place::Array(entry.array));
         let unchanged = |bytes| payload.is_some_and(|it| it.is_unchanged(memory, bytes));
         let access = Access {

@@ -6,6 +6,7 @@
 
 mod commit;
 mod meter;
+mod pool;
 mod printed;
 mod window;
 
@@ -18,12 +19,13 @@ use crate::report::{Warnings, plural};
 use crate::setup::Setup;
 use crate::{Executed, Module, Options, Report};
 use commit::Global;
+use pool::Workers;
 use printed::Printed;
-use rayon::prelude::*;
 use smalti_diag::{Diagnostic, Result, codes};
 use smalti_launch::Launch;
+use smalti_tensor::memory;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use window::{Round, Window};
 
 /// Runs a kernel on `buffers`, which hold the data of `launch.buffers`.
@@ -37,9 +39,10 @@ pub fn run(
 ) -> Result<Report> {
     let mut setup = Setup::new(module, launch, options)?;
     check_buffers(launch, buffers)?;
-    setup.evidence = options.profiler.as_ref().map(|_| Evidence::new(&setup));
-    let mut variables: Vec<Vec<u8>> =
-        module.globals.variables.iter().map(|it| it.1.clone()).collect();
+    setup.evidence = options.profiler.as_ref().map(|_| Evidence::new(&setup)).transpose()?;
+    let copy = |name: &str, bytes: &[u8]| memory::copy(bytes, format_args!("a copy of `{name}`"));
+    let variables = module.globals.variables.iter().map(|(name, bytes)| copy(name, bytes));
+    let mut variables = variables.collect::<Result<Vec<_>, _>>()?;
     let variables = variables.iter_mut().map(Vec::as_mut_slice);
     let mut arrays: Vec<&mut [u8]> =
         variables.chain(buffers.iter_mut().map(|it| &mut **it)).collect();
@@ -48,8 +51,8 @@ pub fn run(
     let is_restored = |index: &usize| schedules > 1 && setup.arrays[*index].is_written;
     let originals: Vec<_> = (0..arrays.len())
         .filter(is_restored)
-        .map(|index| (index, arrays[index].to_vec()))
-        .collect();
+        .map(|index| Ok((index, copy(&setup.arrays[index].name, arrays[index])?)))
+        .collect::<Result<_>>()?;
     let blocks = u64::from(setup.clusters) * setup.blocks_per_cluster as u64;
     let meter = Meter::new(options, blocks * u64::from(schedules));
     let (mut warnings, mut report) =
@@ -58,7 +61,7 @@ pub fn run(
         for (index, original) in &originals {
             arrays[*index].copy_from_slice(original);
         }
-        let mut grid = Grid::new(&setup, seed, &meter);
+        let mut grid = Grid::new(&setup, seed, &meter)?;
         let outcome = grid.run(&mut arrays).map_err(|fault| match schedules {
             1 => fault,
             _ => fault.with_note(format!("this is the schedule of seed {seed}")),
@@ -125,16 +128,26 @@ struct Grid<'s> {
     executed: Coverage,
     printed: Printed,
     collector: Collector,
+    workers: Workers,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn new_cluster<'s>(setup: &'s Setup<'s>) -> Result<Box<Cluster<'s>>, Diagnostic> {
+    // Shared and tensor memory, and up to four bytes of shadow for each of their bytes.
+    let block = 5 * (setup.shared_end() as usize + (256 << 10));
+    let thread = 4 * setup.program.rows + setup.program.local_bytes as usize;
+    let bytes = setup.blocks_per_cluster * (block + setup.threads * thread);
+    memory::ensure(bytes, "another simulated block")?;
+    Ok(Box::new(Cluster::new(setup)))
+}
+
 impl<'s> Grid<'s> {
-    fn new(setup: &'s Setup<'s>, seed: u64, meter: &'s Meter<'s>) -> Grid<'s> {
-        let (global, spare) = (Global::new(setup), Mutex::default());
-        Grid {
+    fn new(setup: &'s Setup<'s>, seed: u64, meter: &'s Meter<'s>) -> Result<Grid<'s>> {
+        let (global, spare) = (Global::new(setup)?, Mutex::default());
+        Ok(Grid {
             setup,
             seed,
             meter,
@@ -146,7 +159,8 @@ impl<'s> Grid<'s> {
             executed: Coverage::default(),
             printed: Printed::default(),
             collector: Collector::default(),
-        }
+            workers: Workers::default(),
+        })
     }
 
     fn leave_profile(&mut self, fault: Option<&Diagnostic>) {
@@ -178,7 +192,7 @@ impl<'s> Grid<'s> {
                     self.slots.swap(last, random.below(last + 1));
                 }
             }
-            self.take_turns(arrays);
+            self.take_turns(arrays)?;
             if is_cancelled(self.setup.options) {
                 let error = Diagnostic::error(codes::INTERRUPTED, "the simulation was interrupted");
                 return Err(
@@ -194,7 +208,7 @@ impl<'s> Grid<'s> {
     }
 
     /// Runs every cluster that can run until it pauses.
-    fn take_turns(&mut self, arrays: &Arrays) {
+    fn take_turns(&mut self, arrays: &Arrays) -> Result<(), Diagnostic> {
         let Grid { setup, seed, meter, ref spare, ref spare_logs, .. } = *self;
         let version = self.global.version;
         let ready: Vec<&mut Slot> =
@@ -204,6 +218,7 @@ impl<'s> Grid<'s> {
         let first_fault = AtomicUsize::new(usize::MAX);
         let queue = Mutex::new(ready.into_iter().enumerate());
         let next = || lock(&queue).next();
+        let shortage = OnceLock::new();
         let work = || {
             while let Some((position, slot)) = next() {
                 let is_moot =
@@ -211,12 +226,19 @@ impl<'s> Grid<'s> {
                 if is_moot() {
                     return;
                 }
-                let mut cluster = slot.cluster.take().unwrap_or_else(|| {
+                let started = || {
                     let spare = lock(spare).pop();
-                    let mut cluster = spare.unwrap_or_else(|| Box::new(Cluster::new(setup)));
+                    let mut cluster = spare.map_or_else(|| new_cluster(setup), Ok)?;
                     cluster.start(slot.index, seed);
-                    cluster
-                });
+                    Ok(cluster)
+                };
+                let mut cluster = match slot.cluster.take().map_or_else(started, Ok) {
+                    Ok(cluster) => cluster,
+                    Err(error) => {
+                        _ = shortage.set(error);
+                        return;
+                    }
+                };
                 let log = lock(spare_logs).pop().unwrap_or_default();
                 let turn = cluster.run(arrays, log, version, meter, &is_moot);
                 match turn.pause {
@@ -230,10 +252,8 @@ impl<'s> Grid<'s> {
                 slot.turn = Some(turn);
             }
         };
-        match count.min(usable_threads()) {
-            ..=1 => work(),
-            workers => (0..workers).into_par_iter().with_max_len(1).for_each(|_| work()),
-        }
+        self.workers.run(count, work);
+        shortage.into_inner().map_or(Ok(()), Err)
     }
 
     fn commit(&mut self, arrays: &mut [&mut [u8]]) -> Result<Round, Diagnostic> {
@@ -290,10 +310,4 @@ impl<'s> Grid<'s> {
         }
         report
     }
-}
-
-/// A forked child inherits the pool but none of its threads, and would wait for them for ever.
-fn usable_threads() -> usize {
-    static POOL_OWNER: LazyLock<u32> = LazyLock::new(std::process::id);
-    if *POOL_OWNER == std::process::id() { rayon::current_num_threads() } else { 1 }
 }

@@ -6,7 +6,8 @@ use crate::report::Who;
 use crate::setup::Setup;
 use crate::shadow::Run;
 use rustc_hash::FxHashMap;
-use smalti_diag::{Diagnostic, Kind};
+use smalti_diag::{Diagnostic, Result, codes};
+use smalti_tensor::memory;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -40,16 +41,14 @@ fn key(fault: &Diagnostic) -> String {
 }
 
 impl Evidence {
-    pub fn new(setup: &Setup) -> Evidence {
-        let tally = |size: u64| Tally {
-            bytes: AtomicU64::new(0),
-            seen: (0..size.div_ceil(64)).map(|_| AtomicU64::new(0)).collect(),
+    pub fn new(setup: &Setup) -> Result<Evidence> {
+        let tally = |size: u64| {
+            let words = (0..size.div_ceil(64) as usize).map(|_| AtomicU64::new(0));
+            let seen = memory::collect(words, "the simulator's profile");
+            seen.map(|seen| Tally { bytes: AtomicU64::new(0), seen })
         };
-        let arrays = setup.arrays.iter();
-        Evidence {
-            arrays: arrays.map(|it| [tally(it.size), tally(it.size)]).collect(),
-            culprits: Mutex::default(),
-        }
+        let arrays = setup.arrays.iter().map(|it| Ok([tally(it.size)?, tally(it.size)?]));
+        Ok(Evidence { arrays: arrays.collect::<Result<_>>()?, culprits: Mutex::default() })
     }
 
     pub fn clear(&self) {
@@ -154,7 +153,7 @@ impl Collector {
         };
         let culprits =
             fault.and_then(|it| evidence.culprits().remove(&key(it))).unwrap_or_default();
-        let is_hung = fault.is_some_and(|it| it.code().kind() == Kind::Deadlock);
+        let is_hung = fault.is_some_and(|it| it.code() == codes::DEADLOCK);
         let last = self.last.filter(|_| fault.is_some());
         let timelines = [(self.first, is_hung && last.is_none()), (last, is_hung)];
         let timelines = timelines

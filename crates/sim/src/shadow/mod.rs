@@ -17,6 +17,8 @@ use crate::order::Search;
 use check::Checker;
 use history::{EMPTY, Histories, History};
 use smallvec::{SmallVec, smallvec};
+use smalti_diag::Diagnostic;
+use smalti_tensor::memory;
 
 const PAGE_SHIFT: u32 = 10;
 const PAGE: u64 = 1 << PAGE_SHIFT;
@@ -89,6 +91,22 @@ pub struct Shadow {
 impl Shadow {
     pub fn new(memory: Memory) -> Shadow {
         Shadow { memory, ..Shadow::default() }
+    }
+
+    /// For an array of `bytes` in global memory.
+    pub fn global(bytes: u64) -> Result<Shadow, Diagnostic> {
+        let pages = memory::reserved(bytes.div_ceil(PAGE) as usize, "the simulator's race checks")?;
+        Ok(Shadow { pages, ..Shadow::new(Memory::Global) })
+    }
+
+    /// About the most that recording `runs` allocates, since each may cut a page into single bytes.
+    pub fn footprint(runs: &[Run]) -> usize {
+        (runs.len() + 1) * PAGE as usize * size_of::<History>()
+    }
+
+    /// What its histories would add if their vectors doubled.
+    pub fn growth(&self) -> usize {
+        size_of_val(&self.histories.nodes[..]) + size_of_val(&self.histories.events[..])
     }
 
     pub fn clear(&mut self) {

@@ -116,7 +116,7 @@ impl Kernel {
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         let device = Device::auto()?;
         let run = device.run(&self.compile(device.target())?, inputs)?;
-        print!("{}", run.printed);
+        file::write_stdout(&run.printed)?;
         run.warnings.iter().for_each(|warning| eprintln!("{warning}"));
         Ok(run.outputs)
     }
@@ -125,7 +125,7 @@ impl Kernel {
     /// What the kernel prints goes to standard output, and any warnings to standard error.
     pub fn evaluate(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         let (outputs, report) = evaluate_with_report(self, inputs)?;
-        print!("{}", report.printed);
+        file::write_stdout(&report.printed)?;
         report.warnings.iter().for_each(|warning| eprintln!("{warning}"));
         Ok(outputs)
     }
@@ -143,7 +143,7 @@ impl Kernel {
             Access::Out => poisoned(param.dtype, &param.shape),
             Access::Zeroed => Tensor::zeros(param.dtype, &param.shape),
             Access::In | Access::InOut => {
-                Ok(Tensor::clone(inputs.next().expect("the inputs were counted")))
+                inputs.next().expect("the inputs were counted").try_clone()
             }
         };
         let mut tensors = self.params().iter().map(initial).collect::<Result<Vec<_>>>()?;

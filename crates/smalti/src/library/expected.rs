@@ -1,6 +1,6 @@
 use smalti_diag::{Diagnostic, Result, codes};
 use smalti_tensor::number::{decode, encode, read_element, read_raw, write_element};
-use smalti_tensor::{Tensor, Tolerance, compare};
+use smalti_tensor::{Tensor, Tolerance, compare, memory};
 
 /// An element's exact value, and the most that it may be off by before its last rounding. `None` is
 /// for an element that the kernel's documentation leaves unspecified.
@@ -19,6 +19,8 @@ pub enum Expected {
     Rounded {
         /// How many runs there are.
         runs: usize,
+        /// About how many `f64`s a run holds at one time, its bounds included.
+        scratch: usize,
         /// Computes one.
         run: Box<dyn Fn(usize) -> Vec<Bound>>,
     },
@@ -37,7 +39,7 @@ impl Expected {
                 }
             }
             Expected::NearExcept(want, tolerance, is_free) => {
-                let (mut want, dtype) = (want.clone(), got.dtype());
+                let (mut want, dtype) = (want.try_clone()?, got.dtype());
                 for at in (0..got.len()).filter(|&at| is_free[at]) {
                     write_element(
                         dtype,
@@ -49,7 +51,11 @@ impl Expected {
                 return Expected::Near(want, *tolerance).check(name, got);
             }
             Expected::Bits(want) => check_bits(got, want),
-            Expected::Rounded { runs, run } => check_rounded(got, (0..*runs).flat_map(run)),
+            Expected::Rounded { runs, scratch, run } => {
+                let what = format_args!("the reference of `{name}`");
+                memory::ensure(scratch.saturating_mul(size_of::<f64>()), what)?;
+                check_rounded(got, (0..*runs).flat_map(run))
+            }
         };
         let help = match self {
             Expected::Near(_, tolerance) if tolerance.rtol == 0.0 && got.dtype().is_float() => {
@@ -143,7 +149,7 @@ fn bits_tell_zeros_and_shapes_apart() {
 fn rounding_is_allowed_for_and_no_more() {
     let check = |got: f64, want: f64| {
         let got = Tensor::from_f64(crate::DType::F16, &[1], &[got]).unwrap();
-        Expected::Rounded { runs: 1, run: Box::new(move |_| vec![Some((want, 0.1))]) }
+        Expected::Rounded { runs: 1, scratch: 3, run: Box::new(move |_| vec![Some((want, 0.1))]) }
             .check("c", &got)
             .is_ok()
     };

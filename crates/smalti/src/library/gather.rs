@@ -9,15 +9,39 @@ pub(super) const SOURCE: (&str, &str) = (file!(), include_str!("gather.rs"));
 /// Of a tile: 8 loads in flight for each lane.
 const TILE_ELEMENTS: usize = 1024;
 
+/// What a library gather does with an index that is out of range, even after counting from the end.
+#[derive(Clone, Copy, PartialEq, Eq, Debug, Default)]
+#[non_exhaustive]
+pub enum GatherMode {
+    /// An assertion fails, on a GPU too.
+    #[default]
+    Raise,
+    /// It gives zero.
+    Fill,
+    /// It takes the nearest element.
+    Clip,
+}
+
 /// NumPy's `y = take_along_axis(x, indices, axis)`, for `x` of `shape` and `I32` `indices` of
 /// `index_shape`. They have one rank, and along the other axes a size of 1 is broadcast.
 ///
-/// A negative axis or index counts from the end. An index that is still out of range gives zero.
+/// A negative axis or index counts from the end. An index that is still out of range fails an assertion.
 /// It takes every type but `F64`. With 4 bits, the last axes of `x` and `y` must have even sizes,
 /// and `x` fewer than 2³¹ elements.
 #[doc(alias = "take_along_axis")]
 pub fn gather(dtype: DType, shape: &[usize], index_shape: &[usize], axis: isize) -> Result<Kernel> {
-    let shapes = Shapes::new(shape, index_shape, axis)?;
+    gather_with(dtype, shape, index_shape, axis, GatherMode::Raise)
+}
+
+/// As [`gather`], with a choice of what an index that is out of range does.
+pub fn gather_with(
+    dtype: DType,
+    shape: &[usize],
+    index_shape: &[usize],
+    axis: isize,
+    mode: GatherMode,
+) -> Result<Kernel> {
+    let shapes = Shapes::new(shape, index_shape, axis, mode)?;
     check_pairs(dtype, "x", shape)?;
     check_pairs(dtype, "y", &shapes.y)?;
     build_for_any_type!("gather", dtype, trace(&shapes))
@@ -28,6 +52,7 @@ pub(super) struct Shapes<'a> {
     pub indices: &'a [usize],
     pub y: Vec<usize>,
     pub axis: usize,
+    mode: GatherMode,
 }
 
 impl<'a> Shapes<'a> {
@@ -35,6 +60,7 @@ impl<'a> Shapes<'a> {
         x: &'a [usize],
         indices: &'a [usize],
         axis: isize,
+        mode: GatherMode,
     ) -> Result<Shapes<'a>, Diagnostic> {
         let mismatch = |help: String| {
             let message = format!("`indices` of {indices:?} doesn't fit `x` of {x:?}");
@@ -58,7 +84,31 @@ impl<'a> Shapes<'a> {
                  is gathered along, is it free"
             ))),
         };
-        Ok(Shapes { x, indices, y: (0..rank).map(size).collect::<Result<_, _>>()?, axis })
+        let y: Vec<_> = (0..rank).map(size).collect::<Result<_, _>>()?;
+        if x[axis] == 0 && !y.contains(&0) && mode != GatherMode::Fill {
+            return Err(mismatch(format!(
+                "axis {axis} is empty, so every index is out of range; `mode=fill` gives zeros"
+            )));
+        }
+        Ok(Shapes { x, indices, y, axis, mode })
+    }
+
+    /// Asserts that `picks` are in range if the mode asks for it, and says what the gather does with
+    /// any that aren't.
+    pub fn guard<'k, T: Element>(&self, k: &'k Builder, picks: Tile<'k, i32>) -> OutOfRange<'k, T> {
+        let (axis, size) = (self.axis, self.x[self.axis]);
+        if self.mode == GatherMode::Raise {
+            let message = format!(
+                "an element of `indices` is out of range for axis {axis} of `x`, whose size is \
+                 {size}; correct it, or use `mode=fill` or `mode=clip`"
+            );
+            // Past a ragged edge `picks` are zero, which is in range.
+            k.assert(picks.ge(-(size as i64) as i32) & picks.lt(size), &message);
+        }
+        match self.mode {
+            GatherMode::Clip => OutOfRange::Clip,
+            GatherMode::Raise | GatherMode::Fill => OutOfRange::Fill(T::from_raw(0)),
+        }
     }
 
     /// Whether `x` is repeated along an axis.
@@ -83,9 +133,9 @@ fn trace<T: Element>(k: &Builder, shapes: &Shapes) {
         tile[axes.len() - 1] *= TILE_ELEMENTS / product(&tile);
     }
     let position = own_tile(k, &shapes.y, &tile);
-    let (target, zero) = (y.tile(&tile, &position[..]), T::from_raw(0));
+    let target = y.tile(&tile, &position[..]);
     if shapes.x.contains(&0) {
-        return target.store(zero);
+        return target.store(T::from_raw(0));
     }
 
     // The part of an array that this tile needs: all of the axes that are `whole`.
@@ -98,23 +148,25 @@ fn trace<T: Element>(k: &Builder, shapes: &Shapes) {
     };
     let (sides, at) = part(shapes.indices, None);
     let picks = indices.tile(sides, &at[..]).load().broadcast(&tile, &axes);
+    let out_of_range = shapes.guard(k, picks);
     target.store(if by_offsets {
         at_offsets(k, x, offsets(k, shapes, picks, &position))
     } else {
         let (sides, at) = part(shapes.x, Some(shapes.axis));
-        x.tile(sides, &at[..]).gather(picks, shapes.axis, OutOfRange::Fill(zero))
+        x.tile(sides, &at[..]).gather(picks, shapes.axis, out_of_range)
     });
 }
 
 /// Where in `x`, counted row-major, each element of the tile at `position` is. It is past the end
-/// if the index is out of range.
+/// if the index is out of range, and not clipped.
 fn offsets<'k>(
     k: &'k Builder,
-    &Shapes { x, axis, .. }: &Shapes,
+    &Shapes { x, axis, mode, .. }: &Shapes,
     picks: Tile<'k, i32>,
     position: &[Scalar<'k>],
 ) -> Tile<'k, i32> {
     let (tile, index) = (picks.shape(), picks.lt(0).select(picks + x[axis], picks));
+    let index = if mode == GatherMode::Clip { index.max(0).min(x[axis] - 1) } else { index };
     let mut offset = index * product(&x[axis + 1..]);
     for other in (0..x.len()).filter(|&other| other != axis && x[other] > 1) {
         let along = k.iota(&tile, other) + position[other] * tile[other];

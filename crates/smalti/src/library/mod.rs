@@ -13,7 +13,7 @@ pub(crate) mod tpu;
 mod transpose;
 
 pub use attention::Attention;
-pub use gather::gather;
+pub use gather::{GatherMode, gather, gather_with};
 pub use matmul::Matmul;
 pub use rmsnorm::rmsnorm;
 pub use softmax::softmax;

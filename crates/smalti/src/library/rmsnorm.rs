@@ -1,10 +1,11 @@
 use super::rows::{Hardware, Rows};
-use crate::{Builder, DType, Element, Kernel, Result, Tile, bf16, f16};
+use crate::{Builder, DType, Diagnostic, Element, Kernel, Result, Tile, bf16, f16};
+use smalti_diag::codes;
 
 pub(super) const SOURCE: (&str, &str) = (file!(), include_str!("rmsnorm.rs"));
 
 /// `y = x / sqrt(mean(x²) + eps) × w` along the last axis of `x`, computed in `f32`. `w` is as long
-/// as that axis. `dtype` is that of all three: `F32`, `F16` or `BF16`.
+/// as that axis. `dtype` is that of all three: `F32`, `F16` or `BF16`. `eps` is finite, and 0 or more.
 ///
 /// A row of up to 8,192 elements is read once, and a longer one twice.
 pub fn rmsnorm(dtype: DType, shape: &[usize], eps: f32) -> Result<Kernel> {
@@ -13,6 +14,10 @@ pub fn rmsnorm(dtype: DType, shape: &[usize], eps: f32) -> Result<Kernel> {
 
 pub(super) fn build(dtype: DType, shape: &[usize], eps: f32, hardware: Hardware) -> Result<Kernel> {
     super::check_rows("rmsnorm", shape)?;
+    if !(0.0..f32::INFINITY).contains(&eps) {
+        let error = Diagnostic::error(codes::BAD_SETTING, format!("the setting `eps` is {eps:?}"));
+        return Err(error.with_help("use a finite f32 that is 0 or more, such as 1e-6").into());
+    }
     match dtype {
         DType::F32 => Kernel::build("rmsnorm", |k| trace::<f32>(k, shape, eps, hardware)),
         DType::F16 => Kernel::build("rmsnorm", |k| trace::<f16>(k, shape, eps, hardware)),

@@ -17,7 +17,9 @@ pub(crate) mod target;
 
 /// The [library's kernels](crate::library), with schedules for TPUs.
 pub mod library {
-    pub use crate::library::tpu::{attention, gather, matmul, rmsnorm, softmax, transpose};
+    pub use crate::library::tpu::{
+        attention, gather, gather_with, matmul, rmsnorm, softmax, transpose,
+    };
 }
 
 pub use target::Target;
@@ -26,6 +28,7 @@ use crate::host::ir_of;
 use crate::{DType, Fallback, Kernel, Result, Run, Tensor};
 use smalti_eval::IsCancelled;
 use smalti_ir::Verified;
+use smalti_tensor::memory;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
@@ -179,8 +182,8 @@ impl Compiled {
         options.max_shared_bytes =
             options.max_shared_bytes.max(self.target.own().features().vmem_bytes);
         self.kernel.with_buffers(inputs, |buffers| {
-            let mut copies: Vec<_> =
-                originals.iter().map(|&param| buffers[param].to_vec()).collect();
+            let copy = |&param: &usize| memory::copy(buffers[param], "a copy of an input");
+            let mut copies = originals.iter().map(copy).collect::<Result<Vec<_>, _>>()?;
             let mut all: Vec<_> = buffers
                 .iter_mut()
                 .map(|buffer| &mut **buffer)

@@ -91,9 +91,54 @@ fn gather_takes_any_type_rank_axis_and_broadcast() {
         }
         let axis = (axis as isize - if rng.bool() { rank as isize } else { 0 }).to_string();
         let specs = [spec(dtype, &shape), spec(DType::I32, &picks)];
-        LibraryKernel::new("gather", &[&specs[0], &specs[1]], &[("axis", &axis)], target)
-            .check(0..1);
+        let mode =
+            if shape.contains(&0) { "fill" } else { ["raise", "fill", "clip"][rng.usize(..3)] };
+        LibraryKernel::new(
+            "gather",
+            &[&specs[0], &specs[1]],
+            &[("axis", &axis), ("mode", mode)],
+            target,
+        )
+        .check(0..1);
     });
+}
+
+/// One index strays, in the last and ragged tile. The shapes take each way of reading `x`.
+#[test]
+fn gather_reports_fills_or_clips_one_stray_index() {
+    use smalti::library::{GatherMode, gather_with};
+    use smalti::{Device, Tensor, tpu};
+    for (dtype, rows) in [(DType::F32, 37), (DType::F16, 1), (DType::U4, 37)] {
+        let (shape, picked) = ([rows, 6], [37, 50]);
+        let x = Tensor::from_f64(dtype, &shape, &[1., 2., 3., 4., 5., 6.].repeat(rows)).unwrap();
+        for (stray, clipped) in [(6, 6.0), (-7, 1.0), (i32::MAX, 6.0), (i32::MIN, 1.0)] {
+            let mut picks = [-6, 5].repeat(37 * 25);
+            picks[37 * 50 - 1] = stray;
+            let inputs = [&x, &Tensor::from_slice(&picked, &picks).unwrap()];
+            let modes = [
+                (GatherMode::Raise, None),
+                (GatherMode::Fill, Some(0.0)),
+                (GatherMode::Clip, Some(clipped)),
+            ];
+            for (mode, last) in modes {
+                let for_gpu = gather_with(dtype, &shape, &picked, 1, mode).unwrap();
+                let for_tpu = tpu::library::gather_with(dtype, &shape, &picked, 1, mode).unwrap();
+                let runs = [
+                    Device::simulator().run(&for_gpu.compile(Target::Sm80).unwrap(), &inputs),
+                    for_tpu.compile_for_tpu(tpu::Target::V5e).unwrap().evaluate(&inputs),
+                ];
+                for run in runs {
+                    let Some(last) = last else {
+                        assert!(run.unwrap_err().to_string().contains("out of range for axis 1"));
+                        continue;
+                    };
+                    let mut want = [1.0, 6.0].repeat(37 * 25);
+                    want[37 * 50 - 1] = last;
+                    assert_eq!(run.unwrap().outputs[0].to_f64(), want, "{dtype} {mode:?} {stray}");
+                }
+            }
+        }
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Reading and writing files, with messages that name the cause and the fix.
 
 mod foreign;
+mod identity;
 mod literal;
 mod npy;
 mod reader;
@@ -8,8 +9,9 @@ mod safetensors;
 mod text;
 mod write;
 
+pub use identity::FileId;
 pub use text::read_text;
-pub use write::write_atomically;
+pub use write::{check_stdout, is_stdout, write_atomically, write_stdout};
 
 use crate::{DType, Tensor};
 use reader::Reader;

@@ -1,4 +1,4 @@
-use crate::{DType, byte_size};
+use crate::{DType, byte_size, memory};
 use smalti_diag::{Diagnostic, Error, Result, closest, codes};
 use std::fmt::Display;
 use std::fs::File;
@@ -33,14 +33,19 @@ impl<'a> Reader<'a> {
 
     pub fn up_to(&mut self, count: u64) -> Result<Vec<u8>> {
         let from_peeked = count.min(self.peeked.len() as u64);
-        let mut bytes: Vec<u8> = self.peeked.drain(..from_peeked as usize).collect();
         let rest = count - from_peeked;
         let expected = usize::try_from(rest.min(self.size.unwrap_or(0))).unwrap_or(usize::MAX);
-        let reserved = bytes.try_reserve_exact(expected).map_err(io::Error::from);
-        reserved
-            .and_then(|()| (&mut self.file).take(rest).read_to_end(&mut bytes))
-            .map_err(|error| unreadable(self.path, &error))?;
-        Ok(bytes)
+        let what = format!("the data of `{}`", self.path.display());
+        let mut bytes = memory::reserved(expected.saturating_add(from_peeked as usize), &what)?;
+        bytes.extend(self.peeked.drain(..from_peeked as usize));
+        match (&mut self.file).take(rest).read_to_end(&mut bytes) {
+            Ok(_) => Ok(bytes),
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                drop(bytes);
+                Err(memory::exhausted(what, count.try_into().unwrap_or(usize::MAX)).into())
+            }
+            Err(error) => Err(unreadable(self.path, &error)),
+        }
     }
 
     /// The next `count` bytes, which are the file's `part`.
@@ -92,7 +97,6 @@ fn unreadable(path: &Path, error: &io::Error) -> Error {
         ErrorKind::PermissionDenied => {
             ("permission is denied".into(), "make the file readable for this user".into())
         }
-        ErrorKind::OutOfMemory => ("it doesn't fit in memory".into(), "use a smaller file".into()),
         _ => (error.to_string(), "check the path, and the disk that it is on".into()),
     };
     let message = format!("can't read `{}`: {cause}", path.display());

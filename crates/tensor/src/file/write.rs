@@ -15,7 +15,31 @@ pub fn write_atomically(path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> Resu
 }
 
 pub(super) fn write_parts(path: &Path, parts: &[&[u8]]) -> Result<()> {
-    write(path, parts).map_err(|error| unwritable(path, &error))
+    match write(path, parts) {
+        written if is_stdout(path) => check_stdout(written),
+        written => written.map_err(|error| unwritable(path, &error)),
+    }
+}
+
+/// Whether `path` is a name for standard output.
+pub fn is_stdout(path: &Path) -> bool {
+    ["/dev/fd/1", "/proc/self/fd/1"].map(PathBuf::from).contains(&follow_links(path))
+}
+
+/// Writes to standard output, and flushes it.
+pub fn write_stdout(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    check_stdout(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
+}
+
+/// The outcome of a write to standard output. A reader that has gone, such as `head`, is no error.
+pub fn check_stdout(written: io::Result<()>) -> Result<()> {
+    let Some(error) = written.err().filter(|error| error.kind() != ErrorKind::BrokenPipe) else {
+        return Ok(());
+    };
+    let (cause, help) = cause_and_help(&error);
+    let message = format!("can't write to standard output: {cause}");
+    Err(Diagnostic::error(codes::UNWRITABLE_FILE, message).with_help(help).into())
 }
 
 fn write(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
@@ -44,7 +68,7 @@ fn is_descriptor(path: &Path) -> bool {
 }
 
 /// Unlike `canonicalize`, this also follows a link to a file that doesn't exist yet.
-fn follow_links(path: &Path) -> PathBuf {
+pub(super) fn follow_links(path: &Path) -> PathBuf {
     let mut path = path.to_path_buf();
     for _ in 0..MAX_LINKS {
         match fs::read_link(&path) {
@@ -85,6 +109,12 @@ fn write_all(file: &mut File, parts: &[&[u8]]) -> io::Result<()> {
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> Error {
+    let (cause, help) = cause_and_help(error);
+    let message = format!("can't write `{}`: {cause}", path.display());
+    Diagnostic::error(codes::UNWRITABLE_FILE, message).with_help(help).into()
+}
+
+fn cause_and_help(error: &io::Error) -> (String, &'static str) {
     let other = error.to_string();
     let (cause, help) = match error.kind() {
         ErrorKind::NotFound => ("its directory doesn't exist", "create the directory first"),
@@ -97,6 +127,5 @@ fn unwritable(path: &Path, error: &io::Error) -> Error {
         }
         _ => (other.as_str(), "check the path, or write elsewhere"),
     };
-    let message = format!("can't write `{}`: {cause}", path.display());
-    Diagnostic::error(codes::UNWRITABLE_FILE, message).with_help(help).into()
+    (cause.to_owned(), help)
 }

@@ -81,9 +81,11 @@ fn problem(inputs: &[Input], settings: &Settings) -> Result<Attention> {
 
 fn reference(inputs: &[&Tensor], settings: &Settings) -> Result<Vec<Expected>> {
     const BAND: usize = 256;
-    let [q, k, v] = [0, 1, 2].map(|input| super::to_array::<Ix4>(inputs[input]));
+    let array = |input: usize| super::to_array::<Ix4>(inputs[input]);
+    let (q, k, v) = (array(0)?, array(1)?, array(2)?);
     let (causal, (batch, heads, queries, size)) = (is_causal(settings)?, q.dim());
-    let bands = queries.div_ceil(BAND);
+    let (bands, keys) = (queries.div_ceil(BAND), k.dim().2);
+    let scratch = queries.min(BAND) * (2 * keys + 8 * size) + keys * (size + 2);
     // Each weight is rounded to the inputs' type, after the scores and sums were done in f32.
     // In f16 a small one is subnormal, so its error is a fixed step instead.
     let (rounding, least) = match inputs[0].dtype() {
@@ -116,7 +118,7 @@ fn reference(inputs: &[&Tensor], settings: &Settings) -> Result<Vec<Expected>> {
         let bounds = weights.dot(&v).into_iter().zip(errors.dot(&v.abs()));
         bounds.enumerate().map(|(at, bound)| is_specified(at).then_some(bound)).collect()
     };
-    Ok(vec![Expected::Rounded { runs: batch * heads * bands, run: Box::new(run) }])
+    Ok(vec![Expected::Rounded { runs: batch * heads * bands, scratch, run: Box::new(run) }])
 }
 
 /// A causal mask needs the number of the first query.

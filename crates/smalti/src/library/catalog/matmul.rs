@@ -19,7 +19,7 @@ pub(super) const ENTRY: Entry = Entry {
         let tile = settings.tpu_tile(["tile_m", "tile_n", "tile_k"], &[])?;
         tpu::matmul(dtype, check_shapes(&inputs[0].1, &inputs[1].1)?, tile)
     },
-    reference: |inputs, _| Ok(reference(inputs)),
+    reference: |inputs, _| reference(inputs),
     timing: Timing {
         inputs: &["f16:4096x4096", "f16:4096x4096"],
         sweep: &[
@@ -97,10 +97,12 @@ fn check_shapes(a: &[usize], b: &[usize]) -> Result<[usize; 3], Diagnostic> {
     .with_help(help))
 }
 
-fn reference(inputs: &[&Tensor]) -> Vec<Expected> {
+fn reference(inputs: &[&Tensor]) -> Result<Vec<Expected>> {
     const BAND: usize = 256;
-    let [a, b] = [0, 1].map(|input| super::to_array::<Ix2>(inputs[input]));
-    let (runs, depth, b_sizes) = (a.nrows().div_ceil(BAND), a.ncols() as f64, b.abs());
+    let array = |input: usize| super::to_array::<Ix2>(inputs[input]);
+    let (a, b, b_sizes) = (array(0)?, array(1)?, array(1)?.mapv_into(f64::abs));
+    let (runs, depth) = (a.nrows().div_ceil(BAND), a.ncols() as f64);
+    let scratch = a.nrows().min(BAND) * (a.ncols() + 8 * b.ncols());
     let run = move |band: usize| {
         let rows = a.slice(s![band * BAND..a.nrows().min((band + 1) * BAND), ..]);
         // The products are exact in f32, and each addition is off by at most one step of f32, in
@@ -109,5 +111,5 @@ fn reference(inputs: &[&Tensor]) -> Vec<Expected> {
             |size: &f64| depth * (size * f64::from(f32::EPSILON) + f64::from(f32::MIN_POSITIVE));
         rows.dot(&b).into_iter().zip(rows.abs().dot(&b_sizes).iter().map(bound)).map(Some).collect()
     };
-    vec![Expected::Rounded { runs, run: Box::new(run) }]
+    Ok(vec![Expected::Rounded { runs, scratch, run: Box::new(run) }])
 }

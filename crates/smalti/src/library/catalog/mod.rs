@@ -12,6 +12,7 @@ use super::expected::Expected;
 use crate::host::conversion_help;
 use crate::{DType, Device, Kernel, Tensor};
 use smalti_diag::{Diagnostic, Result, closest, codes};
+use std::collections::HashSet;
 
 /// Every library kernel.
 pub const CATALOG: &[Entry] = &[
@@ -57,8 +58,14 @@ pub struct Entry {
 pub struct Settings(Vec<(String, String)>);
 
 impl Settings {
-    /// Checks that `entry` has each of these settings. Of two with one name, the later counts.
+    /// Checks that `entry` has each of these settings, and that none is repeated.
     pub fn new(entry: &Entry, pairs: Vec<(String, String)>) -> Result<Settings> {
+        let mut seen = HashSet::new();
+        if let Some((name, _)) = pairs.iter().find(|(name, _)| !seen.insert(name)) {
+            let message = format!("the setting `{name}` is given twice");
+            let error = Diagnostic::error(codes::BAD_SETTING, message);
+            return Err(error.with_help("give it once").into());
+        }
         let Some((name, _)) =
             pairs.iter().find(|(name, _)| !entry.settings.contains(&name.as_str()))
         else {
@@ -94,7 +101,7 @@ impl Settings {
 
     /// `wanted` describes the values that it takes.
     fn get<T: std::str::FromStr>(&self, name: &str, wanted: &str) -> Result<Option<T>> {
-        let Some((_, text)) = self.0.iter().rfind(|(known, _)| known == name) else {
+        let Some((_, text)) = self.0.iter().find(|(known, _)| known == name) else {
             return Ok(None);
         };
         text.trim().parse().map(Some).map_err(|_| {
@@ -126,7 +133,7 @@ fn common_type(entry: &Entry, inputs: &[Input], takes: &[DType]) -> Result<DType
 }
 
 /// An input whose rank has been checked.
-fn to_array<D: ndarray::Dimension>(tensor: &Tensor) -> ndarray::Array<f64, D> {
-    let array = ndarray::ArrayD::from_shape_vec(tensor.shape(), tensor.to_f64());
-    array.and_then(ndarray::ArrayD::into_dimensionality).expect("the shapes were checked")
+fn to_array<D: ndarray::Dimension>(tensor: &Tensor) -> Result<ndarray::Array<f64, D>> {
+    let array = ndarray::ArrayD::from_shape_vec(tensor.shape(), tensor.try_to_f64()?);
+    Ok(array.and_then(ndarray::ArrayD::into_dimensionality).expect("the shapes were checked"))
 }

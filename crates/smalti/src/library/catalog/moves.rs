@@ -2,17 +2,18 @@
 
 use super::{Entry, Input, Settings, Timing, random_data};
 use crate::host::conversion_help;
-use crate::library::expected::Expected;
-use crate::library::{gather, tpu, transpose};
+use crate::library::expected::{Expected, position_of};
+use crate::library::{GatherMode, gather_with, tpu, transpose};
 use crate::{DType, Diagnostic, Kernel, Result, Tensor};
 use smalti_diag::codes;
+use smalti_tensor::memory;
 use smalti_tensor::number::{read_element, write_element};
 use std::str::FromStr;
 
 pub(super) const GATHER: Entry = Entry {
     name: "gather",
     inputs: &["x", "indices"],
-    settings: &["axis"],
+    settings: &["axis", "mode"],
     complete: |given| {
         let shape = given.iter().flatten().next().map_or(vec![256, 512], |input| input.1.clone());
         let or = |input: usize, dtype| given[input].clone().unwrap_or((dtype, shape.clone()));
@@ -22,15 +23,15 @@ pub(super) const GATHER: Entry = Entry {
         1 => random_indices(&inputs[1].1, inputs[0].1[gathered_axis(settings, &inputs[0].1)?]),
         _ => random_data(inputs, settings, input),
     },
-    build: |inputs, settings, _| build_gather(inputs, settings, gather),
-    for_tpu: |inputs, settings| build_gather(inputs, settings, tpu::gather),
+    build: |inputs, settings, _| build_gather(inputs, settings, gather_with),
+    for_tpu: |inputs, settings| build_gather(inputs, settings, tpu::gather_with),
     reference: gather_reference,
     timing: Timing::of_bytes(&["f32:8192x4096", "i32:8192x4096"]),
     trials: &[
         (&["f32:64x128", "i32:32x128"], &[]),
-        (&["bf16:3x37x101", "i32:3x37x19"], &[("axis", "-1")]),
-        (&["f16:500x72", "i32:45x1"], &[]),
-        (&["i64:1x9x50x1", "i32:3x1x21x5"], &[("axis", "2")]),
+        (&["bf16:3x37x101", "i32:3x37x19"], &[("axis", "-1"), ("mode", "clip")]),
+        (&["f16:500x72", "i32:45x1"], &[("mode", "fill")]),
+        (&["i64:1x9x50x1", "i32:3x1x21x5"], &[("axis", "2"), ("mode", "clip")]),
         (&["u4:33x70", "i32:33x46"], &[("axis", "1")]),
     ],
 };
@@ -63,7 +64,7 @@ pub(super) const TRANSPOSE: Entry = Entry {
 fn build_gather(
     inputs: &[Input],
     settings: &Settings,
-    build: fn(DType, &[usize], &[usize], isize) -> Result<Kernel>,
+    build: impl Fn(DType, &[usize], &[usize], isize, GatherMode) -> Result<Kernel>,
 ) -> Result<Kernel> {
     let ((dtype, shape), (index_type, index_shape)) = (&inputs[0], &inputs[1]);
     if *index_type != DType::I32 {
@@ -71,7 +72,29 @@ fn build_gather(
         let error = Diagnostic::error(codes::INPUT_MISMATCH, message);
         return Err(error.with_help(conversion_help("indices", DType::I32)).into());
     }
-    build(*dtype, shape, index_shape, axis_setting(settings)?)
+    build(*dtype, shape, index_shape, axis_setting(settings)?, mode_setting(settings)?)
+}
+
+struct Mode(GatherMode);
+
+impl FromStr for Mode {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Mode, ()> {
+        match text {
+            "raise" => Ok(Mode(GatherMode::Raise)),
+            "fill" => Ok(Mode(GatherMode::Fill)),
+            "clip" => Ok(Mode(GatherMode::Clip)),
+            _ => Err(()),
+        }
+    }
+}
+
+fn mode_setting(settings: &Settings) -> Result<GatherMode> {
+    Ok(settings
+        .get("mode", "`raise`, `fill` or `clip`")?
+        .map(|Mode(mode)| mode)
+        .unwrap_or_default())
 }
 
 fn axis_setting(settings: &Settings) -> Result<isize> {
@@ -83,16 +106,19 @@ fn gathered_axis(settings: &Settings, shape: &[usize]) -> Result<usize> {
     Ok(axis_setting(settings)?.rem_euclid(shape.len() as isize) as usize)
 }
 
-/// From all over an axis of `size`, counted from either end. About one in nine is out of range.
+/// From all over an axis of `size`, counted from either end.
 fn random_indices(shape: &[usize], size: usize) -> Result<Tensor> {
-    let reach = (size + size.div_ceil(8)).clamp(1, i32::MAX as usize) as i64;
+    let reach = size.clamp(1, i32::MAX as usize) as i64;
     // Each random byte has four bits.
     let digits = Tensor::random(DType::U8, &[shape.iter().product::<usize>() * 8], 2)?;
     let index = |digits: &[u8]| {
         let number = digits.iter().fold(0, |number, &digit| 16 * number + i64::from(digit));
         (number % (2 * reach) - reach) as i32
     };
-    Tensor::from_slice(shape, &digits.bytes().chunks(8).map(index).collect::<Vec<_>>())
+    Tensor::from_slice(
+        shape,
+        &memory::collect(digits.bytes().chunks(8).map(index), "random indices")?,
+    )
 }
 
 /// Such as `2,0,1`.
@@ -127,9 +153,18 @@ fn gather_reference(inputs: &[&Tensor], settings: &Settings) -> Result<Vec<Expec
     for other in (0..shape.len()).filter(|&other| other != axis && x.shape()[other] != 1) {
         shape[other] = x.shape()[other];
     }
-    let size = x.shape()[axis] as i64;
+    let (size, mode) = (x.shape()[axis] as i64, mode_setting(settings)?);
+    let stray = picks.iter().position(|&pick| !(-size..size).contains(&pick.into()));
+    if let Some(at) = stray.filter(|_| mode == GatherMode::Raise && !shape.contains(&0)) {
+        let (pick, position) = (picks[at], position_of(at, indices.shape()));
+        let message =
+            format!("`indices` has {pick} at {position:?}, but axis {axis} of `x` has size {size}");
+        let error = Diagnostic::error(codes::INPUT_MISMATCH, message);
+        return Err(error.with_help("correct it, or use `mode=fill` or `mode=clip`").into());
+    }
     rearranged(x, &shape, |position| {
         let pick = i64::from(picks[offset_of(position, indices.shape())]);
+        let pick = if mode == GatherMode::Clip { pick.clamp(-size, size - 1) } else { pick };
         let mut source = position.to_vec();
         source[axis] = (-size..size).contains(&pick).then(|| pick.rem_euclid(size) as usize)?;
         Some(source)
@@ -154,7 +189,7 @@ fn rearranged(
 ) -> Result<Vec<Expected>> {
     let (dtype, mut y) = (x.dtype(), Tensor::zeros(x.dtype(), shape)?);
     for offset in 0..y.len() {
-        if let Some(source) = source(&crate::library::expected::position_of(offset, shape)) {
+        if let Some(source) = source(&position_of(offset, shape)) {
             let bits = read_element(dtype, x.bytes(), offset_of(&source, x.shape()));
             write_element(dtype, y.bytes_mut(), offset, bits);
         }
@@ -168,9 +203,9 @@ fn offset_of(position: &[usize], shape: &[usize]) -> usize {
 }
 
 #[test]
-fn random_indices_reach_every_position_from_both_ends_and_beyond() {
+fn random_indices_reach_every_position_from_both_ends_and_no_other() {
     let mut indices = random_indices(&[50, 100], 80).unwrap().to_vec::<i32>().unwrap();
     indices.sort();
     indices.dedup();
-    assert_eq!(indices, Vec::from_iter(-90..90));
+    assert_eq!(indices, Vec::from_iter(-80..80));
 }

@@ -19,7 +19,7 @@ pub(super) const SOFTMAX: Entry = Entry {
     random: super::random_data,
     build: |inputs, _, _| softmax(common_type(&SOFTMAX, inputs, TYPES)?, &inputs[0].1),
     for_tpu: |inputs, _| tpu::softmax(common_type(&SOFTMAX, inputs, TYPES)?, &inputs[0].1),
-    reference: |inputs, _| Ok(softmax_reference(inputs[0])),
+    reference: |inputs, _| softmax_reference(inputs[0]),
     timing: Timing::of_bytes(&["f32:16384x4096"]),
     trials: &[(&["f32:16x1024"], &[]), (&["f16:3x2x37x100"], &[]), (&["bf16:20001"], &[])],
 };
@@ -32,9 +32,7 @@ pub(super) const RMSNORM: Entry = Entry {
     random: super::random_data,
     build: |inputs, settings, _| build_rmsnorm(inputs, settings, rmsnorm),
     for_tpu: |inputs, settings| build_rmsnorm(inputs, settings, tpu::rmsnorm),
-    reference: |inputs, settings| {
-        Ok(rmsnorm_reference(inputs, settings.get("eps", "a number")?.unwrap_or(DEFAULT_EPS)))
-    },
+    reference: |inputs, settings| rmsnorm_reference(inputs, eps(settings)?),
     timing: Timing::of_bytes(&["f32:16384x4096", "f32:4096"]),
     trials: &[
         (&["bf16:8x4096", "bf16:4096"], &[]),
@@ -56,11 +54,11 @@ fn build_rmsnorm(
         );
         return Err(error.with_help("give `w` one axis, as long as the last of `x`").into());
     }
-    build(
-        common_type(&RMSNORM, inputs, TYPES)?,
-        x,
-        settings.get("eps", "a number")?.unwrap_or(DEFAULT_EPS),
-    )
+    build(common_type(&RMSNORM, inputs, TYPES)?, x, eps(settings)?)
+}
+
+fn eps(settings: &Settings) -> Result<f32> {
+    Ok(settings.get("eps", "a number")?.unwrap_or(DEFAULT_EPS))
 }
 
 fn complete_rmsnorm(given: &[Option<Input>]) -> Vec<Input> {
@@ -74,12 +72,17 @@ fn complete_rmsnorm(given: &[Option<Input>]) -> Vec<Input> {
 }
 
 /// Applies `row` to each row, which gives each element's value and its slack.
-fn by_rows(x: &Tensor, row: impl Fn(&[f64]) -> Vec<(f64, f64)> + 'static) -> Vec<Expected> {
-    let (elements, columns) = (x.to_f64(), x.shape().last().map_or(1, |&columns| columns.max(1)));
+fn by_rows(x: &Tensor, row: impl Fn(&[f64]) -> Vec<(f64, f64)> + 'static) -> Result<Vec<Expected>> {
+    let (elements, columns) =
+        (x.try_to_f64()?, x.shape().last().map_or(1, |&columns| columns.max(1)));
     let run = move |index: usize| {
         row(&elements[index * columns..][..columns]).into_iter().map(Some).collect()
     };
-    vec![Expected::Rounded { runs: x.len() / columns, run: Box::new(run) }]
+    Ok(vec![Expected::Rounded {
+        runs: x.len() / columns,
+        scratch: 5 * columns,
+        run: Box::new(run),
+    }])
 }
 
 /// The steps that a sum of `count` positive terms can be off by. No lane adds more than one in 128
@@ -88,7 +91,7 @@ fn summing_steps(count: usize) -> f64 {
     (count / 128 + 80) as f64
 }
 
-fn softmax_reference(x: &Tensor) -> Vec<Expected> {
+fn softmax_reference(x: &Tensor) -> Result<Vec<Expected>> {
     by_rows(x, |row| {
         let peak = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         let total: f64 = row.iter().map(|x| (x - peak).exp()).sum();
@@ -104,8 +107,8 @@ fn softmax_reference(x: &Tensor) -> Vec<Expected> {
     })
 }
 
-fn rmsnorm_reference(inputs: &[&Tensor], eps: f32) -> Vec<Expected> {
-    let weights = inputs[1].to_f64();
+fn rmsnorm_reference(inputs: &[&Tensor], eps: f32) -> Result<Vec<Expected>> {
+    let weights = inputs[1].try_to_f64()?;
     by_rows(inputs[0], move |row| {
         let mean = row.iter().map(|x| x * x).sum::<f64>() / row.len() as f64;
         let values = row.iter().zip(&weights).map(|(x, w)| x / (mean + f64::from(eps)).sqrt() * w);

@@ -6,7 +6,7 @@ mod moves;
 
 pub use attention::attention;
 pub use matmul::matmul;
-pub use moves::{gather, transpose};
+pub use moves::{gather, gather_with, transpose};
 
 use super::rows::Hardware;
 use crate::{DType, Kernel, Result};

@@ -1,10 +1,10 @@
 //! The kernels that only move elements.
 
 use super::{LANES, SUBLANES};
-use crate::library::gather::Shapes;
+use crate::library::gather::{GatherMode, Shapes};
 use crate::library::tiling::{build_for_any_type, own_tile, product};
 use crate::library::transpose::{check_permutation, permuted};
-use crate::{Builder, DType, Element, Kernel, OutOfRange, Ref, Result, Scalar};
+use crate::{Builder, DType, Element, Kernel, Ref, Result, Scalar};
 
 pub(super) const SOURCE: (&str, &str) = (file!(), include_str!("moves.rs"));
 
@@ -15,7 +15,18 @@ const TILE_REGISTERS: usize = 256;
 /// gathered axis in vector memory.
 #[doc(alias = "take_along_axis")]
 pub fn gather(dtype: DType, shape: &[usize], index_shape: &[usize], axis: isize) -> Result<Kernel> {
-    let shapes = Shapes::new(shape, index_shape, axis)?;
+    gather_with(dtype, shape, index_shape, axis, GatherMode::Raise)
+}
+
+/// As [`gather`], with a choice of what an index that is out of range does.
+pub fn gather_with(
+    dtype: DType,
+    shape: &[usize],
+    index_shape: &[usize],
+    axis: isize,
+    mode: GatherMode,
+) -> Result<Kernel> {
+    let shapes = Shapes::new(shape, index_shape, axis, mode)?;
     build_for_any_type!("gather", dtype, trace_gather(&shapes))
 }
 
@@ -45,10 +56,10 @@ fn trace_gather<T: Element>(k: &Builder, shapes: &Shapes) {
     position[shapes.axis] = k.constant(0);
     let sides = with_whole_axis(&tile);
     let (part, picks) = (window(k, x, &sides, &position), picks.load().broadcast(&tile, &axes));
-    let fill = OutOfRange::Fill(T::from_raw(0));
+    let out_of_range = shapes.guard(k, picks);
     y.store(match part.shape() == sides {
-        true => part.gather(picks, shapes.axis, fill),
-        false => part.load().broadcast(sides, &axes).gather(picks, shapes.axis, fill),
+        true => part.gather(picks, shapes.axis, out_of_range),
+        false => part.load().broadcast(sides, &axes).gather(picks, shapes.axis, out_of_range),
     });
 }
 
