@@ -8,6 +8,7 @@ use crate::Target;
 use crate::barriers::Barriers;
 use crate::copies::SHARED_ALIGNMENT;
 use crate::layouts::{CHUNK_BYTES, SharedLayouts};
+use crate::ptx::Allocated;
 use crate::route::Routes;
 use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, codes};
@@ -107,7 +108,11 @@ impl Allocation {
                 op if op.rearranges() || op.accessed().is_some() => {
                     format!("{bytes} bytes for `{}` to move elements between lanes", op.name())
                 }
-                _ => format!("{bytes} bytes for {}", kernel.ty(kernel.result(inst))),
+                _ => {
+                    let root = kernel.result(inst);
+                    let name = own_name(kernel, root).map(|name| format!(" `%{name}`"));
+                    format!("{bytes} bytes for {}{}", kernel.ty(root), name.unwrap_or_default())
+                }
             };
             error = error.with_label(kernel.span_of(inst).clone(), label);
         }
@@ -148,6 +153,28 @@ impl Allocation {
         self.offsets[&root] as u32
     }
 
+    /// Each row of mbarriers, and each array that has a name.
+    pub fn contents(&self, kernel: &Kernel, barriers: &Barriers) -> Vec<Allocated> {
+        let allocated = |&(bytes, inst): &(u64, Inst)| {
+            let (bytes, is_barriers) = match *kernel.op(inst) {
+                Op::Smem { .. } => (bytes as u32, false),
+                Op::Barriers { count, .. } if barriers.meeting(kernel.result(inst)).is_none() => {
+                    (count.unwrap_or(1) * BARRIER_BYTES, true)
+                }
+                _ => return None,
+            };
+            let root = kernel.result(inst);
+            let name = own_name(kernel, root).map(String::from);
+            (is_barriers || name.is_some()).then(|| Allocated {
+                name,
+                is_barriers,
+                offset: self.offset(root),
+                bytes,
+            })
+        };
+        self.sizes.iter().filter_map(allocated).collect()
+    }
+
     pub fn is_recycled(&self, root: Value) -> bool {
         self.recycled.contains(root)
     }
@@ -155,6 +182,11 @@ impl Allocation {
     pub fn total_bytes(&self) -> u32 {
         self.total as u32
     }
+}
+
+/// A name of digits alone only stands in for a missing one.
+fn own_name(kernel: &Kernel, root: Value) -> Option<&str> {
+    kernel.name_of(root).filter(|name| !name.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
 struct Allocator<'a> {

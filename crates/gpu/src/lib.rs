@@ -141,6 +141,7 @@ fn compile_and(
         max_registers: (verified.registers().is_dynamic() && target.has(Feature::SetRegisters))
             .then_some(verified.registers().at_entry),
         runs_alone: 2 * launch.dynamic_shared_bytes > target.features().shared_bytes,
+        allocations: plan.allocation.contents(&plan.kernel, &plan.barriers),
         body,
     };
     Ok(Output { ptx: ptx::print(&function), launch, fallbacks })

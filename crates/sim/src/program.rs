@@ -28,10 +28,22 @@ pub struct Program {
     pub static_shared_bytes: u32,
     /// The name and address of the `.extern .shared` array.
     pub dynamic_shared: Region,
+    /// What comments say that it holds.
+    pub allocations: Vec<Allocation>,
     pub local_bytes: u32,
     pub uses: Uses,
     /// The loads that count only for the lanes which run a later store, each with that store.
     pub checked_at_store: FxHashMap<Pc, Pc>,
+}
+
+/// A part of dynamic shared memory. Those with different lifetimes may overlap.
+pub struct Allocation {
+    /// It may be empty.
+    pub name: String,
+    pub offset: u32,
+    pub bytes: u32,
+    /// Whether it is a row of mbarriers, on which a warp that waits at all waits for every phase.
+    pub is_mbarriers: bool,
 }
 
 /// A variable's place in its state space.

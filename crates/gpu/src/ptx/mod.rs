@@ -30,7 +30,16 @@ pub(crate) struct Function {
     pub max_registers: Option<u32>,
     /// Whether shared memory leaves no room for a second block on a multiprocessor.
     pub runs_alone: bool,
+    pub allocations: Vec<Allocated>,
     pub body: Body,
+}
+
+/// An array or a row of barriers in shared memory. A comment tells the simulator of it.
+pub(crate) struct Allocated {
+    pub name: Option<String>,
+    pub is_barriers: bool,
+    pub offset: u32,
+    pub bytes: u32,
 }
 
 #[derive(Default)]

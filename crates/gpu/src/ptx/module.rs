@@ -2,7 +2,7 @@
 
 use super::instruction::Location;
 use super::print::{List, prefix};
-use super::{Callee, Class, Function, Instruction, Opcode, Symbol};
+use super::{Allocated, Callee, Class, Function, Instruction, Opcode, Symbol};
 use std::fmt::{self, Display, Formatter, Write};
 
 pub(crate) fn print(function: &Function) -> String {
@@ -79,6 +79,11 @@ impl Display for Function {
                 Symbol::Arguments,
                 self.body.argument_bytes
             )?;
+        }
+        for Allocated { name, is_barriers, offset, bytes } in &self.allocations {
+            let kind = if *is_barriers { "mbarriers" } else { "array" };
+            let name = name.as_ref().map_or(String::new(), |name| format!(": {}", plain(name)));
+            writeln!(f, "\t// {kind} {bytes} bytes at {offset}{name}")?;
         }
         let mut shown = None;
         for instruction in &self.body.instructions {

@@ -3,7 +3,7 @@
 use super::names::Symbol;
 use super::operands::Rows;
 use super::{Decoded, Decoder};
-use crate::program::{Op, Ordering, Space, Transfer};
+use crate::program::{Allocation, Op, Ordering, Space, Transfer};
 use crate::ptx::{Claim, Operand, Promise, Ty};
 
 fn parameter(ty: Ty) -> Transfer {
@@ -17,6 +17,10 @@ impl<'a> Decoder<'a> {
         let (guard, value, op) = match promise.claim {
             Claim::Fresh { offset, bytes } => {
                 return self.emit(Op::Fresh { offset, bytes }, &[], &[]);
+            }
+            Claim::Allocation { offset, bytes, name, is_mbarriers } => {
+                let allocation = Allocation { name: name.into(), offset, bytes, is_mbarriers };
+                return self.program.allocations.push(allocation);
             }
             Claim::Below { guard, register, limit, message, is_fault } => {
                 (guard, register, Op::Promise { limit, message: message.into(), is_fault })

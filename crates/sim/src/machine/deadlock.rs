@@ -4,7 +4,7 @@ use super::Cluster;
 use super::mbarrier::Mbarrier;
 use super::warp::{Path, Wait};
 use crate::lanes::{self, Mask};
-use crate::program::{Op, Pc};
+use crate::program::{MbarrierOp, Op, Pc};
 use crate::report::{Who, plural, ranges};
 use smalti_diag::{Diagnostic, codes};
 
@@ -193,6 +193,40 @@ impl Cluster<'_> {
         })
     }
 
+    /// Warps that came so late to an mbarrier that the parity they wait for has come and gone.
+    ///
+    /// A warp may also skip phases on purpose, and wait for one that never ends. That takes knowing
+    /// that the last one has ended, and isn't done on a row that a comment declares.
+    fn overtaken(&self, group: &Waiters) -> Option<Diagnostic> {
+        let Wait::Mbarrier(Some(slot)) = group.wait else { return None };
+        let (barrier, (warp, lanes)) = (&self.mbarriers[slot], group.warps[0]);
+        let by_parity = matches!(
+            self.setup.program.code[group.pc as usize].op,
+            Op::Mbarrier(_, MbarrierOp::Test { parity: true, .. })
+        );
+        let awaited = barrier.waits[warp % self.setup.warps_per_block].count;
+        let behind = barrier.phase() - awaited;
+        let takes_every_phase =
+            self.setup.allocations_at(barrier.offset.into()).any(|it| it.0.is_mbarriers);
+        let is_unaware =
+            self.checks && self.warps[warp].view.phase(lanes, self.phase_slot(slot)) < barrier.time;
+        if !(by_parity && behind >= 2 && behind % 2 == 0 && (takes_every_phase || is_unaware)) {
+            return None;
+        }
+        let problem = format!(
+            "has fallen {behind} phases behind: it comes after phase {} has ended, and so misses the parity that it waits for",
+            awaited + 1
+        );
+        let help = "hold back whoever ends the next phase until every waiter has seen this one";
+        let who = Who { cluster: self.index, warp, lanes, pc: group.pc };
+        let fault = self.misuse(codes::BARRIER_PHASE_OVERRUN, who, slot, &problem, help);
+        Some(barrier.unwaited.into_iter().fold(fault, |fault, last| {
+            let text =
+                format!("{} ends phase {} here", self.setup.threads(last), barrier.phase() - 1);
+            self.setup.label(fault, last.pc, text)
+        }))
+    }
+
     /// The first of some stuck clusters that doesn't just poll.
     pub fn most_telling<'a>(
         stuck: impl Iterator<Item = &'a Cluster<'a>>,
@@ -221,6 +255,9 @@ impl Cluster<'_> {
             return fault;
         }
         let groups = self.waiters();
+        if let Some(fault) = groups.iter().find_map(|group| self.overtaken(group)) {
+            return fault;
+        }
         let (message, help) = groups.first().map_or(("deadlock".into(), ""), |first| {
             let help = match first.wait {
                 Wait::Mbarrier(_) => "make each phase's arrivals match `mbarrier.init` and its copies match `expect_tx`, and check the parity waited for",

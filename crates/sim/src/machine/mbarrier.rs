@@ -41,8 +41,18 @@ pub struct Mbarrier {
     pub unwaited: Option<Who>,
     /// The warps that have seen the last phase end by its parity, each with its time then.
     pub watchers: Vec<(Who, u32)>,
+    /// For each warp of its block.
+    pub waits: Vec<Waits>,
     pub gathering: Clock,
     pub released: Clock,
+}
+
+/// The ends of phases that a warp has seen by their parity.
+#[derive(Clone, Copy, Default)]
+pub struct Waits {
+    pub count: u32,
+    /// The phase that the barrier was in at the latest.
+    latest: u32,
 }
 
 impl Mbarrier {
@@ -75,6 +85,15 @@ impl<'s> Cluster<'s> {
     }
 
     pub(super) fn mbarrier_name(&self, block: usize, offset: u32) -> String {
+        let mut rows = self.setup.allocations_at(offset.into());
+        if let Some((row, within)) = rows.find(|it| it.0.is_mbarriers && !it.0.name.is_empty()) {
+            let index = if row.bytes > 8 { format!("[{}]", within / 8) } else { String::new() };
+            let owner = match self.blocks.len() {
+                1 => String::new(),
+                _ => format!(" in {}", self.setup.block_name(self.index, block)),
+            };
+            return format!("the mbarrier `{}{index}`{owner}", row.name);
+        }
         format!(
             "the mbarrier at {}",
             self.setup.byte_in(self.index, Place::Shared(block), offset.into())
@@ -366,6 +385,10 @@ impl<'s> Cluster<'s> {
             return false;
         }
         barrier.unwaited = None;
+        let waits = &mut barrier.waits[at.warp % self.setup.warps_per_block];
+        if parity && phase > waits.latest {
+            *waits = Waits { count: waits.count + 1, latest: phase };
+        }
         let ended = if phase == 0 { Until::Issued } else { Until::Phase { slot, time: time - 1 } };
         self.profile_pass(at.warp, ended);
         if self.checks && parity {

@@ -125,6 +125,7 @@ impl Cluster<'_> {
             announced_at: None,
             unwaited: None,
             watchers: Vec::new(),
+            waits: vec![Default::default(); self.setup.warps_per_block],
             gathering: self.new_clock(),
             released: self.new_clock(),
         };

@@ -21,6 +21,8 @@ pub enum Claim<'a> {
     },
     /// `// fresh 512 bytes at 1024`, in dynamic shared memory.
     Fresh { offset: u32, bytes: u32 },
+    /// `// array 512 bytes at 1024: name`, or `mbarriers` in place of `array`. The name is optional.
+    Allocation { offset: u32, bytes: u32, name: &'a str, is_mbarriers: bool },
 }
 
 impl<'a> Promise<'a> {
@@ -33,6 +35,12 @@ impl<'a> Promise<'a> {
             ("fresh", rest) => {
                 let (bytes, offset) = rest.split_once(" bytes at ")?;
                 Claim::Fresh { offset: decimal(offset)?, bytes: decimal(bytes)? }
+            }
+            (kind @ ("array" | "mbarriers"), rest) => {
+                let (place, name) = rest.split_once(": ").unwrap_or((rest, ""));
+                let (bytes, offset) = place.split_once(" bytes at ")?;
+                let (offset, bytes) = (decimal(offset)?, decimal(bytes)?);
+                Claim::Allocation { offset, bytes, name, is_mbarriers: kind == "mbarriers" }
             }
             _ => return None,
         };

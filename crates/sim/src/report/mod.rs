@@ -4,7 +4,7 @@ mod race;
 
 use crate::lanes::{self, Mask};
 use crate::profile::Culprit;
-use crate::program::{Pc, Region};
+use crate::program::{Allocation, Pc, Region};
 use crate::setup::Setup;
 use smalti_diag::{Code, Diagnostic, Span};
 
@@ -225,8 +225,26 @@ impl Setup<'_> {
         regions.iter().filter(|it| !it.name.is_empty()).min_by_key(distance)
     }
 
+    /// The allocations that a byte of shared memory may be part of, and how far into each it is.
+    pub fn allocations_at(&self, offset: u64) -> impl Iterator<Item = (&Allocation, u64)> {
+        let origin = u64::from(self.program.dynamic_shared.start);
+        self.program.allocations.iter().filter_map(move |it| {
+            let within = offset.checked_sub(origin + u64::from(it.offset))?;
+            (within < it.bytes.into()).then_some((it, within))
+        })
+    }
+
     /// Names a byte, as in ``element [2, 5] of `c` ``.
     pub fn byte(&self, place: Place, offset: u64) -> String {
+        let is_shared = matches!(place, Place::Shared(_));
+        let owners = self.allocations_at(offset).filter(|it| is_shared && !it.0.name.is_empty());
+        let mut names: Vec<_> =
+            owners.map(|(it, within)| format!("byte {within} of shared `{}`", it.name)).collect();
+        names.dedup();
+        if !names.is_empty() {
+            names.truncate(OWNERS_SHOWN);
+            return names.join(" or ");
+        }
         match (place, self.region_near(place, offset)) {
             (Place::Array(index), _) => {
                 let array = &self.arrays[index];
@@ -266,6 +284,9 @@ impl Setup<'_> {
         }
     }
 }
+
+/// How many names a byte gets, if allocations take turns in it.
+const OWNERS_SHOWN: usize = 4;
 
 /// The innermost of `frames` that is in the kernel's file, or in a file known to be beside it.
 fn own_frame(frames: &[Span]) -> Option<usize> {

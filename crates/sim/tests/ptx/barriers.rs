@@ -49,6 +49,23 @@ fn a_wait_that_the_next_phase_can_overtake_is_reported() {
 }
 
 #[test]
+fn a_wait_that_comes_two_phases_late_is_not_called_a_deadlock() {
+    let body = "@%first mbarrier.init.shared.b64 [bars], 1; bar.sync 0; @!%warp0 bra late;
+        @!%first bra done;
+        mbarrier.arrive.shared.b64 _, [bars];
+        WAIT(0, 0)
+        mbarrier.arrive.shared.b64 _, [bars];
+        done: bar.arrive 1, 64; ret;
+        late: mov.u32 %r0, 0; dawdle: add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 30000; @%p0 bra dawdle;
+        bar.sync 1, 64;
+        WAIT(0, 0)";
+    let unordered = kernel(64, body).without("bar.sync 1, 64;").without("bar.arrive 1, 64;");
+    assert_says(&unordered.fails(BARRIER_PHASE_OVERRUN), &["2 phases behind", "ends phase 1 here"]);
+    // A warp that knows of both phases may mean the third.
+    kernel(64, &body.replace("done: bar", "WAIT(0, 1)\ndone: bar")).fails(DEADLOCK);
+}
+
+#[test]
 fn bytes_may_complete_before_they_are_expected() {
     let body = "mbarrier.init.shared.b64 [bars], 1;
         mbarrier.complete_tx.shared.b64 [bars], 48; mbarrier.arrive.expect_tx.shared.b64 _, [bars], 64;

@@ -1,7 +1,7 @@
 //! Barriers and roles.
 
 use crate::support::{compile, counting, pedantic, run};
-use smalti::{DType, Kernel, Kind};
+use smalti::{DType, Kernel, Kind, Target};
 
 #[test]
 fn bytes_from_a_fallback_copy_are_visible_to_another_thread() {
@@ -20,6 +20,39 @@ fn bytes_from_a_fallback_copy_are_visible_to_another_thread() {
     .unwrap();
     let x = counting(DType::F32, &[3, 33]);
     assert_eq!(run(&kernel, std::slice::from_ref(&x)), x.to_f64());
+}
+
+#[test]
+fn a_thread_that_falls_behind_is_told_so_on_every_target() {
+    let text = |phases: u32, waits: u32| {
+        format!(
+            "kernel late() threads 2 {{
+               %full = barriers 2
+               %done = barrier
+               %thread = thread_index
+               %is_late = eq %thread, 1
+               if %is_late {{
+                 wait %done
+                 for %i = 0 to {waits} {{ wait %full[1] }}
+               }} else {{
+                 for %i = 0 to {phases} {{
+                   arrive %full[1]
+                   wait %full[1]
+                 }}
+                 arrive %done
+               }}
+             }}"
+        )
+    };
+    for target in [Target::Sm80, Target::Sm90a] {
+        for (phases, waits, code) in [(2, 2, "E0741"), (3, 3, "E0741"), (1, 2, "E0710")] {
+            let kernel = Kernel::parse("late.smalti", &text(phases, waits)).unwrap();
+            let fault = pedantic(0).run(&kernel.compile(target).unwrap(), &[]).unwrap_err();
+            let report = fault.to_string();
+            assert!(report.contains(code) && report.contains("the mbarrier `full[1]`"), "{report}");
+            assert_eq!(report.contains("2 phases behind"), phases > 1, "{report}");
+        }
+    }
 }
 
 #[test]
