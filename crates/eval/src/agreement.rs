@@ -77,10 +77,15 @@ fn is_inexact(kernel: &Kernel, op: &Op) -> bool {
 fn two_steps(kernel: &Kernel, inst: Inst) -> f64 {
     let rounded = match *kernel.op(inst) {
         // Tensor cores keep fewer bits of such a sum, and each term loses some.
-        Op::Mma { a, .. } | Op::Dot { a, .. } => match kernel.array(a).dtype {
-            DType::F8E4M3 | DType::F8E5M2 => return 2.0 / 128.0,
-            _ => return 0.0,
-        },
+        Op::Mma { a, .. } | Op::Dot { a, .. }
+            if matches!(kernel.array(a).dtype, DType::F8E4M3 | DType::F8E5M2) =>
+        {
+            return 2.0 / 128.0;
+        }
+        Op::Mma { accumulator, .. } if kernel.array(accumulator).dtype == DType::U32 => {
+            return 2.0 / 1024.0;
+        }
+        Op::Mma { accumulator, .. } => accumulator,
         Op::Atomic { op: AtomicOp::Combine(_), target, .. }
         | Op::CopyOut { reduce: Some(_), target, .. } => target,
         Op::Reduce { x, .. } => x,

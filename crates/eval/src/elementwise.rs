@@ -43,6 +43,9 @@ pub(crate) fn compute(kernel: &Kernel, thread: &Thread, site: Site, origins: &mu
                 computed(scalar::fma(bits(0), bits(1), bits(2)), &[0, 1, 2].map(operand))
             }
             Op::Cast { x, dtype: to } => operand(0).cast(dtype(x), to),
+            Op::CastOverflowing { x, dtype: to } => {
+                Element { bits: scalar::overflowing(to, bits(0)), ..operand(0).cast(dtype(x), to) }
+            }
             Op::Splat { .. } => operand(0),
             Op::Iota { ref shape, axis } => {
                 let stride: u32 = shape[axis as usize + 1..].iter().product();

@@ -1,10 +1,13 @@
 //! The arithmetic of a matrix product.
 
-use crate::element::Element;
+use crate::element::{Element, all_bits};
 use crate::scalar;
 use smalti_ir::Inst;
 use smalti_tensor::DType;
 use smalti_tensor::number::decode;
+
+/// After how many bytes along `K` a sum in `f16` is rounded.
+const ROUNDED_BYTES: usize = 32;
 
 pub(crate) struct Product {
     pub inst: Inst,
@@ -20,11 +23,19 @@ impl Product {
     /// `sum + a × b`, all row-major.
     pub fn added(&self, mut sum: Vec<Element>, a: &[Element], b: &[Element]) -> Vec<Element> {
         let ([dtype, left, right], columns) = (self.types, self.columns);
-        let mut totals: Vec<_> = sum.iter().map(|it| decode(dtype, it.bits)).collect();
+        // Tensor memory keeps an `f16` sum in the low half of a `u32`.
+        let dtype = if dtype == DType::U32 { DType::F16 } else { dtype };
+        let old = |element: &Element| decode(dtype, element.bits & all_bits(dtype));
+        let mut totals: Vec<_> = sum.iter().map(old).collect();
         let (xs, ys, depth) = (self.factor(left, a), self.factor(right, b), b.len() / columns);
         for (total_row, a_row) in totals.chunks_exact_mut(columns).zip(xs.chunks_exact(depth)) {
-            for (x, b_row) in a_row.iter().zip(ys.chunks_exact(columns)) {
+            for (k, (x, b_row)) in a_row.iter().zip(ys.chunks_exact(columns)).enumerate() {
                 total_row.iter_mut().zip(b_row).for_each(|(total, y)| *total += x * y);
+                if dtype == DType::F16 && ((k + 1) * left.bytes()).is_multiple_of(ROUNDED_BYTES) {
+                    total_row
+                        .iter_mut()
+                        .for_each(|it| *it = decode(dtype, scalar::round(dtype, *it)));
+                }
             }
         }
         self.spread_undefined(&mut sum, a, b);

@@ -29,6 +29,12 @@ pub(crate) fn round(dtype: DType, value: f64) -> u64 {
     }
 }
 
+/// From `f32` to an 8-bit float, without saturating.
+pub(crate) fn overflowing(dtype: DType, x: u64) -> u64 {
+    let value = decode(DType::F32, x);
+    if value.is_nan() { round(dtype, value) } else { encode(dtype, value) }
+}
+
 pub(crate) fn fma(x: u64, y: u64, z: u64) -> u64 {
     let [x, y, z] = [x, y, z].map(|raw| f32::from_bits(raw as u32));
     round(DType::F32, x.mul_add(y, z).into())

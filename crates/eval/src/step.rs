@@ -73,6 +73,7 @@ impl Machine<'_, '_, '_> {
             | Op::Select { .. }
             | Op::Fma { .. }
             | Op::Cast { .. }
+            | Op::CastOverflowing { .. }
             | Op::Splat { .. }
             | Op::Iota { .. } => {
                 let tile = compute(kernel, thread, site, &mut self.memory.origins);

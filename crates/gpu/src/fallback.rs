@@ -75,14 +75,7 @@ pub(crate) fn survey(kernel: &Kernel, target: Target) -> Result<Vec<Fallback>, D
                     instead,
                 ));
             }
-            Op::Dot { full: true, .. } => {
-                let instead = "use `tf32`, f16 or bf16";
-                return Err(for_tpus(
-                    "this `dot` keeps all the bits of f32",
-                    kernel.span_of(inst),
-                    instead,
-                ));
-            }
+            Op::Dot { full: true, .. } => {}
             Op::CommitMma { .. } if !target.has(Feature::TensorMemory) => {
                 return Err(refuse(
                     Feature::TensorMemory,

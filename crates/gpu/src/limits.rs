@@ -91,7 +91,7 @@ fn check_accumulators(
                     "use [{m}, {n}]; a tile may run past the edge of a parameter"
                 )));
         }
-        live += rows * columns / LANES;
+        live += rows * columns / LANES * array.dtype.bits() / 32;
         let owned = reach
             .threads(inst)
             .iter()

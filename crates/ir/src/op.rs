@@ -58,6 +58,12 @@ pub enum Op {
         x: Value,
         dtype: DType,
     },
+    /// As [`Op::Cast`] from `f32` to an 8-bit float, but without saturating: too large a result is
+    /// infinite, or NaN if the type has no infinity.
+    CastOverflowing {
+        x: Value,
+        dtype: DType,
+    },
     /// The same bits as another type, which is not `bool`. Between types of different widths, the
     /// last axis grows or shrinks, and the first of the narrow neighbours has the lowest bits.
     Bitcast {
@@ -377,6 +383,9 @@ pub enum Op {
     /// The operands are both `f16`, both `bf16`, both `f32`, or any two 8-bit floats, into `f32`; or
     /// any two 8-bit integers, into `i32`. The order and rounding of a sum of floats are unspecified,
     /// but no worse than in `f32`, except that tensor cores keep fewer bits of a sum of 8-bit floats.
+    ///
+    /// `f16` and 8-bit floats may also be added to `f16`, which tensor memory holds in the low half of
+    /// a `u32`. That sum is rounded after each 32 bytes along `K`, so one that overflows stays infinite.
     ///
     /// With an [`Op::Accumulator`], `a` may be a tile. With an accumulator in tensor memory, `a` may be
     /// there too, and only [`Op::CommitMma`] tells when it has finished. Those of one thread or warp

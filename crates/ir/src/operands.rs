@@ -26,6 +26,7 @@ macro_rules! visit_operands {
             | Op::WarpMap { .. } => {}
             Op::Unary { x, .. }
             | Op::Cast { x, .. }
+            | Op::CastOverflowing { x, .. }
             | Op::Bitcast { x, .. }
             | Op::Splat { x, .. }
             | Op::Broadcast { x, .. }
@@ -210,7 +211,7 @@ impl Op {
 
     /// Whether each element of the result comes from the same element of each operand.
     pub fn is_elementwise(&self) -> bool {
-        use Op::{Binary, Cast, Compare, Fma, Select, Unary};
+        use Op::{Binary, Cast, CastOverflowing, Compare, Fma, Select, Unary};
         matches!(
             self,
             Unary { .. }
@@ -219,6 +220,7 @@ impl Op {
                 | Select { .. }
                 | Fma { .. }
                 | Cast { .. }
+                | CastOverflowing { .. }
         )
     }
 
@@ -235,7 +237,7 @@ impl Op {
             Op::Binary { op, .. } => op.name(),
             Op::Compare { op, .. } => op.name(),
             Op::Select { .. } => "select",
-            Op::Cast { .. } => "cast",
+            Op::Cast { .. } | Op::CastOverflowing { .. } => "cast",
             Op::Splat { .. } => "splat",
             Op::Iota { .. } => "iota",
             Op::Smem { .. } => "smem",

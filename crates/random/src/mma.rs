@@ -21,6 +21,7 @@ fn depth(p: &mut Program, dtype: DType) -> usize {
 
 fn dot(p: &mut Program) {
     let (types, sum, flag) = types(p);
+    let flag = if types[0] == DType::F32 && p.rng.bool() { " f32" } else { flag };
     let [m, k, n] = [(); 3].map(|()| p.pick(&[1, 5, 16, 24, 33, 64, 100]));
     let [a, b] = [(types[0], [m, k]), (types[1], [k, n])].map(|(dtype, shape)| {
         let data = integers(p, dtype, &shape);
@@ -70,6 +71,8 @@ pub fn generate(p: &mut Program) {
         return dot(p);
     }
     let (types, total, flag) = types(p);
+    let may_be_half = matches!(types[0], DType::F16 | DType::F8E4M3 | DType::F8E5M2);
+    let total = if may_be_half && p.one_in(3) { DType::F16 } else { total };
     let m = p.pick(&[64, 64, 128]);
     let n = p.pick(if m == 64 {
         &[8, 16, 24, 32, 40, 48, 64, 72, 96, 128, 192, 256, 320]

@@ -26,7 +26,7 @@ pub(super) fn hoist(body: &mut Body, registers: u32) {
         let instructions = &mut body.instructions[range];
         let products = instructions
             .iter()
-            .filter(|it| matches!(it.opcode, Opcode::Wgmma(_) | Opcode::MmaSync(_)));
+            .filter(|it| matches!(it.opcode, Opcode::Wgmma(_) | Opcode::MmaSync(..)));
         let sums: FxHashSet<_> = products.flat_map(|it| &it.results).collect();
         let budget = (registers.saturating_sub(sums.len() as u32) / SHARE).min(BUDGET);
         let hoisted = invariants(instructions, budget, is_written_once);

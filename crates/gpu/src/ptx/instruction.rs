@@ -259,6 +259,7 @@ pub(crate) enum Callee {
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub(crate) struct Wgmma {
     pub columns: u32,
+    pub sum: Ty,
     pub inputs: [Ty; 2],
     /// `None` if `a` is in registers.
     pub a_is_m_major: Option<bool>,
@@ -368,7 +369,7 @@ pub(crate) enum Opcode {
     WgmmaCommit,
     WgmmaWait,
     /// It updates its results in place, from four words of `a` and two of `b`.
-    MmaSync([Ty; 2]),
+    MmaSync(Ty, [Ty; 2]),
 
     TensorAllocate {
         paired: bool,
@@ -440,7 +441,8 @@ impl Opcode {
             | Opcode::Cvt { from: Ty::E4M3x2 | Ty::E5M2x2, .. } => {
                 target.fp8_ptx_version.unwrap_or(target.ptx_version)
             }
-            Opcode::MmaSync([Ty::E4M3 | Ty::E5M2, _])
+            Opcode::MmaSync(Ty::F16, [Ty::E4M3 | Ty::E5M2, _]) => (8, 7),
+            Opcode::MmaSync(_, [Ty::E4M3 | Ty::E5M2, _])
             | Opcode::Wgmma(Wgmma { inputs: [Ty::S8, Ty::U8] | [Ty::U8, Ty::S8], .. }) => (8, 4),
             Opcode::Fence(Fence::ReleaseShared) => (8, 6),
             _ => (7, 0),
@@ -494,7 +496,7 @@ impl Instruction {
             Operand::Reg(reg) => Some(*reg),
             _ => None,
         });
-        let in_place = matches!(self.opcode, Opcode::Wgmma(_) | Opcode::MmaSync(_));
+        let in_place = matches!(self.opcode, Opcode::Wgmma(_) | Opcode::MmaSync(..));
         let updated = if in_place { &self.results[..] } else { &[] };
         operands.chain(updated.iter().copied()).chain(self.guard.map(|(reg, _)| reg))
     }

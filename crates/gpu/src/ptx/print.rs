@@ -177,7 +177,7 @@ impl Display for Instruction {
             Opcode::WgmmaFence => f.write_str("wgmma.fence.sync.aligned"),
             Opcode::Wgmma(mma) => {
                 let (n, [left, right], (a, b)) = (mma.columns, mma.inputs, s.split_at(s.len() - 1));
-                let (depth, sum) = product_shape(left);
+                let (depth, sum) = (product_depth(left), mma.sum);
                 write!(f, "wgmma.mma_async.sync.aligned.m64n{n}k{depth}.{sum}.{left}.{right} ")?;
                 write!(
                     f,
@@ -185,7 +185,7 @@ impl Display for Instruction {
                     List(d),
                     Vector(a),
                     b[0],
-                    flag(sum == Ty::F32, ", 1, 1")
+                    flag(sum != Ty::S32, ", 1, 1")
                 )?;
                 let mut transposes =
                     mma.a_is_m_major.into_iter().chain([mma.b_is_n_major]).filter(|_| depth == 16);
@@ -193,8 +193,8 @@ impl Display for Instruction {
             }
             Opcode::WgmmaCommit => f.write_str("wgmma.commit_group.sync.aligned"),
             Opcode::WgmmaWait => write!(f, "wgmma.wait_group.sync.aligned {}", s[0]),
-            Opcode::MmaSync([left, right]) => {
-                let ((depth, sum), (a, b)) = (product_shape(left), s.split_at(4));
+            Opcode::MmaSync(sum, [left, right]) => {
+                let (depth, (a, b)) = (product_depth(left), s.split_at(4));
                 write!(f, "mma.sync.aligned.m16n8k{depth}.row.col.{sum}.{left}.{right}.{sum} ")?;
                 write!(f, "{{{0}}}, {{{1}}}, {{{2}}}, {{{0}}}", List(d), List(a), List(b))
             }
@@ -321,13 +321,12 @@ fn tensor_operands(operands: &[Operand]) -> (usize, String, &[Operand]) {
     (coordinates.len(), format!("[{}, {{{}}}]", operands[1], List(coordinates)), rest)
 }
 
-/// The depth of one instruction on operands of this type, and the type of its sum.
-fn product_shape(input: Ty) -> (u32, Ty) {
+/// The depth of one instruction on operands of this type.
+fn product_depth(input: Ty) -> u32 {
     match input {
-        Ty::Tf32 => (8, Ty::F32),
-        Ty::F16 | Ty::BF16 => (16, Ty::F32),
-        Ty::E4M3 | Ty::E5M2 => (32, Ty::F32),
-        _ => (32, Ty::S32),
+        Ty::Tf32 => 8,
+        Ty::F16 | Ty::BF16 => 16,
+        _ => 32,
     }
 }
 

@@ -41,22 +41,63 @@ pub(super) fn operand_type(dtype: DType) -> Ty {
     }
 }
 
+pub(super) fn sum_type(dtype: DType) -> Ty {
+    match dtype {
+        DType::F16 => Ty::F16,
+        DType::F32 => Ty::F32,
+        _ => Ty::S32,
+    }
+}
+
 impl Selector<'_> {
+    /// Each element stands for the word that holds it, so two neighbours of `f16` have the same one.
     pub(super) fn new_accumulator(&mut self, inst: Inst) -> Vec<Operand> {
-        let zeros = vec![0.into(); self.register_count(self.kernel.result(inst))];
-        self.copied(&zeros)
+        let accumulator = self.kernel.result(inst);
+        let mut elements = vec![0.into(); self.register_count(accumulator)];
+        for held in self.accumulator_words(accumulator) {
+            let word = self.copied(&[0.into()])[0];
+            held.into_iter().for_each(|element| elements[element] = word);
+        }
+        elements
     }
 
     pub(super) fn read_accumulator(&mut self, accumulator: Value) -> Vec<Operand> {
-        self.copied(&self.values[accumulator].clone())
+        let mut elements = self.values[accumulator].clone();
+        for held in self.accumulator_words(accumulator) {
+            let word = self.copied(&[elements[held[0]]])[0];
+            if let [low, high] = held[..] {
+                let word = self.ptx.in_reg(Class::B32, word);
+                [elements[low], elements[high]] = self.ptx.unpack(word);
+            } else {
+                elements[held[0]] = word;
+            }
+        }
+        elements
     }
 
     pub(super) fn write_accumulator(&mut self, accumulator: Value, value: Value) {
         let elements = self.spread(value, self.register_count(accumulator));
-        for (target, element) in self.values[accumulator].clone().into_iter().zip(elements) {
-            let target = self.ptx.in_reg(Class::B32, target);
-            self.ptx.assign(target, element);
+        for held in self.accumulator_words(accumulator) {
+            let word = match held[..] {
+                [low, high] => self.ptx.pack(elements[low], elements[high]).into(),
+                _ => elements[held[0]],
+            };
+            let target = self.ptx.in_reg(Class::B32, self.values[accumulator][held[0]]);
+            self.ptx.assign(target, word);
         }
+    }
+
+    /// For each of a lane's 32-bit registers, which of its elements are in it, from the low bits.
+    fn accumulator_words(&self, accumulator: Value) -> Vec<Vec<usize>> {
+        let sum = self.kernel.array(accumulator);
+        if sum.dtype != DType::F16 {
+            return (0..self.register_count(accumulator)).map(|element| vec![element]).collect();
+        }
+        let bands = (0..sum.shape[0]).step_by(ROWS as usize);
+        let order: Vec<_> = bands
+            .flat_map(|row| self.fragment_order(accumulator, [row, 0], sum.shape[1], 2))
+            .collect();
+        order.chunks(2).map(<[_]>::to_vec).collect()
     }
 
     pub(super) fn wait_mma(&mut self, pending: u32) {
@@ -102,6 +143,7 @@ impl Selector<'_> {
                 for &(column, columns) in &pieces {
                     let shape = Wgmma {
                         columns,
+                        sum: sum_type(sum.dtype),
                         inputs: types.map(operand_type),
                         a_is_m_major: left.as_ref().map(|left| !left.is_k_major),
                         b_is_n_major: !right.is_k_major,
@@ -130,33 +172,36 @@ impl Selector<'_> {
         column: u32,
         columns: u32,
     ) -> Vec<Reg> {
-        self.in_fragment_order(accumulator, [row, column], columns, 2)
+        let per_word = 4 / self.kernel.array(accumulator).dtype.bytes();
+        let order = self.fragment_order(accumulator, [row, column], columns, 2);
+        let word = |element: usize| self.ptx.in_reg(Class::B32, self.values[accumulator][element]);
+        order.into_iter().step_by(per_word).map(word).collect()
     }
 
     /// The elements of one instruction's left operand.
     pub(super) fn operand_fragment(&mut self, tile: Value, row: u32, depth: u32) -> Vec<Operand> {
         let dtype = self.kernel.array(tile).dtype;
-        let registers =
-            self.in_fragment_order(tile, [row, depth], MmaOperand::depth(dtype), 32 / dtype.bits());
-        registers.into_iter().map(Operand::Reg).collect()
+        let order =
+            self.fragment_order(tile, [row, depth], MmaOperand::depth(dtype), 32 / dtype.bits());
+        let register =
+            |element: usize| self.ptx.in_reg(class_of(dtype), self.values[tile][element]);
+        order.into_iter().map(register).map(Operand::Reg).collect()
     }
 
     /// A lane has `run` neighbours, then those 8 rows down, then the same of the next columns.
-    fn in_fragment_order(
-        &mut self,
+    fn fragment_order(
+        &self,
         tile: Value,
         [row, column]: [u32; 2],
         columns: u32,
         run: u32,
-    ) -> Vec<Reg> {
-        let (layout, class) =
-            (self.plan.registers.of(tile), class_of(self.kernel.array(tile).dtype));
-        let register = |d: u32| {
-            let (_, register) =
-                layout.holder(&[row + d / run % 2 * 8, column + d / run / 2 * 4 * run + d % run]);
-            self.ptx.in_reg(class, self.values[tile][register as usize])
+    ) -> Vec<usize> {
+        let layout = self.plan.registers.of(tile);
+        let element = |d: u32| {
+            let position = [row + d / run % 2 * 8, column + d / run / 2 * 4 * run + d % run];
+            layout.holder(&position).1 as usize
         };
-        (0..columns / 2).map(register).collect()
+        (0..columns / 2).map(element).collect()
     }
 
     /// The fields follow the PTX manual's "Matrix Descriptor Format" and "Shared memory descriptor".

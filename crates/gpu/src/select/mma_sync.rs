@@ -2,7 +2,7 @@
 //! with wgmma, so it loads those rows of the left operand and all of the right one.
 
 use super::address::Window;
-use super::mma::operand_type;
+use super::mma::{operand_type, sum_type};
 use super::{Selector, class_of};
 use crate::Feature;
 use crate::layouts::MmaOperand;
@@ -48,7 +48,7 @@ impl Selector<'_> {
                         let fragment = self.fragment(accumulator, row, column, COLUMNS);
                         for ((left_type, left), (right_type, right)) in lefts.iter().zip(&rights) {
                             self.ptx.emit(
-                                Opcode::MmaSync([*left_type, *right_type]),
+                                Opcode::MmaSync(sum_type(sum.dtype), [*left_type, *right_type]),
                                 &fragment,
                                 &[&left[..], right].concat(),
                             );

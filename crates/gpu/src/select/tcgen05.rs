@@ -174,7 +174,11 @@ impl Selector<'_> {
                         .map(u32::from);
                 let shape =
                     (blocks * widest.min(columns - column)) >> 3 << 17 | (blocks * rows) >> 4 << 24;
-                let sum_code = if kind == MmaKind::I8 { 2 } else { 1 };
+                let sum_code = match self.kernel.array(accumulator).dtype {
+                    DType::I32 => 2,
+                    DType::F32 => 1,
+                    _ => 0,
+                };
                 let fields = shape
                     | sum_code << 4
                     | a_code << 7

@@ -23,7 +23,13 @@ const OPERATIONS: &[(&str, Syntax)] = &[
         let (x, y) = p.comma()?.pair()?;
         Ok(Op::Select { condition, x, y })
     }),
-    ("cast", |p| Ok(Op::Cast { x: p.value(None)?, dtype: p.after("to")?.cursor.dtype()? })),
+    ("cast", |p| {
+        let (x, dtype) = (p.value(None)?, p.after("to")?.cursor.dtype()?);
+        Ok(match p.cursor.eat("overflowing") {
+            true => Op::CastOverflowing { x, dtype },
+            false => Op::Cast { x, dtype },
+        })
+    }),
     ("splat", |p| {
         let x = p.operand()?;
         Ok(Op::Splat { x: p.typed(x, None), shape: p.cursor.counts("a size")? })

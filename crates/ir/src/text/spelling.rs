@@ -34,6 +34,9 @@ impl Printer<'_> {
             | Op::WaitCopyOut { pending: count, .. }
             | Op::WaitMma { pending: count }
             | Op::SetRegisters { count } => count.to_string(),
+            Op::CastOverflowing { x, dtype } => {
+                format!("{} to {dtype} overflowing", self.value(*x))
+            }
             Op::Cast { x, dtype } | Op::Bitcast { x, dtype } => {
                 format!("{} to {dtype}", self.value(*x))
             }

@@ -12,8 +12,8 @@ impl Rule<'_> {
     pub(super) fn accumulator(&self, array: &Array) -> Checked<Type> {
         self.new_tile(array.dtype, &array.shape)?;
         self.in_range("the rank", array.shape.len() as u32, 2..=2)?;
-        if !matches!(array.dtype, DType::F32 | DType::I32) {
-            let message = format!("an accumulator holds f32 or i32, not {}", array.dtype);
+        if !matches!(array.dtype, DType::F32 | DType::F16 | DType::I32) {
+            let message = format!("an accumulator holds f32, f16 or i32, not {}", array.dtype);
             return Err(Diagnostic::error(codes::TYPE_MISMATCH, message)
                 .with_help("accumulate in f32, and `cast` the result"));
         }
@@ -73,7 +73,10 @@ impl Rule<'_> {
         accumulate.map_or(Ok(()), |flag| self.scalar(flag, "`accumulate`", DType::Bool))?;
         self.paired(paired)?;
         let dtype = self.product_type(a, b, tf32)?;
-        if dtype != sum.dtype {
+        // Tensor memory keeps an `f16` sum in the low half of a cell.
+        let half = if in_tensor_memory { DType::U32 } else { DType::F16 };
+        let may_be_half = matches!(left.dtype, DType::F16 | DType::F8E4M3 | DType::F8E5M2);
+        if dtype != sum.dtype && !(may_be_half && sum.dtype == half) {
             let message = format!("`mma` of {} adds to {dtype}, not to {}", left.dtype, sum.dtype);
             let error = self.made_at(Diagnostic::error(codes::TYPE_MISMATCH, message), accumulator);
             return Err(error.with_help(format!("make the accumulator {dtype}")));
@@ -135,7 +138,7 @@ impl Rule<'_> {
             (F32, ..) => (
                 format!("`{}` of f32 would keep only 10 bits of each mantissa", self.name),
                 "to accept that, add `tf32`, or in Rust call `mma_tf32` or `dot_tf32`; or use f16 or \
-                 bf16; on a TPU, `dot ... f32` keeps them all",
+                 bf16; `dot ... f32` keeps them all",
             ),
             (.., true) => (format!("`tf32` is for operands of f32, not {left}"), "leave it out"),
             _ => (

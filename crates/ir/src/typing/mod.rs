@@ -68,6 +68,7 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
         }
         Op::Select { condition, x, y } => one(rule.select(*condition, *x, *y)),
         Op::Cast { x, dtype } => one(rule.new_tile(*dtype, &rule.tile(*x)?.shape)),
+        Op::CastOverflowing { x, dtype } => one(rule.cast_overflowing(*x, *dtype)),
         Op::Fma { x, y, z } => one(rule.elementwise(Domain::Single, &[*x, *y, *z]).map(Type::Tile)),
         Op::Bitcast { x, dtype } => one(rule.bitcast(*x, *dtype)),
         Op::Splat { x, shape } => one(rule.splat(*x, shape)),

@@ -44,6 +44,19 @@ impl Rule<'_> {
         self.same_count(x, shape).map(|()| result)
     }
 
+    pub(super) fn cast_overflowing(&self, x: Value, dtype: DType) -> Checked<Type> {
+        let array = self.tile(x)?;
+        if array.dtype == DType::F32 && matches!(dtype, DType::F8E4M3 | DType::F8E5M2) {
+            return self.new_tile(dtype, &array.shape);
+        }
+        let message = format!(
+            "`overflowing` is for a cast from f32 to an 8-bit float, not from {} to {dtype}",
+            array.dtype
+        );
+        Err(Diagnostic::error(codes::TYPE_MISMATCH, message)
+            .with_help("leave it out, or `cast` to f32 first"))
+    }
+
     pub(super) fn bitcast(&self, x: Value, dtype: DType) -> Checked<Type> {
         let array = self.tile(x)?;
         let (from, to, mut shape) = (array.dtype.bits(), dtype.bits(), array.shape.clone());

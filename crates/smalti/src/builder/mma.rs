@@ -78,7 +78,7 @@ impl<'k> Tile<'k, f32> {
         Tile::new(k.value(Op::Dot { a, b: k.operand(b), tf32: true, full: false }))
     }
 
-    /// As [`dot`](Tile::dot), with all the bits of each operand. Only TPUs have it.
+    /// As [`dot`](Tile::dot), with all the bits of each operand. On a GPU it doesn't use the tensor cores.
     #[track_caller]
     pub fn dot_f32(self, b: Tile<'k, f32>) -> Tile<'k, f32> {
         let Handle { k, value: a } = self.handle();

@@ -78,6 +78,13 @@ impl<'k, T: Element> Tile<'k, T> {
         Tile::new(self.0.k.value(Op::Cast { x: self.0.value, dtype: U::DTYPE }))
     }
 
+    /// As [`cast`](Tile::cast) from `f32` to an 8-bit float, but too large a result is infinite, or
+    /// NaN if the type has no infinity.
+    #[track_caller]
+    pub fn cast_overflowing<U: Element>(self) -> Tile<'k, U> {
+        Tile::new(self.0.k.value(Op::CastOverflowing { x: self.0.value, dtype: U::DTYPE }))
+    }
+
     /// The same bits as another type. If its width differs, the last axis grows or shrinks, and the
     /// first of the narrow neighbours has the lowest bits.
     #[track_caller]

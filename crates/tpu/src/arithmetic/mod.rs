@@ -19,6 +19,7 @@ pub(crate) fn legalize(kernel: &mut Kernel, target: Target, fallbacks: &mut Vec<
             op,
             Op::Unary { op: UnaryOp::Sign | UnaryOp::Expm1, .. }
                 | Op::Binary { op: BinaryOp::Copysign, .. }
+                | Op::CastOverflowing { .. }
         )
     });
     widen::legalize(kernel, fallbacks);

@@ -15,6 +15,14 @@ pub(super) fn is_fp8(dtype: DType) -> bool {
     matches!(dtype, DType::F8E4M3 | DType::F8E5M2)
 }
 
+/// A cast that doesn't saturate, from one that does. The code after the largest number's is infinity's,
+/// or NaN's.
+pub(super) fn overflowing(x: Term<'_>, dtype: DType) -> Term<'_> {
+    // Halfway past the largest number, the even neighbour is below in one format and above in the other.
+    let overflows = if dtype == DType::F8E4M3 { x.abs().gt(464.0) } else { x.abs().ge(61440.0) };
+    (x.cast(dtype).bitcast(DType::U8) + overflows.cast(DType::U8)).bitcast(dtype)
+}
+
 fn is_fp8_cast(kernel: &Kernel, op: &Op) -> bool {
     let Op::Cast { x, dtype } = *op else { return false };
     let ends = [kernel.array(x).dtype, dtype];

@@ -51,7 +51,8 @@ fn needs_expanding(kernel: &Kernel, op: &Op) -> bool {
     let dtype_of = |x: Value| kernel.array(x).dtype;
     match *op {
         Op::Unary { op: Sign | Sin | Cos | Erf | Log1p | Expm1, .. }
-        | Op::Binary { op: Copysign | Pow | Atan2, .. } => true,
+        | Op::Binary { op: Copysign | Pow | Atan2, .. }
+        | Op::CastOverflowing { .. } => true,
         Op::Binary { op: Rem, x, .. } => dtype_of(x).is_float(),
         Op::Unary { x, .. }
         | Op::Binary { x, .. }
@@ -77,6 +78,7 @@ fn expand<'a>(formula: &'a Formula<'a>, op: Op) -> Term<'a> {
         Op::Cast { x, dtype } if formula.term(x).dtype() == dtype => formula.term(x),
         // An integer that `f32` has to round saturates anyway, so nothing is rounded twice.
         Op::Cast { x, dtype } => wide(x).cast(dtype),
+        Op::CastOverflowing { x, dtype } => fp8::overflowing(formula.term(x), dtype),
         _ => unreachable!("`{}` needs no expanding", op.name()),
     }
 }

@@ -60,11 +60,6 @@ fn what_only_tpus_have_is_refused_on_gpus() {
             "kernel k(in x: f32[8], out y: f32[8]) {\n%s = dma_semaphores [] // here\ndma %x, %y, %s\n}",
         ),
         (
-            "E0409",
-            "all the bits",
-            "kernel k(inout x: f32[8, 8]) {\n%t = load %x\n%p = dot %t, %t f32 // here\nstore %x, %p\n}",
-        ),
-        (
             "E0306",
             "one thread's registers",
             "kernel k(out y: f32[512, 512]) {\nstore %y, 1.0 // here\n}",
