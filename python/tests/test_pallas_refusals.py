@@ -13,14 +13,21 @@ from pallas_kernels import like
 import smalti
 
 X = np.ones((16, 16), np.float32)
+IN_THREE_PASSES = lax.DotAlgorithm(jnp.bfloat16, jnp.bfloat16, np.float32, 1, 1, 3)
 
 REFUSED = [
-    ("`sort`", lambda ref: lax.sort(ref[...])),
-    ("`top_k`", lambda ref: lax.fori_loop(0, 2, lambda _, x: lax.top_k(x, 16)[0], ref[0])),
+    ("`lax.sort`", lambda ref: lax.sort(ref[...])),
+    ("`lax.top_k`", lambda ref: lax.fori_loop(0, 2, lambda _, x: lax.top_k(x, 16)[0], ref[0])),
     ("complex64", lambda ref: ref[...].astype(np.complex64).real),
     ("a scan over arrays", lambda ref: lax.scan(lambda c, x: (c + x, None), ref[0], ref[...])[0]),
     ("an array of indices", lambda ref: ref[ref[0].astype(int)]),
-    ("more than TF32", lambda ref: jnp.dot(ref[...], ref[...], precision="highest")),
+    ("`jnp.sort`", lambda ref: jnp.sort(ref[...])),
+    ("`.argsort`", lambda ref: 1.0 * ref[...].argsort()),
+    (r"`\.at\[\]\.set`", lambda ref: jnp.abs(ref[...]).at[0].set(1.0)),
+    ("`jax.nn.gelu`", lambda ref: jax.nn.gelu(ref[...], approximate=False)),
+    ("`F64_F64_F64`", lambda ref: jnp.dot(ref[...], ref[...], precision="F64_F64_F64")),
+    ("for f32 and f32", lambda ref: jnp.dot(ref[...], ref[...], precision="ANY_F8_ANY_F8_F32")),
+    ("splits its factors", lambda ref: jnp.dot(ref[...], ref[...], precision=IN_THREE_PASSES)),
     ("a product of i32", lambda ref: 1.0 * (ref[...].astype(int) @ ref[0].astype(int))),
     (
         "made an array",
@@ -45,6 +52,17 @@ def test_a_refusal_names_the_thing_and_its_line(what, use):
         plgpu.kernel(body, out_type=like(X[0, 0]))(X)
     assert raised.value.code == "E0901"
     assert f"test_pallas_refusals.py:{use.__code__.co_firstlineno}" in str(raised.value)
+
+
+def test_a_function_that_was_first_traced_elsewhere_is_refused_at_its_line_in_the_kernel():
+    jax.eval_shape(jnp.median, X)
+
+    def body(x_ref, y_ref):
+        y_ref[...] = jnp.median(x_ref[...])
+
+    with pytest.raises(smalti.Refusal, match="`jnp.median`") as raised:
+        plgpu.kernel(body, out_type=like(X[0, 0]))(X)
+    assert f"test_pallas_refusals.py:{body.__code__.co_firstlineno + 1}" in str(raised.value)
 
 
 def test_a_grid_of_a_run_time_size_is_refused():

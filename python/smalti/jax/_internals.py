@@ -8,6 +8,7 @@ import re
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from types import CodeType
 from typing import Any, NamedTuple
 
 from smalti._errors import error
@@ -118,7 +119,6 @@ with importing():
             equation, x, **dict(sizes)
         ),
         "erf_inv": utils.erf_inv_lowering_helper,
-        "nextafter": utils.nextafter_lowering_helper,
     }
 
 __all__ = [
@@ -259,6 +259,62 @@ def place_of(equation: Equation) -> tuple[str, int] | None:
         if source_info_util.is_user_filename(code.co_filename):
             return code.co_filename, traceback.code_addr2line(code, instruction)
         _jax_files.add(code.co_filename)
+    return None
+
+
+def user_frame(equation: Equation) -> tuple[CodeType, int] | None:
+    """The code and the instruction at that line."""
+    return next((it for it in _frames(equation) if _is_users(it[0])), None)
+
+
+def _frames(equation: Equation) -> list[tuple[CodeType, int]]:
+    """From the innermost."""
+    traceback = equation.source_info.traceback
+    return list(zip(*traceback.raw_frames(), strict=True)) if traceback else []
+
+
+def _is_users(code: CodeType) -> bool:
+    return code.co_filename not in _jax_files and source_info_util.is_user_filename(
+        code.co_filename
+    )
+
+
+def is_from_library(equation: Equation, jaxpr: Jaxpr) -> bool:
+    """Whether it calls a compiled function of `jax.numpy` or the like, with arrays alone."""
+    is_pure_call = equation.primitive.name == "jit" and not equation.effects
+    return is_pure_call and definition_of(jaxpr) is None
+
+
+def has_jaxprs(equation: Equation) -> bool:
+    return any(True for _ in jaxprs_in_params(equation.params))
+
+
+def argument_names(jaxpr: Jaxpr) -> Sequence[str]:
+    """Of its last inputs, as the traced function has them: `x_ref`, `pair[0]`, `['key']` or nothing."""
+    # JAX's wrappers have `*args` where a kernel closes over references, and keywords under `vmap`.
+    return [
+        "" if not name or name.startswith("args[") else name.removeprefix("scratch_ref_kwargs")
+        for name in jaxpr.debug_info.arg_names or ()
+    ]
+
+
+def scratch_scope(kernel: Jaxpr) -> Equation | None:
+    """The `run_scoped` in which `plgpu.kernel` calls the user's function."""
+    if kernel.debug_info.func_filename != gpu_core.__file__:
+        return None
+    return next((it for it in kernel.eqns if it.primitive.name == "run_scoped"), None)
+
+
+def kernel_code(body: Jaxpr) -> CodeType | None:
+    """The user's function that such a scope calls, if it has left an equation."""
+    definition, found = definition_of(body), None
+    first = next(filter(place_of, body.eqns), None)
+    for code, _ in _frames(first) if first else ():
+        if (code.co_filename, code.co_firstlineno) == definition:
+            return code
+        if code.co_filename == gpu_core.__file__ and code.co_name == "batched_body":
+            return found
+        found = code if _is_users(code) else found
     return None
 
 

@@ -9,7 +9,7 @@ import jax
 
 from .. import _internals
 from .._internals import Declaration, Equation
-from . import memory, tensor_cores, tensor_memory, views
+from . import memory, naming, tensor_cores, tensor_memory, views
 from .translator import Translator, rule
 from .values import (
     Barriers,
@@ -31,10 +31,12 @@ def _run_scoped(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
     declared = equation.params["ref_transforms"]
     variables = jaxpr.invars[len(jaxpr.invars) - len(declared) :]
 
+    words, t.scratch_words = t.scratch_words or naming.arguments(jaxpr, len(declared)), None
+
     def run() -> list[Any]:
         refs = [
-            allocate(t, variable.aval, transforms, shared_along)
-            for variable, transforms in zip(variables, declared, strict=True)
+            allocate(t, variable.aval, word, transforms, shared_along)
+            for variable, word, transforms in zip(variables, words, declared, strict=True)
         ]
         return t.evaluate(jaxpr, [*operands, *refs])
 
@@ -48,7 +50,7 @@ def _run_scoped(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
 
 @rule("empty_ref", "new_ref")
 def _new_ref(t: Translator, equation: Equation, *initial: Value) -> Ref:
-    ref: Ref = allocate(t, equation.outvars[0].aval, (), ())
+    ref: Ref = allocate(t, equation.outvars[0].aval, "", (), ())
     for x in initial:
         memory.store(t, ref, x)
     return ref
@@ -59,36 +61,43 @@ def _get_global(t: Translator, equation: Equation) -> Ref:
     aval = equation.params["what"]
     if not _is_semaphore(aval):
         raise Unsupported(f"`get_global` of {aval}", "allocate it with `run_scoped`")
-    return _semaphores(t, aval, list(t.grid.sizes))
+    return _semaphores(t, aval, "", list(t.grid.sizes))
+
+
+def scratch(t: Translator, avals: Sequence[Any], shared_along: Sequence[Hashable]) -> list[Any]:
+    """What a kernel's last inputs stand for."""
+    words = t.words[len(t.words) - len(avals) :]
+    return [allocate(t, *pair, (), shared_along) for pair in zip(avals, words, strict=True)]
 
 
 def allocate(
-    t: Translator, aval: Any, transforms: Sequence[Any], shared_along: Sequence[Hashable]
+    t: Translator, aval: Any, word: str, transforms: Sequence[Any], shared_along: Sequence[Hashable]
 ) -> Any:
+    """Messages call it by the `word`, if there is one."""
     declaration = _internals.declaration(aval, transforms)
     aval = declaration.aval
     if isinstance(aval, _internals.UnionType):
-        return _union(t, declaration, shared_along)
+        return _union(t, declaration, word, shared_along)
     if isinstance(aval, _internals.AccumulatorType):
-        return tensor_cores.accumulator(t, aval)
+        return tensor_cores.accumulator(t, aval, word)
     if jax.dtypes.issubdtype(aval.dtype, _internals.DMA_SEMAPHORE):
         if not t.is_tpu:
             raise Unsupported("a TPU's DMA on a GPU", "choose a TPU target")
-        name = t.name(f"dma_semaphores {counts(aval.shape)}", "semaphores")
+        name = t.name(f"dma_semaphores {counts(aval.shape)}", word or "semaphores")
         return Ref(name, "i32", aval.shape, "semaphore")
     if t.is_tpu:
-        return _on_tpu(t, aval)
+        return _on_tpu(t, aval, word)
     if _is_semaphore(aval):
-        return _semaphores(t, aval, shared_along)
+        return _semaphores(t, aval, word, shared_along)
     _check_shared(t, shared_along)
     if isinstance(aval.dtype, _internals.BarrierType | _internals.ClusterBarrierType):
-        return _barriers(t, aval)
+        return _barriers(t, aval, word)
     match str(aval.memory_space):
         case "smem" | "vmem":
             # Declared tilings and swizzles change no result, so the compiler chooses its own.
-            return replace(_shared(t, aval), declaration=declaration)
+            return replace(_shared(t, aval, word), declaration=declaration)
         case "tmem":
-            return tensor_memory.allocate(t, aval)
+            return tensor_memory.allocate(t, aval, word)
     raise Unsupported(f"an allocation in {aval.memory_space}", "use SMEM, or add an output")
 
 
@@ -100,19 +109,19 @@ def _check_shared(t: Translator, shared_along: Sequence[Hashable]) -> None:
         )
 
 
-def _union(t: Translator, union: Declaration, shared_along: Sequence[Hashable]) -> Union:
+def _union(t: Translator, union: Declaration, word: str, shared_along: Sequence[Hashable]) -> Union:
     space = str(union.aval.memory_space)
     if t.is_tpu or space not in ("smem", "tmem"):
         where = "on a TPU" if t.is_tpu else f"in {space}"
         raise Unsupported(f"a `RefUnion` {where}", "allocate its members one by one")
     _check_shared(t, shared_along)
     groups = _internals.union_groups(union)
-    return _shared_union(t, groups) if space == "smem" else tensor_memory.allocate_union(t, groups)
+    return (_shared_union if space == "smem" else tensor_memory.allocate_union)(t, groups, word)
 
 
-def _shared(t: Translator, aval: Any) -> Ref:
+def _shared(t: Translator, aval: Any, word: str) -> Ref:
     dtype = type_name(aval.dtype)
-    name = t.name(f"smem {array_type(dtype, aval.shape)}", "scratch" if t.is_tpu else "")
+    name = t.name(f"smem {array_type(dtype, aval.shape)}", word or ("scratch" if t.is_tpu else ""))
     return Ref(name, dtype, aval.shape, "shared", line=len(t.lines) - 1)
 
 
@@ -123,7 +132,7 @@ def shared_like(t: Translator, ref: Ref) -> Ref:
     return Ref(name, ref.dtype, ref.shape, "shared")
 
 
-def _on_tpu(t: Translator, aval: Any) -> Ref:
+def _on_tpu(t: Translator, aval: Any, word: str) -> Ref:
     """The compiler finds what belongs in scalar memory from how it is used."""
     space = _internals.space_name(aval.memory_space)
     if space == "semaphore_mem":
@@ -133,7 +142,7 @@ def _on_tpu(t: Translator, aval: Any) -> Ref:
         raise Unsupported(
             f"an allocation in {space} on a TPU", "use VMEM or SMEM, or add an output"
         )
-    ref = _shared(t, aval)
+    ref = _shared(t, aval, word)
     if t.zeroes_memory:
         # Memory of the kernel's own body lasts for all of a block's steps.
         with t.when(t.grid.is_first_step() if t.depth == 0 else None):
@@ -145,23 +154,24 @@ def _is_semaphore(aval: Any) -> bool:
     return bool(jax.dtypes.issubdtype(aval.dtype, _internals.SEMAPHORE))
 
 
-def _semaphores(t: Translator, aval: Any, shared_along: Sequence[Hashable]) -> Ref:
+def _semaphores(t: Translator, aval: Any, word: str, shared_along: Sequence[Hashable]) -> Ref:
     separate = {name: size for name, size in t.grid.sizes.items() if name not in shared_along}
-    ref = t.parameter("zeroed", "i32", (*separate.values(), *aval.shape))
+    ref = t.parameter("zeroed", "i32", (*separate.values(), *aval.shape), word=word)
     own = [views.Range(t.grid.indices[name], None) for name in separate]
     return views.sliced(t, ref, own + views.ranges_of(t, aval.shape, ()))
 
 
-def _barriers(t: Translator, aval: Any) -> Barriers:
+def _barriers(t: Translator, aval: Any, word: str) -> Barriers:
     kind, groups = aval.dtype, []
     if isinstance(kind, _internals.ClusterBarrierType):
         groups = [t.grid.cluster_axes(names) for names in kind.collective_axes]
     others = sum(math.prod(t.grid.cluster[axis] for axis in group) - 1 for group in groups)
-    name = t.name(f"barriers {math.prod(aval.shape)} arrivals {kind.num_arrivals * (1 + others)}")
+    arrivals = kind.num_arrivals * (1 + others)
+    name = t.name(f"barriers {math.prod(aval.shape)} arrivals {arrivals}", word)
     return Barriers(name, aval.shape, tuple(groups), getattr(kind, "leader_tracked", False))
 
 
-def _shared_union(t: Translator, groups: list[dict[Hashable, Declaration]]) -> Union:
+def _shared_union(t: Translator, groups: list[dict[Hashable, Declaration]], word: str) -> Union:
     """Members declare their layouts, since what is written through one may be read in another."""
     placed, size = [], 0
     for members in groups:
@@ -171,11 +181,12 @@ def _shared_union(t: Translator, groups: list[dict[Hashable, Declaration]]) -> U
             placed.append((pick, member, offset))
             offset += math.prod(member.aval.shape) * bits(type_name(member.aval.dtype)) // 8
         size = max(size, offset)
-    space, union = t.name(f"smem u8[{size}]"), Union()
+    space, union = t.name(f"smem u8[{size}]", word), Union()
     for pick, member, offset in placed:
         dtype, shape = type_name(member.aval.dtype), member.aval.shape
         layout = ", ".join(map(_step, member.layout))
-        name = t.name(f"alias {space} at {offset} as {array_type(dtype, shape)} layout ({layout})")
+        array = array_type(dtype, shape)
+        name = t.name(f"alias {space} at {offset} as {array} layout ({layout})", word)
         line = len(t.lines) - 1
         union.members[pick] = Ref(name, dtype, shape, "shared", line=line, declaration=member)
     return union

@@ -51,7 +51,7 @@ def _direct(t: Translator, equation: Equation, *operands: Value) -> Value:
     dtype, name = type_name(aval.dtype), _RENAMED.get(name, name)
     if dtype == "bool":
         name = _ON_BOOLS.get(name, name)
-    xs = [t.convert(x, dtype) for x in _aligned(t, equation, operands)]
+    xs = [t.cast(x, dtype) for x in _aligned(t, equation, operands)]
     if t.approximates and dtype == "f32":
         if name in ("mul", "add", "sub"):
             return _fused(t, name, *xs)
@@ -99,7 +99,7 @@ def _convert(t: Translator, equation: Equation, x: Value) -> Value:
     dtype = type_name(equation.params["new_dtype"])
     if x.known is not None and x.dtype == "bool":
         return constant(x.known, dtype, x.shape)
-    return t.convert(x, dtype)
+    return t.cast(x, dtype)
 
 
 @rule("bitcast_convert_type")
@@ -189,6 +189,23 @@ def _is_finite(t: Translator, x: Value) -> Value:
     return t.compare("lt", t.apply("abs", t.convert(x, "f32")), math.inf)
 
 
+@_formula("nextafter")
+def _nextafter(t: Translator, x: Value, y: Value) -> Value:
+    """On the bits, whose magnitudes are in order, since a TPU compares subnormals as zeros."""
+    word, magnitude = f"i{bits(x.dtype)}", 2 ** (bits(x.dtype) - 1) - 1
+    start, goal = (t.convert(t.convert(it, word, "bitcast"), "i32") for it in (x, y))
+    size, goal_size = (t.apply("and", it, magnitude) for it in (start, goal))
+    crosses = t.compare("lt", t.apply("xor", start, goal), 0)
+    shrinks = t.apply("or", crosses, t.compare("gt", size, goal_size))
+    moved = t.apply("add", start, t.apply("select", shrinks, -1, constant(1)))
+    # From zero, it is the least number of the goal's sign, unless that is a zero too.
+    least = t.apply("add", t.apply("xor", goal, goal_size), t.apply("min", goal_size, 1))
+    moved = t.apply("select", t.compare("eq", size, 0), least, moved)
+    is_goal = t.apply("or", t.compare("eq", start, goal), t.compare("ne", y, y))
+    moved = t.apply("select", t.compare("ne", x, x), start, t.apply("select", is_goal, goal, moved))
+    return t.convert(t.convert(moved, word), x.dtype, "bitcast")
+
+
 @_formula("pow")
 def _pow(t: Translator, x: Value, y: Value) -> Value:
     if is_float(y.dtype):
@@ -197,7 +214,7 @@ def _pow(t: Translator, x: Value, y: Value) -> Value:
     wide = t.convert(x, "f32")
     size = t.apply("pow", t.apply("abs", wide), t.convert(y, "f32"))
     is_odd = t.convert(t.apply("and", y, 1), "bool")
-    return t.convert(t.apply("select", is_odd, t.apply("copysign", size, wide), size), x.dtype)
+    return t.cast(t.apply("select", is_odd, t.apply("copysign", size, wide), size), x.dtype)
 
 
 @rule("integer_pow")
@@ -272,7 +289,7 @@ def _tanh(t: Translator, x: Value) -> Value:
 @_formula("tan")
 def _tan(t: Translator, x: Value) -> Value:
     wide = t.convert(x, "f32")
-    return t.convert(t.apply("div", t.apply("sin", wide), t.apply("cos", wide)), x.dtype)
+    return t.cast(t.apply("div", t.apply("sin", wide), t.apply("cos", wide)), x.dtype)
 
 
 @_formula("logistic")

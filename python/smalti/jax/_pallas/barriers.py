@@ -85,6 +85,6 @@ def _inline(t: Translator, equation: Equation, *operands: Any) -> None:
             t.do("commit_smem")
             return
     raise Unsupported(
-        "the primitive `inline_mgpu`",
+        "`inline_mgpu`",
         "write it as a custom primitive in a `.smalti` kernel, and run that with `smalti.jax.call`",
     )

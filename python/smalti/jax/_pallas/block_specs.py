@@ -84,7 +84,7 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     used = _internals.used_variables(params["jaxpr"])
     variables = params["jaxpr"].invars[mapping.slice_block_ops]
     scalars = own_scalars(t, params, prefetched, axes, None)
-    scratch = [allocation.allocate(t, aval, (), names) for aval in mapping.scratch_avals]
+    scratch = allocation.scratch(t, mapping.scratch_avals, names)
     landed = t.name(f"barrier arrivals {len(incoming)}") if incoming else None
 
     def indices_at(step: Value) -> dict[Hashable, Value]:
@@ -130,6 +130,9 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
 
         t.settle()
         t.place = place
+        if incoming and any(getattr(ref, "space", None) == "accumulator" for ref in scratch):
+            # With `delay_release`, an MMA may still be reading a buffer that the next step fills.
+            t.do("wait_mma 0")
         if incoming or outgoing:
             t.do("commit_smem")
         # An output stays in its buffer for as long as the next step has the same block.
@@ -142,7 +145,9 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
 def own_array(t: Translator, array: Ref) -> Ref:
     """Another parameter with the same elements, which XLA copies if either is written."""
     assert array.parameter
-    return t.parameter("in", array.dtype, array.shape, array.parameter.array)
+    return t.parameter(
+        "in", array.dtype, array.shape, array.parameter.array, word=f"{array.parameter.name}_before"
+    )
 
 
 def own_scalars(

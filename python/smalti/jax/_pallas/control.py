@@ -16,7 +16,12 @@ from .values import Unsupported, Value, constant
 @rule("custom_jvp_call", "custom_vjp_call", keeps_debt=True)
 def _call(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
     jaxpr = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
-    return t.evaluate(jaxpr, operands, is_last=t.is_last)
+    # JAX caches the jaxprs of its own functions, with the lines of whoever called them first.
+    outer = t.is_pinned
+    t.is_pinned = outer or _internals.is_from_library(equation, jaxpr)
+    results = t.evaluate(jaxpr, operands, is_last=t.is_last)
+    t.is_pinned = outer
+    return results
 
 
 @rule("cond")

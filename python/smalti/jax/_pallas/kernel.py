@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import jax
@@ -11,9 +12,9 @@ import jax.numpy as jnp
 from smalti._errors import Refusal
 
 from .. import _internals
-from . import allocation, block_specs, memory, windows
+from . import allocation, block_specs, memory, naming, windows
 from .grid import Grid, SteppedGrid
-from .translator import Choices, Translator, refusal
+from .translator import Choices, TpuTranslator, Translator, refusal
 from .values import Ref, Unsupported, Value, array_type, type_name
 from .writer import Place, location
 
@@ -48,7 +49,7 @@ def _call(
     launch: Launch,
     choices: Choices,
 ) -> list[jax.Array]:
-    t = Translator(params["compiler_params"], choices)
+    t = (TpuTranslator if choices.is_tpu else Translator)(params["compiler_params"], choices)
     with _internals.lowering(lambda: t.place):
         return _translate_and_launch(t, primitive, arrays, params, launch)
 
@@ -58,6 +59,8 @@ def _translate_and_launch(
 ) -> list[jax.Array]:
     jaxpr = params["jaxpr"] if primitive.name == "pallas_call" else params["jaxprs"][0]
     t.place = place = _internals.first_place(jaxpr)
+    t.words, t.scratch_words = naming.kernel_arguments(jaxpr)
+    t.is_wrapped = t.scratch_words is not None
     try:
         if getattr(params["compiler_params"], "profile_space", 0):
             raise Unsupported("Mosaic's profiler", "leave `profile_space` and `profile_dir` out")
@@ -88,15 +91,17 @@ def _translate_and_launch(
 def _declare(
     t: Translator, arrays: Sequence[jax.Array], params: dict[str, Any]
 ) -> tuple[list[Ref], list[Ref]]:
-    inputs = [t.parameter("in", type_name(x.dtype), x.shape, x) for x in arrays]
+    # The bounds of a dynamic grid, which is refused later, are arrays that the kernel doesn't take.
+    words = chain(t.words, repeat(""))
+    inputs = [t.parameter("in", type_name(x.dtype), x.shape, x, word=next(words)) for x in arrays]
     aliased = {
         output: inputs[input] for input, output in dict(params["input_output_aliases"]).items()
     }
     outputs = [
         memory.written(aliased[index])
         if index in aliased
-        else t.parameter("out", type_name(aval.dtype), aval.shape)
-        for index, aval in enumerate(params["out_avals"])
+        else t.parameter("out", type_name(aval.dtype), aval.shape, word=word)
+        for index, (aval, word) in enumerate(zip(params["out_avals"], words, strict=False))
     ]
     return inputs, outputs
 
@@ -155,7 +160,7 @@ def _evaluate_mesh_body(t: Translator, params: dict[str, Any], refs: list[Ref]) 
 
     avals = [variable.aval for variable in jaxpr.invars]
     operands = [operand(ref, aval) for ref, aval in zip(refs, avals, strict=False)]
-    scratch = [allocation.allocate(t, aval, (), ()) for aval in avals[len(refs) :]]
+    scratch = allocation.scratch(t, avals[len(refs) :], ())
     t.evaluate(jaxpr, [*operands, *scratch])
 
 

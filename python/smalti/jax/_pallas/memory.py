@@ -68,7 +68,9 @@ def _get(t: Translator, equation: Equation, ref: Ref | Value, *leaves: Any) -> V
     if t.is_tpu:
         count = reinterpretation.viewable(ref.dtype, ref.shape, transforms)
     ref = views.view(t, ref, transforms[:count])
-    return reinterpretation.applied(t, load(t, ref), transforms[count:])
+    if count == len(transforms):
+        return load(t, ref)
+    return reinterpretation.loaded(t, ref, transforms[count:], lambda part: load(t, part))
 
 
 @rule("store", "async_store_tmem")
@@ -112,7 +114,7 @@ def _masked_swap(t: Translator, equation: Equation, *leaves: Any) -> Value | Non
 def _masked_operands(t: Translator, equation: Equation, leaves: tuple[Any, ...]) -> Any:
     if not t.is_tpu:
         raise Unsupported(
-            f"the primitive `{equation.primitive.name}` on a GPU",
+            f"{t.written_as(equation)} on a GPU",
             "index the reference, and use `jnp.where`; for a ragged edge, use a `BlockSpec`",
         )
     return equation.params["args_tree"].unflatten(leaves)

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from jax import lax
 
 from .._internals import Equation
-from . import reductions
+from . import precision, reductions
 from .translator import Translator, rule
-from .values import Unsupported, Value, bits, is_float, type_name
+from .values import Value, bits, constant, is_float, is_fp8, type_name
+
+_INSTRUCTION_DEPTH = 16
+"""How many products of 16-bit floats a tensor core adds before it rounds the sum."""
 
 
 @rule("dot_general")
@@ -18,54 +19,76 @@ def _dot_general(t: Translator, equation: Equation, a: Value, b: Value) -> Value
     (left, right), (left_batch, right_batch) = equation.params["dimension_numbers"]
     aval = equation.outvars[0].aval
     reductions.check_order(equation, is_rounded=is_float(type_name(aval.dtype)))
-    precision = equation.params["precision"]
-    if t.is_tpu and all(n == 1 or a in (*right, *right_batch) for a, n in enumerate(b.shape)):
-        # Mosaic multiplies by a vector without the MXU, and so without rounding.
-        precision = lax.Precision.HIGHEST
-    dtype = _factor_type(t, a.dtype, b.dtype, precision)
-    a, b = (t.convert(x, dtype or x.dtype) for x in (a, b))
+    algorithm = precision.algorithm(
+        equation.params["precision"],
+        a.dtype,
+        b.dtype,
+        is_tpu=t.is_tpu,
+        by_vector=all(n == 1 or i in (*right, *right_batch) for i, n in enumerate(b.shape)),
+    )
+    a, b, option = factors(t, a, b, algorithm)
     pairs = zip(
         _matrices(t, a, left_batch, left, contracts_rows=False),
         _matrices(t, b, right_batch, right, contracts_rows=True),
         strict=True,
     )
-    products = [dot(t, *pair) for pair in pairs]
+    products = [dot(t, *pair, option, algorithm.sum) for pair in pairs]
     if len(products) > 1:
         products = [t.reshape(product, (1, *product.shape)) for product in products]
-    return t.convert(t.reshape(t.concat(products, 0), aval.shape), type_name(aval.dtype))
+    return t.cast(t.reshape(t.concat(products, 0), aval.shape), type_name(aval.dtype))
 
 
-def dot(t: Translator, a: Value, b: Value) -> Value:
-    a, b = (t.convert(x, x.dtype[0] + "8") if bits(x.dtype) == 4 else x for x in (a, b))
-    dtype, shape = "f32" if is_float(a.dtype) else "i32", (a.shape[0], b.shape[1])
-    precision = "" if b.dtype != "f32" else " f32" if t.is_tpu else " tf32"
-    return t.value(f"dot {t.whole(a)}, {t.whole(b)}{precision}", dtype, shape)
-
-
-def _factor_type(t: Translator, a: str, b: str, precision: Any) -> str | None:
-    """The type in which both factors are multiplied, or None if they keep their own."""
-    floats = {dtype for dtype in (a, b) if is_float(dtype)}
-    if "bool" in (a, b) or any(bits(dtype) > 8 for dtype in {a, b} - floats):
-        raise Unsupported(f"a product of {a} and {b}", "use floats, or integers of up to 8 bits")
-    if max(bits(a), bits(b)) <= 8 and is_float(a) == is_float(b):
-        return None
+def factors(
+    t: Translator, a: Value, b: Value, algorithm: precision.Algorithm
+) -> tuple[Value, Value, str]:
+    """Both, rounded and in types that `dot` takes, and the option that it needs for those."""
+    if algorithm.left == "tf32":
+        return _as_tf32(t, a), _as_tf32(t, b), " tf32"
+    a, b = t.rounded(a, algorithm.left), t.rounded(b, algorithm.right)
+    floats = {x.dtype for x in (a, b) if is_float(x.dtype)}
+    if not floats:
+        return t.convert(a, a.dtype[0] + "8"), t.convert(b, b.dtype[0] + "8"), ""
+    # Tensor cores keep fewer bits of a sum of 8-bit floats than f32 has.
+    if is_fp8(a.dtype) and is_fp8(b.dtype) and algorithm.sum is None:
+        return a, b, ""
     wide = {dtype for dtype in floats if bits(dtype) > 8} or {"bf16"}
     if wide in ({"bf16"}, {"f16"}):
-        return wide.pop()
-    if t.is_tpu:
-        # By default the MXU makes one pass, on factors that are rounded to bfloat16.
-        is_one_pass = _name(precision) in ("None", "DEFAULT", "BF16_BF16_F32")
-        return "bf16" if is_one_pass else "f32"
-    if "HIGH" in _name(precision):
-        raise Unsupported("a product of float32 at more than TF32's precision", "use the default")
-    return "f32"
+        dtype = wide.pop()
+        return t.convert(a, dtype), t.convert(b, dtype), ""
+    # TF32 holds both 16-bit floats exactly.
+    option = " f32" if "f32" in wide or t.is_tpu else " tf32"
+    return t.convert(a, "f32"), t.convert(b, "f32"), option
 
 
-def _name(precision: Any) -> str:
-    """Of a precision for each factor, the higher one's."""
-    if isinstance(precision, tuple) and len(precision) == 2:
-        return max(map(_name, precision))
-    return str(getattr(precision, "name", precision))
+def _as_tf32(t: Translator, x: Value) -> Value:
+    """`dot` drops the last 13 bits, so this adds what makes that round to nearest even."""
+    wide = t.convert(x, "f32")
+    if bits(x.dtype) < (32 if is_float(x.dtype) else 16):
+        return wide
+    word = t.convert(wide, "i32", "bitcast")
+    is_odd = t.apply("and", t.apply("shr", word, 13), 1)
+    raised = t.convert(t.apply("add", t.apply("add", word, 0xFFF), is_odd), "f32", "bitcast")
+    # A NaN's payload could carry into its sign, or be dropped whole.
+    return t.apply("select", t.compare("ne", wide, wide), math.nan, raised)
+
+
+def dot(t: Translator, a: Value, b: Value, option: str, sum_type: str | None = None) -> Value:
+    shape = a.shape[0], b.shape[1]
+    if sum_type == "f16":
+        return added_in_f16(t, constant(0, "f16", shape), a, b, option)
+    dtype = "f32" if is_float(a.dtype) else "i32"
+    product = t.value(f"dot {t.whole(a)}, {t.whole(b)}{option}", dtype, shape)
+    return t.convert(product, sum_type or dtype)
+
+
+def added_in_f16(t: Translator, total: Value, a: Value, b: Value, option: str) -> Value:
+    """Rounds as often as a tensor core does, so that a sum which overflows midway stays infinite."""
+    depth = b.shape[0]
+    for start in range(0, depth, _INSTRUCTION_DEPTH):
+        size = min(_INSTRUCTION_DEPTH, depth - start)
+        product = dot(t, t.part(a, 1, start, size), t.part(b, 0, start, size), option)
+        total = t.convert(t.apply("add", t.convert(total, "f32"), product), "f16")
+    return total
 
 
 def _matrices(

@@ -1,16 +1,17 @@
 """Loads through references that a TPU's views can't express.
 
-All of the memory under such a reference is loaded, and its transforms are applied to the tile.
+The rows that hold what is asked for are loaded, and the transforms are applied to the tile.
 """
 
+import math
 import operator
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Callable, Sequence
+from itertools import accumulate, takewhile
 from typing import Any
 
 from . import arithmetic, shapes, views
 from .translator import Translator
-from .values import Shape, Unsupported, Value, bits, type_name
+from .values import Ref, Shape, Unsupported, Value, bits, constant, resized, type_name
 
 
 def viewable(dtype: str, shape: Shape, transforms: Sequence[Any]) -> int:
@@ -34,7 +35,82 @@ def _boundaries(shape: Shape) -> set[int]:
     return {1, *accumulate(shape, operator.mul)}
 
 
-def applied(t: Translator, x: Value, transforms: Sequence[Any]) -> Value:
+def loaded(
+    t: Translator, ref: Ref, transforms: Sequence[Any], load: Callable[[Ref], Value]
+) -> Value:
+    """Only part of the reference where it can, since a DMA may be filling the rest."""
+    kinds = ("BitcastTransform", "ReshapeTransform")
+    steps = list(takewhile(lambda it: type(it).__name__ in kinds, transforms))
+    indexers = list(
+        takewhile(lambda it: type(it).__name__ == "NDIndexer", transforms[len(steps) :])
+    )
+    shapes = _shapes(ref, steps)
+    ranges = views.ranges_of(t, shapes[-1], indexers)
+    if not steps or not indexers or not all(shapes) or any(start.shape for start, _, _ in ranges):
+        return _applied(t, load(ref), transforms)
+
+    # Up to the first axis that changes, each splits into groups that hold the same bytes in every shape.
+    kept = len(list(takewhile(lambda sizes: len(set(sizes)) == 1, zip(*shapes, strict=False))))
+    groups = [math.gcd(*sizes) for sizes in zip(*shapes, strict=False)][: kept + 1]
+    needed, last = [], None
+    for axis, count in enumerate(groups):
+        first, size, last, ranges[axis] = _groups_of(t, ranges[axis], shapes[-1][axis] // count)
+        needed.append((first, size))
+
+    def part(picks: Sequence[tuple[Value, int]]) -> Value:
+        own = views.ranges_of(t, ref.shape, ())
+        for axis, (first, size) in enumerate(picks):
+            rows = ref.shape[axis] // groups[axis]
+            own[axis] = views.Range(t.offset(constant(0), first, rows), size * rows)
+        return load(views.sliced(t, ref, own))
+
+    x = part(needed)
+    if last is not None:
+        x = t.concat([x, part([*needed[:-1], (last, 1)])], len(groups) - 1)
+    scales = list(zip(x.shape, ref.shape[: len(groups)], strict=False))
+    for step, shape in zip(steps, shapes[1:], strict=True):
+        leading = [size * some // whole for size, (some, whole) in zip(shape, scales, strict=False)]
+        is_reshape = type(step).__name__ == "ReshapeTransform"
+        x = (
+            t.reshape(x, (*leading, *shape[len(groups) :]))
+            if is_reshape
+            else _applied(t, x, [step])
+        )
+    return _applied(t, _indexed(t, x, ranges), transforms[len(steps) + len(indexers) :])
+
+
+def _shapes(ref: Ref, steps: Sequence[Any]) -> list[Shape]:
+    """The reference's, and then the one after each bitcast or reshape."""
+    shapes, dtype = [ref.shape], ref.dtype
+    for step in steps:
+        if type(step).__name__ == "ReshapeTransform":
+            shapes.append(tuple(step.shape))
+            continue
+        shape, old, dtype = shapes[-1], dtype, type_name(step.dtype)
+        shapes.append(resized(shape, len(shape) - 2, shape[-2] * bits(old) // bits(dtype)))
+    return shapes
+
+
+def _groups_of(
+    t: Translator, picked: views.Range, size: int
+) -> tuple[Value, int, Value | None, views.Range]:
+    """Which groups of `size` positions a range touches, and where it then lies among them.
+
+    They are a count from a first one, and perhaps one more that depends on a run-time start.
+    """
+    start, extent = picked.start, ((picked.size or 1) - 1) * picked.stride + 1
+    if size == 1:
+        return start, extent, None, picked._replace(start=constant(0))
+    if start.known is not None:
+        first, within = divmod(start.known, size)
+        count = math.ceil((within + extent) / size)
+        return constant(first), count, None, picked._replace(start=constant(within))
+    last = t.apply("div", t.apply("add", start, extent - 1), size) if extent > 1 else None
+    moved = picked._replace(start=t.apply("rem", start, size))
+    return t.apply("div", start, size), math.ceil(extent / size), last, moved
+
+
+def _applied(t: Translator, x: Value, transforms: Sequence[Any]) -> Value:
     for transform in transforms:
         match type(transform).__name__:
             case "NDIndexer":

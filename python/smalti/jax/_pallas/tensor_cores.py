@@ -3,16 +3,18 @@
 from typing import Any
 
 from .._internals import AccumulatorType, Equation, Jaxpr
-from . import memory, products, views
+from . import memory, naming, products, views
+from .precision import algorithm
 from .translator import Translator, rule
 from .values import Ref, Unsupported, Value, array_type, is_float, type_name
 from .writer import location
 
 
-def accumulator(t: Translator, aval: Any) -> Ref:
+def accumulator(t: Translator, aval: Any, word: str) -> Ref:
     dtype = type_name(aval.dtype)
-    held = "f32" if is_float(dtype) else "i32"
-    name = t.name(f"accumulator {array_type(held, aval.shape)}")
+    held = dtype if dtype == "f16" else "f32" if is_float(dtype) else "i32"
+    name = t.name(f"accumulator {array_type(held, aval.shape)}", word)
+    t.place_at_first_use(name)
     return Ref(name, dtype, aval.shape, "accumulator", None if held == dtype else held)
 
 
@@ -104,8 +106,9 @@ def _run_state(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
         if x is None or (isinstance(x, Value) and not _is_only_read(jaxpr, jaxpr.invars[index]))
     }
     with t.region("scope", list(own.values())):
+        words = naming.arguments(jaxpr, len(refs))
         for index in own:
-            x, refs[index] = refs[index], _state(t, jaxpr.invars[index].aval)
+            x, refs[index] = refs[index], _state(t, jaxpr.invars[index].aval, words[index])
             if x is not None:
                 memory.store(t, refs[index], x)
         # On a GPU, what the body returns takes the place of the final states.
@@ -131,21 +134,26 @@ def _is_only_read(jaxpr: Jaxpr, state: Any) -> bool:
     return is_array and not jaxpr.outvars and all(map(reads_all, uses))
 
 
-def _state(t: Translator, aval: Any) -> Ref:
+def _state(t: Translator, aval: Any, word: str) -> Ref:
     """Where `run_state` keeps an array while it is a reference."""
     if isinstance(aval, AccumulatorType):
-        return accumulator(t, aval)
+        return accumulator(t, aval, word)
     dtype = type_name(aval.dtype)
     if t.is_tpu:
-        return Ref(t.name(f"smem {array_type(dtype, aval.shape)}"), dtype, aval.shape, "shared")
-    name = t.name(f"smem {array_type(dtype, (t.grid.threads, *aval.shape))}")
+        name = t.name(f"smem {array_type(dtype, aval.shape)}", word)
+        return Ref(name, dtype, aval.shape, "shared")
+    name = t.name(f"smem {array_type(dtype, (t.grid.threads, *aval.shape))}", word)
     thread = t.value("thread_index", "i32")
     return Ref(t.name(f"slice {name}[{thread}]"), dtype, aval.shape, "shared")
 
 
 @rule("mma")
 def _mma(t: Translator, equation: Equation, sums: Value, a: Value, b: Value) -> Value:
-    product = products.dot(t, a, b)
+    default = algorithm(None, a.dtype, b.dtype, is_tpu=t.is_tpu, by_vector=False)
+    a, b, option = products.factors(t, a, b, default)
+    if sums.dtype == "f16":
+        return products.added_in_f16(t, sums, a, b, option)
+    product = products.dot(t, a, b, option)
     return t.convert(t.apply("add", t.convert(sums, product.dtype), product), sums.dtype)
 
 

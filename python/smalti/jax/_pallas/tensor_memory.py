@@ -10,18 +10,21 @@ from .translator import Translator, rule
 from .values import Barriers, Ref, Union, Unsupported, Value, array_type, bits, constant, type_name
 
 
-def allocate(t: Translator, aval: Any, shape: tuple[int, ...] | None = None) -> Ref:
+def allocate(t: Translator, aval: Any, word: str, shape: tuple[int, ...] | None = None) -> Ref:
     dtype, held, shape = type_name(aval.dtype), _held(aval), shape or aval.shape
-    name = t.name(f"tmem {array_type(held, shape)}")
-    return Ref(name, dtype, shape, "tensor", None if held == dtype else held)
+    name = t.name(f"tmem {array_type(held, shape)}", word)
+    t.place_at_first_use(name)
+    if held == dtype:
+        return Ref(name, dtype, shape, "tensor")
+    return Ref(name, dtype, shape, "tensor", held, "low bits")
 
 
-def allocate_union(t: Translator, groups: list[dict[Hashable, Declaration]]) -> Union:
+def allocate_union(t: Translator, groups: list[dict[Hashable, Declaration]], word: str) -> Union:
     """Members are slices of one array, so they must agree on what a column holds."""
     avals = {pick: member.aval for group in groups for pick, member in group.items()}
     first, *others = members = list(avals.values())
     if not others:
-        return Union({pick: allocate(t, first) for pick in avals})
+        return Union({pick: allocate(t, first, word) for pick in avals})
     if not all(it.dtype == first.dtype and it.layout == first.layout for it in others):
         raise Unsupported(
             "a union in tensor memory whose members differ in type or layout",
@@ -43,7 +46,7 @@ def allocate_union(t: Translator, groups: list[dict[Hashable, Declaration]]) -> 
             offset += _columns(avals[pick])
             offset += -offset % _internals.TENSOR_UNION_ALIGNMENT
         width = max(width, offset)
-    whole, union = allocate(t, first, (128, width * per_column)), Union()
+    whole, union = allocate(t, first, word, (128, width * per_column)), Union()
     for pick, offset in offsets.items():
         starts = constant(0), constant(offset * per_column)
         ranges = [views.Range(*it) for it in zip(starts, avals[pick].shape, strict=True)]
@@ -57,9 +60,9 @@ def _columns(aval: Any) -> int:
 
 
 def _held(aval: Any) -> str:
-    """An f16 with a cell to itself may be a sum, which smalti keeps in f32."""
+    """An f16 with a cell to itself may be a sum, which the tensor cores keep in its low half."""
     dtype = type_name(aval.dtype)
-    return "f32" if dtype == "f16" and aval.layout.vector_length == 1 else dtype
+    return "u32" if dtype == "f16" and aval.layout.vector_length == 1 else dtype
 
 
 @rule("async_load")

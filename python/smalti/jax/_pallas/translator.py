@@ -9,9 +9,10 @@ from smalti._errors import Error, error
 
 from .. import _internals
 from .._internals import Equation, Jaxpr, Literal
+from . import naming
 from .grid import Grid
-from .values import Parameter, Ref, Shape, Unsupported, Value, constant, type_name
-from .writer import Writer
+from .values import Parameter, Ref, Shape, Unsupported, Value, constant, is_fp8, type_name
+from .writer import Writer, location
 
 Rule = Callable[..., Any]
 """Takes the translator, the equation and its operands. Returns a result, a list of them or None."""
@@ -56,15 +57,47 @@ class Translator(Writer):
         """Whether the region ends after the current equation."""
         self.is_pinned = False
         """Whether equations keep the current place, and not their own."""
+        self.words: list[str] = []
+        """The user's name for each of the kernel's inputs, or an empty one."""
+        self.scratch_words: list[str] | None = None
+        """The same for the next `run_scoped`, if it allocates the kernel's scratch."""
+        self.is_wrapped = False
+        """Whether the kernel has such a `run_scoped`."""
+        self._written: Equation | None = None
+        """The equation whose place is the current one."""
+        self._unplaced: dict[str, int] = {}
         self._scopes: list[tuple[Jaxpr, dict[Any, Any]]] = []
         self._used: dict[Jaxpr, set[Any]] = {}
 
-    def parameter(self, access: str, dtype: str, shape: Shape, array: Any = None) -> Ref:
-        prefix = {"in": "input", "out": "output", "zeroed": "semaphores"}[access]
-        name = f"{prefix}{sum(p.name.startswith(prefix) for p in self.parameters)}"
-        parameter = Parameter(name, dtype, tuple(shape), access, array)
+    def parameter(
+        self, access: str, dtype: str, shape: Shape, array: Any = None, *, word: str = ""
+    ) -> Ref:
+        if not word:
+            prefix = {"in": "input", "out": "output", "zeroed": "semaphores"}[access]
+            word = f"{prefix}{sum(p.name.startswith(prefix) for p in self.parameters)}"
+        name = self.fresh(word, is_global=True)
+        parameter = Parameter(name[1:], dtype, tuple(shape), access, array)
         self.parameters.append(parameter)
-        return Ref(f"%{name}", dtype, parameter.shape, "global", parameter=parameter)
+        return Ref(name, dtype, parameter.shape, "global", parameter=parameter)
+
+    def place_at_first_use(self, name: str) -> None:
+        """For the allocation just written. A kernel's scratch has no line of its own in a jaxpr."""
+        if len(self._scopes) <= self.is_wrapped:
+            self._unplaced[name] = len(self.lines) - 1
+
+    def _place_allocations(self, operands: Sequence[Any]) -> None:
+        for operand in operands:
+            if type(operand) is Ref and (line := self._unplaced.pop(operand.text, None)):
+                self.lines[line] = self.lines[line].partition(" @ ")[0] + location(self.place)
+
+    def written_as(self, equation: Equation) -> str:
+        """What the user wrote to get the current equation, or else its primitive. It is slow."""
+        call = self._written and naming.call_of(self._written)
+        return f"`{call}`" if call else f"the primitive `{equation.primitive.name}`"
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        """As stock Pallas converts: to an 8-bit float, a GPU saturates and a TPU doesn't."""
+        return self.convert(x, dtype)
 
     def evaluate(self, jaxpr: Jaxpr, operands: Sequence[Any], *, is_last: bool = True) -> list[Any]:
         """Writes a jaxpr's equations. `is_last` is whether the region ends after them."""
@@ -85,10 +118,14 @@ class Translator(Writer):
             if self.owed and equation.effects and name not in _KEEP_DEBT:
                 self.settle()
             own_place = None if self.is_pinned else _internals.place_of(equation)
-            self.place = place = own_place or self.place
+            if own_place:
+                self.place, self._written = own_place, equation
+            place, found = self.place, read(equation.invars)
+            if self._unplaced and not _internals.has_jaxprs(equation):
+                self._place_allocations(found)
             self.is_last = is_last and equation is equations[-1]
             try:
-                results = _RULES.get(name, _refuse)(self, equation, *read(equation.invars))
+                results = _RULES.get(name, _refuse)(self, equation, *found)
             except Unsupported as unsupported:
                 raise refusal(unsupported, place) from None
             if type(results) is list:
@@ -114,21 +151,37 @@ class Translator(Writer):
         return _literal(atom.val, atom.aval) if type(atom) is Literal else self._scopes[-1][1][atom]
 
 
+class TpuTranslator(Translator):
+    """The language's casts to 8-bit floats and arithmetic on them saturate, and a TPU's don't."""
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        return self.rounded(x, dtype)
+
+    def apply(self, operation: str, *operands: Value | float, dtype: str | None = None) -> Value:
+        first = next(x for x in operands if isinstance(x, Value))
+        if dtype or not is_fp8(first.dtype):
+            return super().apply(operation, *operands, dtype=dtype)
+        wide = [self.convert(x, "f32") if isinstance(x, Value) else x for x in operands]
+        return self.rounded(super().apply(operation, *wide), first.dtype)
+
+
 def refusal(unsupported: Unsupported, place: tuple[str, int] | None) -> Error:
     message = f"smalti doesn't support {unsupported.what}"
     return error("unsupported-pallas", message, unsupported.help, place)
 
 
-def _refuse(_: Translator, equation: Equation, *operands: Any) -> None:
+def _refuse(t: Translator, equation: Equation, *operands: Any) -> None:
     name = equation.primitive.name
-    help = "write it with the primitives that docs/pallas.md lists, or outside the kernel"
+    help = f"it needs `{name}`: use the primitives that docs/pallas.md lists, or do it outside the kernel"
     if name.startswith(("prng_", "random_", "threefry", "stochastic_")):
         help = "draw the random bits outside the kernel, and pass them in"
+    elif name.startswith("scatter"):
+        help = "store to a reference, as `ref[index] = value`, or choose elements with `jnp.where`"
     elif name.startswith("matmul_"):
         help = "use `jnp.dot`, which leaves the MXU's registers to the compiler"
     elif name == "get_barrier_semaphore":
         help = "exchange data between kernels instead"
-    raise Unsupported(f"the primitive `{name}`", help)
+    raise Unsupported(t.written_as(equation), help)
 
 
 def _literal(number: Any, aval: Any) -> Value:

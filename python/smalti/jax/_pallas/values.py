@@ -124,6 +124,10 @@ def is_float(dtype: str) -> bool:
     return dtype[0] == "f" or dtype == "bf16"
 
 
+def is_fp8(dtype: str) -> bool:
+    return dtype[:2] == "f8"
+
+
 def constant(number: Any, dtype: str = "i32", shape: Shape = ()) -> Value:
     if dtype == "i32" and not shape:
         return _index(int(number))

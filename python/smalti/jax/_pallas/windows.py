@@ -45,7 +45,7 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
         for operand, variable in zip(incoming, variables, strict=False)
     ]
     refs += [operand.as_output() for operand in outgoing]
-    scratch = [allocation.allocate(t, aval, (), list(sizes)) for aval in mapping.scratch_avals]
+    scratch = allocation.scratch(t, mapping.scratch_avals, list(sizes))
     leading = [axis._replace(is_parallel=i < parallel) for i, axis in enumerate(axes)]
     scalars = block_specs.own_scalars(t, params, prefetched, leading, grid.is_first_step())
     t.evaluate(jaxpr, [*scalars, *refs, *scratch], is_last=False)

@@ -5,7 +5,18 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from .values import Shape, Value, constant, counts, is_float, quoted, resized, type_name
+from .values import (
+    Shape,
+    Value,
+    bits,
+    constant,
+    counts,
+    is_float,
+    is_fp8,
+    quoted,
+    resized,
+    type_name,
+)
 
 Place = tuple[str, int] | None
 
@@ -26,10 +37,28 @@ class Writer:
         self.repeating: set[str] = set()
         """The tiles that are broadcasts of smaller ones."""
         self._names = 0
+        self._words: dict[str, bool] = {}
+        """Each name that isn't a number, and whether it can still be seen."""
+        self._visible: list[tuple[int, str]] = []
+        """Those that can, with the depth of each."""
 
-    def fresh(self, word: str = "") -> str:
-        self._names += 1
-        return f"%{word}{self._names}"
+    def fresh(self, word: str = "", *, is_global: bool = False) -> str:
+        """A name like `word`. A global one can be seen everywhere, earlier regions included."""
+        if not word:
+            self._names += 1
+            return f"%{self._names}"
+        name, count = word, 1
+        while self._words.get(name) or (is_global and name in self._words):
+            count += 1
+            name = f"{word}_{count}"
+        self._words[name] = True
+        if not is_global:
+            self._visible.append((self.depth, name))
+        return f"%{name}"
+
+    def _end_names(self) -> None:
+        while self._visible and self._visible[-1][0] == self.depth:
+            self._words[self._visible.pop()[1]] = False
 
     def fresh_like(self, aval: Any) -> Value:
         return Value(self.fresh(), type_name(aval.dtype), aval.shape, not aval.shape)
@@ -64,6 +93,7 @@ class Writer:
         self.lines.append(f"{names}{header} {{")
         self.depth += 1
         yield
+        self._end_names()
         self.depth -= 1
         self.settle()
         self.place = place
@@ -77,6 +107,7 @@ class Writer:
 
     def otherwise(self) -> None:
         self.settle()
+        self._end_names()
         self.lines.append("} else {")
 
     @contextmanager
@@ -118,12 +149,22 @@ class Writer:
         return self.apply(operation, x, y, dtype="bool")
 
     def convert(self, x: Value, dtype: str, operation: str = "cast") -> Value:
-        """A `cast`, or a `bitcast` between types of one width."""
+        """A `cast`, a `bitcast` between types of one width, or the same `low bits` in another."""
         if x.dtype == dtype:
             return x
+        if operation == "low bits":
+            word = self.convert(x, f"u{bits(x.dtype)}", "bitcast")
+            return self.convert(self.convert(word, f"u{bits(dtype)}"), dtype, "bitcast")
         if x.wide and operation == "cast":
             return self.convert(x.wide, dtype)
         return Value(self.name(f"{operation} {x} to {dtype}"), dtype, x.shape, x.is_uniform)
+
+    def rounded(self, x: Value, dtype: str) -> Value:
+        """As `convert`, but too large an 8-bit float is infinite or NaN, as it is outside a kernel."""
+        if not is_fp8(dtype) or x.dtype == dtype:
+            return self.convert(x, dtype)
+        name = self.name(f"cast {self.convert(x, 'f32')} to {dtype} overflowing")
+        return Value(name, dtype, x.shape, x.is_uniform)
 
     def index(self, x: Any) -> Value:
         """A Python number or a value of any integer type, as an `i32`."""

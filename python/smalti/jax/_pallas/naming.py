@@ -1,0 +1,107 @@
+"""The user's own words for what a jaxpr holds, for messages."""
+
+import ast
+import inspect
+import linecache
+import re
+from functools import lru_cache
+from itertools import islice
+from types import CodeType
+
+from .. import _internals
+from .._internals import Equation, Jaxpr
+
+_POSITION = re.compile(r"refs\[(\d+)\](.*)")
+_LIKE_A_REFERENCE = re.compile(r"(^|_)(refs?|gmem|hbm)($|_)")
+
+
+@lru_cache(maxsize=1024)
+def word(name: str) -> str:
+    """As the language can spell it, so `bars[0]` is `bars_0`. It may be empty."""
+    return re.sub(r"^[^A-Za-z]+|_+$", "", re.sub(r"\W+", "_", name, flags=re.ASCII))
+
+
+def arguments(jaxpr: Jaxpr, count: int) -> list[str]:
+    """A word for each of its last `count` inputs."""
+    names = _internals.argument_names(jaxpr)
+    names = [""] * (count - len(names)) + list(names)
+    return [word(name) for name in names[len(names) - count :]]
+
+
+def kernel_arguments(jaxpr: Jaxpr) -> tuple[list[str], list[str] | None]:
+    """A word for each input of a kernel, and for its scratch if a `run_scoped` allocates that.
+
+    `plgpu.kernel` wraps the user's function in one of `*refs`, so the names come from its code.
+    """
+    scope = _internals.scratch_scope(jaxpr)
+    if scope is None:
+        return arguments(jaxpr, len(jaxpr.invars)), None
+    body, count = scope.params["jaxpr"], len(scope.params["ref_transforms"])
+    names, scratch = _internals.argument_names(jaxpr), _internals.argument_names(body)
+    places = [_POSITION.fullmatch(name) for name in names]
+    taken = 1 + max((int(place[1]) for place in places if place), default=-1)
+    code = _internals.kernel_code(body)
+    # Under `vmap`, a second wrapper takes the scratch as `*refs` too.
+    is_wrapped = _internals.definition_of(body) is None
+    later = [_POSITION.fullmatch(name) if is_wrapped else None for name in scratch]
+    total = taken + 1 + max((int(place[1]) for place in later if place), default=-1)
+    others = [name for name, place in zip(scratch, later, strict=True) if not place]
+    found = _positional(code, total, others) if code else []
+
+    def named(place: re.Match[str] | None, first: int, otherwise: str) -> str:
+        if place is None:
+            return word(otherwise)
+        return word(found[first + int(place[1])] + place[2]) if found else ""
+
+    own = [""] * (len(jaxpr.invars) - len(places)) + [named(place, 0, "") for place in places]
+    rest = [named(place, taken, name) for place, name in zip(later, scratch, strict=True)]
+    return own, rest if len(rest) == count else [""] * count
+
+
+def _positional(code: CodeType, count: int, scratch: list[str]) -> list[str]:
+    """The `count` parameters that take references, or none if that is in doubt."""
+    known = {re.split(r"\W", name.lstrip("['"))[0] for name in scratch}
+    names = list(code.co_varnames[: code.co_argcount])
+    names = names[: next((i for i, name in enumerate(names) if name in known), len(names))]
+    if code.co_flags & inspect.CO_VARARGS and len(names) < count:
+        rest = code.co_varnames[code.co_argcount + code.co_kwonlyargcount]
+        names += [f"{rest}{i}" for i in range(count - len(names))]
+    # Defaults and `functools.partial` may have filled parameters on either side.
+    runs = [names[start : start + count] for start in range(len(names) - count + 1)]
+    scores = [sum(bool(_LIKE_A_REFERENCE.search(name)) for name in run) for run in runs]
+    best = [run for run, score in zip(runs, scores, strict=True) if score == max(scores)]
+    return best[0] if len(best) == 1 else []
+
+
+def call_of(equation: Equation) -> str | None:
+    """What the user wrote to get it, such as `jnp.sort`. It reads the source, so it is slow."""
+    frame = _internals.user_frame(equation)
+    if frame is None:
+        return None
+    code, instruction = frame
+    span = next(islice(code.co_positions(), instruction // 2, None), None)
+    try:
+        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
+    except (SyntaxError, ValueError):
+        return None
+    # A method's call that spans lines starts at the method's name, so only the end is compared.
+    for node in ast.walk(tree):
+        if (
+            span
+            and isinstance(node, ast.Call)
+            and (node.end_lineno, node.end_col_offset) == span[1::2]
+        ):
+            return _spelling(node.func)
+    return None
+
+
+def _spelling(function: ast.expr) -> str:
+    """Without the array that a method is of."""
+    match function:
+        case ast.Attribute(ast.Subscript(ast.Attribute(attr="at")), method):
+            return f".at[].{method}"
+        case ast.Attribute(ast.Name() | ast.Attribute() as owner, name):
+            return f"{_spelling(owner)}.{name}"
+        case ast.Attribute(attr=method):
+            return f".{method}"
+    return ast.unparse(function)

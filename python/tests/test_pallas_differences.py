@@ -1,0 +1,184 @@
+"""Where smalti works otherwise than Mosaic, a valid kernel still gives what JAX's interpreters do."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.experimental.pallas import tpu as pltpu
+from numpy.testing import assert_array_equal
+from pallas_kernels import like
+
+import smalti.jax
+
+X = (np.arange(128 * 64) % 7).reshape(128, 64).astype(np.float16)
+SWIZZLED = plgpu.TilingTransform((8, 64)), plgpu.SwizzleTransform(128)
+
+
+@pytest.mark.parametrize("semantics", plgpu.LoweringSemantics)
+@pytest.mark.parametrize("transforms", [(), SWIZZLED], ids=["plain", "swizzled"])
+def test_semantics_and_declared_layouts_change_no_result(semantics, transforms):
+    def body(x_ref, y_ref, staged, arrived):
+        plgpu.copy_gmem_to_smem(x_ref, staged, arrived)
+        plgpu.barrier_wait(arrived)
+        half = staged.reshape(2, 64, 64)[1]
+        y_ref[...] = plgpu.layout_cast(half, plgpu.Layout.WGMMA) + staged[:64]
+
+    kernel = plgpu.kernel(
+        body,
+        out_type=like(X[:64]),
+        scratch_types=[plgpu.SMEM(X.shape, X.dtype, transforms=transforms), plgpu.Barrier()],
+        compiler_params=plgpu.CompilerParams(lowering_semantics=semantics),
+    )
+    with smalti.jax.use("sm_90a"):
+        assert_array_equal(kernel(X), X[64:] + X[:64])
+
+
+def test_the_tensor_cores_read_a_copy_of_rows_with_no_fence():
+    def body(x_ref, y_ref, a, b, arrived, sums):
+        plgpu.copy_gmem_to_smem(x_ref.at[127 - 2 * jnp.arange(64)], a, arrived)
+        plgpu.copy_gmem_to_smem(x_ref.at[:64], b, arrived)
+        plgpu.barrier_wait(arrived)
+        plgpu.wgmma(sums, a, b)
+        y_ref[...] = sums[...]
+
+    tile, product = plgpu.SMEM((64, 64), X.dtype), X[::-2].astype(np.float32) @ X[:64]
+    scratch = [tile, tile, plgpu.Barrier(num_arrivals=2), plgpu.ACC((64, 64))]
+    with smalti.jax.use("sm_90a"):
+        found = plgpu.kernel(body, out_type=like(product), scratch_types=scratch)(X)
+    assert_array_equal(found, product)
+
+
+def test_an_mma_may_still_be_running_at_the_end_of_a_sequential_step():
+    def body(a, b, y_ref, sums):
+        plgpu.wgmma(sums, a, b)
+
+        @pl.when(pl.program_id(0) == 1)
+        def _():
+            y_ref[...] = sums[...]
+
+    spec = plgpu.BlockSpec((64, 64), lambda k: (k, 0), delay_release=1)
+    product = sum(half.astype(np.float32) @ half for half in (X[:64], X[64:]))
+    kernel = pl.pallas_call(
+        body,
+        like(product),
+        grid=(2,),
+        in_specs=[spec, spec],
+        scratch_shapes=[plgpu.ACC((64, 64))],
+        compiler_params=plgpu.CompilerParams(
+            dimension_semantics=["sequential"], max_concurrent_steps=2
+        ),
+    )
+    with smalti.jax.use("sm_90a"):
+        assert_array_equal(kernel(X, X), product)
+
+
+def test_threads_may_be_in_different_scopes_at_once():
+    def body(x_ref, y_ref):
+        own = lax.axis_index("thread")
+        rows = pl.ds(64 * own, 64)
+
+        def double(staged, x):
+            staged[own] = x
+            return staged[own] * 2
+
+        x = x_ref[rows]
+        for shape in (2, 64, 64), (3, 64, 64):
+            x = pl.run_scoped(
+                lambda staged, x=x: double(staged, x),
+                plgpu.SMEM(shape, X.dtype),
+                collective_axes="thread",
+            )
+        y_ref[rows] = x
+
+    with smalti.jax.use("sm_90a"):
+        found = plgpu.kernel(body, out_type=like(X), num_threads=2, thread_name="thread")(X)
+    assert_array_equal(found, 4 * X)
+
+
+def test_scratch_lasts_through_a_parallel_axis_after_a_sequential_one():
+    def body(x_ref, y_ref, totals):
+        k, j = pl.program_id(1), pl.program_id(2)
+
+        @pl.when(k == 0)
+        def _():
+            totals[j] = jnp.zeros_like(x_ref)
+
+        totals[j] += x_ref[...]
+        y_ref[...] = totals[j]
+
+    x = np.arange(8 * 8 * 128, dtype=np.float32).reshape(2, 2, 2, 8, 128)
+    where = (None, None, None, 8, 128), lambda *step: (*step, 0, 0)
+    kernel = pl.pallas_call(
+        body,
+        like(x),
+        grid=(2, 2, 2),
+        in_specs=[pl.BlockSpec(*where, pipeline_mode=pl.Buffered(1))],
+        out_specs=pl.BlockSpec(*where),
+        scratch_shapes=[pltpu.VMEM((2, 8, 128), x.dtype)],
+        compiler_params=pltpu.CompilerParams(
+            dimension_semantics=["parallel", "arbitrary", "parallel"],
+            disable_bounds_checks=True,
+            fuse_transposed_lhs_in_matmul=True,
+            vmem_limit_bytes=1 << 20,
+        ),
+    )
+    with smalti.jax.use("tpu_v5e"):
+        assert_array_equal(kernel(x), x.cumsum(1))
+
+
+def words(x):
+    return pltpu.bitcast(x, np.int32)
+
+
+READS = {
+    "bitcast": (lambda ref, i: ref.bitcast(np.int32)[i], lambda x: words(x)),
+    "rows of a reshape": (lambda ref, i: ref.reshape(64, 128)[pl.ds(32 * i, 32)], lambda x: x),
+    "unaligned rows": (
+        lambda ref, i: ref.reshape(64, 128)[pl.ds(32 * i + 3, 8)],
+        lambda x: x[3:11],
+    ),
+    "constant rows": (lambda ref, _: ref.reshape(64, 128)[33:64:2], lambda x: x[1::2]),
+    "both": (
+        lambda ref, i: ref.reshape(64, 128).bitcast(np.int32)[pl.ds(16 * i, 16)],
+        lambda x: words(x),
+    ),
+}
+
+
+@pytest.mark.parametrize(("read", "expected"), READS.values(), ids=READS)
+def test_a_reinterpreted_load_leaves_alone_the_slot_that_a_dma_is_filling(read, expected):
+    def body(slot_ref, x_ref, y_ref, slots, done):
+        pltpu.sync_copy(x_ref, slots.at[1])
+        filling = pltpu.async_copy(x_ref, slots.at[0], done, priority=1)
+        y_ref[...] = read(slots, slot_ref[0])
+        filling.wait()
+
+    def reference(x_ref, y_ref):
+        y_ref[...] = expected(x_ref[...])
+
+    x = (np.arange(32 * 128) % 251).reshape(32, 128).astype(jnp.bfloat16)
+    result = jax.eval_shape(expected, x)
+    kernel = pl.pallas_call(
+        body,
+        result,
+        in_specs=[pl.BlockSpec(memory_space=space) for space in (pltpu.SMEM, pl.ANY)],
+        scratch_shapes=[pltpu.VMEM((2, 32, 128), x.dtype), pltpu.SemaphoreType.DMA],
+    )
+    wanted = pl.pallas_call(reference, result, interpret=True)(x)
+    with smalti.jax.use("tpu_v5e"):
+        assert_array_equal(kernel(np.int32([1]), x), wanted)
+
+
+def test_a_reinterpreted_load_may_straddle_two_slots():
+    def body(start_ref, x_ref, y_ref):
+        y_ref[...] = x_ref.reshape(32, 128)[pl.ds(start_ref[0], 8)]
+
+    x = np.arange(32 * 128, dtype=np.float32).reshape(4, 8, 128)
+    specs = [pl.BlockSpec(memory_space=pltpu.SMEM), pl.BlockSpec()]
+    kernel = jax.jit(pl.pallas_call(body, like(x[0]), in_specs=specs))
+    with smalti.jax.use("tpu_v5e"):
+        for start in 0, 5, 23, 24:
+            assert_array_equal(kernel(np.int32([start]), x), x.reshape(32, 128)[start : start + 8])
