@@ -23,6 +23,7 @@ from .table import table
 
 # The rest of the 8 minutes is for stopping workers and writing archives.
 SECONDS = 460
+LEAST_SECONDS_TO_RESUME = 5
 MOST_SLOTS = 16
 
 
@@ -75,8 +76,7 @@ def run_steps(runner: Runner, steps: Sequence[Step], end: float) -> None:
     """Each step has its share of the time that is left, so what one saves goes to the later ones."""
     for at, step in enumerate(steps):
         start, share = time.monotonic(), step.share / sum(it.share for it in steps[at:])
-        runner.step, runner.deadline = step.name, start + share * (end - start)
-        runner.results.steps[step.name] = {"cases": []}
+        runner.begin(step.name, start + share * (end - start))
         print(f"{at + 1}/{len(steps)} {step.name}", flush=True)
         try:
             step.run(runner)
@@ -84,15 +84,23 @@ def run_steps(runner: Runner, steps: Sequence[Step], end: float) -> None:
             answer = {"status": "error", "summary": repr(error), "log": traceback.format_exc()}
             runner.record(Job("the kit itself", (), None, 0), answer)
         if runner.device["measured"]:
-            runner.results.steps[step.name]["seconds"] = round(time.monotonic() - start, 1)
+            record = runner.results.steps[step.name]
+            record["seconds"] = round(record.get("seconds", 0) + time.monotonic() - start, 1)
         runner.results.save()
 
 
+def resume_steps(runner: Runner, steps: Sequence[Step], end: float) -> None:
+    """Time that is left at the end goes to the cases that their steps had no time for."""
+    cut = {name for name, case in runner.results.cases() if case["status"] == "unfinished"}
+    if cut and not runner.is_interrupted and end - time.monotonic() > LEAST_SECONDS_TO_RESUME:
+        print("Going back to unfinished cases", flush=True)
+        run_steps(runner, [step for step in steps if step.name in cut], end)
+
+
 def exit_status(results: Results) -> int:
-    cases = [case for _, case in results.cases()]
-    if any(map(is_disagreement, cases)):
+    if any(is_disagreement(case) for _, case in results.cases()):
         return 1
-    return 3 if any(case["status"] == "unfinished" for case in cases) else 0
+    return 3 if results.gaps() else 0
 
 
 def main() -> int:
@@ -118,6 +126,7 @@ def main() -> int:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: setattr(runner, "is_interrupted", True))
         run_steps(runner, steps, start + args.seconds)
+        resume_steps(runner, steps, start + args.seconds)
     results.data["finished"] = not runner.is_interrupted
     results.save()
     print(f"{table(results)}\nThe results are in {args.out}")

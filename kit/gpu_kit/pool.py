@@ -69,7 +69,8 @@ class Worker:
         end, output = time.monotonic() + job.seconds, b""
         while not is_over():
             if time.monotonic() > end:
-                return self._give_up("hang", f"no answer in {job.seconds:g} s")
+                # Workers report a kernel's hang themselves. This may be any slow work on the host.
+                return self._give_up("timeout", f"no answer in {job.seconds:g} s")
             if not select.select([self._process.stdout], [], [], POLL_SECONDS)[0]:
                 continue
             chunk = self._process.stdout.read(1 << 20)
@@ -122,7 +123,7 @@ class Slot:
         log = self._workers[job.command].take_log()
         if answer.pop("restart", False) or job.request is None:
             self._workers.pop(job.command).stop()
-        return answer | ({"log": log} if log and answer["status"] not in ("ok", "skipped") else {})
+        return answer | ({"log": log} if log and answer["status"] != "ok" else {})
 
     def stop(self) -> None:
         while self._workers:

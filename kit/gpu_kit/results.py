@@ -9,6 +9,7 @@ from typing import Any
 from .pool import Answer
 
 FAILURES = ("mismatch", "fault", "hang", "error")
+OUT_OF_TIME = ("timeout", "unfinished")
 # Before compression, so that an archive is small enough to attach to a report.
 MOST_ARCHIVED_BYTES = 15 << 20
 
@@ -25,6 +26,19 @@ class Results:
 
     def cases(self) -> Iterator[tuple[str, Answer]]:
         return ((name, case) for name, step in self.steps.items() for case in step["cases"])
+
+    def gaps(self) -> list[str]:
+        """What wasn't tried, and so could hide a disagreement."""
+        found = []
+        for name, step in self.steps.items():
+            skipped = [case for case in step["cases"] if case["status"] == "skipped"]
+            if skipped and len(skipped) == len(step["cases"]):
+                found.append(f"All of {name} was skipped: {skipped[0]['summary']}")
+            elif stranded := [case for case in skipped if case.get("no_cuda")]:
+                found.append(f"Part of {name} was skipped: {stranded[0]['summary']}")
+        if late := sum(case["status"] in OUT_OF_TIME for _, case in self.cases()):
+            found.append(f"Cases that ran out of time: {late}.")
+        return found
 
     def save(self) -> None:
         """A run that is killed leaves a whole file."""
@@ -46,5 +60,5 @@ class Results:
                 room -= size(case)
                 if room >= 0:
                     archive.add(case, f"{cases.name}/{case.name}")
-                else:
+                elif case.name not in self.data.get("not_archived", []):
                     self.data.setdefault("not_archived", []).append(case.name)

@@ -43,16 +43,28 @@ class Runner:
     deadline: float = 0.0
     is_interrupted: bool = False
     environment: dict[str, str] = field(init=False)
+    # For a step that is run again: the answers that stand, and where each case is recorded.
+    _finished: dict[tuple[str, str], Answer] = field(default_factory=dict)
+    _places: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.environment = environment_for(self.scratch)
+
+    def begin(self, step: str, deadline: float) -> None:
+        self.step, self.deadline = step, deadline
+        cases = self.results.steps.setdefault(step, {"cases": []})["cases"]
+        self._places = {case["name"]: at for at, case in enumerate(cases)}
 
     def is_over(self) -> bool:
         return self.is_interrupted or time.monotonic() > self.deadline
 
     def record(self, job: Job, answer: Answer) -> None:
         case = {"name": job.name, "role": job.role, "listed": job.is_listed, **answer}
-        self.results.steps[self.step]["cases"].append(case)
+        cases = self.results.steps[self.step]["cases"]
+        if job.name in self._places:
+            cases[self._places[job.name]] = case
+        else:
+            cases.append(case)
 
     def record_untimed(self, job: Job, check: Answer) -> None:
         """Nothing is timed until it has given the right result."""
@@ -63,10 +75,15 @@ class Runner:
         self, jobs: Sequence[Job], slots: int = 1, variables: Mapping[str, str] | None = None
     ) -> dict[str, Answer]:
         """Records each answer as it comes, and gives them by name. One slot has the GPU alone."""
-        environment, answers = {**self.environment, **(variables or {})}, {}
+        environment = {**self.environment, **(variables or {})}
+        keys = [(self.step, job.name) for job in jobs]
+        answers = {key[1]: self._finished[key] for key in keys if key in self._finished}
+        jobs = [job for job in jobs if job.name not in answers]
         for batch in run_jobs(jobs, min(slots, self.slots), environment, self.is_over):
             for job, answer in batch:
                 self.record(job, answer)
                 answers[job.name] = answer
+                if answer["status"] != "unfinished":
+                    self._finished[self.step, job.name] = answer
             self.results.save()
         return answers

@@ -3,11 +3,11 @@
 from collections import Counter
 
 from .pool import Answer
-from .results import FAILURES, Results, is_disagreement
+from .results import FAILURES, OUT_OF_TIME, Results, is_disagreement
 
-STATUSES = ("ok", *FAILURES, "skipped", "unfinished")
+STATUSES = ("ok", *FAILURES, "skipped", *OUT_OF_TIME)
 MOST_DISAGREEMENTS = 10
-WIDTH, LIST_CHARACTERS = 150, 9000
+WIDTH, LIST_CHARACTERS = 150, 8000
 
 
 def describe(case: Answer) -> str:
@@ -53,6 +53,7 @@ def table(results: Results) -> str:
         *counts(results),
         "",
         f"Disagreements: {len(wrong)}, on {device['name']} as {device['target']}.",
+        *(" ".join(gap.split())[:WIDTH] for gap in results.gaps()),
     ]
     if not results.data["measured"]:
         lines.append("Not measured: the stand-in driver is not a GPU, so there are no times.")

@@ -87,7 +87,7 @@ def test_every_step_runs_and_none_is_timed(kit, tmp_path):
     least = {
         "selftest": 40,
         "kernels": 75,
-        "pallas": 10,
+        "pallas": 12,
         "peers": 22,
         "questions": 7,
         "recordings": 48,
@@ -102,6 +102,10 @@ def test_every_step_runs_and_none_is_timed(kit, tmp_path):
         assert case["status"] == "ok" or re.search("sm_1[02]0a|shared memory", case["summary"]), (
             name
         )
+
+    pallas = run.cases("pallas")
+    assert pallas["chain"]["calls"] == pallas["chain"]["addresses"] == 3
+    assert pallas["matmul by smalti"]["last_call_is_equal"]
 
     # The sweep times nothing that wasn't checked.
     peers = run.cases("peers")

@@ -1,21 +1,19 @@
 """What the stand-in driver can't show of the GPU kit: stuck processes, and what becomes of times."""
 
+import math
 import os
 import sys
 import time
-from types import SimpleNamespace
+from collections import Counter
 
-import jax
 import numpy as np
 import pytest
-from jax.experimental.mosaic.gpu import profiler
 
-import smalti.jax
-from gpu_kit import runner, table
+from gpu_kit import main, runner, table
 from gpu_kit.pool import Job, run_jobs
 from gpu_kit.results import Results
-from gpu_kit.steps import STEPS, kernels, peers
-from gpu_kit.workers import pallas, references
+from gpu_kit.steps import STEPS, kernels
+from gpu_kit.workers import references
 from gpu_kit.workers.serve import Mismatch
 
 WORKER = """
@@ -46,7 +44,7 @@ def test_a_stuck_or_crashed_worker_costs_one_job_and_leaves_no_process():
     answers = [
         answer for batch in run_jobs(jobs, 1, os.environ, lambda: False) for _, answer in batch
     ]
-    assert [it["status"] for it in answers] == ["ok", "ok", "hang", "ok", "error", "ok"]
+    assert [it["status"] for it in answers] == ["ok", "ok", "timeout", "ok", "error", "ok"]
     workers = [it["pid"] for it in answers if "pid" in it]
     assert workers[0] == workers[1] and len(set(workers)) == 3
     time.sleep(0.5)
@@ -64,8 +62,12 @@ def made_up_runner(tmp_path, monkeypatch, answer_to):
     return runner.Runner(results, device, tmp_path, 16, False, sys.executable)
 
 
+def step_named(name):
+    return next(step for step in STEPS if step.name == name)
+
+
 def run_step(made_up, step):
-    made_up.step, made_up.results.steps[step.name] = step.name, {"cases": []}
+    made_up.begin(step.name, math.inf)
     step.run(made_up)
 
 
@@ -98,7 +100,7 @@ def test_times_are_listed_with_the_sweeps_best_and_a_wrong_kernel_has_none(tmp_p
         return job.read(report | ({"sweep": sweep} if "--sweep" in words else {}))
 
     made_up = made_up_runner(tmp_path, monkeypatch, answer_to)
-    run_step(made_up, next(step for step in STEPS if step.run is peers.run))
+    run_step(made_up, step_named("peers"))
     assert {
         "  matmul 4096x4096 by smalti: 250.0 µs, 400 TFLOP/s, 0.40 of cublas (100.0 µs)",
         "  causal attention 1x32x4096x64 by cuDNN: 500.0 µs, 200 TFLOP/s",
@@ -118,28 +120,66 @@ def test_the_table_stays_short_when_everything_fails(tmp_path, monkeypatch):
     assert len(list(kernels.random_jobs(made_up))) > 2000
 
 
-def test_pallas_is_checked_and_then_profiled_on_each_set(monkeypatch):
-    """The kernel runs on the simulator, and a list takes the place of CUPTI."""
-    timings = [("kernel", float(time)) for time in (9, 1, 2, 4, 3)]
-    cupti = SimpleNamespace(_cupti_init=lambda: None, _cupti_get_timings=lambda _: timings)
-    monkeypatch.setattr(profiler, "mosaic_gpu_lib", SimpleNamespace(_mosaic_gpu_ext=cupti))
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(smalti.jax, "install", lambda checks: None)
-    monkeypatch.setattr(pallas, "RUNS", len(timings))
-    request = {"kernel": "matmul", "small": True, "measured": True}
-    with smalti.jax.use("sm_90a"):
-        checked = pallas.answer("smalti", request)
-        assert "time" not in checked and checked["worst_row"] < 1e-3
-        timed = pallas.answer("smalti", request | {"checked": checked["digest"]})
-        assert (timed["time"]["median_ms"], timed["time"]["quartiles_ms"]) == (3, [2, 4])
-        # A result that isn't the one which was checked is checked again.
-        monkeypatch.setattr(references, "TOLERANCE", 1e-5)
-        with pytest.raises(Mismatch):
-            pallas.answer("smalti", request | {"checked": "another"})
+def test_the_sweep_is_timed_straight_after_the_matmul(tmp_path, monkeypatch):
+    made_up = made_up_runner(tmp_path, monkeypatch, lambda _: {"status": "ok", "summary": ""})
+    run_step(made_up, step_named("peers"))
+    timed = [case["name"] for _, case in made_up.results.cases() if case["listed"]]
+    assert timed[:5] == ["matmul 4096x4096 by smalti", *(f"sweep {it}/4" for it in range(1, 5))]
 
-    run = pallas.InTurn(jax.jit(lambda x: x), [[1], [2], [3]])
-    # The first set goes to the warm-up, and the second to the first timed run.
-    assert profiler.measure(run, iterations=len(timings))()[0] == 2
+
+def test_time_that_is_left_goes_to_unfinished_cases_alone(tmp_path, monkeypatch):
+    asked, late = Counter(), {"sweep 2/4, group=8, values", "softmax by smalti"}
+
+    def answer_to(job):
+        asked[job.name] += 1
+        is_late = job.name in late and asked[job.name] == 1
+        return {"status": "unfinished" if is_late else "ok", "summary": ""}
+
+    made_up, steps = made_up_runner(tmp_path, monkeypatch, answer_to), [step_named("peers")]
+    main.run_steps(made_up, steps, math.inf)
+    main.resume_steps(made_up, steps, time.monotonic())
+    assert main.exit_status(made_up.results) == 3 and "sweep 2/4" not in asked
+    main.resume_steps(made_up, steps, math.inf)
+    assert {name for name, times in asked.items() if times > 1} == late
+    found = [(case["name"], case["status"]) for _, case in made_up.results.cases()]
+    assert sorted(found) == sorted((name, "ok") for name in asked)
+
+
+NO_CUDA = {"status": "skipped", "summary": "it can't start CUDA:\ntoo old", "no_cuda": True}
+
+
+@pytest.mark.parametrize(
+    ("step", "answer", "gap"),
+    [
+        ("pallas", NO_CUDA, "All of pallas was skipped: it can't start CUDA: too old"),
+        ("pallas", {"status": "skipped", "summary": "no jax"}, "All of pallas was skipped: no jax"),
+        ("peers", NO_CUDA, "Part of peers was skipped: it can't start CUDA: too old"),
+        ("pallas", {"status": "timeout", "summary": ""}, "Cases that ran out of time: 20."),
+    ],
+)
+def test_the_verdict_says_what_wasnt_tried(tmp_path, monkeypatch, step, answer, gap):
+    made_up = made_up_runner(
+        tmp_path,
+        monkeypatch,
+        lambda job: answer if job.request else {"status": "ok", "summary": ""},
+    )
+    run_step(made_up, step_named(step))
+    verdict = table.table(made_up.results).splitlines()[-2:]
+    assert verdict == ["Disagreements: 0, on none as sm_90a.", gap]
+    assert main.exit_status(made_up.results) == 3
+
+
+def test_jax_is_asked_for_cuda_whatever_is_inherited(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    made_up, platforms = made_up_runner(tmp_path, monkeypatch, None), set()
+
+    def run_jobs(jobs, slots, environment, is_over):
+        platforms.add(environment["JAX_PLATFORMS"])
+        return [[(it, NO_CUDA) for it in jobs]]
+
+    monkeypatch.setattr(runner, "run_jobs", run_jobs)
+    run_step(made_up, step_named("pallas"))
+    assert platforms == {"cuda,cpu"}
 
 
 @pytest.mark.parametrize("wrong", [0.0, np.nan, np.inf])

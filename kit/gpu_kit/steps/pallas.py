@@ -1,4 +1,7 @@
-"""The Pallas kernels that JAX ships, compiled by smalti and by Mosaic GPU: values, then times."""
+"""The Pallas kernels that JAX ships, compiled by smalti and by Mosaic GPU: values, then times.
+
+A chain of kernels comes first, since only it is long enough to run as a CUDA graph.
+"""
 
 import sys
 from dataclasses import replace
@@ -29,6 +32,16 @@ def job(runner: Runner, kernel: str, compiler: str) -> Job:
     return Job(f"{kernel} by {compiler}", command, request, 60, role=role)
 
 
+def chains(runner: Runner) -> list[Job]:
+    """The one with graphs off tells a fault of graphs from a fault of the kernels."""
+    base = replace(job(runner, "chain", "smalti"), is_listed=True)
+    request = {**(base.request or {}), "in_clusters": runner.device["has_clusters"]}
+    return [
+        replace(base, name=name, request=request | {"graphs": graphs})
+        for name, graphs in {"chain": True, "chain, graphs off": False}.items()
+    ]
+
+
 def plan(runner: Runner) -> list[Job]:
     target = runner.device["target"]
     native = {"sm_90a": HOPPER, "sm_100a": BLACKWELL}.get(target, [])
@@ -42,10 +55,13 @@ def plan(runner: Runner) -> list[Job]:
 
 
 def run(runner: Runner) -> None:
-    jobs, variables = plan(runner), {"OPENBLAS_NUM_THREADS": "2"}
+    # A platform that is named raises its error, where JAX would otherwise fall back to the CPU.
+    jobs, variables = plan(runner), {"OPENBLAS_NUM_THREADS": "2", "JAX_PLATFORMS": "cuda,cpu"}
     if not runner.device["measured"]:
-        variables["JAX_PLATFORMS"] = "cpu"
-    values = runner.run([replace(it, name=f"{it.name}, values") for it in jobs], SLOTS, variables)
+        # The simulator is slow, and finds deadlocks itself.
+        variables |= {"JAX_PLATFORMS": "cpu", "SMALTI_GPU_TIMEOUT": "inf"}
+    checks = [replace(it, name=f"{it.name}, values") for it in jobs]
+    values = runner.run([*chains(runner), *checks], SLOTS, variables)
 
     timed = []
     for each in jobs[:2] if runner.is_small else jobs:

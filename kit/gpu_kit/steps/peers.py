@@ -152,7 +152,8 @@ def run(runner: Runner) -> None:
         small = [f"--in={it}" for it in inputs if runner.is_small]
         plan.append(bench(runner, f"{kernel} by smalti", [kernel, *small]))
     parts = sweeps(runner, every[0])
-    plan += parts
+    # Straight after the matmul, since a step that runs out of time loses its last cases.
+    plan[1:1] = parts
 
     checks = [check for it in plan if isinstance(it, Bench) for check in it.checks]
     values = runner.run(checks, runner.slots)

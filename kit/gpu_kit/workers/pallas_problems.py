@@ -18,6 +18,8 @@ class Problem:
     inputs: list[Array]
     reference: Callable[[], list[Array]]
     operations: float
+    # The input that every output is proportional to.
+    linear_in: int = 1
 
 
 def shipped(name: str) -> Any:
@@ -68,6 +70,7 @@ def attention(name: str, size: int, entry: str = "attention", causal: bool = Fal
         inputs,
         partial(by_head, lambda q, k, v: [references.attention(q, k, v, causal)], inputs),
         (2 if causal else 4) * inputs[0].size * size,
+        linear_in=2,
     )
 
 
@@ -83,7 +86,7 @@ def attention_backward(name: str, size: int) -> Problem:
         return jax.vjp(lambda *arrays: module.attention(*arrays, config), q, k, v)[1](d_out)
 
     reference = partial(by_head, references.attention_gradients, inputs)
-    return Problem(gradients, inputs, reference, 14 * inputs[0].size * size)
+    return Problem(gradients, inputs, reference, 14 * inputs[0].size * size, linear_in=3)
 
 
 RAGGED = {

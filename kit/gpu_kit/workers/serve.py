@@ -19,6 +19,14 @@ class Skipped(Exception):
     """Says why this machine can't run a case."""
 
 
+class NoCuda(Skipped):
+    """Says why a library that is installed can't use this machine's GPU."""
+
+
+class Fault(Exception):
+    """An error in a kernel's execution. It is no `RuntimeError`, as a profiler's own errors are."""
+
+
 class Mismatch(Exception):
     """Says how a result is wrong."""
 
@@ -37,7 +45,10 @@ def answer_to(request: Answer, answer: Callable[[Answer], Answer]) -> Answer:
     try:
         return {"status": "ok", "summary": ""} | answer(request)
     except Skipped as why:
-        return {"status": "skipped", "summary": str(why)}
+        skipped = {"status": "skipped", "summary": str(why)[:LOG_CHARACTERS]}
+        return skipped | ({"no_cuda": True} if isinstance(why, NoCuda) else {})
+    except Fault as how:
+        return {"status": "fault", "summary": str(how)[:LOG_CHARACTERS], "restart": True}
     except Mismatch as how:
         return {"status": "mismatch", "summary": str(how)}
     except Exception as error:  # noqa: BLE001 - Each library reports a fault in a way of its own.
@@ -48,6 +59,10 @@ def answer_to(request: Answer, answer: Callable[[Answer], Answer]) -> Answer:
         return {"status": "error", "summary": summary, "restart": True}
 
 
+def reply(answer: Answer) -> None:
+    print("\n" + json.dumps(answer), flush=True)
+
+
 def serve(answer: Callable[[Answer], Answer]) -> None:
     for line in sys.stdin:
-        print("\n" + json.dumps(answer_to(json.loads(line), answer)), flush=True)
+        reply(answer_to(json.loads(line), answer))

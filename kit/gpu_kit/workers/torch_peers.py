@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..pool import Answer
-from .serve import RUNS, SETS, Skipped, figures, serve
+from .serve import RUNS, SETS, NoCuda, Skipped, figures, serve
 
 BATCH = 10
 # At least twice any GPU's L2.
@@ -139,8 +139,11 @@ def problem(
 def answer(request: Answer) -> Answer:
     import torch
 
-    if not torch.cuda.is_available():
-        raise Skipped("this PyTorch can't use the GPU")
+    try:
+        torch.cuda.init()  # Unlike `is_available`, it says why not.
+    except (RuntimeError, AssertionError) as error:
+        kind = NoCuda if request["measured"] else Skipped
+        raise kind(f"PyTorch can't start CUDA: {error}") from error
     return measure(request, "cuda")
 
 
