@@ -3,9 +3,9 @@
 //! same MMA comes round again.
 
 use super::flow::{self, Analysis, State};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smalti_ir::analysis::Reach;
-use smalti_ir::{Definition, EntitySet, Inst, Kernel, Op, Region, Space, limits};
+use smalti_ir::{Definition, EntitySet, Inst, Kernel, Op, Region, Space, Value, limits};
 
 /// Each wait leaves this many of the latest MMAs running.
 #[derive(Default)]
@@ -24,38 +24,53 @@ impl MmaWaits {
     }
 }
 
-/// The MMAs that may be running, each with the fewest that have started since.
 #[derive(Clone, Default, PartialEq)]
-struct Running(FxHashMap<Inst, u32>);
+struct Running {
+    /// The MMAs that may be running, each with the fewest that have started since.
+    ages: FxHashMap<Inst, u32>,
+    /// The accumulators whose MMAs only a wait of ours has finished. By the language they may still
+    /// be running, so a kernel may rely on the wait at their region's end.
+    finished_early: FxHashSet<Value>,
+}
 
 impl State for Running {
     fn merge(&mut self, other: &Running) {
-        for (&inst, &age) in &other.0 {
-            self.0.entry(inst).and_modify(|known| *known = age.min(*known)).or_insert(age);
+        for (&inst, &age) in &other.ages {
+            self.ages.entry(inst).and_modify(|known| *known = age.min(*known)).or_insert(age);
         }
+        self.finished_early.extend(&other.finished_early);
     }
 }
 
 impl Running {
+    /// A wait that the language promises.
     fn wait(&mut self, pending: u32) {
-        self.0.retain(|_, age| *age < pending);
-    }
-
-    /// Adds a wait for the MMA of this age, or tightens the one that is there.
-    fn wait_for<K: std::hash::Hash + Eq>(
-        &mut self,
-        age: Option<u32>,
-        waits: &mut FxHashMap<K, u32>,
-        place: K,
-    ) {
-        let Some(age) = age else { return };
-        self.wait(*waits.entry(place).and_modify(|known| *known = age.min(*known)).or_insert(age));
+        self.ages.retain(|_, age| *age < pending);
+        if pending == 0 {
+            self.finished_early.clear();
+        }
     }
 }
 
 struct Finder<'a> {
     kernel: &'a Kernel,
     waits: MmaWaits,
+}
+
+impl Finder<'_> {
+    fn sum_of(&self, mma: Inst) -> Value {
+        self.kernel.op(mma).operands()[0]
+    }
+
+    /// Adds a wait for the MMA of this age, or tightens the one that is there.
+    fn wait_before(&mut self, inst: Inst, age: Option<u32>, running: &mut Running) {
+        let Some(age) = age else { return };
+        let known = self.waits.before.entry(inst).or_insert(age);
+        *known = age.min(*known);
+        let pending = *known;
+        let finished = running.ages.extract_if(|_, age| *age >= pending);
+        running.finished_early.extend(finished.map(|(mma, _)| self.sum_of(mma)));
+    }
 }
 
 impl Analysis for Finder<'_> {
@@ -65,36 +80,41 @@ impl Analysis for Finder<'_> {
         let space = |value| self.kernel.ty(value).space();
         match *self.kernel.op(inst) {
             Op::Mma { accumulator, a, .. } if space(accumulator) == Some(Space::Accumulator) => {
-                let earlier_round = running.0.get(&inst).copied().filter(|_| space(a).is_none());
-                running.wait_for(earlier_round, &mut self.waits.before, inst);
-                running.0.values_mut().for_each(|age| *age = (*age + 1).min(limits::PENDING));
-                running.0.insert(inst, 0);
+                let earlier_round = running.ages.get(&inst).copied().filter(|_| space(a).is_none());
+                self.wait_before(inst, earlier_round, running);
+                running.ages.values_mut().for_each(|age| *age = (*age + 1).min(limits::PENDING));
+                running.ages.insert(inst, 0);
             }
             Op::WaitMma { pending } => running.wait(pending),
             Op::LoadOverlapped { accumulator } => {
-                let updates = running.0.iter().filter(|&(&mma, _)| {
-                    matches!(*self.kernel.op(mma), Op::Mma { accumulator: sum, .. } if sum == accumulator)
-                });
-                let latest = updates.map(|(_, &age)| age).min();
-                running.wait_for(latest, &mut self.waits.before, inst);
+                let updates =
+                    running.ages.iter().filter(|&(&mma, _)| self.sum_of(mma) == accumulator);
+                self.wait_before(inst, updates.map(|(_, &age)| age).min(), running);
+                running.finished_early.remove(&accumulator);
             }
             ref op if super::waits_for_mma(self.kernel, op) => {
-                let any = (!running.0.is_empty()).then_some(0);
-                running.wait_for(any, &mut self.waits.before, inst);
+                self.wait_before(inst, (!running.ages.is_empty()).then_some(0), running);
+                running.wait(0);
             }
             _ => {}
         }
     }
 
     fn next_round(&mut self, running: &mut Running) {
-        self.waits.outlast_a_round.extend(running.0.keys().copied());
+        self.waits.outlast_a_round.extend(running.ages.keys().copied());
     }
 
     fn end_region(&mut self, region: Region, running: &mut Running) {
         let kernel = self.kernel;
-        let ends_here = |&(&mma, _): &(&Inst, &u32)| matches!(kernel.definition(kernel.op(mma).operands()[0]), Definition::Result(made) if kernel.insts(region).contains(&made));
+        let ends_here = |sum: Value| matches!(kernel.definition(sum), Definition::Result(made) if kernel.insts(region).contains(&made));
+        let sums = running.ages.keys().map(|&mma| self.sum_of(mma));
         // The language promises a wait for all of them, which kernels may rely on.
-        let age = running.0.iter().find(ends_here).map(|_| 0);
-        running.wait_for(age, &mut self.waits.at_end, region);
+        if sums.chain(running.finished_early.iter().copied()).any(ends_here) {
+            self.waits.at_end.extend((!running.ages.is_empty()).then_some((region, 0)));
+            // On a path where the kernel has no such promise, the wait comes early too.
+            let finished = std::mem::take(&mut running.ages).into_keys();
+            running.finished_early.extend(finished.map(|mma| self.sum_of(mma)));
+            running.finished_early.retain(|&sum| !ends_here(sum));
+        }
     }
 }

@@ -70,6 +70,25 @@ fn it_frees_the_operands_of_earlier_mmas_alone() {
     assert!(simulated.unwrap_err().contains("E0701"));
 }
 
+/// The compiler's wait must suit both paths, so on one it finishes more than the language says.
+#[test]
+fn a_regions_end_still_waits_after_a_tighter_wait() {
+    let body = format!(
+        "scope {{
+           %own = accumulator f32[64, 64]
+           {}mma %own, %s[0], %flipped
+           if %flag0 {{\n{}}}
+           {}{}
+         }}
+         store %s[1], 0",
+        mma(0),
+        mma(0),
+        show("load_overlapped", 0),
+        mma(1),
+    );
+    agree(&compile(&parse(&kernel(&body))), &inputs([false; 2])).unwrap();
+}
+
 fn random_steps(rng: &mut fastrand::Rng, depth: usize) -> String {
     let step = |_| match rng.u32(..if depth < 2 { 9 } else { 7 }) {
         0..=3 => mma(rng.usize(..3)),
