@@ -66,6 +66,11 @@ pub fn page_without_run(kernel: &str, diagnostics: &[Diagnostic]) -> String {
     document(kernel, html! { main { (banner::without_run(kernel, diagnostics)) } })
 }
 
+/// Whether a file holds a page that an earlier run wrote.
+pub fn is_page(text: &str) -> bool {
+    text.starts_with(DOCTYPE.0) && text.contains(" · smalti report</title>")
+}
+
 fn document(title: &str, body: Markup) -> String {
     let page = html! {
         (DOCTYPE)

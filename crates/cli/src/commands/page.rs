@@ -49,8 +49,12 @@ impl Page {
                 let run = Run { compiled, profile: &profile, diagnostics, verdict, assembly };
                 smalti_report::page(&run)
             }
-            // A wrong request says nothing about the kernel, and may have the wrong path.
-            _ if outcome.as_ref().is_err_and(|error| exit_status(error) == 2) => {
+            // A wrong request says nothing about the kernel, and may have the wrong path. A refused
+            // kernel's sources aren't known, so its page replaces only another page.
+            _ if outcome
+                .as_ref()
+                .is_err_and(|it| exit_status(it) == 2 || holds_other_data(path)) =>
+            {
                 if !Path::new(path).is_file() {
                     return outcome;
                 }
@@ -66,4 +70,11 @@ impl Page {
         report.field("report", path.as_str());
         outcome
     }
+}
+
+fn holds_other_data(path: &str) -> bool {
+    let is_other = |bytes: Vec<u8>| {
+        !bytes.is_empty() && !smalti_report::is_page(&String::from_utf8_lossy(&bytes))
+    };
+    Path::new(path).is_file() && std::fs::read(path).is_ok_and(is_other)
 }
