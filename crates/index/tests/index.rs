@@ -174,6 +174,7 @@ fn a_log_is_searched_from_end_to_end() {
     assert_eq!(codes(&[error, filler, filler, last]), ["E0301"]);
     assert_eq!(codes(&[filler, error, filler]), ["E0301"]);
     assert_eq!(codes(&[warning, filler, filler, error]), ["E0301", "E0509"]);
+    assert_eq!(codes(&[warning, last]), ["E1006", "E0509"]);
     assert_eq!(codes(&[first, filler, filler, last, filler]), ["E1006", "E0399"]);
 }
 

@@ -125,18 +125,24 @@ impl<'a> Search<'a> {
         }
         let (codes, wordings) = is_present.split_at(self.entries.len());
         self.by_code.extend(self.find_codes(&pasted, codes));
-        if self.by_code.is_empty() {
+        if !self.has_coded_error() {
             self.by_wording.splice(..0, self.find_wordings(&pasted, wordings));
         }
     }
 
+    fn has_coded_error(&self) -> bool {
+        self.by_code.iter().any(|&(is_warning, _)| !is_warning)
+    }
+
     /// The first error that has its code. Failing that the last message, which ends a traceback.
+    /// Warnings come after either.
     fn finish(mut self) -> Vec<Found<'a>> {
         self.by_code.sort_by_key(|&(is_warning, _)| is_warning);
-        let mut all = match self.by_code.is_empty() {
-            true => self.by_wording,
-            false => self.by_code.iter().map(|&(_, entry)| Found { entry, mosaic: None }).collect(),
-        };
+        let has_error = self.has_coded_error();
+        let mut all = self.by_wording;
+        // A warning's own words are no other message.
+        all.retain(|found| self.by_code.is_empty() || !has_error && found.mosaic.is_some());
+        all.extend(self.by_code.iter().map(|&(_, entry)| Found { entry, mosaic: None }));
         let mut seen = HashSet::new();
         all.retain(|found| seen.insert(found.entry.page.code));
         all
