@@ -153,8 +153,9 @@ impl Allocation {
         self.offsets[&root] as u32
     }
 
-    /// Each row of mbarriers, and each array that has a name.
+    /// Each row of mbarriers, and each array that has a name. Repeats are numbered as in the text form.
     pub fn contents(&self, kernel: &Kernel, barriers: &Barriers) -> Vec<Allocated> {
+        let mut uses = FxHashMap::<&str, u32>::default();
         let allocated = |&(bytes, inst): &(u64, Inst)| {
             let (bytes, is_barriers) = match *kernel.op(inst) {
                 Op::Smem { .. } => (bytes as u32, false),
@@ -164,7 +165,12 @@ impl Allocation {
                 _ => return None,
             };
             let root = kernel.result(inst);
-            let name = own_name(kernel, root).map(String::from);
+            let name = own_name(kernel, root).map(|name| {
+                match *uses.entry(name).and_modify(|earlier| *earlier += 1).or_default() {
+                    0 => name.to_owned(),
+                    earlier => format!("{name}_{earlier}"),
+                }
+            });
             (is_barriers || name.is_some()).then(|| Allocated {
                 name,
                 is_barriers,
