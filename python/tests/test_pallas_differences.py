@@ -172,6 +172,28 @@ def test_a_reinterpreted_load_leaves_alone_the_slot_that_a_dma_is_filling(read, 
         assert_array_equal(kernel(np.int32([1]), x), wanted)
 
 
+@pytest.mark.parametrize("shape", [(4, 8, 128), (32, 128), (4, 2, 512), (8, 512)])
+def test_one_row_of_a_reshape_is_loaded_from_its_own_slot(shape):
+    def body(row_ref, x_ref, y_ref, slots, done):
+        pltpu.sync_copy(x_ref, slots.at[1, 0])
+        filling = pltpu.async_copy(x_ref, slots.at[1, 1], done)
+        y_ref[...] = slots.reshape(shape)[pl.ds(row_ref[0], 1)]
+        filling.wait()
+
+    x = np.arange(8 * 128, dtype=np.float32).reshape(8, 128)
+    expected = x.reshape(-1, *shape[1:])[-1:]
+    kernel = pl.pallas_call(
+        body,
+        like(expected),
+        in_specs=[pl.BlockSpec(memory_space=space) for space in (pltpu.SMEM, pl.ANY)],
+        scratch_shapes=[pltpu.VMEM((2, 2, 8, 128), x.dtype), pltpu.SemaphoreType.DMA],
+    )
+    with smalti.jax.use("tpu_v5e"):
+        assert_array_equal(kernel(np.int32([shape[0] * 3 // 4 - 1]), x), expected)
+        with pytest.raises(Exception, match=f"from -1 leaves axis 0 .* has size {shape[0]}"):
+            np.asarray(kernel(np.int32([-1]), x))
+
+
 def test_a_reinterpreted_load_may_straddle_two_slots():
     def body(start_ref, x_ref, y_ref):
         y_ref[...] = x_ref.reshape(32, 128)[pl.ds(start_ref[0], 8)]

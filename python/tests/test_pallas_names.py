@@ -59,6 +59,11 @@ def test_no_name_is_better_than_a_wrong_one():
     kernel = plgpu.kernel(functools.partial(body, 2), out_type=like(X))
     assert names(kernel, X)[0] == ["input0", "output0"]
 
+    def with_a_default(x, y, bias_ref=None):
+        y[...] = x[...]
+
+    assert names(plgpu.kernel(with_a_default, out_type=like(X)), X)[0] == ["input0", "output0"]
+
 
 def test_names_that_repeat_or_that_the_language_lacks_still_compile():
     def body(_x, é, smem):

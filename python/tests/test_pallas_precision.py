@@ -236,7 +236,8 @@ def test_an_unwritten_value_that_is_only_cast_to_8_bits_is_no_fault():
 
 
 @pytest.mark.parametrize("dtype", [E4M3, E5M2])
-def test_arithmetic_on_8_bit_floats_overflows_on_a_tpu(dtype):
+@pytest.mark.parametrize("target", TARGETS)
+def test_arithmetic_on_8_bit_floats_overflows(target, dtype):
     def arithmetic(x):
         return {
             "add": x + x,
@@ -244,10 +245,13 @@ def test_arithmetic_on_8_bit_floats_overflows_on_a_tpu(dtype):
             "max": jnp.maximum(x, 0),
             "moved": jnp.where(x > 2, x, x[::-1]).T,
             "reduced": x.max(axis=0, keepdims=True),
+            "position": x.argmax(axis=0, keepdims=True),
+            "masked": jnp.where(x > 2, x, -jnp.inf),
+            "infinite": jnp.isinf(x).astype(np.float32),
         }
 
     x = jnp.asarray(EDGES.astype(dtype))
-    for name, found in on("tpu_v6e", arithmetic, x).items():
+    for name, found in on(target, arithmetic, x).items():
         assert_array_equal(found, wide(arithmetic(x)[name]), name)
 
 

@@ -138,6 +138,10 @@ def scribbles(x, o):
     o[...] = 2 * x[...]
 
 
+def reads_again_in_scopes(x, o):
+    pl.run_scoped(lambda: jax.jit(reads_again)(x, o))
+
+
 def writes_its_input(x, o):
     x[...] += 1
     x[...] += o[...]
@@ -147,8 +151,10 @@ MAPS = {"own": lambda i: (i, 0), "same": lambda i: (0, 0), "shared": lambda i: (
 TALL = jnp.arange(32 * 128.0).reshape(32, 128)
 
 
-def blocked(body, maps, is_aliased, **options):
-    first, second = (pl.BlockSpec((8, 128), MAPS[name]) for name in maps.split())
+def blocked(body, maps, is_aliased, space=None, **options):
+    first, second = (
+        pl.BlockSpec((8, 128), MAPS[name], memory_space=space) for name in maps.split()
+    )
     aliases = {0: 0} if is_aliased else {}
     return pl.pallas_call(
         body,
@@ -168,6 +174,8 @@ def blocked(body, maps, is_aliased, **options):
         (reads_again, "own own", True),
         (reads_again, "same same", True),
         (reads_again, "shared own", True),
+        (reads_again_in_scopes, "own own", True),
+        (reads_again_in_scopes, "same same", True),
         (scribbles, "own own", False),
         (scribbles, "shared own", False),
         (scribbles, "own own", True),
@@ -175,9 +183,10 @@ def blocked(body, maps, is_aliased, **options):
         (writes_its_input, "same same", True),
     ],
 )
-def test_with_no_parameters_a_gpu_follows_the_interpreter(body, maps, is_aliased):
+@pytest.mark.parametrize("space", [None, plgpu.SMEM])
+def test_with_no_parameters_a_gpu_follows_the_interpreter(body, maps, is_aliased, space):
     wanted = blocked(body, maps, is_aliased, interpret=True)(TALL)
-    assert_array_equal(run("sm_90a", blocked(body, maps, is_aliased), TALL), wanted)
+    assert_array_equal(run("sm_90a", blocked(body, maps, is_aliased, space), TALL), wanted)
 
 
 @pytest.mark.parametrize(
@@ -201,3 +210,92 @@ def test_an_update_in_place_copies_nothing():
     (kernel,) = smalti.jax.compile(blocked(reads_first, "own own", True), TALL, target="sm_90a")
     assert [param.access for param in kernel.params] == ["inout"]
     assert kernel.shared_bytes == 0
+
+
+def test_a_large_array_is_updated_in_place_row_by_row():
+    def under_a_condition(x, o):
+        rows = pl.ds(pl.program_id(0) * 256, 256)
+        pl.when(pl.program_id(0) >= 0)(lambda: o.at[rows].set(x[rows] + 1))
+
+    def in_a_loop(x, o):
+        @pl.loop(0, 2)
+        def _(i):
+            rows = pl.ds(pl.program_id(0) * 256 + i * 128, 128)
+            o[rows] = x[rows] + 1
+
+    x = jnp.arange(1024 * 128.0).reshape(1024, 128)
+    calls = [
+        pl.pallas_call(body, x, grid=(4,), input_output_aliases={0: 0})
+        for body in (under_a_condition, in_a_loop)
+    ]
+    for call in calls:
+        assert_array_equal(run("sm_90a", call, x), x + 1)
+    (kernel,) = smalti.jax.compile(calls[0], x, target="sm_90a")
+    assert (kernel.launch["grid"][0], len(kernel.params)) == (4, 1)
+
+
+def test_a_ragged_input_may_be_masked_in_place():
+    def body(x, o):
+        is_inside = 8 * pl.program_id(0) + lax.broadcasted_iota("int32", x.shape, 0) < 12
+        x[...] = jnp.where(is_inside, x[...], -jnp.inf)
+        o[...] = jnp.broadcast_to(x[...].max(0), o.shape)
+
+    call = pl.pallas_call(body, X, grid=(2,), in_specs=[ROWS], out_specs=ROWS)
+    assert_array_equal(run("sm_90a", call, -X[:12])[::8], -X[::8])
+
+
+def test_an_output_buffer_does_not_keep_the_last_blocks_values():
+    def sums(first):
+        def body(x, o):
+            pl.when(first(pl.program_id(0), pl.program_id(1)))(lambda: o.set(jnp.zeros(o.shape)))
+            o[...] += x[...]
+
+        block = pl.BlockSpec((8, 128), lambda i, j: (i, 0))
+        params = plgpu.CompilerParams(dimension_semantics=["sequential"] * 2)
+        return pl.pallas_call(
+            body, X, grid=(2, 2), in_specs=[block], out_specs=block, compiler_params=params
+        )
+
+    assert_array_equal(run("sm_90a", sums(lambda i, j: j == 0), X), 2 * X)
+    assert fault("sm_90a", sums(lambda i, j: i + j == 0), X).code == "E0503"
+
+
+def test_a_load_or_a_dma_may_not_leave_a_view():
+    def loads(at, x, y):
+        y[...] = x.at[pl.ds(0, 8)][pl.ds(at[0], 8)]
+
+    def copies(at, x, y):
+        pltpu.sync_copy(x.at[pl.ds(0, 8)].at[pl.ds(at[0], 8)], y)
+
+    specs = [pl.BlockSpec(memory_space=space) for space in (pltpu.SMEM, pl.ANY)]
+    for target, call in [
+        ("sm_90a", pl.pallas_call(loads, X[:8])),
+        ("tpu_v6e", pl.pallas_call(copies, X[:8], in_specs=specs)),
+    ]:
+        assert_array_equal(run(target, call, jnp.array([0]), X), X[:8])
+        assert "leaves axis 0 of a view" in fault(target, call, jnp.array([8]), X).report
+
+
+def test_a_copy_with_no_barrier_reads_zeros_past_an_edge():
+    def body(at, x, y, staged):
+        plgpu.copy_gmem_to_smem(x.at[pl.ds(at[0], 16)], staged, None)
+        plgpu.wait_gmem_to_smem(0)
+        y[...] = staged[...].sum(0)
+
+    call = plgpu.kernel(body, out_type=X[0], scratch_types=[plgpu.SMEM(X.shape, X.dtype)])
+    assert_array_equal(run("sm_80", call, jnp.array([8]), X), X[8:].sum(0))
+
+
+@on_both
+def test_a_block_index_that_wraps_round_is_outside(target):
+    block = pl.BlockSpec((8, 128), lambda i, at: (at[0], 0))
+    spec = pltpu.PrefetchScalarGridSpec(1, grid=(1,), in_specs=[block])
+    call = pl.pallas_call(lambda at, x, y: y.set(x[...]), X[:8], grid_spec=spec)
+    assert "wholly outside" in fault(target, call, jnp.array([2**29]), X).report
+
+
+def test_an_index_of_64_bits_is_not_cut_short():
+    with jax.enable_x64(True):
+        call = pl.pallas_call(lambda at, x, y: y.set(x[at[0]]), X[0])
+        assert_array_equal(run("sm_90a", call, jnp.array([1]), X), X[1])
+        assert "32 bits" in fault("sm_90a", call, jnp.array([2**32 + 1]), X).report

@@ -250,7 +250,10 @@ impl Machine<'_, '_, '_> {
     }
 
     /// That the block's cluster, which has ended, has waited for the rest.
-    pub(crate) fn check_finished(&self, block: BlockId) -> Outcome {
+    pub(crate) fn check_finished(&mut self, block: BlockId) -> Outcome {
+        if self.options.allows_unfinished {
+            self.unfinished.retain(|started| started.actor.block != block);
+        }
         let Some(left) = self.unfinished.iter().find(|s| s.actor.block == block) else {
             return Ok(());
         };

@@ -40,6 +40,11 @@ impl Undefined {
         Undefined { computed_by: self.computed_by.or(own), ..self }
     }
 
+    /// The first that has been computed with, or else the first.
+    fn worst<const N: usize>(all: [Option<Undefined>; N]) -> Option<Undefined> {
+        all.into_iter().flatten().min_by_key(|it| it.computed_by.is_none())
+    }
+
     pub fn with_mask(self, mask: u64) -> Option<Undefined> {
         (mask != 0).then_some(Undefined { mask, ..self })
     }
@@ -100,7 +105,10 @@ impl Element {
     pub fn select(condition: Element, dtype: DType, x: Element, y: Element) -> Element {
         let chosen = if condition.bits == 1 { x } else { y };
         match condition.undefined.filter(|_| x != y) {
-            Some(choice) => Element { undefined: choice.with_mask(all_bits(dtype)), ..chosen },
+            Some(choice) => {
+                let worse = Undefined::worst([Some(choice), x.undefined, y.undefined]);
+                Element { undefined: worse.and_then(|it| it.with_mask(all_bits(dtype))), ..chosen }
+            }
             None => chosen,
         }
     }
@@ -122,8 +130,7 @@ impl Element {
     /// The reverse of [`Element::part`].
     pub fn joined(parts: impl IntoIterator<Item = Element>, width: u32) -> Element {
         parts.into_iter().zip(0..).fold(Element::default(), |low, (part, n)| {
-            let both = [low.undefined, part.undefined].into_iter().flatten();
-            let worse = both.min_by_key(|it| it.computed_by.is_none());
+            let worse = Undefined::worst([low.undefined, part.undefined]);
             let undefined =
                 worse.and_then(|it| it.with_mask(low.mask() | part.mask() << (n * width)));
             Element { bits: low.bits | part.bits << (n * width), undefined }

@@ -68,6 +68,8 @@ pub struct Options {
     pub tpu_rules: bool,
     /// Whether to report undefined values that matter, and outputs that are left unwritten.
     pub checks_undefined: bool,
+    /// Whether a block may end with a copy or an MMA that nothing has waited for.
+    pub allows_unfinished: bool,
 }
 
 impl Default for Options {
@@ -80,6 +82,7 @@ impl Default for Options {
             max_printed_bytes: 64 << 20,
             tpu_rules: false,
             checks_undefined: true,
+            allows_unfinished: false,
         }
     }
 }

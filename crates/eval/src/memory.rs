@@ -181,6 +181,11 @@ impl<'a, 'b> Memory<'a, 'b> {
         Ok(())
     }
 
+    /// Makes an allocation unwritten again.
+    pub fn forget(&mut self, view: &View) {
+        self.place(view).marks.written.fill(0);
+    }
+
     /// Adds what the outputs hold at exit to the report, unless that is a fault.
     pub fn judge_outputs(&self, Report { warnings, undefined, .. }: &mut Report) -> Outcome {
         for (index, (param, marks)) in self.kernel.params().iter().zip(&self.params).enumerate() {

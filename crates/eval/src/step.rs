@@ -197,6 +197,7 @@ impl Machine<'_, '_, '_> {
                 print::assert(kernel, thread, *condition, message)?
             }
 
+            &Op::Forget { target } => self.memory.forget(&thread.view(target)),
             Op::Promise { x, limit, message, .. } => print::promise(thread, *x, *limit, message)?,
 
             Op::For { start, init, .. } => {

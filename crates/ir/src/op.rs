@@ -459,6 +459,10 @@ pub enum Op {
         /// [`add_checks`](crate::passes::add_checks) alone makes those.
         is_fault: bool,
     },
+    /// Leaves an [`Op::Smem`] holding nothing, as when it was made. Hardware does nothing for it.
+    Forget {
+        target: Value,
+    },
 
     /// Runs `body` for each `i32` from `start` while it is less than `end`. The body's parameters
     /// are that index, then the carried tiles: `init` at first, and then what it last yielded.

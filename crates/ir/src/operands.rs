@@ -48,6 +48,7 @@ macro_rules! visit_operands {
             | Op::Cancelled { response: x }
             | Op::Assert { condition: x, .. }
             | Op::Promise { x, .. }
+            | Op::Forget { target: x }
             | Op::If { condition: x, .. } => $visit(x),
             Op::Binary { x, y, .. }
             | Op::Compare { x, y, .. }
@@ -161,9 +162,14 @@ impl Op {
             )
     }
 
-    /// Whether hardware does nothing for it but compute a result. No plan may depend on a promise.
+    /// Whether hardware does nothing for it but compute a result. No plan may depend on a check.
     pub fn is_inert(&self) -> bool {
-        self.is_pure() || matches!(self, Op::Promise { .. })
+        self.is_pure() || self.is_check()
+    }
+
+    /// Whether it is only for the evaluator and the simulator.
+    pub fn is_check(&self) -> bool {
+        matches!(self, Op::Promise { .. } | Op::Forget { .. })
     }
 
     /// The reference that it makes a view of.
@@ -295,6 +301,7 @@ impl Op {
             Op::Print { .. } => "print",
             Op::Assert { .. } => "assert",
             Op::Promise { .. } => "promise",
+            Op::Forget { .. } => "forget",
             Op::While { .. } => "while",
             Op::WarpMap { .. } => "warp_map",
             Op::Custom { .. } => "custom",

@@ -3,6 +3,11 @@
 use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
 use smalti_diag::{Code, Diagnostic, Error, Source, codes};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+const GIL_PATIENCE: Duration = Duration::from_secs(3);
 
 pub trait OrRaise<T> {
     fn or_raise(self) -> PyResult<T>;
@@ -43,8 +48,20 @@ pub fn warn(py: Python<'_>, warning: &Diagnostic) -> PyResult<()> {
 }
 
 /// As [`warn`], from a thread that can't raise. False if a filter has made it an error.
+///
+/// A few of JAX's calls hold the GIL while they wait for a result, so XLA's thread must not wait for
+/// it without end. A warning that has to wait longer is shown once the GIL is free.
 pub fn warn_from_xla(warning: &Diagnostic) -> bool {
-    Python::try_attach(|py| warn(py, warning).is_ok()).unwrap_or(true)
+    let (warning, (verdict, awaited)) = (warning.clone(), mpsc::sync_channel(0));
+    thread::spawn(move || {
+        Python::try_attach(|py| {
+            let outcome = warn(py, &warning);
+            if let (Err(_), Err(raised)) = (verdict.send(outcome.is_ok()), outcome) {
+                raised.write_unraisable(py, None);
+            }
+        })
+    });
+    awaited.recv_timeout(GIL_PATIENCE).unwrap_or(true)
 }
 
 fn code_of(slug: &str) -> PyResult<Code> {

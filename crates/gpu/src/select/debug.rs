@@ -4,6 +4,7 @@
 use super::Selector;
 use crate::Plan;
 use crate::ptx::{Alu, Callee, Class, Memory, Opcode, Operand, Reg, Rounding, Symbol, Ty};
+use smalti_ir::analysis::root_of;
 use smalti_ir::format::{Piece, pieces};
 use smalti_ir::{Inst, Value};
 use smalti_layout::RegisterLayout;
@@ -107,8 +108,9 @@ impl Selector<'_> {
     }
 
     /// Says that an allocation holds nothing, though its bytes have been written before.
-    pub(super) fn mark_fresh(&mut self, inst: Inst) {
-        let (Plan { reach, allocation, shared, .. }, root) = (self.plan, self.kernel.result(inst));
+    pub(super) fn mark_fresh(&mut self, inst: Inst, memory: Value) {
+        let (Plan { reach, allocation, shared, .. }, root) =
+            (self.plan, root_of(self.kernel, memory));
         // One thread may be a round ahead, while another still uses the bytes.
         if reach.is_in_loop(inst) && reach.threads(inst).len() > 1 {
             return;

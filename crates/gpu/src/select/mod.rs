@@ -165,7 +165,7 @@ impl Selector<'_> {
                 self.scatter(target, indices, value, axis)
             }
             Op::Smem { .. } if self.plan.allocation.is_recycled(self.kernel.result(inst)) => {
-                self.mark_fresh(inst);
+                self.mark_fresh(inst, self.kernel.result(inst));
                 self.proxy_fence()
             }
             Op::CopyIn { .. } => self.copy_in(inst),
@@ -207,6 +207,7 @@ impl Selector<'_> {
             Op::Cancelled { response } => self.cancelled(inst, response),
             Op::Print { ref format, ref values } => self.print(format, values),
             Op::Assert { condition, ref message } => self.assert(inst, condition, message),
+            Op::Forget { target } => self.mark_fresh(inst, target),
             Op::Promise { x, limit, ref message, is_fault } => {
                 self.promise(x, limit, message, is_fault)
             }

@@ -113,6 +113,7 @@ impl<'a> Finder<'a> {
             | Op::WaitCopyOut { .. }
             | Op::CommitSmem
             | Op::Smem { .. }
+            | Op::Forget { .. }
             | Op::Barriers { .. }
             | Op::Yield { .. } => {}
             Op::SetRegisters { .. } | Op::Tmem { .. } => found.can_be_solo = false,

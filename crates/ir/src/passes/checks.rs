@@ -32,8 +32,8 @@ pub fn add_checks(kernel: &mut Kernel) {
 }
 
 /// For a target that has no simulator.
-pub fn remove_promises(kernel: &mut Kernel) {
-    rewrite(kernel, |e, inst| matches!(e.kernel.op(inst), Op::Promise { .. }).then(Vec::new));
+pub fn remove_checks(kernel: &mut Kernel) {
+    rewrite(kernel, |e, inst| e.kernel.op(inst).is_check().then(Vec::new));
 }
 
 fn checks_of(kernel: &Kernel, views: &Views, inst: Inst) -> Vec<Check> {

@@ -8,7 +8,7 @@ mod rewrite;
 mod simplify;
 mod unreached;
 
-pub use checks::{add_checks, remove_promises};
+pub use checks::{add_checks, remove_checks};
 pub use maths::{Formula, Term, emulate_fp8_casts, expand_maths, expand_some_maths};
 pub use rewrite::{Emitter, rewrite};
 pub use simplify::simplify;

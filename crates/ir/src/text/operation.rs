@@ -116,6 +116,7 @@ const OPERATIONS: &[(&str, Syntax)] = &[
         let message = p.comma()?.cursor.string("a message in quotes")?;
         Ok(Op::Promise { x, limit, message, is_fault: true })
     }),
+    ("forget", |p| Ok(Op::Forget { target: p.reference()? })),
     ("ptx", |p| p.ptx()),
     ("return", |p| Ok(Op::Return { values: p.yielded()? })),
     ("barrier", |p| p.barriers(None)),

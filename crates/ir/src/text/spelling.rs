@@ -187,6 +187,7 @@ impl Printer<'_> {
             | Op::LoadOverlapped { .. }
             | Op::Store { .. }
             | Op::Prefetch { .. }
+            | Op::Forget { .. }
             | Op::Dma { .. }
             | Op::WaitDma { .. }
             | Op::CommitCopies

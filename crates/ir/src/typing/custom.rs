@@ -2,7 +2,7 @@
 
 use super::{Checked, Rule, Types};
 use crate::format::{Piece, pieces};
-use crate::{Argument, Array, Form, NamedLayout, Space, Type, Value, limits};
+use crate::{Argument, Array, Form, NamedLayout, Op, Space, Type, Value, limits};
 use smalti_diag::{Diagnostic, codes};
 use smalti_layout::RegisterLayout;
 use smalti_tensor::DType;
@@ -170,6 +170,18 @@ impl Rule<'_> {
             return Err(self.wrong_operand(x, "the operand", "of type i32", "`cast` it to i32"));
         }
         self.message(message)
+    }
+
+    pub(super) fn forget(&self, target: Value) -> Checked {
+        if matches!(self.kernel.defining_op(target), Some(Op::Smem { .. })) {
+            return Ok(());
+        }
+        Err(self.wrong_operand(
+            target,
+            "the target",
+            "a whole `smem`",
+            "pass the allocation itself",
+        ))
     }
 
     pub(super) fn message(&self, text: &str) -> Checked {

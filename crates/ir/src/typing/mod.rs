@@ -188,6 +188,7 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
             none(rule.condition(*condition).and_then(|()| rule.message(message)))
         }
         Op::Promise { x, message, .. } => none(rule.promise(*x, message)),
+        Op::Forget { target } => none(rule.forget(*target)),
         Op::SetRegisters { count } => none(rule.set_registers(*count)),
         Op::For { start, end, step, init, body } => {
             rule.scalar(*start, "the start", DType::I32)?;

@@ -27,6 +27,7 @@ pub(super) fn check_level(
         | Op::WaitDma { .. }
         | Op::Accumulator { .. }
         | Op::WaitMma { .. }
+        | Op::Forget { .. }
         | Op::Dot { .. }
         | Op::Relayout { .. }
         | Op::SetRegisters { .. }

@@ -303,6 +303,7 @@ impl<'s> Cluster<'s> {
                 .shadow
                 .record(event, &spread.runs, access)
                 .map_err(|it| self.setup.race(&it, Place::Shared(rank)))?;
+            block.stale.touch(event, &spread.runs);
         }
         self.tally.changes += u64::from(payload.store(&mut block.shared));
         if self.checks

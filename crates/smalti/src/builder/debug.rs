@@ -1,5 +1,6 @@
-use super::{Builder, Carry, Operand, saturate};
+use super::{Builder, Carry, Operand, Ref, saturate};
 use smalti_ir::Op;
+use smalti_tensor::Element;
 
 /// Debugging.
 impl<'k> Builder {
@@ -23,5 +24,14 @@ impl<'k> Builder {
     pub fn promise_below(&'k self, x: impl Operand<'k, i32>, limit: usize, message: &str) {
         let (x, limit, message) = (self.operand(x), saturate(limit), message.to_owned());
         self.push(Op::Promise { x, limit, message, is_fault: true });
+    }
+}
+
+impl<T: Element> Ref<'_, T> {
+    /// Leaves a whole [`smem`](Builder::smem) holding nothing, so that using what it held is a fault.
+    /// It costs nothing on hardware.
+    #[track_caller]
+    pub fn forget(self) {
+        self.0.k.push(Op::Forget { target: self.0.value });
     }
 }

@@ -7,6 +7,7 @@
 use super::{Access, Kernel, ir_of};
 use smalti_diag::{Diagnostic, Error, Kind, Result, codes};
 use smalti_ir::Op;
+use smalti_ir::analysis::Reach;
 use smalti_sim::{Options, Report, Undefined, Unwritten};
 use smalti_tensor::{Tensor, poisoned};
 use std::sync::Arc;
@@ -33,7 +34,7 @@ pub(super) fn with_verdict(
     let before = updated_inputs(kernel, buffers)?;
     let outcome = simulate(buffers, &options);
 
-    let was_seen = undefined.was_seen.load(Relaxed);
+    let was_seen = undefined.was_seen.load(Relaxed) || !undefined.is_fault && may_go_unseen(ir);
     match outcome {
         Ok(mut report) => {
             report.warnings.extend(match was_seen {
@@ -49,6 +50,20 @@ pub(super) fn with_verdict(
         }
         Err(fault) => Err(fault),
     }
+}
+
+/// Whether memory can be undefined while the simulator sees an earlier write in it: another array's,
+/// or one of a loop's last round that no `fresh` comment has ended.
+fn may_go_unseen(ir: &smalti_ir::Kernel) -> bool {
+    let reach = Reach::of(ir);
+    ir.walk().any(|inst| match *ir.op(inst) {
+        Op::Tmem { .. } => reach.is_in_loop(inst),
+        Op::Smem { .. } | Op::Forget { .. } => {
+            reach.is_in_loop(inst) && reach.threads(inst).len() > 1
+        }
+        Op::Alias { ref layout, .. } => layout.is_none(),
+        _ => false,
+    })
 }
 
 fn is_about_undefined(fault: &Error) -> bool {
@@ -88,6 +103,8 @@ fn evaluate(
     let mut options = smalti_eval::Options::default();
     // It takes the lanes of a custom primitive one at a time.
     options.max_steps = options.max_steps.max(instructions.saturating_mul(32));
+    // The simulator has judged that.
+    options.allows_unfinished = true;
     options.is_cancelled = simulator.is_cancelled.clone();
     Ok(smalti_eval::run(ir_of(kernel), &mut all, &options)?.warnings)
 }

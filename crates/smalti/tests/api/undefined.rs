@@ -148,3 +148,75 @@ fn mmas_of_two_widths_into_one_accumulator_need_a_wait() {
     assert!(run(text("")).unwrap_err().contains("error[E0506]"));
     assert_eq!(run(text("commit_mma %finished\nwait %finished")).unwrap()[0].to_f64()[0], 128.0);
 }
+
+/// With inline PTX any undefined value that the simulator sees is a fault, so this shows that it sees none.
+#[test]
+fn a_store_fills_memory_that_is_used_again() {
+    let kernel = parse(
+        "kernel k(out y: f32[128]) {
+           custom () {
+             ptx \"membar.cta;\" ()
+             return
+           }
+           for %i = 0 to 2 {
+             %s = smem f32[128]
+             store %s, 2.0
+             %x = load %s
+             store %y, %x
+           }
+         }",
+    );
+    simulate(&kernel.compile(Target::Sm90a).unwrap(), &[], 0).unwrap();
+}
+
+#[test]
+fn what_memory_held_before_does_not_count() {
+    let each_round = |make: &str, again: &str| {
+        format!(
+            "for %i = 0 to 2 {{
+               {make}
+               %is_first = eq %i, 0
+               if %is_first {{ store %s, 2.0 }} else {{ {again} }}
+               %x = load %s
+               %more = add %x, 1.0
+               store %y, %more
+             }}"
+        )
+    };
+    let aliased = "%arena = smem f32[128, 32]
+        %s = alias %arena at 0 as f32[128, 32]
+        store %arena, 1.0
+        %x = load %s
+        %more = add %x, 1.0
+        store %y, %more";
+    for (threads, body) in [
+        (1, each_round("%s = smem f32[128, 32]", "")),
+        (2, each_round("%s = smem f32[128, 32]", "")),
+        (1, each_round("%s = tmem f32[128, 32]", "")),
+        (1, format!("%s = smem f32[128, 32]\n{}", each_round("", "forget %s"))),
+        (1, aliased.to_owned()),
+    ] {
+        let text = format!("kernel k(out y: f32[128, 32]) threads {threads} {{\n{body}\n}}");
+        let report = simulate(&parse(&text).compile(Target::Sm100a).unwrap(), &[], 0).unwrap_err();
+        assert!(report.contains("error[E0503]"), "{report}\n{text}");
+    }
+}
+
+#[test]
+fn a_harmless_undefined_value_brings_no_other_verdict() {
+    let kernel = parse(
+        "kernel k(in x: f32[128], out y: f32) {
+           %s = smem f32[128]
+           %unwritten = smem f32
+           %landed = barrier
+           copy_async %x, %s, %landed
+           %u = load %unwritten
+           %first = load %x[0]
+           %is_nan = ne %first, %first
+           %kept = select %is_nan, %u, 1.0
+           store %y, %kept
+         }",
+    );
+    let (compiled, inputs) = (kernel.compile(Target::Sm90a).unwrap(), small_inputs(&kernel));
+    smalti::Device::simulator().run(&compiled, &[&inputs[0]]).unwrap();
+}

@@ -24,6 +24,8 @@ from .values import (
     type_name,
 )
 
+_MOST_SHARED_COPY_BYTES = 32 << 10
+
 
 @rule("run_scoped")
 def _run_scoped(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
@@ -130,6 +132,16 @@ def shared_like(t: Translator, ref: Ref) -> Ref:
     word = f"{ref.parameter.name}_copy" if ref.parameter else ""
     name = t.name(f"smem {array_type(ref.dtype, ref.shape)}", word)
     return Ref(name, ref.dtype, ref.shape, "shared")
+
+
+def buffer_like(t: Translator, ref: Ref) -> Ref:
+    """As `shared_like`, but a large one is the block's own part of a workspace in global memory."""
+    if math.prod(ref.shape) * bits(ref.dtype) // 8 <= _MOST_SHARED_COPY_BYTES or not ref.parameter:
+        return shared_like(t, ref)
+    shape = (*t.grid.sizes.values(), *ref.shape)
+    whole = t.parameter("zeroed", ref.dtype, shape, word=f"{ref.parameter.name}_copy")
+    own = [views.Range(t.grid.indices[name], None) for name in t.grid.sizes]
+    return replace(views.sliced(t, whole, own + views.ranges_of(t, ref.shape, ())), bounds=())
 
 
 def _on_tpu(t: Translator, aval: Any, word: str) -> Ref:

@@ -51,7 +51,7 @@ def _direct(t: Translator, equation: Equation, *operands: Value) -> Value:
     dtype, name = type_name(aval.dtype), _RENAMED.get(name, name)
     if dtype == "bool":
         name = _ON_BOOLS.get(name, name)
-    xs = [t.cast(x, dtype) for x in _aligned(t, equation, operands)]
+    xs = [t.rounded(x, dtype) for x in _aligned(t, equation, operands)]
     if t.approximates and dtype == "f32":
         if name in ("mul", "add", "sub"):
             return _fused(t, name, *xs)
@@ -99,7 +99,8 @@ def _convert(t: Translator, equation: Equation, x: Value) -> Value:
     dtype = type_name(equation.params["new_dtype"])
     if x.known is not None and x.dtype == "bool":
         return constant(x.known, dtype, x.shape)
-    return t.cast(x, dtype)
+    # Mosaic GPU's casts to 8-bit floats saturate. A constant such as `-jnp.inf` keeps its meaning.
+    return t.rounded(x, dtype) if t.is_tpu or x.known is not None else t.convert(x, dtype)
 
 
 @rule("bitcast_convert_type")
@@ -214,7 +215,7 @@ def _pow(t: Translator, x: Value, y: Value) -> Value:
     wide = t.convert(x, "f32")
     size = t.apply("pow", t.apply("abs", wide), t.convert(y, "f32"))
     is_odd = t.convert(t.apply("and", y, 1), "bool")
-    return t.cast(t.apply("select", is_odd, t.apply("copysign", size, wide), size), x.dtype)
+    return t.rounded(t.apply("select", is_odd, t.apply("copysign", size, wide), size), x.dtype)
 
 
 @rule("integer_pow")
@@ -289,7 +290,7 @@ def _tanh(t: Translator, x: Value) -> Value:
 @_formula("tan")
 def _tan(t: Translator, x: Value) -> Value:
     wide = t.convert(x, "f32")
-    return t.cast(t.apply("div", t.apply("sin", wide), t.apply("cos", wide)), x.dtype)
+    return t.rounded(t.apply("div", t.apply("sin", wide), t.apply("cos", wide)), x.dtype)
 
 
 @_formula("logistic")

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import _internals
-from .._internals import Jaxpr
+from .._internals import Equation, Jaxpr
 
 
 @dataclass
@@ -24,7 +24,9 @@ class Copies:
     """They are of a copy of the array, which XLA makes before the call."""
     at_each_step: set[int] = field(default_factory=set)
     on_moving: set[int] = field(default_factory=set)
-    """These two are copied into shared memory."""
+    """These two are copied into a buffer."""
+    views: set[int] = field(default_factory=set)
+    """They must be views otherwise, even if their specs ask for shared memory."""
     is_sequential: bool = False
     """Whether a step may see what an earlier one wrote, so that they must run in order."""
 
@@ -35,36 +37,38 @@ def needed(params: dict[str, Any]) -> Copies:
     if params["compiler_params"] is not None and not is_for_tpu:
         return copies
     specs, variables = mapping.block_mappings, jaxpr.invars[mapping.slice_block_ops]
-    used, written = _internals.used_variables(jaxpr), _internals.written_inputs(jaxpr)
+    written = _internals.written_inputs(jaxpr)
     aliases = {
         input - mapping.num_index_operands: mapping.num_inputs + output
         for input, output in params["input_output_aliases"]
     }
-    for input, variable in enumerate(variables[: mapping.num_inputs]):
-        if is_for_tpu and stays_in_hbm(specs[input]):
+    for input, spec in enumerate(specs[: mapping.num_inputs]):
+        if is_for_tpu and stays_in_hbm(spec):
             continue
-        if is_for_tpu and variable in written:
-            copies.on_moving.add(input)
-        if input not in aliases:
-            is_shared = variable in written and not _is_private(specs[input], mapping.grid)
-            copies.is_sequential |= is_shared and not is_for_tpu
+        is_written, output = variables[input] in written, aliases.get(input)
+        is_private = _is_private(spec, mapping.grid)
+        if is_for_tpu or output is None:
+            # A view has no room for what is written to a ragged block's padding.
+            if is_written and is_private and _is_ragged(spec):
+                copies.at_each_step.add(input)
+            elif is_written and not is_private and is_for_tpu:
+                copies.on_moving.add(input)
+            elif is_written and not is_private:
+                copies.views.add(input)
+                copies.is_sequential = True
+        if output is None:
             continue
-        copied, kept = input, aliases[input]
-        if variable in written and not is_for_tpu:
-            copied, kept = kept, copied
-        if variables[copied] not in used:
-            continue
-        is_private = are_alike(specs[copied], specs[kept]) and _is_private(
-            specs[kept], mapping.grid
-        )
-        is_early = variables[copied] not in written and _is_read_first(
+        copied, kept = (output, input) if is_written and not is_for_tpu else (input, output)
+        is_private &= are_alike(spec, specs[output])
+        if not is_for_tpu and (is_written or not is_private):
+            copies.views |= {input, output}
+        is_late = variables[copied] in written or _is_read_late(
             jaxpr, variables[copied], variables[kept]
         )
-        if is_early and (is_private or not is_for_tpu):
-            continue
-        if is_private or is_for_tpu:
+        is_used = variables[copied] in _internals.used_variables(jaxpr)
+        if is_used and (is_late if is_private else is_for_tpu):
             copies.whole.add(copied)
-        else:
+        elif is_late and not is_private:
             copies.at_each_step.add(copied)
             copies.is_sequential = True
     return copies
@@ -94,11 +98,39 @@ def _is_private(spec: Any, grid: tuple[int, ...]) -> bool:
     )
 
 
-def _is_read_first(jaxpr: Jaxpr, read: Any, other: Any) -> bool:
-    """Whether every use of one reference comes before any write to the other."""
+def _is_ragged(spec: Any) -> bool:
+    sides = zip(spec.block_shape, spec.array_aval.shape, strict=True)
+    return any(
+        type(side).__name__ == "Element" or extent % getattr(side, "block_size", 1)
+        for side, extent in sides
+    )
+
+
+def _is_read_late(jaxpr: Jaxpr, read: Any, other: Any) -> bool:
+    """Whether a use of one reference may come after a write to the other."""
     is_written = False
     for equation in jaxpr.eqns:
-        is_written |= other in _internals.written_inputs(equation)
-        if is_written and any(operand is read for operand in equation.invars):
-            return False
-    return True
+        writes = other in _internals.written_inputs(equation)
+        if any(operand is read for operand in equation.invars) and (
+            is_written or (writes and _is_late_within(equation, read, other))
+        ):
+            return True
+        is_written |= writes
+    return False
+
+
+def _is_late_within(equation: Equation, read: Any, other: Any) -> bool:
+    """For an equation that uses both. Any but these may run its body more than once."""
+    match equation.primitive.name:
+        case "cond":
+            bodies, operands = equation.params["branches"], equation.invars[1:]
+        case "jit" | "run_scoped":
+            bodies, operands = [equation.params["jaxpr"]], equation.invars
+        case _:
+            return True
+    for body in bodies:
+        variables = [*body.constvars, *body.invars]
+        inner = {id(operand): it for operand, it in zip(operands, variables, strict=False)}
+        if _is_read_late(body, inner[id(read)], inner[id(other)]):
+            return True
+    return False

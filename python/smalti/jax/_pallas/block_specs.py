@@ -57,7 +57,7 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     copies = block_copies.needed(params)
     axes = axes_of(params, default="arbitrary" if is_for_tpu else "parallel")
     if copies.is_sequential:
-        axes = [axis._replace(is_parallel=i in mapping.vmapped_dims) for i, axis in enumerate(axes)]
+        axes = [axis._replace(is_parallel=False) for axis in axes]
     names = [axis.name for axis in axes]
     t.grid = Grid(t, {name: size for name, size, is_parallel in axes if is_parallel})
     sequential = {name: size for name, size, is_parallel in axes if not is_parallel}
@@ -76,6 +76,7 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
             prefetched,
             is_buffered_by_default=is_mosaic,
             is_copied=i in copies.at_each_step | copies.on_moving,
+            is_view=i in copies.views,
         )
         for i, (ref, spec) in enumerate(zip(arrays, mapping.block_mappings, strict=True))
     ]
@@ -98,7 +99,7 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
         """Whether the step before or after this one has another block, or there is no such step."""
         other = t.apply("min", t.apply("max", t.apply("add", step, direction), 0), steps - 1)
         differs = t.compare("eq", other, step)
-        for here, there in zip(starts[block], block.starts(indices_at(other)), strict=True):
+        for here, there in zip(positions[block], block.positions(indices_at(other)), strict=True):
             differs = t.apply("or", differs, t.compare("ne", here, there))
         return differs
 
@@ -106,19 +107,22 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
         indices = indices_at(step)
         t.grid.indices.update(indices)
         t.program = program(mapping, axes, indices)
-        starts = {block: block.starts(indices) for block in blocks}
+        positions = {block: block.positions(indices) for block in blocks}
         for block, variable in zip(blocks, variables, strict=True):
             if variable in used:
-                block.promise_inside(starts[block])
-        parts = {block: block.part(starts[block]) for block in blocks}
+                block.promise_inside(positions[block])
+        parts = {block: block.part(positions[block]) for block in blocks}
         for i, block in enumerate(blocks):
             if block.buffer and not block.is_transferred:
                 with t.when(changes(block, -1) if i in copies.on_moving else None):
-                    memory.store(t, block.buffer, memory.load(t, parts[block]))
+                    memory.copy(t, parts[block], block.buffer)
         for block in outgoing:
             if block.buffer and block.is_aliased:
                 with t.when(changes(block, -1)):
-                    memory.store(t, block.buffer, memory.load(t, parts[block]))
+                    memory.copy(t, parts[block], block.buffer)
+            elif steps > 1:
+                with t.when(changes(block, -1)):
+                    t.do(f"forget {block.buffer}")
         for block in incoming:
             t.do(f"copy_async {parts[block]}, {block.buffer}, {landed}")
         if incoming:
@@ -198,42 +202,43 @@ class Block:
         self.place = _internals.definition_of(spec.index_map_jaxpr) or t.place
         """The line of its `BlockSpec`."""
 
-    def starts(self, indices: dict[Hashable, Value]) -> list[Value]:
-        t, starts = self._t, []
+    def positions(self, indices: dict[Hashable, Value]) -> list[Value]:
+        """What its index map gives."""
         operands = [*indices.values(), *self._prefetched]
-        positions = t.evaluate(self.spec.index_map_jaxpr, operands, is_last=False)
+        found = self._t.evaluate(self.spec.index_map_jaxpr, operands, is_last=False)
+        return [views.checked_index(self._t, position) for position in found]
+
+    def _starts(self, positions: list[Value]) -> list[Value]:
+        t, starts = self._t, []
         for dimension, position in zip(self.spec.block_shape, positions, strict=True):
             match type(dimension).__name__:
                 case "Squeezed":
-                    starts.append(t.index(position))
+                    starts.append(position)
                 case "Blocked":
-                    starts.append(t.offset(constant(0), t.index(position), dimension.block_size))
+                    starts.append(t.offset(constant(0), position, dimension.block_size))
                 case "Element":
-                    starts.append(t.offset(constant(-dimension.padding[0]), t.index(position)))
+                    starts.append(t.offset(constant(-dimension.padding[0]), position))
                 case kind:
                     raise Unsupported(f"`{kind}` in a block's shape", "use a fixed size")
         return starts
 
-    def promise_inside(self, starts: list[Value]) -> None:
+    def promise_inside(self, positions: list[Value]) -> None:
         """That some of it is in the array, or in the padding that its spec declares."""
-        t, name = self._t, self.array
+        t, sides = self._t, zip(positions, self.spec.block_shape, self.array.shape, strict=True)
         with t.at(self.place):
-            for axis, (start, dimension, extent) in enumerate(
-                zip(starts, self.spec.block_shape, self.array.shape, strict=True)
-            ):
+            for axis, (position, dimension, extent) in enumerate(sides):
                 size = getattr(dimension, "block_size", 1)
-                before, after = getattr(dimension, "padding", (0, 0))
-                text = (
-                    f"a block lies wholly outside axis {axis} of `{name}`, which has size {extent}"
-                )
-                if type(dimension).__name__ == "Blocked":
-                    text += f": its index map counts blocks of {size}, and gives element {{}}"
-                    t.promise(start, max(extent, 1), text)
+                text = f"a block lies wholly outside axis {axis} of `{self.array}`"
+                if type(dimension).__name__ == "Element":
+                    last = t.offset(position, constant(size - 1))
+                    t.promise(last, max(extent + sum(dimension.padding), 1) + size - 1, text)
                 else:
-                    last = t.offset(start, constant(before + size - 1))
-                    t.promise(last, max(before + extent + after, 1) + size - 1, text)
+                    count = max(-(-extent // size), 1)
+                    text += f": its index map gives {{}}, and there are {count} blocks of {size}"
+                    t.promise(position, count, text)
 
-    def part(self, starts: list[Value]) -> Ref:
+    def part(self, positions: list[Value]) -> Ref:
+        starts = self._starts(positions)
         sizes = [getattr(dimension, "block_size", None) for dimension in self.spec.block_shape]
         ranges = [views.Range(start, size) for start, size in zip(starts, sizes, strict=True)]
         with self._t.at(self.place):
@@ -251,6 +256,7 @@ class _BufferedBlock(Block):
         *,
         is_buffered_by_default: bool,
         is_copied: bool,
+        is_view: bool,
     ) -> None:
         super().__init__(t, array, spec, prefetched)
         self.buffer: Ref | None = None
@@ -258,9 +264,10 @@ class _BufferedBlock(Block):
         self.declaration = _internals.block_declaration(spec)
         space = str(self.declaration.aval.memory_space)
         is_buffered = space == "smem" or (is_buffered_by_default and space not in ("gmem", "any"))
-        self.is_transferred = is_buffered and not is_copied
+        self.is_transferred = is_buffered and not is_copied and not is_view
         """Whether asynchronous copies fill its buffer, or write it back."""
-        if is_buffered or is_copied:
-            self.buffer = allocation.shared_like(
-                t, replace(array, shape=self.declaration.aval.shape)
-            )
+        like = replace(array, shape=self.declaration.aval.shape)
+        if is_copied:
+            self.buffer = allocation.buffer_like(t, like)
+        elif self.is_transferred:
+            self.buffer = allocation.shared_like(t, like)

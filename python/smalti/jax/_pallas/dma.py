@@ -21,6 +21,7 @@ def _dma(t: Translator, equation: Equation, *leaves: Any) -> None:
         memory.plain(views.resolved(t, ref)) for ref in (source, target, semaphore)
     )
     if equation.primitive.name == "dma_start":
+        source, target = memory.kept_in_view(t, source), memory.kept_in_view(t, target)
         t.do(f"dma {source}, {memory.written(target)}, {semaphore}")
     else:
         t.do(f"wait_dma {source}, {target}, {semaphore}")

@@ -14,7 +14,7 @@ from smalti._errors import Refusal
 from .. import _internals
 from . import allocation, block_specs, memory, naming, windows
 from .grid import Grid, SteppedGrid
-from .translator import Choices, TpuTranslator, Translator, refusal
+from .translator import Choices, Translator, refusal
 from .values import Ref, Unsupported, Value, array_type, type_name
 from .writer import Place, location
 
@@ -49,7 +49,7 @@ def _call(
     launch: Launch,
     choices: Choices,
 ) -> list[jax.Array]:
-    t = (TpuTranslator if choices.is_tpu else Translator)(params["compiler_params"], choices)
+    t = Translator(params["compiler_params"], choices)
     with _internals.lowering(lambda: t.place):
         return _translate_and_launch(t, primitive, arrays, params, launch)
 

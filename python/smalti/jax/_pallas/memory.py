@@ -1,5 +1,6 @@
 """Loads, stores, atomics and semaphores."""
 
+import math
 from typing import Any
 
 from .. import _internals
@@ -7,6 +8,8 @@ from .._internals import Equation
 from . import reinterpretation, views
 from .translator import Translator, rule
 from .values import Ref, Unsupported, Value, constant
+
+_MOST_COPIED_ELEMENTS = 16384
 
 
 def written(ref: Ref) -> Ref:
@@ -21,6 +24,14 @@ def stored_to(t: Translator, ref: Ref) -> Ref:
     if ref.parameter and ref.space == "global":
         views.promise_bounds(t, ref.bounds, f"`%{ref.parameter.name}`")
     return written(ref)
+
+
+def kept_in_view(t: Translator, ref: Ref) -> Ref:
+    """For a load or a DMA, which may not leave a view for its neighbours in the array."""
+    if ref.parameter and ref.space == "global":
+        narrowed = [bound for bound in ref.bounds if bound.is_narrowed]
+        views.promise_bounds(t, narrowed, f"`%{ref.parameter.name}`")
+    return ref
 
 
 def plain(ref: Ref) -> Ref:
@@ -45,6 +56,23 @@ def store(t: Translator, ref: Ref, x: Value) -> None:
     t.do(f"store {stored_to(t, ref)}, {t.convert(x, ref.held or ref.dtype, ref.conversion)}")
 
 
+def copy(t: Translator, source: Ref, target: Ref) -> None:
+    """By loads and stores, in pieces that fit the registers."""
+    piece: list[int] = []
+    for size in reversed(source.shape):
+        most = _MOST_COPIED_ELEMENTS // math.prod(piece)
+        piece.insert(0, next(n for n in range(min(size, most), 0, -1) if size % n == 0))
+    counts = [size // n for size, n in zip(source.shape, piece, strict=True)]
+    if math.prod(counts) == 1:
+        store(t, target, load(t, source))
+        return
+    position = Value(t.fresh(), "i32")
+    with t.region(f"for {position} = 0 to {math.prod(counts)}"):
+        indices = zip(t.unravel(position, counts), piece, strict=True)
+        ranges = [views.Range(t.offset(constant(0), index, n), n) for index, n in indices]
+        store(t, views.sliced(t, target, ranges), load(t, views.sliced(t, source, ranges)))
+
+
 def update(t: Translator, ref: Ref, operation: str, x: Value) -> None:
     t.do(f"atomic {combining(operation)} {stored_to(t, plain(ref))}, {x}")
 
@@ -67,7 +95,7 @@ def _get(t: Translator, equation: Equation, ref: Ref | Value, *leaves: Any) -> V
     count = len(transforms)
     if t.is_tpu:
         count = reinterpretation.viewable(ref.dtype, ref.shape, transforms)
-    ref = views.view(t, ref, transforms[:count])
+    ref = kept_in_view(t, views.view(t, ref, transforms[:count]))
     if count == len(transforms):
         return load(t, ref)
     return reinterpretation.loaded(t, ref, transforms[count:], lambda part: load(t, part))

@@ -70,7 +70,8 @@ def _positional(code: CodeType, count: int, scratch: list[str]) -> list[str]:
     runs = [names[start : start + count] for start in range(len(names) - count + 1)]
     scores = [sum(bool(_LIKE_A_REFERENCE.search(name)) for name in run) for run in runs]
     best = [run for run, score in zip(runs, scores, strict=True) if score == max(scores)]
-    return best[0] if len(best) == 1 else []
+    is_sure = len(runs) == 1 or (len(best) == 1 and _LIKE_A_REFERENCE.search(best[0][0]))
+    return best[0] if is_sure else []
 
 
 def call_of(equation: Equation) -> str | None:

@@ -35,7 +35,7 @@ def _dot_general(t: Translator, equation: Equation, a: Value, b: Value) -> Value
     products = [dot(t, *pair, option, algorithm.sum) for pair in pairs]
     if len(products) > 1:
         products = [t.reshape(product, (1, *product.shape)) for product in products]
-    return t.cast(t.reshape(t.concat(products, 0), aval.shape), type_name(aval.dtype))
+    return t.rounded(t.reshape(t.concat(products, 0), aval.shape), type_name(aval.dtype))
 
 
 def factors(

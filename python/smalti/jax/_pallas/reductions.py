@@ -30,7 +30,7 @@ def reduce(t: Translator, operation: str, x: Value, axes: Sequence[int]) -> Valu
         return x
     if x.dtype == "bool":
         operation = {"max": "or", "min": "and"}.get(operation, operation)
-    if t.is_tpu and is_fp8(x.dtype):
+    if is_fp8(x.dtype):
         return t.rounded(reduce(t, operation, t.convert(x, "f32"), axes), x.dtype)
     shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
     return t.value(f"reduce {operation} {t.whole(x)} axes {counts(sorted(axes))}", x.dtype, shape)
@@ -64,4 +64,4 @@ def _running(t: Translator, equation: Equation, x: Value) -> Value:
             edge = constant(_IDENTITIES[operation], total.dtype, edge.shape)
         earlier = t.concat([moved, edge] if is_reversed else [edge, moved], axis)
         total, reach = t.apply(operation, total, earlier), reach * 2
-    return t.cast(total, x.dtype)
+    return t.rounded(total, x.dtype)

@@ -45,9 +45,13 @@ def loaded(
         takewhile(lambda it: type(it).__name__ == "NDIndexer", transforms[len(steps) :])
     )
     shapes = _shapes(ref, steps)
-    ranges = views.ranges_of(t, shapes[-1], indexers)
+    ranges = views.ranges_of(t, shapes[-1], indexers, "a reshaped or bitcast reference")
     if not steps or not indexers or not all(shapes) or any(start.shape for start, _, _ in ranges):
         return _applied(t, load(ref), transforms)
+
+    if all(type(step).__name__ == "ReshapeTransform" for step in steps):
+        ref, shape, ranges = _slot_of(t, ref, shapes[-1], ranges)
+        steps, shapes = steps[-1:], [ref.shape, shape]
 
     # Up to the first axis that changes, each splits into groups that hold the same bytes in every shape.
     kept = len(list(takewhile(lambda sizes: len(set(sizes)) == 1, zip(*shapes, strict=False))))
@@ -77,6 +81,24 @@ def loaded(
             else _applied(t, x, [step])
         )
     return _applied(t, _indexed(t, x, ranges), transforms[len(steps) + len(indexers) :])
+
+
+def _slot_of(
+    t: Translator, ref: Ref, shape: Shape, ranges: list[views.Range]
+) -> tuple[Ref, Shape, list[views.Range]]:
+    """Indexes the reference's leading axes, while one position of each holds a single picked row.
+
+    It also gives the shape that the rest is reshaped to, and the ranges in that.
+    """
+    row, rest = ranges[0], math.prod(shape[1:])
+    while len(ref.shape) > 2 and (row.size or 1) == 1 and math.prod(ref.shape[1:]) % rest == 0:
+        rows = math.prod(ref.shape[1:]) // rest
+        slot, _, _, row = _groups_of(t, row, rows)
+        ref = views.sliced(
+            t, ref, [views.Range(slot, None), *views.ranges_of(t, ref.shape[1:], ())]
+        )
+        shape = resized(shape, 0, rows)
+    return ref, shape, [row, *ranges[1:]]
 
 
 def _shapes(ref: Ref, steps: Sequence[Any]) -> list[Shape]:

@@ -11,7 +11,7 @@ from .. import _internals
 from .._internals import Equation, Jaxpr, Literal
 from . import naming
 from .grid import Grid
-from .values import Parameter, Ref, Shape, Unsupported, Value, constant, is_fp8, type_name
+from .values import Parameter, Ref, Shape, Unsupported, Value, constant, type_name
 from .writer import Writer, location
 
 Rule = Callable[..., Any]
@@ -95,10 +95,6 @@ class Translator(Writer):
         call = self._written and naming.call_of(self._written)
         return f"`{call}`" if call else f"the primitive `{equation.primitive.name}`"
 
-    def cast(self, x: Value, dtype: str) -> Value:
-        """As stock Pallas converts: to an 8-bit float, a GPU saturates and a TPU doesn't."""
-        return self.convert(x, dtype)
-
     def evaluate(self, jaxpr: Jaxpr, operands: Sequence[Any], *, is_last: bool = True) -> list[Any]:
         """Writes a jaxpr's equations. `is_last` is whether the region ends after them."""
         variables = [*jaxpr.constvars, *jaxpr.invars]
@@ -149,20 +145,6 @@ class Translator(Writer):
 
     def value_of(self, atom: Any) -> Value:
         return _literal(atom.val, atom.aval) if type(atom) is Literal else self._scopes[-1][1][atom]
-
-
-class TpuTranslator(Translator):
-    """The language's casts to 8-bit floats and arithmetic on them saturate, and a TPU's don't."""
-
-    def cast(self, x: Value, dtype: str) -> Value:
-        return self.rounded(x, dtype)
-
-    def apply(self, operation: str, *operands: Value | float, dtype: str | None = None) -> Value:
-        first = next(x for x in operands if isinstance(x, Value))
-        if dtype or not is_fp8(first.dtype):
-            return super().apply(operation, *operands, dtype=dtype)
-        wide = [self.convert(x, "f32") if isinstance(x, Value) else x for x in operands]
-        return self.rounded(super().apply(operation, *wide), first.dtype)
 
 
 def refusal(unsupported: Unsupported, place: tuple[str, int] | None) -> Error:

@@ -60,6 +60,8 @@ class Bound:
     axis: int
     extent: int
     is_of_view: bool
+    is_narrowed: bool = False
+    """Whether other elements of the array lie beyond it, and the language won't see it left."""
 
 
 @dataclass(slots=True)

@@ -71,9 +71,14 @@ def view_of_rows(
         inner = _ranges(t, transform)
         if ranges is not None and ref.space == "global":
             # Only the array's own edges cut a copy short, as in Mosaic.
-            ref = replace(
-                ref, bounds=ref.bounds + _bounds(inner, _shape_of(ranges), is_of_view=True)
-            )
+            is_cut = [
+                (start.known, size) != (0, whole)
+                for (start, size, _), whole in zip(ranges, ref.shape, strict=True)
+                if size is not None
+            ]
+            bounds = _bounds(inner, _shape_of(ranges), is_of_view=True)
+            bounds = tuple(replace(it, is_narrowed=is_cut[it.axis]) for it in bounds)
+            ref = replace(ref, bounds=ref.bounds + bounds)
             ranges = _composed(t, ranges, inner)
         else:
             ref, ranges = sliced(t, ref, ranges), inner
@@ -163,6 +168,15 @@ def ranges_of(
     return ranges
 
 
+def checked_index(t: Translator, x: Any) -> Value:
+    """As `Translator.index`, with a promise that a scalar of 64 bits fits in 32."""
+    index = t.index(x)
+    if isinstance(x, Value) and bits(x.dtype) == 64 and not x.shape:
+        is_lost = t.compare("ne", t.convert(index, x.dtype), x)
+        t.promise(t.convert(is_lost, "i32"), 1, "an index doesn't fit in 32 bits")
+    return index
+
+
 def _ranges(t: Translator, indexer: Any) -> list[Range]:
     return [_range(t, *pair) for pair in zip(indexer.indices, indexer.shape, strict=True)]
 
@@ -172,13 +186,13 @@ def _range(t: Translator, index: Any, whole: int) -> Range:
         # A negative literal counts from the end, as it does outside a kernel.
         known = index.known if isinstance(index, Value) and not index.shape else index
         is_negative = isinstance(known, int) and known < 0
-        return Range(t.index(known + whole if is_negative else index), None)
+        return Range(checked_index(t, known + whole if is_negative else index), None)
     size = index.size.known if isinstance(index.size, Value) else index.size
     if size is None:
         raise Unsupported("a slice whose size is known only at run time", "loop over fixed sizes")
     if index.stride == 0:
         raise Unsupported("a slice with a stride of 0", "load one position, and broadcast it")
-    return Range(t.index(index.start), int(size), index.stride)
+    return Range(checked_index(t, index.start), int(size), index.stride)
 
 
 def _composed(t: Translator, outer: Sequence[Range], inner: Sequence[Range]) -> list[Range]:

@@ -87,9 +87,13 @@ class _Operand:
     def ref(self) -> Ref:
         """The window, or the view of an array that stays in HBM."""
         if self._ref is None:
-            part = self._block.part(self._block.starts(self._grid.indices))
+            positions = self._block.positions(self._grid.indices)
+            part = self._block.part(positions)
             with self._t.at(self._block.place):
                 self._ref = _window(self._t, part) if self._has_window else part
+            if self._has_window:
+                # A start that has wrapped round looks like any other.
+                self._block.promise_inside(positions)
         return self._ref
 
     def as_output(self) -> Ref:
@@ -129,7 +133,7 @@ class _Operand:
         moved = grid.is_first_step()
         if moved is None:
             return None
-        here, before = (self._block.starts(at) for at in (grid.indices, _step_before(t, grid)))
+        here, before = (self._block.positions(at) for at in (grid.indices, _step_before(t, grid)))
         for pair in zip(here, before, strict=True):
             moved = t.apply("or", moved, t.compare("ne", *pair))
         return moved

@@ -135,6 +135,10 @@ class Writer:
         like = (
             last if isinstance(last, Value) else [x for x in operands if isinstance(x, Value)][-1]
         )
+        if is_fp8(like.dtype) and not dtype and operation != "select":
+            # The language's arithmetic on these saturates, and JAX's doesn't.
+            wide = [self.convert(x, "f32") if isinstance(x, Value) else x for x in operands]
+            return self.rounded(self.apply(operation, *wide), like.dtype)
         shape, is_uniform, texts = like.shape, True, []
         for x in operands:
             if not isinstance(x, Value):
