@@ -35,7 +35,7 @@ def cupti(monkeypatch):
 
 @pytest.fixture
 def on_hopper(monkeypatch):
-    monkeypatch.setattr(smalti.jax, "install", lambda checks: None)
+    monkeypatch.setattr(smalti.jax, "install", lambda: None)
     with smalti.jax.use("sm_90a"):
         yield
 

@@ -33,7 +33,18 @@ pub struct Program {
     pub local_bytes: u32,
     pub uses: Uses,
     /// The loads that count only for the lanes which run a later store, each with that store.
-    pub checked_at_store: FxHashMap<Pc, Pc>,
+    pub checked_at_store: FxHashMap<Pc, FirstStore>,
+    /// The stores of a sum that lanes round differently, each with the bits in which those lanes'
+    /// indices may differ.
+    pub rounded_sums: FxHashMap<Pc, u8>,
+}
+
+/// Where a load's value first matters.
+#[derive(Clone, Copy)]
+pub struct FirstStore {
+    pub pc: Pc,
+    /// Through shuffles, a lane may store what lanes whose indices differ in these bits loaded.
+    pub shuffled_across: u8,
 }
 
 /// A part of dynamic shared memory. Those with different lifetimes may overlap.
@@ -106,11 +117,32 @@ impl Instr {
     pub fn is_promise(&self) -> bool {
         matches!(self.op, Op::Promise { .. } | Op::Fresh { .. })
     }
+
+    /// Where it may branch to.
+    pub fn targets(&self) -> &[Pc] {
+        match &self.op {
+            Op::Branch(target) => std::slice::from_ref(target),
+            Op::BranchTable(targets) => targets,
+            _ => &[],
+        }
+    }
 }
 
 impl Program {
     pub fn operands_of(&self, instr: &Instr) -> &[Reg] {
         &self.operands[instr.start as usize..][..instr.operands as usize]
+    }
+
+    /// The constant that a butterfly shuffle of the whole warp XORs each lane's index with.
+    pub fn butterfly_distance(&self, instr: &Instr) -> Option<u8> {
+        let (Op::Warp(Collective::Shuffle(Shuffle::Butterfly)), &[.., distance, bound, members]) =
+            (&instr.op, self.operands_of(instr))
+        else {
+            return None;
+        };
+        let constant = |reg: Reg| reg.is_constant().then(|| self.constants[reg.index()][0]);
+        let is_whole = (constant(bound)?, constant(members)?) == (31, u32::MAX);
+        is_whole.then_some(constant(distance)? as u8 & 31)
     }
 
     /// The file and line of an instruction's innermost `.loc`, or else its own line.
@@ -128,12 +160,8 @@ impl Program {
                 return true;
             }
             let instr = &self.code[pc as usize];
-            let (targets, leaves): (&[Pc], _) = match &instr.op {
-                Op::Branch(target) => (std::slice::from_ref(target), true),
-                Op::BranchTable(targets) => (targets, true),
-                op => (&[], matches!(op, Op::Exit)),
-            };
-            ahead.extend(targets.iter().filter(|&&target| target > pc));
+            let leaves = matches!(instr.op, Op::Branch(_) | Op::BranchTable(_) | Op::Exit);
+            ahead.extend(instr.targets().iter().filter(|&&target| target > pc));
             ahead.extend((!leaves || instr.guard.is_some()).then_some(pc + 1));
         }
         false

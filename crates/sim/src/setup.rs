@@ -2,7 +2,7 @@
 
 use crate::address::{self, PARAM_START};
 use crate::profile::Evidence;
-use crate::program::{Program, Region, Roots, Special, root};
+use crate::program::{Op, Program, Region, Roots, Special, root};
 use crate::target::REGISTERS_PER_MULTIPROCESSOR;
 use crate::{Module, Options, Undefined, limits, tensor_map};
 use smalti_diag::{Code, Diagnostic, Result, Source, codes};
@@ -197,6 +197,12 @@ impl<'a> Setup<'a> {
             bounded.map(|(shape, blocks)| fitting(volume(shape).saturating_mul(blocks.into())));
         self.registers =
             bounds.maxnreg.map(|count| count.min(256).next_multiple_of(8)).or(bounded).unwrap_or(0);
+        // ptxas starts a kernel with no more than its largest `setmaxnreg.inc` asks for.
+        let increases = self.program.code.iter().filter_map(|instr| match instr.op {
+            Op::SetMaxRegisters { increase: true, count } => Some(count),
+            _ => None,
+        });
+        self.registers = self.registers.min(increases.max().unwrap_or(u32::MAX));
         if self.registers * threads > REGISTERS_PER_MULTIPROCESSOR {
             let message = format!(
                 "{threads} threads of {} registers need {}, and a multiprocessor has {REGISTERS_PER_MULTIPROCESSOR}",

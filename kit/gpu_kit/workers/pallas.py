@@ -124,16 +124,14 @@ def answer(compiler: str, request: Answer) -> Answer:
     # Beside the stand-in driver, smalti's side runs on the simulator.
     if not request["measured"] and compiler != "smalti":
         raise Skipped("Mosaic GPU needs a real GPU")
-    # JAX's causal kernel breaks a rule of barriers (E0741), as docs/pallas.md says.
-    checks = request["kernel"] != "causal_attention"
     if compiler == "smalti":
-        importlib.import_module("smalti.jax").install(checks=checks)
+        importlib.import_module("smalti.jax").install()
 
     from . import chain
 
     found = chain.answer(request) if request["kernel"] == "chain" else answer_for_problem(request)
     if not request["measured"]:
-        found["summary"] = "on the simulator" + ("" if checks else ", with checks off")
+        found["summary"] = "on the simulator"
     return found
 
 

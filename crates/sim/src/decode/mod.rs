@@ -17,6 +17,7 @@ mod modifiers;
 mod names;
 mod operands;
 mod pointers;
+mod sums;
 mod sync;
 mod tensor_memory;
 mod variables;
@@ -124,6 +125,7 @@ impl<'a> Decoder<'a> {
         program.specials = self.specials.iter().map(|(&special, &reg)| (reg, special)).collect();
         program.uses = pointers::analyse(&program, self.rows.iter().map(|row| row.1).collect());
         program.checked_at_store = discards::find(&program, self.rows.len());
+        program.rounded_sums = sums::find(&program);
         allocate::allocate(&mut program, &self.rows.iter().map(|row| row.0).collect::<Vec<_>>());
         if program.rows > limits::LIVE_REGISTERS {
             let (rows, limit) = (program.rows, limits::LIVE_REGISTERS);

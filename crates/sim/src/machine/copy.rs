@@ -226,8 +226,28 @@ impl<'s> Cluster<'s> {
         Ok(Region { array, pieces: vec![Piece { shared, length: size, global }], span: 16 })
     }
 
+    /// The lanes behind each copy of a bulk instruction. Those that issue one and the same store, as
+    /// a warp does in CUTLASS's epilogue, write the same bytes, and so count as one copy that each
+    /// must wait for. A reduction or a load has its effect once for each lane.
+    pub(super) fn bulk_issuers(&self, at: At, bulk: Bulk) -> SmallVec<[Mask; 1]> {
+        let merges = bulk.route == Route::SharedToGlobal && bulk.reduce.is_none();
+        let (mut issuers, mut left) = (SmallVec::new(), at.lanes);
+        while left != 0 {
+            let first = lanes::first(left);
+            let is_same = |&lane: &usize| {
+                let mut sources = (0..at.sources.len()).map(|index| self.source(at, index));
+                lane == first || (merges && sources.all(|row| row[lane] == row[first]))
+            };
+            let same = lanes::each(left).filter(is_same).fold(0, |all, lane| all | 1 << lane);
+            issuers.push(same);
+            left &= !same;
+        }
+        issuers
+    }
+
     pub(super) fn copy_bulk(&mut self, at: At, bulk: Bulk) -> Ran<Flow> {
-        let each = || lanes::each(at.lanes).map(|lane| at.lane(lane));
+        let issuers = self.bulk_issuers(at, bulk);
+        let each = || issuers.iter().map(|&lanes| At { lanes, ..at });
         for at in each().filter(|_| bulk.route == Route::GlobalToShared && self.log.may_be_stale())
         {
             if self.is_source_stale(&self.plain_region(at, 2, 0, self.size_operand(at, 4, 16)?)?) {

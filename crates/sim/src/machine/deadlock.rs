@@ -1,7 +1,6 @@
 //! Says who is stuck, and on what.
 
 use super::Cluster;
-use super::mbarrier::Mbarrier;
 use super::warp::{Path, Wait};
 use crate::lanes::{self, Mask};
 use crate::program::{MbarrierOp, Op, Pc};
@@ -77,8 +76,13 @@ impl Cluster<'_> {
         }
     }
 
-    fn mbarrier_state(&self, barrier: &Mbarrier) -> String {
+    fn mbarrier_state(&self, slot: usize) -> String {
+        let barrier = &self.mbarriers[slot];
         let arrivals = match barrier.pending {
+            0 if let Some(warp) = self.lagging_warp(slot) => format!(
+                "all arrivals in, but one follows the wait for a `wgmma` that warp {} has yet to run",
+                warp % self.setup.warps_per_block
+            ),
             0 => "all arrivals in".into(),
             pending => format!("{} of {} missing", plural(pending, "arrival"), barrier.expected),
         };
@@ -106,7 +110,7 @@ impl Cluster<'_> {
     fn awaited(&self, group: &Waiters) -> String {
         let block = &self.blocks[group.block];
         match (group.wait, &self.setup.program.code[group.pc as usize].op) {
-            (Wait::Mbarrier(Some(slot)), _) => self.mbarrier_state(&self.mbarriers[slot]),
+            (Wait::Mbarrier(Some(slot)), _) => self.mbarrier_state(slot),
             (Wait::Mbarrier(None), _) => "several mbarriers".into(),
             (Wait::Barrier(id), _) => {
                 let barrier = &block.barriers[usize::from(id)];

@@ -177,6 +177,7 @@ impl<'s> Cluster<'s> {
         let time = awaited.iter().map(|it| it.1).max().unwrap_or(0);
         if group == Group::Wgmma {
             warp.hazards.finish_products(time);
+            warp.wgmmas.wait_through(time);
         }
         self.profile_group_wait(at.warp, group, time);
         self.land_through(at.warp, group as usize, time)

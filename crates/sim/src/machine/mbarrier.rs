@@ -3,9 +3,11 @@
 //! Which phase an arrival counts for must not be left to timing. So a thread that arrives must
 //! *know* that the phase before is over, and one that waits must know that the phase before the one
 //! it sees is over. And the next phase must not be able to end before that wait. Otherwise some other
-//! schedule would hit the wrong phase.
+//! schedule would hit the wrong phase. `early_arrival` and `stage_release` have the two exceptions.
 
+use super::early_arrival::Arrivals;
 use super::flight::{Issuer, Queued};
+use super::stage_release::StageRelease;
 use super::warp::Wait;
 use super::{At, Cluster, Flow, Ran, barrier};
 use crate::lanes::{self, Mask, Row};
@@ -13,7 +15,7 @@ use crate::math::simd;
 use crate::order::{Clock, Epoch, Stream, View};
 use crate::profile::Until;
 use crate::program::{Group, MbarrierOp, Pc, Space};
-use crate::report::{Place, Who, plural};
+use crate::report::{Place, RELEASE_FROM_EACH_WARP, Who, plural};
 use crate::shadow::{Effect, Event, Proxy, Run};
 use smalti_diag::{Code, Diagnostic, codes};
 
@@ -43,6 +45,10 @@ pub struct Mbarrier {
     pub watchers: Vec<(Who, u32)>,
     /// For each warp of its block.
     pub waits: Vec<Waits>,
+    /// Of this phase and of the one before.
+    pub arrivals: Arrivals,
+    pub last_arrivals: Arrivals,
+    pub stage_releases: Vec<StageRelease>,
     pub gathering: Clock,
     pub released: Clock,
 }
@@ -72,6 +78,8 @@ pub struct Change {
     pub arrivals: i64,
     pub announced: i64,
     pub completed: i64,
+    /// Its time, if it is a thread's arrival, with no bytes, on a barrier of its own block.
+    pub plain: Option<Epoch>,
 }
 
 impl<'s> Cluster<'s> {
@@ -179,7 +187,9 @@ impl<'s> Cluster<'s> {
                 (Change { arrivals: lanes, announced: value * lanes, ..none }, release)
             }
             MbarrierOp::Arrive { release, .. } => {
-                (Change { arrivals: value * lanes, ..none }, release)
+                let now = Epoch::new(Stream::Thread, at.warp, self.warps[at.warp].time);
+                let plain = (self.mbarriers[slot].block == at.block).then_some(now);
+                (Change { arrivals: value * lanes, plain, ..none }, release)
             }
             MbarrierOp::ArriveAfterCopies { increment } => {
                 return self.arrive_after_copies(at, slot, increment);
@@ -208,6 +218,9 @@ impl<'s> Cluster<'s> {
             ));
         }
         self.profile_arrival(at.warp, self.present_phase(slot));
+        if release {
+            self.release_stage(at.warp, slot);
+        }
         let mut clock = std::mem::take(&mut self.mbarriers[slot].gathering);
         self.signal(at, release, &mut clock);
         let barrier = &mut self.mbarriers[slot];
@@ -274,7 +287,7 @@ impl<'s> Cluster<'s> {
     }
 
     fn change(&mut self, who: Who, view: &View, slot: usize, change: Change) -> Ran {
-        let (phase_slot, barrier) = (self.phase_slot(slot), &self.mbarriers[slot]);
+        let barrier = &self.mbarriers[slot];
         let (block, phase) = (barrier.block, barrier.phase());
         if self.blocks[block].live_warps == 0 && block != who.warp / self.setup.warps_per_block {
             let message = format!(
@@ -289,16 +302,8 @@ impl<'s> Cluster<'s> {
             );
             return Ok(());
         }
-        if self.checks
-            && view.phase(who.lanes, phase_slot) < barrier.time
-            && self.findings.fault.is_none()
-        {
-            let problem = format!(
-                "falls in phase {phase}, but nothing orders it after the end of phase {}",
-                phase.saturating_sub(1)
-            );
-            let help = "wait for each phase, directly or through another barrier, before signalling the next; check the arrival and byte counts";
-            self.note_fault(self.misuse(codes::BARRIER_PHASE_OVERRUN, who, slot, &problem, help));
+        if self.checks {
+            self.check_signal_order(who, view, slot, change.plain);
         }
         let barrier = &self.mbarriers[slot];
         let (pending, bytes) = (
@@ -332,18 +337,33 @@ impl<'s> Cluster<'s> {
             (pending, bytes, barrier.announced + change.announced);
         barrier.announced_at =
             if change.announced > 0 { Some(who.pc) } else { barrier.announced_at };
-        if pending == 0 && bytes == 0 {
-            barrier.gathering.learn(barrier.epoch(slot), lanes::ALL);
-            barrier.time += 1;
-            barrier.gathering.learn_phase(phase_slot, barrier.time);
-            barrier.released.clone_from(&barrier.gathering);
-            (barrier.pending, barrier.announced, barrier.announced_at, barrier.unwaited) =
-                (barrier.expected, 0, None, Some(who));
-            self.wake_block(block, |wait| {
-                wait == Wait::Mbarrier(Some(slot)) || wait == Wait::Mbarrier(None)
-            });
-            self.check_watchers(who, slot);
+        self.end_phase_if_complete(who, slot)
+    }
+
+    pub(super) fn end_phase_if_complete(&mut self, who: Who, slot: usize) -> Ran {
+        let Mbarrier { pending: 0, bytes: 0, block, .. } = self.mbarriers[slot] else {
+            return Ok(());
+        };
+        if self.lagging_warp(slot).is_some() {
+            self.held_phases.push((who, slot));
+            return Ok(());
         }
+        self.finish_stage_releases(slot)?;
+        self.check_early_arrival(slot);
+        self.tally.changes += 1;
+        let (phase_slot, barrier) = (self.phase_slot(slot), &mut self.mbarriers[slot]);
+        barrier.gathering.learn(barrier.epoch(slot), lanes::ALL);
+        barrier.time += 1;
+        barrier.gathering.learn_phase(phase_slot, barrier.time);
+        barrier.released.clone_from(&barrier.gathering);
+        (barrier.pending, barrier.announced, barrier.announced_at, barrier.unwaited) =
+            (barrier.expected, 0, None, Some(who));
+        std::mem::swap(&mut barrier.arrivals, &mut barrier.last_arrivals);
+        barrier.arrivals.clear();
+        self.wake_block(block, |wait| {
+            wait == Wait::Mbarrier(Some(slot)) || wait == Wait::Mbarrier(None)
+        });
+        self.check_watchers(who, slot);
         Ok(())
     }
 
@@ -353,7 +373,11 @@ impl<'s> Cluster<'s> {
         let is_late = |(watcher, time): &&(Who, u32)| {
             barrier.released.phase(self.wait_slot(watcher.warp)) < *time
         };
-        if let Some(&(watcher, _)) = barrier.watchers.iter().find(is_late) {
+        let is_released = |(watcher, time): &&(Who, u32)| {
+            barrier.released.known(Epoch::new(Stream::ReleasedWgmma, watcher.warp, *time)) != 0
+        };
+        let late = || barrier.watchers.iter().filter(is_late);
+        if let Some(&(watcher, _)) = late().find(|it| !is_released(it)) {
             let phase = barrier.phase() - 1;
             let problem = format!(
                 "could come after phase {phase} has ended, and would then miss the parity that it waits for"
@@ -362,6 +386,9 @@ impl<'s> Cluster<'s> {
             let fault = self.misuse(codes::BARRIER_PHASE_OVERRUN, watcher, slot, &problem, help);
             let text = format!("{} ends phase {phase} here", self.setup.threads(who));
             self.note_fault(self.setup.label(fault, who.pc, text));
+        } else if let Some(&(watcher, _)) = late().next() {
+            let message = "only another warp's `wgmma.wait_group` orders this wait before the next phase's end";
+            self.warn(codes::PEDANTIC_MISSING_FENCE, watcher, message, RELEASE_FROM_EACH_WARP);
         }
         self.mbarriers[slot].watchers.clear();
     }

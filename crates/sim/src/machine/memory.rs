@@ -8,7 +8,7 @@ use crate::lanes::{self, Mask, Reg, Registers, Row};
 use crate::math::combine::Combine;
 use crate::math::simd;
 use crate::order::{Epoch, Stream};
-use crate::program::{Pc, Scope, Space, Transfer};
+use crate::program::{FirstStore, Scope, Space, Transfer};
 use crate::ptx::Ty;
 use crate::report::{Place, Who};
 use crate::shadow::{Access, Effect, Event, Proxy, Remarks, Run, Shape, Unchanged};
@@ -66,6 +66,11 @@ pub fn pack(registers: &Registers, sources: &[Reg], ty: Ty, data: &mut Vec<u8>) 
         2 => interleave::<2>(registers, sources, data),
         _ => interleave::<4>(registers, sources, data),
     }
+}
+
+/// The lanes whose indices differ from `lane` only in `bits`.
+fn partners(lane: usize, bits: u8) -> Mask {
+    lanes::mask_where(|other| (other ^ lane) & !usize::from(bits) == 0)
 }
 
 impl<'s> Cluster<'s> {
@@ -186,7 +191,10 @@ impl<'s> Cluster<'s> {
     }
 
     fn log_load(&mut self, at: At, array: usize, event: Event) {
-        let Some(&store) = self.setup.program.checked_at_store.get(&at.pc) else {
+        // A shuffle may also hand the value to lanes that are on another path.
+        let is_converged = self.warps[at.warp].paths.len() == 1;
+        let store = self.setup.program.checked_at_store.get(&at.pc);
+        let Some(&store) = store.filter(|it| it.shuffled_across == 0 || is_converged) else {
             return self.log(array, Action::Read, event, &[], self.standpoint(at.warp));
         };
         let loads = &mut self.warps[at.warp].unchecked_loads;
@@ -196,15 +204,20 @@ impl<'s> Cluster<'s> {
 
     /// Logs the loads whose values this store's lanes turn out to use.
     fn log_used_loads(&mut self, at: At) {
-        let is_due =
-            |load: &mut (Pc, usize, Event)| load.0 == at.pc && load.2.lanes & at.lanes != 0;
+        let used = |store: FirstStore| match store.shuffled_across {
+            0 => at.lanes,
+            bits => lanes::each(at.lanes).fold(0, |all, lane| all | partners(lane, bits)),
+        };
+        let is_due = |(store, _, event): &mut (FirstStore, usize, Event)| {
+            store.pc == at.pc && event.lanes & used(*store) != 0
+        };
         let due: SmallVec<[_; 2]> =
             self.warps[at.warp].unchecked_loads.extract_if(.., is_due).collect();
-        for (_, array, mut event) in due {
-            if event.lanes & !at.lanes != 0
+        for (store, array, mut event) in due {
+            if event.lanes & !used(store) != 0
                 && let Some(all) = event.spread.take()
             {
-                event.lanes &= at.lanes;
+                event.lanes &= used(store);
                 let offsets =
                     Row::from_fn(|lane| all.offsets[lane] & lanes::ones_in(event.lanes, lane));
                 event.spread =
@@ -222,6 +235,9 @@ impl<'s> Cluster<'s> {
             return self.strong(at, transfer, Some(Combine::Exchange), &[]);
         }
         pack(&self.warps[at.warp].registers, &at.sources[2..], transfer.ty, &mut self.bytes);
+        if let Some(&bits) = self.setup.program.rounded_sums.get(&at.pc) {
+            self.pick_one_rounding(at, bits, transfer.width() as usize);
+        }
         let mut lanes = at.lanes;
         while lanes != 0 {
             let located = self.locate(
@@ -235,6 +251,28 @@ impl<'s> Cluster<'s> {
             lanes &= !located.lanes;
         }
         Ok(Flow::Next)
+    }
+
+    /// Lanes that store one sum to one address all get the last one's bytes, which would win anyway.
+    fn pick_one_rounding(&mut self, at: At, bits: u8, width: usize) {
+        for lane in lanes::each(at.lanes) {
+            let rivals = lanes::each(partners(lane, bits) & at.lanes);
+            let rivals = rivals.filter(|&it| self.wide(at, 0, it) == self.wide(at, 0, lane));
+            let last = rivals.last().unwrap_or(lane);
+            let [own, winning] = [lane, last].map(|lane| lane * width..(lane + 1) * width);
+            if self.bytes[own.clone()] == self.bytes[winning.clone()] {
+                continue;
+            }
+            self.bytes.copy_within(winning, own.start);
+            if self.checks {
+                self.warn(
+                    codes::DATA_RACE,
+                    self.who(At { lanes: 1 << lane | 1 << last, ..at }),
+                    "lanes store different roundings of one sum to one address, and any may win",
+                    "store the sum from one lane",
+                );
+            }
+        }
     }
 
     /// Stores the payload in `self.bytes`.

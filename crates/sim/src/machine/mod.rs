@@ -8,6 +8,7 @@ mod deadlock;
 mod debugging;
 mod deliver;
 mod descriptor;
+mod early_arrival;
 mod exit;
 mod flight;
 mod hazards;
@@ -22,6 +23,7 @@ mod profiling;
 mod promises;
 mod region;
 mod schedule;
+mod stage_release;
 mod tensor_copy;
 mod tensor_memory;
 mod tensor_mma;
@@ -66,6 +68,8 @@ pub struct Cluster<'s> {
     /// Block by block.
     warps: Vec<Warp<'s>>,
     mbarriers: Vec<mbarrier::Mbarrier>,
+    /// The mbarriers whose phases lack only a warp's `wgmma`, each with its last signal.
+    held_phases: Vec<(Who, usize)>,
     cluster_barrier: barrier::ClusterBarrier,
     /// Copies that complete on an mbarrier, which can land in any order.
     flights: VecDeque<deliver::Delivery>,
@@ -160,6 +164,7 @@ impl<'s> Cluster<'s> {
                 .map(|index| Warp::new(setup, index, Vec::new(), Vec::new()))
                 .collect(),
             mbarriers: Vec::new(),
+            held_phases: Vec::new(),
             cluster_barrier: barrier::ClusterBarrier::new(warps),
             flights: VecDeque::new(),
             locations: Locations::default(),
@@ -197,6 +202,7 @@ impl<'s> Cluster<'s> {
             warp.start(setup, index);
         }
         self.mbarriers.clear();
+        self.held_phases.clear();
         self.cluster_barrier = barrier::ClusterBarrier::new(self.warps.len());
         self.locations.clear();
         self.random = (seed != 0).then(|| Random::new(Random::new(seed).next() ^ u64::from(index)));

@@ -225,7 +225,7 @@ impl<'s> Cluster<'s> {
 
     pub(super) fn copy_tensor(&mut self, at: At, bulk: Bulk, arrays: &Arrays) -> Ran<Flow> {
         let mut copies = SmallVec::<[_; 1]>::new();
-        for at in lanes::each(at.lanes).map(|lane| at.lane(lane)) {
+        for at in self.bulk_issuers(at, bulk).into_iter().map(|lanes| At { lanes, ..at }) {
             match self.read_map(at, arrays)?.map(|map| self.plan(at, bulk, &map)).transpose()? {
                 Some(it)
                     if bulk.route == Route::SharedToGlobal || !self.is_source_stale(&it.region) =>

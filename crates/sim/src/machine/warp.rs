@@ -3,11 +3,12 @@
 use super::flight::Queue;
 use super::hazards::Hazards;
 use super::ordering::Fences;
+use super::stage_release::WgmmaCount;
 use super::{At, Cluster, Flow, POISON_BYTE, Ran, barrier};
 use crate::address::LOCAL_START;
 use crate::lanes::{self, ALL, Mask, POISON, Registers, Row};
 use crate::order::{Clock, View};
-use crate::program::{Pc, Special};
+use crate::program::{FirstStore, Pc, Special};
 use crate::setup::Setup;
 use crate::shadow::Event;
 use smallvec::SmallVec;
@@ -91,10 +92,11 @@ pub struct Warp<'s> {
     pub fences: Fences,
     pub queues: [Queue; 4],
     pub hazards: Hazards<'s>,
+    pub wgmmas: WgmmaCount,
     /// The reads of each lane's last bulk store.
     pub stores: Vec<Event>,
     /// Loads that are checked at a later store, each with that store.
-    pub unchecked_loads: Vec<(Pc, usize, Event)>,
+    pub unchecked_loads: Vec<(FirstStore, usize, Event)>,
     pub max_registers: u32,
     /// The generation of the cluster barrier at which it has arrived.
     pub cluster_arrival: Option<u32>,
@@ -119,6 +121,7 @@ impl<'s> Warp<'s> {
             fences: Fences::default(),
             queues: Default::default(),
             hazards: Hazards::default(),
+            wgmmas: WgmmaCount::default(),
             stores: Vec::new(),
             unchecked_loads: Vec::new(),
             max_registers: setup.registers,

@@ -106,7 +106,8 @@ impl<'s> Cluster<'s> {
             time,
             Queued::Wgmma(WgmmaJob { pc: at.pc, a, b, adds: adds != 0 }),
         );
-        Ok(())
+        self.warps[at.warp].wgmmas.issue(time);
+        self.end_held_phases()
     }
 
     pub(super) fn land_wgmma(&mut self, warp: usize, job: &WgmmaJob) {

@@ -13,6 +13,8 @@ pub enum Stream {
     Copy,
     FencedCopy,
     Wgmma,
+    /// `wgmma`s that some warp of the warpgroup has waited for, and then arrived on an mbarrier.
+    ReleasedWgmma,
     /// The two halves of a bulk store, which can be waited for separately.
     BulkReads,
     BulkWrites,

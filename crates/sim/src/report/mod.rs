@@ -8,6 +8,9 @@ use crate::program::{Allocation, Pc, Region};
 use crate::setup::Setup;
 use smalti_diag::{Code, Diagnostic, Span};
 
+pub const RELEASE_FROM_EACH_WARP: &str =
+    "have each warp arrive after its own wait, or put a `bar.sync` before the one arrival";
+
 /// A memory that addresses count bytes in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Place {

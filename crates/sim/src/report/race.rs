@@ -1,6 +1,6 @@
 //! Explains a conflict, and names the synchronisation that would end it.
 
-use super::{Place, Warnings, Who};
+use super::{Place, RELEASE_FROM_EACH_WARP, Warnings, Who};
 use crate::lanes::ALL;
 use crate::order::Stream;
 use crate::profile::Culprit;
@@ -138,6 +138,13 @@ impl Setup<'_> {
                     "an MMA uses {byte} while one whose operands have another width may still be writing it"
                 ),
                 "commit the first MMA, and wait on its barrier before the second".into(),
+            ),
+            Problem::ReleasedByOtherWarp => (
+                codes::DATA_RACE,
+                format!(
+                    "only another warp's `wgmma.wait_group` orders {first} and {second} of {byte}"
+                ),
+                RELEASE_FROM_EACH_WARP.into(),
             ),
             Problem::NoProxyFence => {
                 let space = if matches!(place, Place::Array(_)) { "global" } else { "shared::cta" };

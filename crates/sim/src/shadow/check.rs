@@ -12,6 +12,8 @@ pub enum Problem {
     Unordered,
     /// Products of different shapes, from one thread into one accumulator.
     OtherDepth,
+    /// A copy overwrites a `wgmma`'s operand that another warp of the warpgroup has released.
+    ReleasedByOtherWarp,
     NoProxyFence,
     NoFenceBeforeSync,
     NoFenceAfterSync,
@@ -180,6 +182,18 @@ impl Judge<'_> {
             return Ok(());
         }
         let need = Need { earlier, epoch: earlier.epoch, view };
+        if (stream, event.epoch.actor.stream) == (Stream::Wgmma, Stream::Barrier)
+            && event.proxy == Proxy::Async
+            && self.known(need, event.lanes) != earlier.lanes
+            && let epoch = earlier.epoch.in_stream(Stream::ReleasedWgmma)
+            && self.known(Need { epoch, ..need }, event.lanes) == earlier.lanes
+        {
+            if self.access.pedantic && remarks.pedantic.is_none() {
+                let gap = (self.cell.start, 0, lanes::first(event.lanes));
+                remarks.pedantic = Some(self.conflict(Problem::ReleasedByOtherWarp, earlier, gap));
+            }
+            return Ok(());
+        }
         if let Some(gap) = self.gap(need) {
             let problem = if one_issuer { Problem::OtherDepth } else { Problem::Unordered };
             return Err(self.conflict(problem, earlier, gap));

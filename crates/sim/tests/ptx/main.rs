@@ -3,6 +3,7 @@
 mod barriers;
 mod counters;
 mod debugging;
+mod exemptions;
 mod instructions;
 mod kernel;
 mod options;
