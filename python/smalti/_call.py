@@ -7,6 +7,7 @@ from smalti import _arrays, _native
 from smalti._arrays import Shaped
 from smalti._errors import error, reporting_memory_errors
 from smalti._kernel import Compiled, Kernel, Setting
+from smalti._numerics import Numerics
 
 type KernelChoice = str | os.PathLike[str] | Kernel
 
@@ -43,6 +44,7 @@ def call(
     allow_fallback: bool = True,
     device: Literal["sim", "gpu"] = "sim",
     checks: bool = True,
+    numerics: Numerics = "fma",
     **settings: Setting,
 ) -> Any:
     """Compiles a kernel, and runs it on NumPy arrays or DLPack tensors in the host's memory.
@@ -53,7 +55,7 @@ def call(
     with reporting_memory_errors():
         arrays = [_arrays.to_numpy(array) for array in inputs]
     compiled = compile(kernel, *arrays, target=target, allow_fallback=allow_fallback, **settings)
-    outputs = compiled.run(*arrays, device=device, checks=checks)
+    outputs = compiled.run(*arrays, device=device, checks=checks, numerics=numerics)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from smalti import _arrays, _dtypes, _native
 from smalti._arrays import Shaped
 from smalti._errors import error, reporting_memory_errors
+from smalti._numerics import Numerics, check_numerics
 from smalti._targets import default_target
 
 type Setting = bool | int | float | str | Sequence[int]
@@ -174,31 +175,39 @@ class Compiled:
 
     @reporting_memory_errors()
     def run(
-        self, *inputs: Any, device: Literal["sim", "gpu"] = "sim", checks: bool = True
+        self,
+        *inputs: Any,
+        device: Literal["sim", "gpu"] = "sim",
+        checks: bool = True,
+        numerics: Numerics = "fma",
     ) -> list[NDArray[Any]]:
         """Runs on copies of NumPy arrays or DLPack tensors, and gives the kernel's outputs.
 
-        `checks` is whether the simulator looks for races and undefined values. A kernel for a TPU
-        runs on the evaluator instead.
+        `checks` is whether the simulator looks for races and undefined values, and `numerics` is
+        how it adds up MMAs. A kernel for a TPU runs on the evaluator instead.
         """
         if device not in ("sim", "gpu"):
             raise error("bad-arguments", f"there is no device `{device}`", 'use "sim" or "gpu"')
+        check_numerics(numerics, self.target)
         arrays = [_arrays.to_numpy(array) for array in inputs]
         self.kernel._check_inputs(arrays)
         packed = [(_arrays.type_of(array), _arrays.to_bytes(array)) for array in arrays]
         if device == "sim" and isinstance(self._native, _native.TpuCompiled):
             outputs, printed = self._native.run(packed, checks)
         else:
-            outputs, printed = self._for_gpu('`device="gpu"`').run(packed, device == "gpu", checks)
+            native = self._for_gpu('`device="gpu"`')
+            outputs, printed = native.run(packed, device == "gpu", checks, numerics)
         print(printed, end="", file=sys.stdout)
         return [
             _arrays.from_bytes(data, param.dtype, param.shape)
             for data, param in zip(outputs, self.kernel.outputs, strict=True)
         ]
 
-    def _describe(self, checks: bool) -> str:
+    def _describe(self, checks: bool, numerics: Numerics = "fma") -> str:
         """The attribute of its XLA custom call."""
-        return self._native.describe(checks, _text_in_no_file)
+        if isinstance(self._native, _native.TpuCompiled):
+            return self._native.describe(checks, _text_in_no_file)
+        return self._native.describe(checks, numerics, _text_in_no_file)
 
     def _buffers(self) -> list[list[Param]]:
         """The operands and the results of its `tpu_custom_call`, with the types that they have there."""

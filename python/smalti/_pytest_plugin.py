@@ -20,6 +20,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="with --smalti-target, don't look for races",
     )
+    group.addoption(
+        "--smalti-numerics",
+        choices=["fma", "hardware"],
+        default="fma",
+        help="with --smalti-target, how the simulator adds up MMAs",
+    )
 
 
 # Last, so that a conftest.py can set JAX's environment variables before JAX is imported.
@@ -31,7 +37,11 @@ def pytest_configure(config: pytest.Config) -> None:
     try:
         from smalti.jax import install
 
-        install(target, checks=not config.getoption("smalti_no_checks"))
+        install(
+            target,
+            checks=not config.getoption("smalti_no_checks"),
+            numerics=config.getoption("smalti_numerics"),
+        )
     except (ImportError, smalti.Error) as error:
         raise pytest.UsageError(f"--smalti-target: {error}") from None
 

@@ -1,11 +1,12 @@
 //! The command line's grammar. Its doc comments are the help text.
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use smalti::internal::{CATALOG, retargeted, runs_target};
 use smalti::{Device, Diagnostic, Error, Result, Target, tpu};
 use smalti_diag::codes;
 use smalti_index::Repository;
-use smalti_sim::Options;
+use smalti_sim::{Numerics, Options};
 use std::path::{Path, PathBuf};
 
 /// Compiles tile kernels for GPUs and TPUs, and runs and checks them on a GPU or on any CPU.
@@ -143,6 +144,9 @@ pub struct Selftest {
     /// Test only the kernel with this name in the table, which after a fault needs a new process
     #[arg(long, value_name = "NAME")]
     pub only: Option<String>,
+    /// How the simulator adds up MMAs. With `hardware`, its results should be closer to the GPU's
+    #[arg(long, value_name = "HOW", default_value = "fma", value_parser = numerics())]
+    pub numerics: Numerics,
 }
 
 #[derive(Args)]
@@ -203,16 +207,31 @@ pub struct Simulator {
     /// Only run: look for no races or uninitialised reads
     #[arg(long)]
     no_checks: bool,
+    /// Add up MMAs by f32 fused multiply-adds, or more slowly as the target's tensor cores do
+    #[arg(long, value_name = "HOW", default_value = "fma", value_parser = numerics())]
+    numerics: Numerics,
     /// Give up on a block after this many instructions
     #[arg(long, value_name = "N", default_value_t = Options::default().step_limit)]
     step_limit: u64,
 }
 
+fn numerics() -> impl TypedValueParser<Value = Numerics> {
+    PossibleValuesParser::new(["fma", "hardware"]).try_map(|name| name.parse::<Numerics>())
+}
+
 impl Simulator {
     /// Whether any flag asks for something.
     pub fn is_used(&self) -> bool {
-        let Options { seed, schedules, step_limit, .. } = Options::default();
-        *self != Simulator { seed, schedules, pedantic: false, no_checks: false, step_limit }
+        let Options { seed, schedules, numerics, step_limit, .. } = Options::default();
+        *self
+            != Simulator {
+                seed,
+                schedules,
+                pedantic: false,
+                no_checks: false,
+                numerics,
+                step_limit,
+            }
     }
 
     pub fn options(&self) -> Options {
@@ -221,6 +240,7 @@ impl Simulator {
         options.schedules = self.schedules;
         options.pedantic = self.pedantic;
         options.checks = !self.no_checks;
+        options.numerics = self.numerics;
         options.step_limit = self.step_limit;
         options
     }

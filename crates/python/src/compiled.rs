@@ -3,7 +3,7 @@ use crate::kernel::ArrayType;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes};
 use smalti::internal::simulator_of;
-use smalti::{Device, Fallback, Result, Run, Tensor};
+use smalti::{Device, Fallback, Numerics, Result, Run, Tensor};
 use smalti_tensor::{memory, parse_dtype};
 use smalti_xla::{Description, Interrupts, Sources};
 
@@ -33,9 +33,14 @@ impl Compiled {
     }
 
     /// The attribute of its XLA custom call. `find_text` may give a source that is in no file.
-    fn describe(&self, checks: bool, find_text: &Bound<'_, PyAny>) -> PyResult<String> {
+    fn describe(
+        &self,
+        checks: bool,
+        numerics: String,
+        find_text: &Bound<'_, PyAny>,
+    ) -> PyResult<String> {
         let mut description = Description::new(&self.0);
-        description.checks = checks;
+        (description.checks, description.numerics) = (checks, Some(numerics));
         find_sources(&mut description.sources, find_text)?;
         Ok(description.to_json())
     }
@@ -46,18 +51,20 @@ impl Compiled {
         inputs: Inputs<'py>,
         on_gpu: bool,
         checks: bool,
+        numerics: &str,
     ) -> PyResult<Outcome<'py>> {
         run_on_bytes(py, inputs, |inputs| match on_gpu {
             true => Device::gpu(0)?.run(&self.0, inputs),
-            false => self.simulate(inputs, checks),
+            false => self.simulate(inputs, checks, numerics.parse()?),
         })
     }
 }
 
 impl Compiled {
-    fn simulate(&self, inputs: &[&Tensor], checks: bool) -> Result<Run> {
+    fn simulate(&self, inputs: &[&Tensor], checks: bool, numerics: Numerics) -> Result<Run> {
         let (interrupts, mut options) = (Interrupts::watch(), smalti_sim::Options::default());
         (options.checks, options.is_cancelled) = (checks, Some(interrupts.has_come()));
+        options.numerics = numerics;
         simulator_of(self.0.target(), options).run(&self.0, inputs)
     }
 }

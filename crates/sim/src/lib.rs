@@ -68,5 +68,5 @@ mod tensor_map;
 
 pub use grid::run;
 pub use module::{Entry, Module, Parameter};
-pub use options::{Executed, Mode, Options, Progress, Report, Undefined, Unwritten};
+pub use options::{Executed, Mode, Numerics, Options, Progress, Report, Undefined, Unwritten};
 pub use target::Capacity;

@@ -1,6 +1,7 @@
 use crate::profile::Profiler;
-use smalti_diag::{Diagnostic, Source};
+use smalti_diag::{Diagnostic, Error, Source, codes};
 use std::collections::BTreeSet;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -18,6 +19,8 @@ pub struct Options {
     pub checks: bool,
     /// Whether to warn of what the manual forbids but working compilers do.
     pub pedantic: bool,
+    /// How matrix products are added up.
+    pub numerics: Numerics,
     /// The most instructions that the warps of one block may run in all.
     pub step_limit: u64,
     /// With the kernel's occupancy, this decides how many blocks can run at one time.
@@ -34,6 +37,41 @@ pub struct Options {
     pub sources: Vec<Source>,
     /// Without it, only reads of unwritten shared and tensor memory are looked for, and are faults.
     pub undefined: Option<Arc<Undefined>>,
+}
+
+/// How the simulator adds up the floating-point products of `mma.sync`, `wgmma` and `tcgen05.mma`.
+#[derive(Clone, Copy, PartialEq, Eq, Debug, Default)]
+#[non_exhaustive]
+pub enum Numerics {
+    /// By f32 fused multiply-adds in order of `k`, on every target. It is the faster.
+    #[default]
+    Fma,
+    /// With the alignment and truncation of the tensor cores of the PTX's target.
+    Hardware,
+}
+
+impl Numerics {
+    /// What the command and Python call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Numerics::Fma => "fma",
+            Numerics::Hardware => "hardware",
+        }
+    }
+}
+
+impl FromStr for Numerics {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Numerics, Error> {
+        [Numerics::Fma, Numerics::Hardware].into_iter().find(|it| it.name() == name).ok_or_else(
+            || {
+                Diagnostic::error(codes::BAD_ARGUMENTS, format!("there are no numerics `{name}`"))
+                    .with_help("use `fma` or `hardware`")
+                    .into()
+            },
+        )
+    }
 }
 
 /// How to look for undefined values, for a caller that knows what the kernel means. They come from
@@ -66,6 +104,7 @@ impl Default for Options {
             schedules: 1,
             checks: true,
             pedantic: false,
+            numerics: Numerics::default(),
             step_limit: 250_000_000,
             multiprocessors: 132,
             progress: None,

@@ -1,10 +1,11 @@
 //! Fits a launch to its kernel, and refuses what the driver or the hardware would.
 
 use crate::address::{self, PARAM_START};
+use crate::math::tensor_core::{Instruction, TensorCore};
 use crate::profile::Evidence;
-use crate::program::{Op, Program, Region, Roots, Special, root};
+use crate::program::{Op, Product, Program, Region, Roots, Special, root};
 use crate::target::REGISTERS_PER_MULTIPROCESSOR;
-use crate::{Module, Options, Undefined, limits, tensor_map};
+use crate::{Module, Numerics, Options, Undefined, limits, tensor_map};
 use smalti_diag::{Code, Diagnostic, Result, Source, codes};
 use smalti_launch::{Launch, Param};
 use std::sync::atomic::Ordering::Relaxed;
@@ -110,6 +111,14 @@ impl<'a> Setup<'a> {
         setup.fill_params()?;
         setup.list_arrays()?;
         Ok(setup)
+    }
+
+    /// What adds up a product, unless fused multiply-adds do.
+    pub fn tensor_core(&self, instruction: Instruction, product: &Product) -> Option<TensorCore> {
+        match self.options.numerics {
+            Numerics::Fma => None,
+            Numerics::Hardware => TensorCore::new(self.module.target.number, instruction, product),
+        }
     }
 
     fn refuse(&self, code: Code, message: String, help: impl Into<String>) -> Result<()> {

@@ -43,6 +43,7 @@ pub use host::{
 };
 pub use patterns::{ClusterBarrier, ClusterBarriers, Pipeline, Ring, Slot};
 pub use smalti_diag::{Code, Diagnostic, Error, Kind, Label, Result, Severity, Span};
+pub use smalti_sim::Numerics;
 pub use smalti_tensor::{DType, Element, Tensor, bf16, f8e4m3, f8e5m2, f16, i4, u4};
 pub use transform::MemRefTransform;
 

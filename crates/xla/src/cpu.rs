@@ -42,7 +42,7 @@ pub unsafe fn execute(frame: &Frame) -> Result<()> {
 
     let mut options = Options::default();
     (options.checks, options.sources) = (call.checks, call.sources.clone());
-    options.multiprocessors = call.multiprocessors;
+    (options.multiprocessors, options.numerics) = (call.multiprocessors, call.numerics);
     options.is_cancelled = Some(interrupts.has_come());
     let mut buffers: Vec<_> = tensors.iter_mut().map(Tensor::bytes_mut).collect();
     let report = simulate_module(kernel, module, &call.program.launch, &mut buffers, options)

@@ -4,7 +4,7 @@ use crate::bad_call;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use smalti::internal::{features_of, ir_of};
-use smalti::{Access, Compiled, Kernel, Param};
+use smalti::{Access, Compiled, Kernel, Numerics, Param};
 use smalti_cuda::Program;
 use smalti_diag::{Diagnostic, Result, Source};
 use smalti_ir::text::print_with_locations;
@@ -29,6 +29,8 @@ pub struct Description {
     multiprocessors: u32,
     /// Whether the simulator checks ordering.
     pub checks: bool,
+    /// The name of the simulator's [`Numerics`]. Executables that earlier releases saved have none.
+    pub numerics: Option<String>,
     /// The files that the kernel came from.
     pub sources: Sources,
 }
@@ -67,6 +69,7 @@ pub struct Call {
     pub roles: Vec<Role>,
     pub multiprocessors: u32,
     pub checks: bool,
+    pub numerics: Numerics,
     pub sources: Vec<Source>,
 }
 
@@ -80,6 +83,7 @@ impl Description {
             roles: compiled.kernel().params().iter().map(Role::of).collect(),
             multiprocessors: features_of(compiled.target()).multiprocessors,
             checks: true,
+            numerics: None,
             sources: sources_of(compiled.kernel()),
         }
     }
@@ -92,14 +96,23 @@ impl Description {
 
 impl Call {
     pub fn parse(json: &[u8]) -> Result<Call> {
-        let Description { text, ptx, launch, roles, multiprocessors, checks, sources } =
+        let Description { text, ptx, launch, roles, multiprocessors, checks, numerics, sources } =
             from_json(json)?;
         let launch = Launch::parse(&Source::new("launch.json", launch))?;
         if roles.len() != launch.buffers.len() {
             return Err(bad_call("the custom call doesn't give a role to each buffer"));
         }
+        let numerics = numerics.map_or(Ok(Numerics::default()), |name| name.parse())?;
         let program = Arc::new(Program { ptx, launch });
-        Ok(Call { text, program, roles, multiprocessors, checks, sources: with_texts(sources) })
+        Ok(Call {
+            text,
+            program,
+            roles,
+            multiprocessors,
+            checks,
+            numerics,
+            sources: with_texts(sources),
+        })
     }
 
     pub fn signature(&self) -> Signature<'_> {

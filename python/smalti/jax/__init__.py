@@ -19,6 +19,7 @@ import jax
 import smalti
 from smalti._call import KernelChoice
 from smalti._kernel import Setting
+from smalti._numerics import Numerics
 
 with _internals.importing():
     from . import _device, _lowering, _options
@@ -33,22 +34,25 @@ def _hook_into_jax() -> None:
         _device.register()
 
 
-def install(target: str | None = None, *, checks: bool = True) -> None:
+def install(target: str | None = None, *, checks: bool = True, numerics: Numerics = "fma") -> None:
     """Sends Pallas kernels through smalti from now on, in every thread.
 
     `target` defaults to the one in force, else the GPU present, else `sm_90a`. `checks=False` turns
-    off the simulator's search for races. Calls with `interpret=` stay JAX's.
+    off the simulator's search for races, and `numerics="hardware"` has it add up MMAs as the target's
+    tensor cores do. Calls with `interpret=` stay JAX's.
     """
-    options = _options.Options.choose(target, checks)
+    options = _options.Options.choose(target, checks, numerics)
     _hook_into_jax()
     _device.cuda_versions.__enter__()
     _options.context.set_global(options)
 
 
 @contextmanager
-def use(target: str | None = None, *, checks: bool = True) -> Iterator[None]:
+def use(
+    target: str | None = None, *, checks: bool = True, numerics: Numerics = "fma"
+) -> Iterator[None]:
     """As `install`, for a block of the current thread."""
-    options = _options.Options.choose(target, checks)
+    options = _options.Options.choose(target, checks, numerics)
     _hook_into_jax()
     with _device.cuda_versions, _options.context(options):
         yield
@@ -72,22 +76,26 @@ def call(
     target: str | None = None,
     allow_fallback: bool = True,
     checks: bool | None = None,
+    numerics: Numerics | None = None,
     **settings: Setting,
 ) -> Any:
     """Runs a library kernel, a `.smalti` file or a `Kernel`, eagerly or under `jit` and `vmap`.
 
-    Gives the kernel's one output, or else a tuple of them all. `target` and `checks` default to
-    those of `install` or `use`, though it needs neither. Only library kernels have settings.
+    Gives the kernel's one output, or else a tuple of them all. `target`, `checks` and `numerics`
+    default to those of `install` or `use`, though it needs neither. Only library kernels have
+    settings.
     """
     options = _options.current()
     if target is None and options:
         target = options.target
     if checks is None:
         checks = options.checks if options else True
+    if numerics is None:
+        numerics = options.numerics if options else "fma"
     arrays = [jax.numpy.asarray(array) for array in inputs]
     compiled = smalti.compile(
         kernel, *arrays, target=target, allow_fallback=allow_fallback, **settings
     )
     with _internals.lowering():
-        outputs = _lowering.launch(compiled, arrays, checks)
+        outputs = _lowering.launch(compiled, arrays, checks, numerics)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)

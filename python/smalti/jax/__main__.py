@@ -19,6 +19,12 @@ def main() -> None:
         "--target", help="such as sm_80 or tpu_v5e (default: the GPU present, else sm_90a)"
     )
     parser.add_argument("--no-checks", action="store_true", help="don't look for races")
+    parser.add_argument(
+        "--numerics",
+        choices=["fma", "hardware"],
+        default="fma",
+        help="how the simulator adds up MMAs",
+    )
     parser.add_argument("-m", dest="module", action="store_true", help="SCRIPT names a module")
     parser.add_argument("script", metavar="SCRIPT")
     passed_on = parser.add_argument("args", nargs=argparse.REMAINDER, help="the script's arguments")
@@ -27,7 +33,7 @@ def main() -> None:
     if not options.module and not os.path.exists(options.script):
         parser.error(f"there is no file {options.script}")
     try:
-        install(options.target, checks=not options.no_checks)
+        install(options.target, checks=not options.no_checks, numerics=options.numerics)
     except smalti.Error as error:
         parser.error(str(error))
 

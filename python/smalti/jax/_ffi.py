@@ -11,6 +11,7 @@ from jax import lax
 from smalti import _native
 from smalti._errors import error
 from smalti._kernel import Compiled, Param
+from smalti._numerics import Numerics, check_numerics
 from smalti._targets import TPU_TARGETS
 
 from . import _tpu_call
@@ -28,6 +29,7 @@ def call_compiled(
     arrays: Sequence[jax.typing.ArrayLike],
     *,
     checks: bool = True,
+    numerics: Numerics = "fma",
     requests: Requests | None = None,
 ) -> list[jax.Array]:
     """Takes the kernel's inputs (`in`, `inout`), and gives its outputs (`out`, `inout`, `zeroed`).
@@ -35,6 +37,7 @@ def call_compiled(
     It can be traced. The CPU platform simulates the kernel, and `checks` is whether that looks for
     races and undefined values. It evaluates a kernel for a TPU.
     """
+    check_numerics(numerics, compiled.target)
     kernel = compiled.kernel
     for param in kernel.params:
         _check_width(param)
@@ -67,7 +70,7 @@ def call_compiled(
             vmap_method="sequential",
             input_output_aliases=aliases,
         )
-        description = compiled._describe(checks)
+        description = compiled._describe(checks, numerics)
         attributes = {
             _native.XLA_ATTRIBUTE: description,
             _native.XLA_DIGEST_ATTRIBUTE: hashlib.sha256(description.encode()).hexdigest(),

@@ -9,6 +9,7 @@ import jax
 
 import smalti
 from smalti._errors import error
+from smalti._numerics import Numerics
 
 from . import _ffi, _hooks, _options, _tpu_call
 from ._tpu_call import Requests
@@ -32,12 +33,16 @@ def collecting() -> Iterator[list[smalti.Compiled]]:
 
 
 def launch(
-    compiled: smalti.Compiled, arrays: Sequence[Any], checks: bool, requests: Requests | None = None
+    compiled: smalti.Compiled,
+    arrays: Sequence[Any],
+    checks: bool,
+    numerics: Numerics,
+    requests: Requests | None = None,
 ) -> list[jax.Array]:
     """Applies a kernel to arrays or tracers."""
     if (kernels := _collected.get()) is not None:
         kernels.append(compiled)
-    return _ffi.call_compiled(compiled, arrays, checks=checks, requests=requests)
+    return _ffi.call_compiled(compiled, arrays, checks=checks, numerics=numerics, requests=requests)
 
 
 def _replacement(primitive: Any, params: dict[str, Any], platform: str) -> _hooks.Traceable | None:
@@ -59,7 +64,7 @@ def _replacement(primitive: Any, params: dict[str, Any], platform: str) -> _hook
         compiled = smalti.Kernel.parse(text).compile(options.target)
         if options.is_tpu:
             _tpu_call.check_vmem(compiled, requests, place)
-        return launch(compiled, arrays, options.checks, requests)
+        return launch(compiled, arrays, options.checks, options.numerics, requests)
 
     def kernel(*args: jax.Array) -> list[jax.Array]:
         return _pallas.call(primitive, list(args), params, launch_text, choices)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax
 
 from smalti import _native
+from smalti._numerics import Numerics, check_numerics
 from smalti._targets import TPU_TARGETS, default_target
 
 
@@ -14,19 +15,21 @@ class Options:
 
     target: str
     checks: bool
+    numerics: Numerics
 
     @property
     def is_tpu(self) -> bool:
         return self.target in TPU_TARGETS
 
     @staticmethod
-    def choose(target: str | None, checks: bool) -> "Options":
+    def choose(target: str | None, checks: bool, numerics: Numerics) -> "Options":
         """Refuses an unknown target. With none, takes the one in force, or else the default."""
         if target is None:
             outer = current()
             target = outer.target if outer else default_target()
         _native.check_target(target)
-        return Options(target, checks)
+        check_numerics(numerics, target)
+        return Options(target, checks, numerics)
 
 
 # JAX keys its tracing, lowering and dispatch caches on this value.

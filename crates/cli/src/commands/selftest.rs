@@ -30,7 +30,7 @@ pub fn selftest(args: &args::Selftest, report: &mut Report) -> Result<()> {
     };
     let target = gpu.as_ref().map_or(named.unwrap_or_default(), Device::target);
     let mut options = SimulatorOptions::new(target);
-    options.pedantic = true;
+    (options.pedantic, options.numerics) = (true, args.numerics);
     let simulator = Device::simulator_with(options);
     report.line(match &gpu {
         Ok(gpu) => format!("GPU: {gpu} ({target})\n"),

@@ -30,6 +30,12 @@ fn selftest_compares_the_gpu_with_the_simulator() {
 }
 
 #[test]
+fn selftest_simulates_with_the_numerics_that_it_is_given() {
+    // The stand-in adds by fused multiply-adds.
+    with_driver().smalti("selftest --numerics hardware").expect(0, &["differ, by at most"]);
+}
+
+#[test]
 fn selftest_fails_when_the_gpu_does() {
     // The one kernel with clusters starts through another function.
     with_driver()

@@ -32,6 +32,20 @@ judge(c, np.load('a.npy'), np.load('b.npy'), 2**-10)"
 }
 
 #[test]
+fn hardware_numerics_add_a_block_of_products_at_once() {
+    let sandbox = Sandbox::new();
+    // 2¹⁴ + 2⁻¹⁰ is a tie in f32, so fused multiply-adds lose the small product.
+    sandbox.python(
+        "np.save('a.npy', np.array([[128, 2**-5, -128]], np.float16))
+np.save('b.npy', np.array([[128], [2**-5], [128]], np.float16))",
+    );
+    let run = "run matmul --in a=a.npy --in b=b.npy";
+    sandbox.smalti(&format!("{run} --out c=fma.npy")).expect(0, &[]);
+    sandbox.smalti(&format!("{run} --out c=hardware.npy --numerics hardware")).expect(0, &[]);
+    sandbox.python("assert np.load('fma.npy') == 0 and np.load('hardware.npy') == 2**-10");
+}
+
+#[test]
 fn arrays_load_as_people_save_them() {
     let sandbox = Sandbox::new();
     let data = "rng = np.random.default_rng(0)

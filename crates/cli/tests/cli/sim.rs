@@ -21,6 +21,14 @@ fn tritons_hopper_kernels_give_their_expected_results() {
 }
 
 #[test]
+fn each_kind_of_mma_gives_its_expected_result_with_hardware_numerics() {
+    for name in ["matmul_mma_sm80", "matmul_tma_sw128_sm90", "gluon_tcgen05_sm100"] {
+        sample(name, "--numerics hardware").expect(0, &["matches what is expected"]);
+    }
+    sample("matmul_mma_sm80", "--numerics exact").expect(2, &["fma, hardware"]);
+}
+
+#[test]
 fn a_fault_has_its_kind_in_json() {
     for (name, kind) in
         [("fault_expect_tx_too_large", "deadlock"), ("fault_read_before_wait", "race")]

@@ -3,6 +3,7 @@
 use super::locate::Located;
 use super::{At, Cluster, Ran};
 use crate::lanes::{ALL, Reg, Row};
+use crate::math::tensor_core::Instruction;
 use crate::profile::Until;
 use crate::program::{Product, Space};
 use crate::ptx::Ty;
@@ -97,7 +98,8 @@ impl<'s> Cluster<'s> {
             rows.iter_mut().zip(c).for_each(|(row, &reg)| *row = *registers.get(reg));
             at.results.iter().zip(&rows).for_each(|(&reg, row)| *registers.get_mut(reg) = *row);
         }
-        self.multiplier.run(product, &mut registers.rows, at.results, true);
+        let core = self.setup.tensor_core(Instruction::MmaSync, product);
+        self.multiplier.run(product, &mut registers.rows, at.results, true, core.as_ref());
     }
 }
 

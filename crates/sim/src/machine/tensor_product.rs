@@ -6,6 +6,7 @@ use crate::lanes::{self, Row};
 use crate::math::format::{from_f16, to_f16};
 use crate::math::product::{Chunk, Multiplier, accumulate, add_integers};
 use crate::math::simd;
+use crate::math::tensor_core::Instruction;
 use crate::program::{CopySpread, Product};
 use crate::ptx::Ty;
 use std::ops::Range;
@@ -136,6 +137,7 @@ impl Cluster<'_> {
     fn land_mma(&mut self, mma: &Mma, block: usize) {
         self.spread_a(mma, block);
         let (product, depth) = (mma.product, usize::from(mma.product.k));
+        let core = self.setup.tensor_core(Instruction::Tcgen05, &product);
         let share = usize::from(product.n) / mma.blocks.len();
         for (index, source) in mma.blocks.clone().enumerate() {
             mma.b.read(&self.blocks[source].shared, product.b, &mut self.multiplier.b);
@@ -160,11 +162,11 @@ impl Cluster<'_> {
                             );
                             let [even, _, _, _, odd, ..] = &mut memory[even..] else { continue };
                             if is_plain {
-                                accumulate([even, odd], a, b, Some(pair));
+                                accumulate([even, odd], a, b, Some(pair), core.as_ref());
                                 continue;
                             }
                             let mut sums = [mma.start(even), mma.start(odd)];
-                            accumulate(sums.each_mut(), a, b, Some(pair));
+                            accumulate(sums.each_mut(), a, b, Some(pair), core.as_ref());
                             *even = mma.finish(even, &sums[0], enabled);
                             *odd = mma.finish(odd, &sums[1], enabled);
                         }

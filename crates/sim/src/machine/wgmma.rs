@@ -4,6 +4,7 @@ use super::descriptor::{Footprint, Layout};
 use super::flight::Queued;
 use super::{At, Cluster, Ran};
 use crate::lanes::{ALL, Mask, Row};
+use crate::math::tensor_core::Instruction;
 use crate::order::{Epoch, Stream};
 use crate::profile::Until;
 use crate::program::{Group, Op, Pc, Product};
@@ -126,6 +127,7 @@ impl<'s> Cluster<'s> {
         job.b.read(shared, product.b, &mut multiplier.b);
         let instr = &program.code[job.pc as usize];
         let d = &program.operands_of(instr)[..instr.results.into()];
-        multiplier.run(product, &mut self.warps[warp].registers.rows, d, job.adds);
+        let core = self.setup.tensor_core(Instruction::Wgmma, product);
+        multiplier.run(product, &mut self.warps[warp].registers.rows, d, job.adds, core.as_ref());
     }
 }

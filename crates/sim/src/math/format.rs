@@ -57,8 +57,9 @@ pub const F64: Format = Format::ieee(11, 52);
 /// What f32 arithmetic gives for any NaN.
 pub const NAN_F32: u32 = 0x7FFF_FFFF;
 
-fn power_of_two(exponent: i32) -> f64 {
-    f64::from_bits(((1023 + exponent) as u64) << 52)
+#[inline(always)]
+pub fn power_of_two(exponent: i32) -> f64 {
+    f64::from_bits((exponent.wrapping_add(1023) as u64) << 52)
 }
 
 impl Format {
@@ -86,6 +87,11 @@ impl Format {
 
     fn bias(self) -> i32 {
         (1 << (self.exponent - 1)) - 1
+    }
+
+    /// That of its smallest normal value.
+    pub fn lowest_exponent(self) -> i32 {
+        1 - self.bias()
     }
 
     fn sign_bit(self) -> u64 {

@@ -5,3 +5,4 @@ pub mod format;
 pub mod product;
 pub mod rounded;
 pub mod simd;
+pub mod tensor_core;

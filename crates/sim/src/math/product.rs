@@ -2,9 +2,11 @@
 //!
 //! Both factors are first widened to f32. Products are then added in order of `k`, each by one
 //! fused multiply-add. Small integers go the same way, since one instruction's sum is exact in f32.
+//! Given a [`TensorCore`], it does the adding instead.
 
 use super::format::{Format, from_bf16, from_f16, to_f16};
 use super::simd;
+use super::tensor_core::TensorCore;
 use crate::lanes::{Reg, Row};
 use crate::program::Product;
 use crate::ptx::Ty;
@@ -171,7 +173,16 @@ fn chunks_of(row: &Row) -> [Chunk; 8] {
 /// Adds `a[k] * b[k]` for each `k` to an even and an odd column's lanes. Lane `l` takes its columns
 /// from pair `l % 4` of `b`, as in a fragment, or every lane takes them from pair `column`.
 #[inline(always)]
-pub fn accumulate(d: [&mut Row; 2], a: &[Row], b: &[Octet], column: Option<usize>) {
+pub fn accumulate(
+    d: [&mut Row; 2],
+    a: &[Row],
+    b: &[Octet],
+    column: Option<usize>,
+    core: Option<&TensorCore>,
+) {
+    if let Some(core) = core {
+        return core.accumulate(d, a, b, column);
+    }
     #[cfg(target_arch = "x86_64")]
     if let Some(avx2) = simd::Avx2::detect() {
         return avx2.accumulate(d, a, b, column);
@@ -220,7 +231,14 @@ pub struct Multiplier {
 
 impl Multiplier {
     /// Multiplies the factors into the fragment that `d` names in `rows`.
-    pub fn run(&mut self, product: &Product, rows: &mut [Row], d: &[Reg], adds: bool) {
+    pub fn run(
+        &mut self,
+        product: &Product,
+        rows: &mut [Row],
+        d: &[Reg],
+        adds: bool,
+        core: Option<&TensorCore>,
+    ) {
         const DISTINCT: &str = "decoding refuses a repeated accumulator";
         const ZERO: Row = Row::splat(0);
         let Multiplier { a, b, a_rows } = self;
@@ -238,7 +256,9 @@ impl Multiplier {
                 }
                 for tile in 0..b.octets.len() / depth {
                     #[cfg(target_arch = "x86_64")]
-                    if let (Ty::F32, 2, Some(avx512)) = (ty, halves, simd::Avx512::detect()) {
+                    if let (Ty::F32, 2, None, Some(avx512)) =
+                        (ty, halves, core, simd::Avx512::detect())
+                    {
                         let sums =
                             rows.get_disjoint_mut([0, 1, 2, 3].map(|at| d[4 * tile + at].index()));
                         let (upper, lower) = a_rows.split_at(depth);
@@ -254,16 +274,16 @@ impl Multiplier {
                             (&a_rows[half * depth..][..depth], &b.octets[tile * depth..][..depth]);
                         let pair = tile * halves + half;
                         if ty == Ty::F16 {
-                            accumulate_f16(&mut rows[d[pair].index()], a, b);
+                            accumulate_f16(&mut rows[d[pair].index()], a, b, core);
                             continue;
                         }
                         let indices = [d[2 * pair].index(), d[2 * pair + 1].index()];
                         let [even, odd] = rows.get_disjoint_mut(indices).expect(DISTINCT);
                         if ty == Ty::F32 {
-                            accumulate([even, odd], a, b, None);
+                            accumulate([even, odd], a, b, None, core);
                         } else {
                             let mut sums = [ZERO; 2];
-                            accumulate(sums.each_mut(), a, b, None);
+                            accumulate(sums.each_mut(), a, b, None, None);
                             *even = add_integers(even, &sums[0], saturate);
                             *odd = add_integers(odd, &sums[1], saturate);
                         }
@@ -276,10 +296,10 @@ impl Multiplier {
 
 /// Each word of `row` holds an even and an odd column.
 #[inline(always)]
-fn accumulate_f16(row: &mut Row, a: &[Row], b: &[Octet]) {
+fn accumulate_f16(row: &mut Row, a: &[Row], b: &[Octet], core: Option<&TensorCore>) {
     let mut low = Row::from_fn(|lane| from_f16(row[lane]).to_bits());
     let mut high = Row::from_fn(|lane| from_f16(row[lane] >> 16).to_bits());
-    accumulate([&mut low, &mut high], a, b, None);
+    accumulate([&mut low, &mut high], a, b, None, core);
     *row = Row::from_fn(|lane| {
         to_f16(f32::from_bits(low[lane])) | to_f16(f32::from_bits(high[lane])) << 16
     });
@@ -313,7 +333,7 @@ mod tests {
             for column in [None, Some(2)] {
                 let [mut got, mut want] = [[Row::splat(0); 2]; 2];
                 accumulate_portably(want.each_mut(), &a, &across.octets, column);
-                accumulate(got.each_mut(), &a, &across.octets, column);
+                accumulate(got.each_mut(), &a, &across.octets, column, None);
                 assert!(got == want);
             }
             #[cfg(target_arch = "x86_64")]

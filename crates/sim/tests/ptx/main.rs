@@ -6,6 +6,7 @@ mod debugging;
 mod exemptions;
 mod instructions;
 mod kernel;
+mod numerics;
 mod options;
 mod pedantic;
 mod races;

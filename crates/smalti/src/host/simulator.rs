@@ -2,7 +2,7 @@ use super::undefined::with_verdict;
 use super::{Compiled, Kernel, Target, ir_of, launch_of};
 use smalti_diag::{Diagnostic, Result, Source, codes};
 use smalti_launch::Launch;
-use smalti_sim::{Module, Report};
+use smalti_sim::{Module, Numerics, Report};
 use std::time::{Duration, Instant};
 
 /// How the simulator runs a kernel. Start from the default or from [`new`](Self::new), and set fields.
@@ -18,6 +18,8 @@ pub struct SimulatorOptions {
     pub checks: bool,
     /// Whether to warn of what the PTX manual forbids but working compilers do.
     pub pedantic: bool,
+    /// How matrix products are added up.
+    pub numerics: Numerics,
     /// The most instructions that the warps of one block may run in all.
     pub step_limit: u64,
     /// The size of the simulated GPU.
@@ -36,10 +38,19 @@ impl Default for SimulatorOptions {
 impl SimulatorOptions {
     /// The defaults for standing in for `target`, with as many multiprocessors as its usual card.
     pub fn new(target: Target) -> SimulatorOptions {
-        let smalti_sim::Options { seed, schedules, checks, pedantic, step_limit, .. } =
+        let smalti_sim::Options { seed, schedules, checks, pedantic, numerics, step_limit, .. } =
             Default::default();
         let multiprocessors = target.gpu().features().multiprocessors;
-        SimulatorOptions { seed, schedules, checks, pedantic, step_limit, multiprocessors, target }
+        SimulatorOptions {
+            seed,
+            schedules,
+            checks,
+            pedantic,
+            numerics,
+            step_limit,
+            multiprocessors,
+            target,
+        }
     }
 
     pub(super) fn into_raw(self) -> smalti_sim::Options {
@@ -47,6 +58,7 @@ impl SimulatorOptions {
         (raw.seed, raw.schedules, raw.step_limit) = (self.seed, self.schedules, self.step_limit);
         (raw.checks, raw.pedantic, raw.multiprocessors) =
             (self.checks, self.pedantic, self.multiprocessors);
+        raw.numerics = self.numerics;
         raw
     }
 }
