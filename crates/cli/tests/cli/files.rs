@@ -189,7 +189,8 @@ fn an_older_report_never_passes_for_a_new_one() {
 
 #[test]
 fn a_refused_kernels_report_never_replaces_its_source() {
-    let sandbox = project("kernel k(out y: f16[8]) {\n  store %y, 1:i32 @ \"model.py\":1\n}\n");
+    let sandbox = Sandbox::new();
+    sandbox.write("k.smalti", "kernel k(out y: f16[8]) {\n  store %y, 1:i32 @ \"model.py\":1\n}\n");
     sandbox.write("model.py", "y[...] = 1\n");
     sandbox.smalti("run k.smalti --report model.py").expect(1, &["`model.py` is unchanged"]);
     assert_eq!(sandbox.read("model.py"), b"y[...] = 1\n");
