@@ -12,6 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// All the bits of a lane's index.
 const EVERY_BIT: u8 = 31;
+const FLOATS: [&str; 6] = ["f16", "f16x2", "bf16", "bf16x2", "f32", "f64"];
 
 #[derive(Clone, Copy)]
 struct Value {
@@ -21,12 +22,14 @@ struct Value {
     shared_across: u8,
     /// Whether there is such rounding.
     is_fused: bool,
+    /// Whether it was widened from 16 bits, so that narrowing it loses nothing.
+    is_widened: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Maker {
-    /// Of two values, with the lower id first.
-    Product([usize; 2]),
+    /// Of two values, with the lower id first, and in which of `FLOATS`.
+    Product([usize; 2], Option<usize>),
     /// A copy of the value `of`, from the lane that is `distance` away.
     Butterfly {
         of: usize,
@@ -79,13 +82,10 @@ fn sharing(sources: &[Value]) -> (u8, bool) {
     (bits, sources.iter().any(|it| it.is_fused))
 }
 
-fn product(a: Value, b: Value) -> Maker {
-    Maker::Product([a.id.min(b.id), a.id.max(b.id)])
-}
-
 impl Values {
     fn add(&mut self, made_by: Maker, (shared_across, is_fused): (u8, bool)) -> Value {
-        let value = Value { id: self.all.len(), made_by, shared_across, is_fused };
+        let value =
+            Value { id: self.all.len(), made_by, shared_across, is_fused, is_widened: false };
         self.all.push(value);
         value
     }
@@ -109,7 +109,9 @@ impl Values {
     fn repacked(&mut self, opcode: &str, sources: &[Value], row: usize) -> Option<Value> {
         let is = |index: usize, value| sources[index].made_by == Maker::Constant(value);
         Some(match (opcode, sources.len(), row) {
-            ("cvt.u32.u16" | "cvt.u16.u32" | "cvt.u32.u64" | "cvt.u64.u32", _, 0) => sources[0],
+            ("cvt.u32.u16", _, 0) => Value { is_widened: true, ..sources[0] },
+            ("cvt.u16.u32", _, 0) if sources[0].is_widened => sources[0],
+            ("cvt.u32.u64" | "cvt.u64.u32", _, 0) => sources[0],
             ("cvt.u64.u32", _, 1) => self.constant(0),
             ("shl.b64", 3, 0) if is(2, 32) => self.constant(0),
             ("shl.b64", 3, 1) if is(2, 32) => sources[0],
@@ -137,7 +139,9 @@ impl Values {
             (Op::Load(it), _) if it.space == Space::Param => (Maker::Other, sharing(sources)),
             (Op::Compute(_), _) => self.arithmetic(opcode, sources, row, instr.results.into()),
             (_, Some(distance)) if row == 0 => {
-                (Maker::Butterfly { of: sources[0].id, distance }, sharing(&sources[..1]))
+                let Value { id: of, is_widened, .. } = sources[0];
+                let copy = self.add(Maker::Butterfly { of, distance }, sharing(&sources[..1]));
+                return Value { is_widened, ..copy };
             }
             _ => (Maker::Other, (0, false)),
         };
@@ -152,17 +156,21 @@ impl Values {
         row: usize,
         rows: usize,
     ) -> (Maker, (u8, bool)) {
-        let operands: Vec<Value> = sources.iter().skip(row).step_by(rows).copied().collect();
-        let is_float = ["f16", "f32", "f64"].iter().any(|ty| opcode.contains(ty));
-        let name = opcode.split('.').next().filter(|_| is_float);
+        let operands = |row| sources.iter().skip(row).step_by(rows).copied().collect::<Vec<_>>();
+        let ty = FLOATS.iter().position(|&ty| opcode.rsplit('.').next() == Some(ty));
+        let is_clamped = opcode.split('.').any(|part| matches!(part, "sat" | "relu" | "oob"));
+        let name = opcode.split('.').next().filter(|_| ty.is_some() && !is_clamped);
+        let product = |a: Value, b: Value| Maker::Product([a.id.min(b.id), a.id.max(b.id)], ty);
+        if let (Some("mul"), &[a, b]) = (name, &operands(row)[..]) {
+            return (product(a, b), sharing(sources));
+        }
         let partner = |value: Value| match value.made_by {
             Maker::Butterfly { of, distance } if distance.is_power_of_two() => {
                 Some((self.all[of], distance))
             }
             _ => None,
         };
-        let step = match (name, &operands[..]) {
-            (Some("mul"), &[a, b]) => return (product(a, b), sharing(sources)),
+        let step_in = |row| match (name, &operands(row)[..]) {
             (Some("add"), &[a, b]) => [(a, b), (b, a)]
                 .into_iter()
                 .find_map(|(own, other)| partner(other).filter(|(term, _)| term.id == own.id)),
@@ -171,6 +179,9 @@ impl Values {
             }
             _ => None,
         };
+        let step = step_in(row).filter(|&(_, distance)| {
+            (0..rows).all(|row| step_in(row).is_some_and(|other| other.1 == distance))
+        });
         let shared = step.map_or(sharing(sources), |(term, distance)| {
             (term.shared_across | distance, term.is_fused || name == Some("fma"))
         });

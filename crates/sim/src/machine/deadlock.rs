@@ -79,10 +79,6 @@ impl Cluster<'_> {
     fn mbarrier_state(&self, slot: usize) -> String {
         let barrier = &self.mbarriers[slot];
         let arrivals = match barrier.pending {
-            0 if let Some(warp) = self.lagging_warp(slot) => format!(
-                "all arrivals in, but one follows the wait for a `wgmma` that warp {} has yet to run",
-                warp % self.setup.warps_per_block
-            ),
             0 => "all arrivals in".into(),
             pending => format!("{} of {} missing", plural(pending, "arrival"), barrier.expected),
         };

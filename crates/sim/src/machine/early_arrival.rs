@@ -6,6 +6,7 @@
 //! wait for the old. With both, it is only a pedantic warning.
 
 use super::Cluster;
+use super::mbarrier::Change;
 use crate::lanes::Mask;
 use crate::order::{Epoch, View};
 use crate::report::Who;
@@ -18,7 +19,7 @@ pub struct Arrivals {
     plain: Vec<(Epoch, Mask)>,
     /// Bytes, or an asynchronous or remote arrival. Only a wait shows that those have come.
     has_others: bool,
-    /// Whether one of them is ordered after a wait for the phase before, and the first that isn't.
+    /// Whether a thread's arrival is ordered after a wait for the phase before, and the first that isn't.
     follows_wait: bool,
     early: Option<Who>,
 }
@@ -52,10 +53,10 @@ impl Cluster<'_> {
         who: Who,
         view: &View,
         slot: usize,
-        plain: Option<Epoch>,
+        Change { plain, is_awaited, .. }: Change,
     ) {
         if view.phase(who.lanes, self.phase_slot(slot)) >= self.mbarriers[slot].time {
-            self.mbarriers[slot].arrivals.follows_wait = true;
+            self.mbarriers[slot].arrivals.follows_wait |= is_awaited;
         } else if self.findings.fault.is_none() {
             self.signal_early(who, view, slot, plain);
         }

@@ -80,6 +80,8 @@ pub struct Change {
     pub completed: i64,
     /// Its time, if it is a thread's arrival, with no bytes, on a barrier of its own block.
     pub plain: Option<Epoch>,
+    /// Whether it is a thread's arrival of any kind, without which the phase can't end.
+    pub is_awaited: bool,
 }
 
 impl<'s> Cluster<'s> {
@@ -166,6 +168,7 @@ impl<'s> Cluster<'s> {
                 awaited = Some((offset, Some(slot).filter(|_| awaited.is_none())));
                 continue;
             }
+            self.give_up_hold(slot);
             let state = [self.mbarriers[slot].time, self.mbarriers[slot].pending as u32];
             lanes::each(group.lanes)
                 .for_each(|lane| (states[0][lane], states[1][lane]) = (state[0], state[1]));
@@ -183,13 +186,14 @@ impl<'s> Cluster<'s> {
         let (change, release) = match op {
             MbarrierOp::Expect => (Change { announced: value * lanes, ..none }, false),
             MbarrierOp::Complete => (Change { completed: value * lanes, ..none }, false),
-            MbarrierOp::Arrive { expect: true, release, .. } => {
-                (Change { arrivals: lanes, announced: value * lanes, ..none }, release)
-            }
+            MbarrierOp::Arrive { expect: true, release, .. } => (
+                Change { arrivals: lanes, announced: value * lanes, is_awaited: true, ..none },
+                release,
+            ),
             MbarrierOp::Arrive { release, .. } => {
                 let now = Epoch::new(Stream::Thread, at.warp, self.warps[at.warp].time);
                 let plain = (self.mbarriers[slot].block == at.block).then_some(now);
-                (Change { arrivals: value * lanes, plain, ..none }, release)
+                (Change { arrivals: value * lanes, plain, is_awaited: true, ..none }, release)
             }
             MbarrierOp::ArriveAfterCopies { increment } => {
                 return self.arrive_after_copies(at, slot, increment);
@@ -231,7 +235,7 @@ impl<'s> Cluster<'s> {
         let (time, view) = (barrier.time, self.warps[at.warp].view.clone());
         self.change(self.who(at), &view, slot, change)?;
         if matches!(op, MbarrierOp::Arrive { may_complete: false, .. })
-            && self.mbarriers[slot].time != time
+            && (self.mbarriers[slot].time != time || self.is_held(slot))
         {
             return Err(self.misuse(
                 codes::BARRIER_COUNT,
@@ -270,6 +274,7 @@ impl<'s> Cluster<'s> {
         done: Option<(Epoch, Mask)>,
     ) -> Ran {
         self.check_alive(issuer.who, slot)?;
+        self.give_up_hold(slot);
         let gathering = &mut self.mbarriers[slot].gathering;
         for clock in issuer.from.view.clocks(issuer.who.lanes) {
             match done {
@@ -303,7 +308,7 @@ impl<'s> Cluster<'s> {
             return Ok(());
         }
         if self.checks {
-            self.check_signal_order(who, view, slot, change.plain);
+            self.check_signal_order(who, view, slot, change);
         }
         let barrier = &self.mbarriers[slot];
         let (pending, bytes) = (
@@ -341,7 +346,7 @@ impl<'s> Cluster<'s> {
     }
 
     pub(super) fn end_phase_if_complete(&mut self, who: Who, slot: usize) -> Ran {
-        let Mbarrier { pending: 0, bytes: 0, block, .. } = self.mbarriers[slot] else {
+        let Mbarrier { pending: 0, bytes: 0, .. } = self.mbarriers[slot] else {
             return Ok(());
         };
         if self.lagging_warp(slot).is_some() {
@@ -349,6 +354,12 @@ impl<'s> Cluster<'s> {
             return Ok(());
         }
         self.finish_stage_releases(slot)?;
+        self.end_phase(who, slot);
+        Ok(())
+    }
+
+    pub(super) fn end_phase(&mut self, who: Who, slot: usize) {
+        let block = self.mbarriers[slot].block;
         self.check_early_arrival(slot);
         self.tally.changes += 1;
         let (phase_slot, barrier) = (self.phase_slot(slot), &mut self.mbarriers[slot]);
@@ -364,7 +375,6 @@ impl<'s> Cluster<'s> {
             wait == Wait::Mbarrier(Some(slot)) || wait == Wait::Mbarrier(None)
         });
         self.check_watchers(who, slot);
-        Ok(())
     }
 
     /// `who` has just ended a phase, which flips the parity back for those who saw the one before.
@@ -453,11 +463,15 @@ impl<'s> Cluster<'s> {
     fn finish_test(&mut self, at: At, passed: Mask, offset: u32, slot: Option<usize>) -> Flow {
         let is_hasty =
             passed == 0 && self.random.as_mut().is_some_and(|random| random.below(4) == 0);
+        // On hardware a held phase has ended, so a test of it can't fail.
+        let is_held = slot.is_some_and(|slot| self.is_held(slot));
         let path = &mut self.warps[at.warp].paths[at.path];
         if passed == at.lanes {
             path.is_impatient = false;
         } else if passed == 0
-            && (!(path.is_impatient || is_hasty) || self.polls_in_vain(at, offset.into()))
+            && (is_held
+                || !(path.is_impatient || is_hasty)
+                || self.polls_in_vain(at, offset.into()))
         {
             self.shed_idle_lanes(at);
             return self.park(at, Wait::Mbarrier(slot));

@@ -235,9 +235,6 @@ impl<'s> Cluster<'s> {
             return self.strong(at, transfer, Some(Combine::Exchange), &[]);
         }
         pack(&self.warps[at.warp].registers, &at.sources[2..], transfer.ty, &mut self.bytes);
-        if let Some(&bits) = self.setup.program.rounded_sums.get(&at.pc) {
-            self.pick_one_rounding(at, bits, transfer.width() as usize);
-        }
         let mut lanes = at.lanes;
         while lanes != 0 {
             let located = self.locate(
@@ -247,6 +244,13 @@ impl<'s> Cluster<'s> {
                 transfer.offset,
                 transfer.width(),
             )?;
+            // One address of local memory is another place in each lane.
+            if let Some(&bits) = self.setup.program.rounded_sums.get(&at.pc)
+                && matches!(located.place, Place::Array(_) | Place::Shared(_))
+            {
+                let at = At { lanes: located.lanes, ..at };
+                self.pick_one_rounding(at, bits, transfer.width() as usize);
+            }
             self.store_located(at, &located, transfer.width())?;
             lanes &= !located.lanes;
         }

@@ -147,6 +147,10 @@ impl<'s> Cluster<'s> {
         if !self.log.is_empty() {
             return Some(Pause::Waiting);
         }
+        if let Some(&(_, slot)) = self.held_phases.first() {
+            self.give_up_hold(slot);
+            return None;
+        }
         if self.rouse() {
             return None;
         }

@@ -6,7 +6,8 @@
 //! So a phase that such an arrival counts for ends only once all four warps have run that `wgmma`,
 //! and passes on [`Stream::ReleasedWgmma`] for each. That excuses two things, with a pedantic
 //! warning: a copy that overwrites the operands, and the next phase of a barrier on which the warps
-//! waited before the `wgmma`. Where every warp arrives for itself, this changes nothing.
+//! waited before the `wgmma`. Where every warp arrives for itself, this changes nothing. If the
+//! kernel could tell that the phase is being held, it ends at once, and excuses nothing.
 
 use super::{Cluster, Ran};
 use crate::lanes::ALL;
@@ -87,6 +88,19 @@ impl Cluster<'_> {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn is_held(&self, slot: usize) -> bool {
+        self.held_phases.iter().any(|&(_, held)| held == slot)
+    }
+
+    /// Ends the phase of the mbarrier in `slot`, if it is held.
+    pub(super) fn give_up_hold(&mut self, slot: usize) {
+        if let Some(index) = self.held_phases.iter().position(|&(_, held)| held == slot) {
+            let (who, _) = self.held_phases.remove(index);
+            self.mbarriers[slot].stage_releases.clear();
+            self.end_phase(who, slot);
+        }
     }
 
     /// After a `wgmma`: ends the phases that lacked only that.

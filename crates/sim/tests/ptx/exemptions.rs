@@ -45,6 +45,14 @@ fn lanes_may_store_their_own_roundings_of_one_sum() {
 }
 
 #[test]
+fn each_lane_keeps_its_own_rounding_in_local_memory() {
+    let (all, store) = ([8, 4, 2, 1], "st.global.u32 [%yt], %r2;");
+    let spill = ".local .align 4 .b8 own[4]; st.local.u32 [own], %r2; ld.local.u32 %r2, [own];";
+    let spilled = pedantic(dot_product(&all, &format!("{spill} {store}")));
+    assert_eq!(spilled.result(), dot_product(&all, store).result());
+}
+
+#[test]
 fn a_sum_may_be_narrower_or_wider_than_a_shuffle() {
     let half = "cvt.rn.f16.f32 %h0, %r0; cvt.rn.f16.f32 %h1, %r1; mul.f16 %h2, %h0, %h1;
         cvt.u32.u16 %r2, %h2; shfl.sync.bfly.b32 %r3, %r2, 1, 31, -1; cvt.u16.u32 %h3, %r3;
@@ -74,6 +82,9 @@ fn lanes_may_not_store_different_sums() {
         whole().replacing(FUSED, "fma.rn.f32 %r2, %r0, %r0, %r3;"),
         whole().replacing(FUSED, &format!("add.f32 %r0, %r0, 1.0; {FUSED}")),
         whole().replacing("st.shared", "fma.rn.f32 %r2, %r4, 1e-9, %r2; st.shared"),
+        whole().replacing("mul.f32", "mul.sat.f32"),
+        whole().replacing("mul.f32", "mul.f16x2"),
+        whole().replacing("shfl", "cvt.u16.u32 %h0, %r2; cvt.u32.u16 %r2, %h0; shfl"),
         whole().replacing("add.f32 %r2, %r2", "@%first add.f32 %r2, %r2"),
         whole().replacing("st.shared", "@%first bra on; mov.b32 %r2, 0; on: st.shared"),
     ];
@@ -228,6 +239,32 @@ fn a_release_does_not_speak_for_another_warpgroup() {
     assert_eq!(both.result()[200], 224f32.to_bits());
 }
 
+/// A warpgroup runs one `wgmma` between two pieces of code. `bars` awaits one arrival.
+fn around_a_wgmma(before: &str, after: &str) -> Kernel {
+    let body = format!(
+        "st.shared.u32 [%mine], 0; @%first mbarrier.init.shared.b64 [bars], 1;
+        fence.proxy.async; bar.sync 0; {before}
+        mov.u32 %r0, tile; shr.u32 %r0, %r0, 4; or.b32 %r0, %r0, 0x80000; mov.b64 %rd0, {{%r0, 0}};
+        mov.b32 %r1, 0; mov.b32 %r2, 0; mov.b32 %r3, 0; mov.b32 %r4, 0; wgmma.fence.sync.aligned;
+        wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{%r1, %r2, %r3, %r4}}, %rd0, %rd0, 1, 1, 1, 0, 0;
+        wgmma.commit_group.sync.aligned; {WGMMA_WAIT} @!%first ret; {after}"
+    );
+    kernel(128, &body)
+}
+
+#[test]
+fn a_kernel_cannot_tell_that_a_phase_is_held_for_a_slower_warp() {
+    let test = "mbarrier.test_wait.parity.shared.b64 %p1, [bars], 0;
+        selp.u32 %r5, 1, 0, %p1; st.global.u32 [%y], %r5;";
+    for before in ["", "@%warp0 bra go; WAIT(0, 0) go:"] {
+        let tested = around_a_wgmma(before, &format!("{ARRIVE} {test}"));
+        assert_eq!(tested.result()[0], 1);
+    }
+    around_a_wgmma("", "mbarrier.arrive.noComplete.shared.b64 %rd1, [bars], 1;")
+        .fails(BARRIER_COUNT);
+    around_a_wgmma("", &ARRIVE.repeat(2)).fails(BARRIER_PHASE_OVERRUN);
+}
+
 /// Every warp loads the first 16 words of `x` twice over, and the first 16 threads add their sum.
 fn updated_in_place() -> Kernel {
     let body = format!(
@@ -312,4 +349,17 @@ fn an_early_arrival_must_have_a_certain_phase_that_cannot_end_before_a_wait() {
     for faulty in [unordered, runs_ahead().replacing("bar.sync 0;", bytes), kernel(1, &unwaited)] {
         assert_says(&faulty.fails(BARRIER_PHASE_OVERRUN), &["falls in phase 1"]);
     }
+}
+
+#[test]
+fn only_an_arrival_holds_up_the_phase_of_an_early_one() {
+    let body = format!(
+        "@%first mbarrier.init.shared.b64 [bars], 1; bar.sync 0;
+        and.b32 %r1, %t, 31; setp.ne.u32 %p0, %r1, 0; @%p0 ret; @%warp0 bra arrive;
+        WAIT(0, 0) mbarrier.expect_tx.shared.b64 [bars], 16;
+        mbarrier.complete_tx.shared.b64 [bars], 16; ret;
+        arrive: {ARRIVE} mov.u32 %r0, 0;
+        dawdle: add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 30000; @%p0 bra dawdle; {ARRIVE}"
+    );
+    kernel(64, &body).fails(BARRIER_PHASE_OVERRUN);
 }
