@@ -35,10 +35,10 @@ pub struct Objects<T>(pub BTreeMap<u64, T>);
 
 impl Context {
     pub fn new(device: usize, settings: Settings) -> Context {
-        // No ordinary number that is passed to a kernel looks like such an address.
+        // No ordinary number in a parameter or a buffer looks like such an address.
         Context {
             settings,
-            next_address: 0x7e00_0000_0000 + ((device as u64) << 40),
+            next_address: 0x7e5a_d3c1_0000 + ((device as u64) << 40),
             ..Context::default()
         }
     }

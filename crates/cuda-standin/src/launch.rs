@@ -4,8 +4,7 @@ use crate::module::Function;
 use crate::simulate::{Ending, simulate};
 use crate::status::*;
 use crate::stream::Work;
-use smalti_launch::{Buffer, Launch, Param};
-use smalti_tensor::DType;
+use smalti_launch::Launch;
 
 #[derive(Clone, Copy)]
 pub struct Config {
@@ -20,8 +19,9 @@ pub struct Config {
 #[derive(Clone)]
 pub struct Job {
     pub module: u64,
-    /// The address of each of the launch's buffers.
+    /// The allocations that the parameters point into.
     pub allocations: Vec<u64>,
+    /// It has no buffers, since what memory points to is known only when the kernel starts.
     launch: Launch,
     has_deadlocked: bool,
 }
@@ -37,18 +37,11 @@ impl Context {
             .iter()
             .map(|bytes| self.param(bytes, &mut allocations))
             .collect::<Outcome<_>>()?;
-        let buffer = |address: &u64| {
-            let shape = vec![self.allocations.0[address].len()];
-            Buffer { name: format!("{address:#x}"), dtype: DType::U8, shape }
-        };
         let launch = Launch {
-            entry: function.entry.name,
-            grid: config.grid,
-            block: config.block,
             cluster,
             dynamic_shared_bytes: config.shared,
-            buffers: allocations.iter().map(buffer).collect(),
             params,
+            ..Launch::new(function.entry.name, config.grid, config.block)
         };
         let job = Job { module: function.module, allocations, launch, has_deadlocked: false };
         self.enqueue(config.stream, Work::Kernel(job))
@@ -70,39 +63,23 @@ impl Context {
         Ok(Some(cluster))
     }
 
-    /// The simulator has addresses of its own, so a pointer becomes a buffer and an offset.
-    fn param(&mut self, bytes: &[u8], allocations: &mut Vec<u64>) -> Outcome<Param> {
-        let mut buffer_of = |allocation| {
-            allocations.iter().position(|&known| known == allocation).unwrap_or_else(|| {
-                allocations.push(allocation);
-                allocations.len() - 1
-            })
-        };
-        if let Some((view, allocation, offset)) = self.decode(bytes)? {
-            return view.for_simulator(buffer_of(allocation), offset).map(Param::TensorMap);
-        }
-        let address = bytes.try_into().ok().map(u64::from_le_bytes);
-        Ok(match address.and_then(|address| self.locate(address, 0).ok()) {
-            Some((allocation, offset)) => Param::Buffer { buffer: buffer_of(allocation), offset },
-            None => Param::Bytes(bytes.to_vec()),
-        })
-    }
-
     pub fn execute(&mut self, job: &mut Job) -> Outcome<Ending> {
         let defect = self.defects.get(&job.module).copied();
         if self.settings.hang || job.has_deadlocked || defect == Some(Defect::Hangs) {
             return Ok(Ending::Hung);
         }
+        let (mut launch, mut allocations) = (job.launch.clone(), job.allocations.clone());
+        self.add_buffers(&mut launch, &mut allocations);
         let module = self.modules.get(job.module)?;
-        let taken = job.allocations.iter().map(|&address| self.allocations.remove(address));
+        let taken = allocations.iter().map(|&address| self.allocations.remove(address));
         let mut memory: Vec<Vec<u8>> = taken.collect::<Outcome<_>>()?;
         let before = (defect == Some(Defect::IsWrong)).then(|| memory.concat());
         let mut buffers: Vec<_> = memory.iter_mut().map(Vec::as_mut_slice).collect();
-        let ending = simulate(module, &job.launch, &mut buffers, self.settings.multiprocessors);
+        let ending = simulate(module, &launch, &mut buffers, self.settings.multiprocessors);
         if let Some(before) = before {
             spoil(&mut memory, &before);
         }
-        self.allocations.0.extend(job.allocations.iter().copied().zip(memory));
+        self.allocations.0.extend(allocations.into_iter().zip(memory));
         job.has_deadlocked = matches!(ending, Ending::Hung);
         Ok(ending)
     }

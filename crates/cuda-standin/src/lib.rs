@@ -32,6 +32,7 @@ mod launch;
 mod machine;
 mod memory;
 mod module;
+mod references;
 mod settings;
 mod simulate;
 mod status;

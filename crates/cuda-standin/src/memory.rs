@@ -27,11 +27,16 @@ impl Context {
 
     /// The allocation that holds `size` bytes at `address`, and their offset in it.
     pub fn locate(&self, address: u64, size: u64) -> Outcome<(u64, u64)> {
+        self.find(address, size)
+            .ok_or_else(|| broken(INVALID_VALUE, "the bytes must lie in one live allocation"))
+    }
+
+    /// Like `locate`, for a number that need not be an address.
+    pub fn find(&self, address: u64, size: u64) -> Option<(u64, u64)> {
         let before = self.allocations.0.range(..=address).next_back();
         before
             .filter(|(start, bytes)| (address - *start).saturating_add(size) <= bytes.len() as u64)
             .map(|(&start, _)| (start, address - start))
-            .ok_or_else(|| broken(INVALID_VALUE, "the bytes must lie in one live allocation"))
     }
 
     pub fn copy_within(&mut self, stream: u64, to: u64, from: u64, size: usize) -> Outcome {

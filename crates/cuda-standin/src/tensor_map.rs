@@ -117,16 +117,18 @@ impl Context {
         Ok(words)
     }
 
-    /// If `bytes` are a tensor map: its view, the allocation that holds that, and its offset there.
-    pub fn decode(&mut self, bytes: &[u8]) -> Outcome<Option<(View, u64, u64)>> {
-        let words: Vec<_> = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
-        if bytes.len() != 128 || words[0] != MAGIC {
+    /// If `bytes` start with a tensor map: its view, the allocation that holds that, and its offset there.
+    pub fn decode(&self, bytes: &[u8]) -> Outcome<Option<(View, u64, u64)>> {
+        if bytes.len() < 128 || bytes[..8] != MAGIC.to_le_bytes() {
             return Ok(None);
         }
+        let words: Vec<_> =
+            bytes[..128].as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
         let is_whole =
             words[1] & !LARGE_TENSOR == 0 && words[3..].iter().all(|&word| word == MAGIC);
-        require(is_whole, INVALID_VALUE, "a tensor map must be passed unchanged")?;
-        let view = self.tensor_maps.get(words[2])?.clone();
+        let view = self.tensor_maps.0.get(&words[2]).filter(|_| is_whole).cloned();
+        let view =
+            view.ok_or_else(|| broken(INVALID_VALUE, "a tensor map must be passed unchanged"))?;
         let (allocation, offset) = self.locate(view.address, view.span()?)?;
         let is_backed = words[1] == 0 || self.locate(view.address, LARGE_TENSOR_BYTES).is_ok();
         require(is_backed, INVALID_VALUE, "a map that is marked as large needs 128 KiB behind it")?;

@@ -135,19 +135,25 @@ impl Gpu {
 
     /// Copies `buffers` to the GPU, runs a kernel, and copies them all back.
     pub fn run_loaded(&self, launcher: &Launcher, buffers: &mut [&mut [u8]]) -> Result<Timing> {
-        let stream = self.stream()?;
-        let to_device = |bytes: &&mut [u8]| {
-            let buffer = self.allocate(bytes.len())?;
-            stream.upload(&buffer, bytes).map(|()| buffer)
+        check_sizes(&launcher.0.launch, buffers.iter().map(|bytes| bytes.len()))?;
+        let (stream, start) = (self.stream()?, Instant::now());
+        let on_device = buffers.iter().map(|bytes| self.allocate(bytes.len()));
+        let on_device = on_device.collect::<Result<Vec<_>>>()?;
+        let addresses: Vec<_> = on_device.iter().map(DeviceBuffer::address).collect();
+        let overlay = launcher.lay_fields(buffers, &addresses)?;
+        let mut run = || {
+            on_device.iter().zip(&*buffers).try_for_each(|(to, bytes)| stream.upload(to, bytes))?;
+            let upload = start.elapsed();
+            let kernel = stream.time_laid(launcher, &on_device)?;
+            stream.flush_prints()?;
+            let mut pairs = on_device.iter().zip(&mut *buffers);
+            let ((), download) =
+                timed(|| pairs.try_for_each(|(buffer, bytes)| stream.download(buffer, bytes)))?;
+            Ok(Timing { load: Duration::ZERO, upload, kernel, download })
         };
-        let (on_device, upload) =
-            timed(|| buffers.iter().map(to_device).collect::<Result<Vec<_>>>())?;
-        let kernel = stream.time(launcher, &on_device)?;
-        stream.flush_prints()?;
-        let mut pairs = on_device.iter().zip(buffers);
-        let ((), download) =
-            timed(|| pairs.try_for_each(|(buffer, bytes)| stream.download(buffer, bytes)))?;
-        Ok(Timing { load: Duration::ZERO, upload, kernel, download })
+        let outcome = run();
+        overlay.lift(buffers);
+        outcome
     }
 }
 

@@ -2,9 +2,9 @@ use crate::Kernel;
 use crate::context::{Context, Current};
 use crate::failure::{lacks_feature, lacks_function, mismatch};
 use crate::sys::{self, Handle, call};
-use crate::tensor_map::Encodings;
+use crate::tensor_map::{Encodings, encode};
 use smalti_diag::Result;
-use smalti_launch::{Launch, Param};
+use smalti_launch::{Image, Launch, Overlay, Param, Reference};
 use std::ffi::c_void;
 use std::fmt;
 use std::ptr::null_mut;
@@ -27,8 +27,13 @@ pub(crate) struct Checked {
 /// Where a parameter's value comes from.
 enum Slot {
     Constant(Vec<u64>),
-    Pointer { buffer: usize, offset: u64 },
+    Pointer {
+        buffer: usize,
+        offset: u64,
+    },
     TensorMap(Encodings),
+    /// Words, and what replaces them from some indices on.
+    Struct(Vec<u64>, Vec<(usize, Slot)>),
 }
 
 /// A launch with its buffers' addresses, so that starting it is one call to the driver.
@@ -42,6 +47,7 @@ enum Argument<'a> {
     Constant(&'a [u64]),
     Pointer(u64),
     TensorMap(sys::TensorMap),
+    Struct(Vec<u64>),
 }
 
 impl Launcher {
@@ -62,16 +68,7 @@ impl Launcher {
             }
         };
         kernel.0.opt_in(launch, &context.enter()?)?;
-        let slot = |param: &Param| match param {
-            &Param::Buffer { buffer, offset } => Slot::Pointer { buffer, offset },
-            Param::I32(value) => constant(&value.to_le_bytes()),
-            Param::I64(value) => constant(&value.to_le_bytes()),
-            Param::F32(value) => constant(&value.to_le_bytes()),
-            Param::Null => constant(&[0; 8]),
-            Param::Bytes(bytes) => constant(bytes),
-            Param::TensorMap(map) => Slot::TensorMap(Encodings::new(map)),
-        };
-        let slots = launch.params.iter().map(slot).collect();
+        let slots = launch.params.iter().map(Slot::new).collect();
         let (kernel, launch) = (kernel.clone(), launch.clone());
         Ok(Launcher(Arc::new(Checked { kernel, launch, cluster, slots })))
     }
@@ -82,19 +79,79 @@ impl Launcher {
 
     pub(crate) fn bind(&self, addresses: &[u64], current: &Current) -> Result<Bound<'_>> {
         check_count(&self.0.launch, addresses.len())?;
-        let arguments = self.0.slots.iter().map(|slot| {
-            Ok(match slot {
-                Slot::Constant(words) => Argument::Constant(words),
-                Slot::Pointer { buffer, offset } => {
-                    Argument::Pointer(addresses[*buffer].wrapping_add(*offset))
-                }
-                Slot::TensorMap(encodings) => {
-                    let address = addresses[encodings.map.buffer];
-                    Argument::TensorMap(encodings.at(address, self.context(), current)?)
+        let arguments = self.0.slots.iter().map(|it| it.bind(addresses, self.context(), current));
+        Ok(Bound { checked: &self.0, arguments: arguments.collect::<Result<_>>()? })
+    }
+
+    /// Writes the launch's fields into the host's copies of buffers that will be at `addresses`.
+    pub(crate) fn lay_fields(
+        &self,
+        buffers: &mut [&mut [u8]],
+        addresses: &[u64],
+    ) -> Result<Overlay> {
+        let current = self.context().enter()?;
+        self.0.launch.lay_fields(buffers, |reference| {
+            let address = addresses[reference.buffer()];
+            Ok(match reference {
+                Reference::Pointer { offset, .. } => (address + offset).to_le_bytes().into(),
+                Reference::TensorMap(map) => {
+                    encode(self.context(), map, address, &current)?.0.map(u64::to_le_bytes).concat()
                 }
             })
-        });
-        Ok(Bound { checked: &self.0, arguments: arguments.collect::<Result<_>>()? })
+        })
+    }
+
+    /// Starting a kernel copies nothing, so it can't lay fields over memory that is on the GPU.
+    pub(crate) fn check_no_fields(&self) -> Result<()> {
+        let Launch { buffers, buffer_fields, .. } = &self.0.launch;
+        let Some(&id) = buffer_fields.keys().next() else { return Ok(()) };
+        let message = format!("`{}` has fields, which a stream can't fill in", buffers[id].name);
+        Err(mismatch(message, "use `Gpu::run`, or write them yourself and leave them out"))
+    }
+}
+
+impl Slot {
+    fn new(param: &Param) -> Slot {
+        let slot = |reference| match reference {
+            Reference::Pointer { buffer, offset } => Slot::Pointer { buffer, offset },
+            Reference::TensorMap(map) => Slot::TensorMap(Encodings::new(map)),
+        };
+        let Image { bytes, references } = param.image();
+        let words = bytes.chunks(8).map(smalti_tensor::number::read_raw).collect();
+        match references[..] {
+            [] => Slot::Constant(words),
+            [(_, whole)] if !matches!(param, Param::Struct(_)) => slot(whole),
+            _ => {
+                Slot::Struct(words, references.iter().map(|&(at, it)| (at / 8, slot(it))).collect())
+            }
+        }
+    }
+
+    fn bind(
+        &self,
+        addresses: &[u64],
+        context: &Context,
+        current: &Current,
+    ) -> Result<Argument<'_>> {
+        Ok(match self {
+            Slot::Constant(words) => Argument::Constant(words),
+            Slot::Pointer { buffer, offset } => {
+                Argument::Pointer(addresses[*buffer].wrapping_add(*offset))
+            }
+            Slot::TensorMap(encodings) => Argument::TensorMap(encodings.at(
+                addresses[encodings.map.buffer],
+                context,
+                current,
+            )?),
+            Slot::Struct(words, slots) => {
+                let mut words = words.clone();
+                for (at, slot) in slots {
+                    let argument = slot.bind(addresses, context, current)?;
+                    words[*at..][..argument.words().len()].copy_from_slice(argument.words());
+                }
+                Argument::Struct(words)
+            }
+        })
     }
 }
 
@@ -147,14 +204,18 @@ impl Bound<'_> {
 }
 
 impl Argument<'_> {
-    /// The driver only reads through it.
-    fn pointer(&self) -> *mut c_void {
-        let words = match self {
+    fn words(&self) -> &[u64] {
+        match self {
             Argument::Constant(words) => words,
             Argument::Pointer(address) => std::slice::from_ref(address),
             Argument::TensorMap(map) => &map.0,
-        };
-        words.as_ptr().cast_mut().cast()
+            Argument::Struct(words) => words,
+        }
+    }
+
+    /// The driver only reads through it.
+    fn pointer(&self) -> *mut c_void {
+        self.words().as_ptr().cast_mut().cast()
     }
 }
 
@@ -162,10 +223,6 @@ impl fmt::Debug for Launcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Launcher({})", self.0.kernel.name())
     }
-}
-
-fn constant(bytes: &[u8]) -> Slot {
-    Slot::Constant(bytes.chunks(8).map(smalti_tensor::number::read_raw).collect())
 }
 
 fn check_count(launch: &Launch, given: usize) -> Result<()> {

@@ -144,6 +144,7 @@ impl Stream {
 
     /// Queues a kernel, with memory for each of its launch's buffers. It doesn't wait.
     pub fn start(&self, launcher: &Launcher, buffers: &[DeviceBuffer]) -> Result<()> {
+        launcher.check_no_fields()?;
         let current = self.context.enter()?;
         let bound = self.bind(launcher, buffers, &current)?;
         self.start_bound(&bound, launcher, buffers, &current)
@@ -151,6 +152,16 @@ impl Stream {
 
     /// Runs a kernel, waits for it, and gives the GPU's time between events just before and after.
     pub fn time(&self, launcher: &Launcher, buffers: &[DeviceBuffer]) -> Result<Duration> {
+        launcher.check_no_fields()?;
+        self.time_laid(launcher, buffers)
+    }
+
+    /// Like `time`, for buffers that hold their fields already.
+    pub(crate) fn time_laid(
+        &self,
+        launcher: &Launcher,
+        buffers: &[DeviceBuffer],
+    ) -> Result<Duration> {
         let current = self.context.enter()?;
         let bound = self.bind(launcher, buffers, &current)?;
         let (before, after) = (self.event()?, self.event()?);
@@ -170,6 +181,7 @@ impl Stream {
     /// the host must not use the memory meanwhile.
     pub unsafe fn launch_raw(&self, launcher: &Launcher, addresses: &[u64]) -> Result<()> {
         self.check_owner(launcher.context(), "kernel")?;
+        launcher.check_no_fields()?;
         let current = self.context.push()?;
         // SAFETY: the stream is live and in the kernel's context. The caller vouches for the rest.
         unsafe { launcher.bind(addresses, &current)?.start(self.handle, &current) }

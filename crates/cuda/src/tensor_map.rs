@@ -38,7 +38,12 @@ impl Encodings {
 }
 
 /// Encodes `map`, which is valid, for a buffer at `address`.
-fn encode(context: &Context, map: &TensorMap, address: u64, _: &Current) -> Result<sys::TensorMap> {
+pub(crate) fn encode(
+    context: &Context,
+    map: &TensorMap,
+    address: u64,
+    _: &Current,
+) -> Result<sys::TensorMap> {
     const FUNCTION: &str = "cuTensorMapEncodeTiled";
     if context.properties.capability < (9, 0) {
         let name = &context.properties.name;

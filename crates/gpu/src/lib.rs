@@ -155,14 +155,13 @@ fn launch(plan: &Plan) -> Launch {
         shape: param.array.shape.iter().map(|&size| size as usize).collect(),
     };
     let pointers = (0..kernel.params().len()).map(|buffer| Param::Buffer { buffer, offset: 0 });
+    // The suffix keeps it apart from PTX's reserved words and from our own symbols.
+    let entry = format!("{}_kernel", kernel.name);
     Launch {
-        // The suffix keeps it apart from PTX's reserved words and from our own symbols.
-        entry: format!("{}_kernel", kernel.name),
-        grid: kernel.grid,
-        block: [kernel.threads * LANES, 1, 1],
         cluster: Some(kernel.cluster).filter(|_| kernel.cluster_size() > 1),
         dynamic_shared_bytes: plan.allocation.total_bytes(),
         buffers: kernel.params().iter().map(buffer).collect(),
         params: pointers.chain(plan.copies.maps.iter().cloned().map(Param::TensorMap)).collect(),
+        ..Launch::new(entry, kernel.grid, [kernel.threads * LANES, 1, 1])
     }
 }

@@ -1,5 +1,6 @@
 use crate::TensorMap;
 use smalti_tensor::{DType, byte_size};
+use std::collections::BTreeMap;
 
 /// How to start a kernel. It describes the buffers, and holds none of their data.
 #[derive(Clone, PartialEq, Debug)]
@@ -18,6 +19,24 @@ pub struct Launch {
     pub buffers: Vec<Buffer>,
     /// One for each `.param` of the entry.
     pub params: Vec<Param>,
+    /// What is laid over some buffers' contents before the kernel starts, such as a table of pointers.
+    pub buffer_fields: BTreeMap<BufferId, Vec<Field>>,
+}
+
+impl Launch {
+    /// A launch with no cluster, shared memory, buffers or parameters.
+    pub fn new(entry: impl Into<String>, grid: [u32; 3], block: [u32; 3]) -> Launch {
+        Launch {
+            entry: entry.into(),
+            grid,
+            block,
+            cluster: None,
+            dynamic_shared_bytes: 0,
+            buffers: Vec::new(),
+            params: Vec::new(),
+            buffer_fields: BTreeMap::new(),
+        }
+    }
 }
 
 /// A position in [`Launch::buffers`].
@@ -38,7 +57,7 @@ impl Buffer {
     }
 }
 
-/// The value of one `.param`.
+/// The value of one `.param`, or of one field.
 #[derive(Clone, PartialEq, Debug)]
 pub enum Param {
     /// The address `offset` bytes into a buffer.
@@ -52,8 +71,25 @@ pub enum Param {
     /// A null pointer.
     Null,
     TensorMap(TensorMap),
-    /// Any other value as it lies in memory, such as a 16-bit number or a structure.
+    /// Any other value as it lies in memory, such as a 16-bit number.
     Bytes(Vec<u8>),
+    Struct(Struct),
+}
+
+/// A structure that may hold pointers and tensor maps.
+#[derive(Clone, PartialEq, Debug)]
+pub struct Struct {
+    pub size: usize,
+    /// What lies under the fields: `size` bytes, or none for zeros.
+    pub bytes: Vec<u8>,
+    pub fields: Vec<Field>,
+}
+
+/// A value that starts `at` bytes into a structure or a buffer.
+#[derive(Clone, PartialEq, Debug)]
+pub struct Field {
+    pub at: u64,
+    pub value: Param,
 }
 
 impl Param {
@@ -64,6 +100,17 @@ impl Param {
             Param::Buffer { .. } | Param::I64(_) | Param::Null => 8,
             Param::TensorMap(_) => TensorMap::ENCODED_BYTES,
             Param::Bytes(bytes) => bytes.len(),
+            Param::Struct(it) => it.size,
+        }
+    }
+
+    /// What its address must be a multiple of.
+    pub fn align(&self) -> usize {
+        match self {
+            Param::TensorMap(_) => TensorMap::ALIGN,
+            Param::Bytes(_) => 1,
+            Param::Struct(it) => it.fields.iter().map(|it| it.value.align()).max().unwrap_or(1),
+            _ => self.size(),
         }
     }
 }

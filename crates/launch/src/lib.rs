@@ -4,10 +4,12 @@
 //! A [`LaunchFile`] holds one as JSON, with its data and its expected results.
 
 mod file;
+mod image;
 mod launch;
 mod tensor_map;
 mod validate;
 
 pub use file::{Expectation, LaunchFile};
-pub use launch::{Buffer, BufferId, Launch, Param};
+pub use image::{Image, Overlay, Reference};
+pub use launch::{Buffer, BufferId, Field, Launch, Param, Struct};
 pub use tensor_map::{Swizzle, TensorMap};

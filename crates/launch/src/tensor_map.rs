@@ -23,6 +23,8 @@ type Rule = Result<(), (String, &'static str)>;
 impl TensorMap {
     /// The size of a tensor map as a kernel's parameter.
     pub const ENCODED_BYTES: usize = 128;
+    /// What the address of an encoded map must be a multiple of.
+    pub const ALIGN: usize = 64;
 
     /// A map of all of `buffer`, which is at position `id` of its launch.
     pub fn whole(id: BufferId, buffer: &Buffer, box_shape: &[u32], swizzle: Swizzle) -> TensorMap {

@@ -14,13 +14,9 @@
 //!     }";
 //! let module = Module::parse(&Source::new("count.ptx", ptx))?;
 //! let launch = Launch {
-//!     entry: "count".into(),
-//!     grid: [3, 1, 1],
-//!     block: [64, 1, 1],
-//!     cluster: None,
-//!     dynamic_shared_bytes: 0,
 //!     buffers: vec![Buffer { name: "total".into(), dtype: DType::U32, shape: vec![1] }],
 //!     params: vec![Param::Buffer { buffer: 0, offset: 0 }],
+//!     ..Launch::new("count", [3, 1, 1], [64, 1, 1])
 //! };
 //! let mut total = [0; 4];
 //! smalti_sim::run(&module, &launch, &mut [&mut total], &Options::default())?;

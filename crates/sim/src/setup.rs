@@ -6,8 +6,9 @@ use crate::profile::Evidence;
 use crate::program::{Op, Product, Program, Region, Roots, Special, root};
 use crate::target::REGISTERS_PER_MULTIPROCESSOR;
 use crate::{Module, Numerics, Options, Undefined, limits, tensor_map};
+use rustc_hash::FxHashSet;
 use smalti_diag::{Code, Diagnostic, Result, Source, codes};
-use smalti_launch::{Launch, Param};
+use smalti_launch::{Image, Launch, Param, Reference, TensorMap};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// An array in global memory: a module's variable or a launch's buffer.
@@ -233,24 +234,35 @@ impl<'a> Setup<'a> {
         Ok(())
     }
 
+    /// The bytes of a pointer or a tensor map.
+    pub fn resolve(&self, reference: Reference) -> Vec<u8> {
+        let array = self.module.globals.variables.len() + reference.buffer();
+        match reference {
+            Reference::Pointer { offset, .. } => {
+                (address::array_start(array) + offset).to_le_bytes().into()
+            }
+            Reference::TensorMap(map) => tensor_map::encode(map, array).into(),
+        }
+    }
+
     fn fill_params(&mut self) -> Result<()> {
         let (wanted, given) = (&self.program.params, &self.launch.params);
-        let first_buffer = self.module.globals.variables.len();
         for (index, (region, param)) in wanted.iter().zip(given).enumerate() {
-            let (bytes, what): (Vec<u8>, _) = match param {
-                Param::Buffer { buffer, offset } => (
-                    (address::array_start(first_buffer + buffer) + offset).to_le_bytes().into(),
-                    "a buffer's address",
-                ),
-                Param::I32(value) => (value.to_le_bytes().into(), "an i32"),
-                Param::I64(value) => (value.to_le_bytes().into(), "an i64"),
-                Param::F32(value) => (value.to_le_bytes().into(), "an f32"),
-                Param::Null => (vec![0; 8], "a null pointer"),
-                Param::TensorMap(map) => {
-                    (tensor_map::encode(map, first_buffer + map.buffer).into(), "a tensor map")
-                }
-                Param::Bytes(bytes) => (bytes.clone(), "a value"),
+            let what = match param {
+                Param::Buffer { .. } => "a buffer's address",
+                Param::I32(_) => "an i32",
+                Param::I64(_) => "an i64",
+                Param::F32(_) => "an f32",
+                Param::Null => "a null pointer",
+                Param::TensorMap(_) => "a tensor map",
+                Param::Bytes(_) => "a value",
+                Param::Struct(_) => "a structure",
             };
+            let Image { mut bytes, references } = param.image();
+            for (at, reference) in references {
+                let resolved = self.resolve(reference);
+                bytes[at..][..resolved.len()].copy_from_slice(&resolved);
+            }
             let (name, size) = (&region.name, region.size);
             if bytes.len() != size as usize {
                 let message = format!(
@@ -263,7 +275,7 @@ impl<'a> Setup<'a> {
                     "give one value of the right size for each `.param`, in order",
                 );
             }
-            if matches!(param, Param::TensorMap(_)) && region.align < 64 {
+            if param.align() == TensorMap::ALIGN && region.align < 64 {
                 let message = format!(
                     "parameter {index}, `{name}`, takes a tensor map and isn't aligned to 64 bytes"
                 );
@@ -298,13 +310,17 @@ impl<'a> Setup<'a> {
         let mut roots: Vec<Roots> =
             (0..variables.len()).map(|index| root(params.len() + index)).collect();
         roots.resize(variables.len() + self.launch.buffers.len(), 0);
+        let targets = |value: &Param| {
+            let references = value.image().references.into_iter();
+            references.map(|(_, it)| variables.len() + it.buffer()).collect::<Vec<_>>()
+        };
         for (index, param) in params.iter().enumerate() {
-            match param {
-                Param::Buffer { buffer, .. } => roots[variables.len() + buffer] |= root(index),
-                Param::TensorMap(map) => roots[variables.len() + map.buffer] |= root(index),
-                _ => {}
-            }
+            targets(param).into_iter().for_each(|array| roots[array] |= root(index));
         }
+        // The analysis doesn't know what buffers hold at the start. So any access may reach an array
+        // that one points to, and a tensor map may be copied to any array and read there.
+        let fields = self.launch.buffer_fields.values().flatten();
+        let indirect: FxHashSet<usize> = fields.flat_map(|field| targets(&field.value)).collect();
         let variables =
             variables.iter().map(|(name, bytes)| (name, bytes.len() as u64, 8, vec![bytes.len()]));
         let buffers = self
@@ -318,12 +334,14 @@ impl<'a> Setup<'a> {
                 let message = format!("`{name}` has more than {} GiB", limits::BUFFER_BYTES >> 30);
                 return self.refuse(codes::SIMULATOR_LIMIT, message, "simulate a smaller problem");
             }
-            let (is_read, is_written) = (uses.read & roots != 0, uses.written & roots != 0);
+            let reaches = |used: Roots| used & roots != 0 || indirect.contains(&self.arrays.len());
+            let is_read = reaches(uses.read) || !indirect.is_empty();
+            let is_written = reaches(uses.written);
             let buffer = self.arrays.len().checked_sub(self.module.globals.variables.len());
             let starts_empty = (self.undefined.zip(buffer))
                 .is_some_and(|(undefined, buffer)| undefined.empty_buffers.contains(&buffer));
             let is_tracked =
-                starts_empty || self.options.checks && is_written && uses.weakly & roots != 0;
+                starts_empty || self.options.checks && is_written && reaches(uses.weakly);
             self.arrays.push(Array {
                 name: name.clone(),
                 size,

@@ -56,16 +56,12 @@ pub fn case(instruction: &str) -> Result<Case> {
     buffers.push(poisoned(dtype, &[count])?);
 
     let launch = Launch {
-        entry: "approximate".into(),
-        grid: [(count / LANES) as u32, 1, 1],
-        block: [LANES as u32, 1, 1],
-        cluster: None,
-        dynamic_shared_bytes: 0,
         buffers: names
             .iter()
             .map(|&it| Buffer { name: it.into(), dtype, shape: vec![count] })
             .collect(),
         params: (0..names.len()).map(|buffer| Param::Buffer { buffer, offset: 0 }).collect(),
+        ..Launch::new("approximate", [(count / LANES) as u32, 1, 1], [LANES as u32, 1, 1])
     };
     Ok(Case { ptx: ptx(instruction, dtype, &names[..names.len() - 1]), launch, buffers })
 }

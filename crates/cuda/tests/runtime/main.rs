@@ -2,6 +2,7 @@
 
 mod caches;
 mod failures;
+mod fields;
 mod kernels;
 mod streams;
 
@@ -32,17 +33,13 @@ const ADD: &str = "
 
 fn add(blocks: u32, step: i32) -> Launch {
     Launch {
-        entry: "add".into(),
-        grid: [blocks, 1, 1],
-        block: [1, 1, 1],
-        cluster: None,
-        dynamic_shared_bytes: 0,
         buffers: vec![Buffer {
             name: "data".into(),
             dtype: DType::U32,
             shape: vec![blocks as usize],
         }],
         params: vec![Param::Buffer { buffer: 0, offset: 0 }, Param::I32(step)],
+        ..Launch::new("add", [blocks, 1, 1], [1, 1, 1])
     }
 }
 

@@ -11,8 +11,8 @@ use smalti_diag::{Diagnostic, Error, Result, Source, Span, codes};
 use smalti_tensor::{Tensor, Tolerance, compare};
 use std::path::{Path, PathBuf};
 
-/// The newest format. A file with no `version` is in format 1.
-const VERSION: u64 = 1;
+/// The newest format. It only adds keys to format 1, so one reader serves both.
+const VERSION: u64 = 2;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// A launch file, with the arrays that it names.

@@ -1,23 +1,67 @@
 use super::arrays;
-use super::json::{Node, suggest};
+use super::json::{Node, Object, suggest};
 use crate::tensor_map::row_major_strides;
-use crate::{Buffer, BufferId, Param, Swizzle, TensorMap};
+use crate::validate::MAX_PARAM_BYTES;
+use crate::{Buffer, BufferId, Field, Param, Struct, Swizzle, TensorMap};
 use smalti_diag::Result;
 use smalti_tensor::{DType, number};
 
 /// The keys beside the names of the element types.
-const KEYS: &[&str] = &["buffer", "offset", "tensor_map", "null", "bytes"];
+const KEYS: &[&str] = &["buffer", "offset", "tensor_map", "null", "bytes", "struct"];
+const MAX_NESTING: usize = 16;
 
 pub(super) fn param(node: Node, buffers: &[Buffer]) -> Result<Param> {
+    value(&node.object(&keys(&[]))?, buffers, 0)
+}
+
+fn keys(others: &[&'static str]) -> Vec<&'static str> {
     let types = DType::ALL.iter().map(|dtype| dtype.name());
-    let object = node.object(&KEYS.iter().copied().chain(types).collect::<Vec<_>>())?;
+    others.iter().chain(KEYS).copied().chain(types).collect()
+}
+
+/// The `fields` of a buffer, or of the innermost of `depth` structures.
+pub(super) fn fields(owner: &Object, buffers: &[Buffer], depth: usize) -> Result<Vec<Field>> {
+    let keys = keys(&["at"]);
+    let field = |node: Node| {
+        let mut object = node.object(&keys)?;
+        let at_node = object.required("at")?;
+        object.members.retain(|member| member.name != "at");
+        let (at, value) = (at_node.u64()?, value(&object, buffers, depth)?);
+        // A launch keeps these as plain bytes, so only here is their alignment known.
+        let is_number = matches!(value, Param::Bytes(_)) && object.get("bytes").is_none();
+        if is_number && !at.is_multiple_of(value.size() as u64) {
+            return Err(at_node.expected(&format!("a multiple of {}", value.size())));
+        }
+        Ok(Field { at, value })
+    };
+    Ok(owner.optional("fields", |node| node.list(field))?.unwrap_or_default())
+}
+
+fn structure(node: Node, buffers: &[Buffer], depth: usize) -> Result<Struct> {
+    if depth == MAX_NESTING {
+        let message = format!("structures are nested more than {MAX_NESTING} deep");
+        return Err(node.error(message, "list the inner fields in the outer structure"));
+    }
+    let object = node.object(&["size", "bytes", "fields"])?;
+    Ok(Struct {
+        size: object.required("size")?.integer(1, MAX_PARAM_BYTES as i128)? as usize,
+        bytes: object.optional("bytes", bytes)?.unwrap_or_default(),
+        fields: fields(&object, buffers, depth + 1)?,
+    })
+}
+
+fn bytes(node: Node) -> Result<Vec<u8>> {
+    node.list(|byte| Ok(byte.integer(0, 255)? as u8))
+}
+
+fn value(object: &Object, buffers: &[Buffer], depth: usize) -> Result<Param> {
     if let Some(name) = object.get("buffer") {
         object.allow_only(&["buffer", "offset"])?;
         let offset = object.optional("offset", Node::u64)?.unwrap_or(0);
         return Ok(Param::Buffer { buffer: buffer_id(name, buffers)?, offset });
     }
     let not_one_value = || {
-        node.error(
+        object.node.error(
             "a parameter must be one value",
             r#"write it like {"buffer": "a"} or {"i32": 5}"#,
         )
@@ -28,7 +72,8 @@ pub(super) fn param(node: Node, buffers: &[Buffer]) -> Result<Param> {
         "tensor_map" => tensor_map(value, buffers).map(Param::TensorMap),
         "null" if value.text() == "true" => Ok(Param::Null),
         "null" => Err(value.expected("`true`")),
-        "bytes" => value.list(|byte| Ok(byte.integer(0, 255)? as u8)).map(Param::Bytes),
+        "bytes" => bytes(value).map(Param::Bytes),
+        "struct" => structure(value, buffers, depth).map(Param::Struct),
         name => scalar(value, DType::from_name(name).ok_or_else(not_one_value)?),
     }
 }

@@ -1,7 +1,7 @@
 use super::arrays::{self, Arrays};
 use super::json::{Member, Node, Object};
 use super::{Expectation, LaunchFile, VERSION, params};
-use crate::validate::Part;
+use crate::validate::{Owner, Part};
 use crate::{Buffer, Launch};
 use smalti_diag::{Diagnostic, Result, codes};
 use smalti_tensor::{DType, Tensor, Tolerance, byte_size};
@@ -39,7 +39,7 @@ pub(super) fn launch_file(root: Node, dir: &Path) -> Result<LaunchFile> {
 
 pub(super) fn launch_alone(root: Node) -> Result<Launch> {
     launch(&root.map()?, |_, node| {
-        let object = node.object(&["dtype", "shape"])?;
+        let object = node.object(&["dtype", "shape", "fields"])?;
         let dtype = arrays::dtype(object.required("dtype")?)?;
         let shape = arrays::shape(object.required("shape")?)?;
         byte_size(dtype, &shape).map_err(|error| node.blame(&error))?;
@@ -55,21 +55,25 @@ fn launch(
     // A newer format may have new keys, so the version comes first.
     root.optional("version", check_version)?;
     root.allow_only(KEYS)?;
+    let entry = root.required("entry")?.string()?;
+    let (grid, block) = (dimensions(root.required("grid")?)?, dimensions(root.required("block")?)?);
     let mut launch = Launch {
-        entry: root.required("entry")?.string()?,
-        grid: dimensions(root.required("grid")?)?,
-        block: dimensions(root.required("block")?)?,
         cluster: root.optional("cluster", dimensions)?,
         dynamic_shared_bytes: root.optional("dynamic_shared_bytes", Node::u32)?.unwrap_or(0),
-        buffers: Vec::new(),
-        params: Vec::new(),
+        ..Launch::new(entry, grid, block)
     };
     let members = root.optional("buffers", |node| Ok(node.map()?.members))?.unwrap_or_default();
     check_count("buffers", members.iter().map(|member| member.key))?;
+    let buffer_nodes: Vec<_> = members.iter().map(|member| member.value).collect();
     for Member { name, key, value } in members {
         check_name(&name, key)?;
         let (dtype, shape) = describe(&name, value)?;
         launch.buffers.push(Buffer { name, dtype, shape });
+    }
+    // A field may point to a later buffer.
+    for (id, node) in buffer_nodes.iter().enumerate() {
+        let fields = params::fields(&node.map()?, &launch.buffers, 0)?;
+        launch.buffer_fields.extend((!fields.is_empty()).then_some((id, fields)));
     }
 
     let param_nodes = entries(root, "params")?;
@@ -77,9 +81,21 @@ fn launch(
     launch.params = params.collect::<Result<_>>()?;
     launch.validate_parts().map_err(|(part, error)| match part {
         Part::Key(key) => root.get(key).unwrap_or(root.node).blame(&error),
-        Part::Param(index) => param_nodes[index].blame(&error),
+        Part::Value(path) => {
+            let owner = match path.owner {
+                Owner::Param(index) => param_nodes[index],
+                Owner::Buffer(id) => buffer_nodes[id],
+            };
+            path.fields.into_iter().try_fold(owner, field_node).unwrap_or(owner).blame(&error)
+        }
     })?;
     Ok(launch)
+}
+
+/// A field of a buffer, or of a value that is a structure.
+fn field_node(owner: Node, index: usize) -> Option<Node> {
+    let holder = owner.map().ok()?.get("struct").unwrap_or(owner);
+    holder.map().ok()?.get("fields")?.list(Ok).ok()?.get(index).copied()
 }
 
 fn check_version(node: Node) -> Result<()> {
@@ -130,7 +146,7 @@ fn check_name(name: &str, key: Node) -> Result<()> {
 }
 
 fn buffer_contents(name: &str, value: Node, arrays: &mut Arrays) -> Result<Tensor> {
-    let object = value.object(&["file", "dtype", "shape"])?;
+    let object = value.object(&["file", "dtype", "shape", "fields"])?;
     Ok(match object.get("file") {
         Some(file) => {
             let dtype = object.optional("dtype", arrays::dtype)?;

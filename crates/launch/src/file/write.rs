@@ -1,25 +1,42 @@
-use super::VERSION;
-use crate::{Buffer, BufferId, Launch, Param, TensorMap};
+use crate::{Buffer, BufferId, Field, Launch, Param, Struct, TensorMap};
 
 impl Launch {
     /// The launch as a launch file, with a line for each buffer and parameter. Buffers are given by
     /// type and shape, so they load as zeros until someone adds a `file`.
     pub fn to_json(&self) -> String {
         let mut members = vec![
-            format!(r#""version": {VERSION}"#),
+            format!(r#""version": {}"#, self.lowest_version()),
             format!(r#""entry": {}"#, quoted(&self.entry)),
             format!(r#""grid": {:?}"#, self.grid),
             format!(r#""block": {:?}"#, self.block),
         ];
         members.extend(self.cluster.map(|cluster| format!(r#""cluster": {cluster:?}"#)));
         members.push(format!(r#""dynamic_shared_bytes": {}"#, self.dynamic_shared_bytes));
-        let buffers = self.buffers.iter().map(|Buffer { name, dtype, shape }| {
-            format!(r#"{}: {{"dtype": "{dtype}", "shape": {shape:?}}}"#, quoted(name))
+        let buffers = self.buffers.iter().enumerate().map(|(id, Buffer { name, dtype, shape })| {
+            let fields = self.fields_member(self.buffer_fields.get(&id).map_or(&[], Vec::as_slice));
+            format!(r#"{}: {{"dtype": "{dtype}", "shape": {shape:?}{fields}}}"#, quoted(name))
         });
         members.push(format!(r#""buffers": {{{}}}"#, lines(buffers.collect(), "  ")));
         let params = self.params.iter().map(|param| format!("{{{}}}", self.param_members(param)));
         members.push(format!(r#""params": [{}]"#, lines(params.collect(), "  ")));
         format!("{{{}}}\n", lines(members, ""))
+    }
+
+    /// The oldest format that has every key that this launch needs, so that older releases read it.
+    fn lowest_version(&self) -> u64 {
+        let is_new = |param: &Param| matches!(param, Param::Struct(_));
+        if self.params.iter().any(is_new) || !self.buffer_fields.is_empty() { 2 } else { 1 }
+    }
+
+    /// With a comma before it, unless there are no fields.
+    fn fields_member(&self, fields: &[Field]) -> String {
+        if fields.is_empty() {
+            return String::new();
+        }
+        let field = |Field { at, value }: &Field| {
+            format!(r#"{{"at": {at}, {}}}"#, self.param_members(value))
+        };
+        format!(r#", "fields": [{}]"#, lines(fields.iter().map(field).collect(), "    "))
     }
 
     fn param_members(&self, param: &Param) -> String {
@@ -36,6 +53,14 @@ impl Launch {
             Param::Null => r#""null": true"#.into(),
             Param::TensorMap(map) => format!(r#""tensor_map": {{{}}}"#, self.map_members(map)),
             Param::Bytes(bytes) => format!(r#""bytes": {bytes:?}"#),
+            Param::Struct(Struct { size, bytes, fields }) => {
+                let bytes = if bytes.is_empty() {
+                    String::new()
+                } else {
+                    format!(r#", "bytes": {bytes:?}"#)
+                };
+                format!(r#""struct": {{"size": {size}{bytes}{}}}"#, self.fields_member(fields))
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 use crate::sample;
 use smalti_diag::codes::*;
 use smalti_diag::{Result, Source};
-use smalti_launch::{LaunchFile, Param, TensorMap};
+use smalti_launch::{LaunchFile, Param, Swizzle, TensorMap};
 use smalti_tensor::{DType, Tensor};
 use tempfile::TempDir;
 
@@ -112,7 +112,7 @@ fn errors_point_at_their_line() {
         (r#""grid""#, r#""gird""#, BAD_LAUNCH_FILE, 3, "did you mean `grid`?"),
         (r#""block""#, r#""grid""#, BAD_LAUNCH_FILE, 4, "given twice"),
         (r#""entry": "scale","#, "", BAD_LAUNCH_FILE, 1, "`entry` is missing"),
-        (r#""entry""#, r#""new": 1, "version": 2, "entry""#, LAUNCH_FILE_TOO_NEW, 2, "format 2"),
+        (r#""entry""#, r#""new": 1, "version": 3, "entry""#, LAUNCH_FILE_TOO_NEW, 2, "format 3"),
         ("[3, 1, 1]", "[3.5, 1, 1]", BAD_LAUNCH_FILE, 3, "whole number"),
         ("[3, 1, 1]", "[3, 1, 1, 1]", BAD_LAUNCH_FILE, 3, "found 4"),
         ("[3, 1, 1]", "[3, 1, 1,]", BAD_LAUNCH_FILE, 3, "remove the comma"),
@@ -175,24 +175,29 @@ fn large_files_are_refused() {
 }
 
 #[test]
-fn json_is_readable() {
-    let want = r#"{
-  "version": 1,
-  "entry": "kernel",
-  "grid": [4, 2, 1],
-  "block": [128, 1, 1],
-  "cluster": [2, 1, 1],
-  "dynamic_shared_bytes": 8192,
-  "buffers": {
-    "a": {"dtype": "f16", "shape": [128, 64]}
-  },
-  "params": [
-    {"tensor_map": {"buffer": "a", "box": [64, 64], "swizzle": 128}},
-    {"i32": -5}
-  ]
-}
-"#;
-    assert_eq!(sample().0.to_json(), want);
+fn a_file_of_version_1_keeps_its_meaning_and_its_text() {
+    let (mut want, map) = sample();
+    let (shape, strides, box_shape) = (vec![5, 70], vec![96, 1], vec![2, 16]);
+    let (dtype, swizzle) = (DType::U8, Swizzle::None);
+    want.params.extend([
+        Param::TensorMap(TensorMap {
+            dtype,
+            offset: 32,
+            shape,
+            strides,
+            box_shape,
+            swizzle,
+            ..map
+        }),
+        Param::Buffer { buffer: 0, offset: 6 },
+        Param::I64(-7),
+        Param::F32(1.5),
+        Param::Null,
+        Param::Bytes(vec![1, 2, 255]),
+    ]);
+    let stored = include_str!("version1.json");
+    assert_eq!(parse(stored, &folder()).unwrap().launch, want);
+    assert_eq!(want.to_json(), stored);
 }
 
 #[test]

@@ -1,3 +1,4 @@
+mod fields;
 mod file;
 mod rules;
 
@@ -9,13 +10,11 @@ fn sample() -> (Launch, TensorMap) {
     let buffer = Buffer { name: "a".into(), dtype: DType::F16, shape: vec![128, 64] };
     let map = TensorMap::whole(0, &buffer, &[64, 64], Swizzle::Bytes128);
     let launch = Launch {
-        entry: "kernel".into(),
-        grid: [4, 2, 1],
-        block: [128, 1, 1],
         cluster: Some([2, 1, 1]),
         dynamic_shared_bytes: 8192,
         buffers: vec![buffer],
         params: vec![Param::TensorMap(map.clone()), Param::I32(-5)],
+        ..Launch::new("kernel", [4, 2, 1], [128, 1, 1])
     };
     (launch, map)
 }

@@ -40,6 +40,14 @@ pub fn run(
     let mut setup = Setup::new(module, launch, options)?;
     check_buffers(launch, buffers)?;
     setup.evidence = options.profiler.as_ref().map(|_| Evidence::new(&setup)).transpose()?;
+    let overlay = launch.lay_fields(buffers, |reference| Ok(setup.resolve(reference)))?;
+    let outcome = run_schedules(&setup, buffers);
+    overlay.lift(buffers);
+    outcome
+}
+
+fn run_schedules(setup: &Setup, buffers: &mut [&mut [u8]]) -> Result<Report> {
+    let Setup { module, options, .. } = *setup;
     let copy = |name: &str, bytes: &[u8]| memory::copy(bytes, format_args!("a copy of `{name}`"));
     let variables = module.globals.variables.iter().map(|(name, bytes)| copy(name, bytes));
     let mut variables = variables.collect::<Result<Vec<_>, _>>()?;
@@ -61,7 +69,7 @@ pub fn run(
         for (index, original) in &originals {
             arrays[*index].copy_from_slice(original);
         }
-        let mut grid = Grid::new(&setup, seed, &meter)?;
+        let mut grid = Grid::new(setup, seed, &meter)?;
         let outcome = grid.run(&mut arrays).map_err(|fault| match schedules {
             1 => fault,
             _ => fault.with_note(format!("this is the schedule of seed {seed}")),

@@ -43,13 +43,9 @@ pub fn kernel(threads: u32, body: &str) -> Kernel {
     let map = TensorMap::whole(0, &buffer("x"), &[1, 32], Swizzle::None);
     let [x, y] = [0, 1].map(|buffer| Param::Buffer { buffer, offset: 0 });
     let launch = Launch {
-        entry: "test".into(),
-        grid: [1; 3],
-        block: [threads, 1, 1],
-        cluster: None,
-        dynamic_shared_bytes: 0,
         buffers: vec![buffer("x"), buffer("y")],
         params: vec![x, y, Param::TensorMap(map)],
+        ..Launch::new("test", [1; 3], [threads, 1, 1])
     };
     let mut body = body.to_string();
     for (offset, parity) in [(0, 0), (0, 1), (8, 0), (8, 1)] {
