@@ -209,6 +209,9 @@ pub enum Op {
         global: bool,
     },
     BarrierInitFence,
+    /// The two halves of `fence.proxy.tensormap::generic`. The second is `; map address`.
+    ReleaseMaps(Scope),
+    AcquireMap(Scope),
     /// `results; sources, member mask`
     Warp(Collective),
     /// `mask;`
@@ -252,7 +255,7 @@ pub enum Op {
         size: u32,
     },
     /// `; global address, shared address`
-    PublishMap,
+    PublishMap(Scope),
     /// `; response address, barrier address`
     TryCancel {
         space: Space,
@@ -300,9 +303,11 @@ pub enum Space {
 pub enum Scope {
     /// Not a strong operation at all.
     Weak,
-    /// A block or its cluster, which the checks don't tell apart.
+    Cta,
     Cluster,
-    Grid,
+    Gpu,
+    /// It adds the host and other GPUs, where a launch has no threads.
+    Sys,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -310,10 +315,16 @@ pub struct Ordering {
     pub scope: Scope,
     pub acquire: bool,
     pub release: bool,
+    /// A `.sync_restrict` fence, which orders no global memory.
+    pub is_restricted: bool,
 }
 
 impl Ordering {
-    pub const WEAK: Ordering = Ordering { scope: Scope::Weak, acquire: false, release: false };
+    pub const WEAK: Ordering = Ordering::relaxed(Scope::Weak);
+
+    pub const fn relaxed(scope: Scope) -> Ordering {
+        Ordering { scope, acquire: false, release: false, is_restricted: false }
+    }
 }
 
 /// What each lane moves to or from memory.
@@ -383,13 +394,13 @@ pub enum BarrierKind {
 pub enum MbarrierOp {
     Init,
     Invalidate,
-    Expect,
-    Complete,
+    Expect(Scope),
+    Complete(Scope),
     /// Its result is the state. With `expect`, the value counts bytes and not arrivals.
     Arrive {
         expect: bool,
         drop: bool,
-        release: bool,
+        ordering: Ordering,
         may_complete: bool,
     },
     ArriveAfterCopies {
@@ -398,7 +409,7 @@ pub enum MbarrierOp {
     /// Its result is a predicate, and the value is a parity or a state's low half.
     Test {
         parity: bool,
-        acquire: bool,
+        ordering: Ordering,
     },
 }
 

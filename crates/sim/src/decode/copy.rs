@@ -200,12 +200,12 @@ impl<'a> Decoder<'a> {
         if self.modifiers.take("cp_fenceproxy") {
             self.since(90)?;
             self.expect(&["global", "shared::cta", "tensormap::generic", "sync", "aligned"])?;
-            self.ordering("release")?;
+            let scope = self.ordering("release")?.scope;
             let sources = [self.address(Space::Global)?, self.address(Space::Shared)?].concat();
             if self.immediate()? != 128 {
                 return Err(self.invalid("copies 128 bytes"));
             }
-            self.emit(Op::PublishMap, &[], &sources);
+            self.emit(Op::PublishMap(scope), &[], &sources);
             return Ok(());
         }
         self.require(Feature::SpecificSince(90))?;

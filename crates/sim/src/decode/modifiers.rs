@@ -110,21 +110,32 @@ impl Decoder<'_> {
     pub(super) fn scope(&mut self) -> Decoded<Option<Scope>> {
         Ok(match self.modifiers.take_any(&["cta", "cluster", "gpu", "gl", "sys"]) {
             None => None,
-            Some("cta") => Some(Scope::Cluster),
+            Some("cta") => Some(Scope::Cta),
             Some("cluster") => self.since(90).map(|()| Some(Scope::Cluster))?,
-            Some(_) => Some(Scope::Grid),
+            Some("sys") => Some(Scope::Sys),
+            Some(_) => Some(Scope::Gpu),
         })
     }
 
     /// `default` is the semantics of an instruction that names none.
     pub(super) fn ordering(&mut self, default: &str) -> Decoded<Ordering> {
+        self.ordering_within(default, Scope::Gpu)
+    }
+
+    /// Likewise, with the `scope` of one that names none.
+    pub(super) fn ordering_within(&mut self, default: &str, scope: Scope) -> Decoded<Ordering> {
         let names = ["weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc"];
         let semantics = self.modifiers.take_any(&names).unwrap_or(default);
         if semantics == "weak" {
             return Ok(Ordering::WEAK);
         }
         Ok(Ordering {
-            scope: self.scope()?.unwrap_or(Scope::Grid),
+            scope: self.scope()?.unwrap_or(if semantics == "volatile" {
+                Scope::Sys
+            } else {
+                scope
+            }),
+            is_restricted: false,
             acquire: matches!(semantics, "acquire" | "acq_rel" | "sc"),
             release: matches!(semantics, "release" | "acq_rel" | "sc"),
         })

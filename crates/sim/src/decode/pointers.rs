@@ -42,7 +42,7 @@ impl Analysis {
         let only_if = |condition: bool| if condition { roots } else { 0 };
         self.uses.read |= only_if(reads);
         self.uses.written |= only_if(writes);
-        self.uses.weakly |= only_if(scope != Scope::Grid);
+        self.uses.weakly |= only_if(scope < Scope::Gpu);
     }
 
     fn transfer(&mut self, transfer: Transfer, sources: &[Reg], reads: bool, writes: bool) {
@@ -53,7 +53,7 @@ impl Analysis {
     }
 
     fn copy(&mut self, roots: Roots, route: Route, reduces: bool) {
-        let scope = if reduces { Scope::Grid } else { Scope::Weak };
+        let scope = if reduces { Scope::Gpu } else { Scope::Weak };
         self.access(roots, route == Route::GlobalToShared, route == Route::SharedToGlobal, scope);
     }
 
@@ -89,7 +89,7 @@ impl Analysis {
             Op::PrefetchTensor if self.in_memory != 0 => {
                 self.uses.read |= self.roots(&sources[2..4])
             }
-            Op::ReplaceInMap { .. } | Op::PublishMap => {
+            Op::ReplaceInMap { .. } | Op::PublishMap(_) => {
                 self.access(self.roots(&sources[..2]), true, true, Scope::Weak);
                 self.in_memory |= self.roots(&sources[2..]);
             }

@@ -53,14 +53,26 @@ impl Decoder<'_> {
     pub(super) fn fence(&mut self, is_membar: bool) -> Decoded {
         let restrictions = ["sync_restrict::shared::cta", "sync_restrict::shared::cluster"];
         let op = if self.modifiers.take("proxy") {
+            if self.modifiers.take("tensormap::generic") {
+                return self.tensor_map_fence();
+            }
             self.proxy_fence(&restrictions)?
         } else if self.modifiers.take("mbarrier_init") {
             self.expect(&["release", "cluster"])?;
             self.since(90)?;
             Op::BarrierInitFence
         } else {
-            self.modifiers.take_any(&restrictions);
-            let ordering = self.ordering(if is_membar { "sc" } else { "acq_rel" })?;
+            let restriction = self.modifiers.take_any(&restrictions);
+            let mut ordering = self.ordering(if is_membar { "sc" } else { "acq_rel" })?;
+            if let Some(restriction) = restriction {
+                let releases = restriction == restrictions[0];
+                let form = (ordering.release, ordering.acquire, ordering.scope);
+                if form != (releases, !releases, Scope::Cluster) {
+                    let semantics = if releases { "release" } else { "acquire" };
+                    return Err(self.invalid(&format!("needs `.{semantics}` and `.cluster`")));
+                }
+                ordering.is_restricted = true;
+            }
             if ordering.scope == Scope::Weak {
                 return Err(self.unsupported());
             }
@@ -73,17 +85,28 @@ impl Decoder<'_> {
         Ok(())
     }
 
+    fn tensor_map_fence(&mut self) -> Decoded {
+        self.since(90)?;
+        let acquires = self.choose(&[("acquire", true), ("release", false)])?;
+        let scope = self.scope()?.ok_or_else(|| self.invalid("needs a scope"))?;
+        if !acquires {
+            self.emit(Op::ReleaseMaps(scope), &[], &[]);
+            return Ok(());
+        }
+        let address = self.address(Space::Generic)?;
+        if self.immediate()? != 128 {
+            return Err(self.invalid("covers 128 bytes"));
+        }
+        self.emit(Op::AcquireMap(scope), &[], &address);
+        Ok(())
+    }
+
     fn proxy_fence(&mut self, restrictions: &[&str]) -> Decoded<Op> {
         // No two addresses name the same memory here.
         if self.modifiers.take("alias") {
             return Ok(Op::Nop);
         }
         self.since(90)?;
-        if self.modifiers.take("tensormap::generic") {
-            self.ordering("release")?;
-            self.operands = &[];
-            return Ok(Op::Nop);
-        }
         if self.modifiers.take("async::generic") {
             self.ordering("release")?;
             self.modifiers.take_any(restrictions);
@@ -204,8 +227,8 @@ impl Decoder<'_> {
             "test_wait" | "try_wait" => return self.test_phase(space, name == "try_wait"),
             "init" => MbarrierOp::Init,
             "inval" => MbarrierOp::Invalidate,
-            "expect_tx" => self.ordering("relaxed").map(|_| MbarrierOp::Expect)?,
-            _ => self.ordering("relaxed").map(|_| MbarrierOp::Complete)?,
+            "expect_tx" => MbarrierOp::Expect(self.ordering_within("relaxed", Scope::Cta)?.scope),
+            _ => MbarrierOp::Complete(self.ordering_within("relaxed", Scope::Cta)?.scope),
         };
         let [low, high] = self.address(space)?;
         let value = if name == "inval" { self.constant(0) } else { self.word()? };
@@ -216,27 +239,28 @@ impl Decoder<'_> {
     fn arrive(&mut self, space: Space, drop: bool) -> Decoded {
         let (expect, may_complete) =
             (self.modifiers.take("expect_tx"), !self.modifiers.take("noComplete"));
-        let release = self.ordering("release")?.release;
+        let ordering = self.ordering_within("release", Scope::Cta)?;
         let (state, [low, high]) = (self.result(B64)?, self.address(space)?);
         let has_value = expect || !self.operands.is_empty();
         if has_value && may_complete {
             self.since(90)?;
         }
         let value = if has_value { self.word()? } else { self.constant(1) };
-        let op = MbarrierOp::Arrive { expect, drop, release, may_complete };
+        let op = MbarrierOp::Arrive { expect, drop, ordering, may_complete };
         self.emit(Op::Mbarrier(space, op), &state, &[low, high, value]);
         Ok(())
     }
 
     fn test_phase(&mut self, space: Space, may_suspend: bool) -> Decoded {
-        let (parity, acquire) = (self.modifiers.take("parity"), self.ordering("acquire")?.acquire);
+        let parity = self.modifiers.take("parity");
+        let ordering = self.ordering_within("acquire", Scope::Cta)?;
         let (result, [low, high]) = (self.result(Pred)?, self.address(space)?);
         let value = self.source(if parity { B32 } else { B64 })?[0];
         if may_suspend && !self.operands.is_empty() {
             self.word()?;
         }
         self.emit(
-            Op::Mbarrier(space, MbarrierOp::Test { parity, acquire }),
+            Op::Mbarrier(space, MbarrierOp::Test { parity, ordering }),
             &result,
             &[low, high, value],
         );

@@ -63,7 +63,7 @@ impl<'s> Global<'s> {
                 event.spread.as_deref().map(|spread| Payload { spread, base: event.base, data });
             self.check(entry, runs, memory, payload)?;
             let changed = match (&entry.action, payload) {
-                (Action::Read, _) => false,
+                (Action::Read | Action::ReadMap(_), _) => false,
                 (Action::Write, Some(payload)) => {
                     let changed = payload.store(memory);
                     if let Some((address, lanes)) =
@@ -133,6 +133,7 @@ impl<'s> Global<'s> {
             pedantic: setup.pedantic,
             unchanged: matches!(entry.action, Action::Write).then_some(&unchanged),
             at_tensor_fence: None,
+            map_fences: if let Action::ReadMap(fences) = &entry.action { fences } else { &[] },
         };
         // A scatter's runs are seldom shared with another access, and outweigh its data.
         let scatter =

@@ -8,7 +8,7 @@ use crate::address::RANK_SHIFT;
 use crate::lanes::{self, Row};
 use crate::math::combine::Combine;
 use crate::order::{Acquired, Locations, Published};
-use crate::program::{Op, Scope, Transfer};
+use crate::program::{Op, Transfer};
 use crate::ptx::Ty;
 use crate::report::Place;
 use crate::shadow::{Effect, Event};
@@ -60,7 +60,7 @@ impl Strong {
                 || lanes::each(event.lanes).map(|lane| start + payload.range(lane).start as u64);
             if self.waits {
                 outcome.acquired =
-                    locations.read(addresses(), event.cluster, event.scope == Scope::Grid);
+                    locations.read(addresses(), (event.cluster, event.block), event.scope);
             }
             if event.writes() {
                 locations.write(addresses(), &self.published, event.effect == Effect::Update);
@@ -175,7 +175,7 @@ impl<'s> Cluster<'s> {
             &outcome.old,
             &offsets,
         );
-        self.observe(at, &outcome.acquired, transfer.ordering.acquire);
+        self.observe(at, &outcome.acquired, transfer.ordering);
     }
 
     /// Any strong read may be a poll, so the path moves on but lets others go first.

@@ -6,7 +6,7 @@ use super::{At, Cluster, Flow, Ran};
 use crate::lanes::{self, ALL, Row};
 use crate::order::Clock;
 use crate::profile::Until;
-use crate::program::{BarrierKind, Op, Pc};
+use crate::program::{BarrierKind, Op, Ordering, Pc, Scope};
 use smalti_diag::codes;
 
 // A clock's phase slots: for each block, whether it has started and its 16 named barriers, then
@@ -56,11 +56,20 @@ pub struct ClusterBarrier {
     pub generation: u32,
     gathering: Clock,
     released: Clock,
+    /// For each block, what relaxed arrivals pass to that block alone, after fences of `.cta` scope.
+    gathering_within: Vec<Clock>,
+    released_within: Vec<Clock>,
 }
 
 impl ClusterBarrier {
     pub fn new(warps: usize) -> ClusterBarrier {
-        ClusterBarrier { generation: 0, gathering: Clock::new(warps), released: Clock::new(warps) }
+        ClusterBarrier {
+            generation: 0,
+            gathering: Clock::new(warps),
+            released: Clock::new(warps),
+            gathering_within: Vec::new(),
+            released_within: Vec::new(),
+        }
     }
 }
 
@@ -259,8 +268,16 @@ impl<'s> Cluster<'s> {
         }
         self.profile_arrival(at.warp, Until::Cluster(self.cluster_barrier.generation));
         let mut clock = std::mem::take(&mut self.cluster_barrier.gathering);
-        self.signal(At { lanes: ALL, ..at }, release, &mut clock);
+        let (all, ordering) =
+            (At { lanes: ALL, ..at }, Ordering { release, ..Ordering::relaxed(Scope::Cluster) });
+        self.signal(all, ordering, Scope::Cluster, &mut clock);
         self.cluster_barrier.gathering = clock;
+        if !release {
+            let mut clocks = std::mem::take(&mut self.cluster_barrier.gathering_within);
+            clocks.resize_with(self.blocks.len(), || self.new_clock());
+            self.signal(all, ordering, Scope::Cta, &mut clocks[at.block]);
+            self.cluster_barrier.gathering_within = clocks;
+        }
         let flow = self.disperse(&party);
         self.open_cluster_barrier_if_complete();
         Ok(flow)
@@ -276,6 +293,7 @@ impl<'s> Cluster<'s> {
         }
         barrier.generation += 1;
         barrier.released.clone_from(&barrier.gathering);
+        barrier.released_within.clone_from(&barrier.gathering_within);
         self.blocks.iter().for_each(|block| barrier.released.join(&block.departed));
         self.warps.iter_mut().for_each(|warp| warp.wake(|wait| wait == Wait::ClusterBarrier));
     }
@@ -296,7 +314,10 @@ impl<'s> Cluster<'s> {
         let warp = &mut self.warps[at.warp];
         warp.cluster_arrival = None;
         if self.checks {
-            warp.view_mut().update(ALL, |clock| clock.join(&self.cluster_barrier.released));
+            let ClusterBarrier { released, released_within, .. } = &self.cluster_barrier;
+            for released in released_within.get(at.block).into_iter().chain([released]) {
+                warp.view_mut().update(ALL, |clock| clock.join(released));
+            }
         }
         Ok(self.disperse(&party))
     }

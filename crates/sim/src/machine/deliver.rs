@@ -78,7 +78,7 @@ impl Cluster<'_> {
             let epoch = self.mbarriers[slot].epoch(slot);
             let read = self.async_event(issuer, epoch, Effect::Read);
             let (effect, scope) = if reduce.is_some() {
-                (Effect::Update, Scope::Grid)
+                (Effect::Update, Scope::Gpu)
             } else {
                 (Effect::Write, Scope::Weak)
             };

@@ -104,6 +104,7 @@ impl<'s> Cluster<'s> {
         let Who { cluster, warp, lanes, pc } = issuer.who;
         Event {
             cluster,
+            block: (warp / self.setup.warps_per_block) as u8,
             warp: warp as u16,
             lanes,
             pc,
@@ -268,7 +269,7 @@ impl<'s> Cluster<'s> {
             Effect::Write,
         );
         if reduce.is_some() {
-            (event.effect, event.scope) = (Effect::Update, Scope::Grid);
+            (event.effect, event.scope) = (Effect::Update, Scope::Gpu);
         }
         let pieces =
             region.pieces.iter().map(|piece| Run::new(piece.global, piece.length)).collect();

@@ -7,7 +7,7 @@ use crate::lanes;
 use crate::math::combine::Combine;
 use crate::order::View;
 use crate::ptx::Ty;
-use crate::shadow::{Effect, Event, Run, Spread};
+use crate::shadow::{Effect, Event, MapFence, Run, Spread};
 use rustc_hash::FxHashSet;
 use smalti_diag::codes;
 use std::ops::Range;
@@ -19,6 +19,8 @@ const LINE: u64 = 128;
 
 pub enum Action {
     Read,
+    /// A copy reads its tensor map, after these acquire fences.
+    ReadMap(Vec<MapFence>),
     /// The data is a [`Payload`].
     Write,
     Strong(Strong),

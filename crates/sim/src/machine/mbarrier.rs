@@ -7,6 +7,7 @@
 
 use super::early_arrival::Arrivals;
 use super::flight::{Issuer, Queued};
+use super::ordering::ANY_ACQUIRE;
 use super::stage_release::StageRelease;
 use super::warp::Wait;
 use super::{At, Cluster, Flow, Ran, barrier};
@@ -14,7 +15,7 @@ use crate::lanes::{self, Mask, Row};
 use crate::math::simd;
 use crate::order::{Clock, Epoch, Stream, View};
 use crate::profile::Until;
-use crate::program::{Group, MbarrierOp, Pc, Space};
+use crate::program::{Group, MbarrierOp, Ordering, Pc, Scope, Space};
 use crate::report::{Place, RELEASE_FROM_EACH_WARP, Who, plural};
 use crate::shadow::{Effect, Event, Proxy, Run};
 use smalti_diag::{Code, Diagnostic, codes};
@@ -49,8 +50,12 @@ pub struct Mbarrier {
     pub arrivals: Arrivals,
     pub last_arrivals: Arrivals,
     pub stage_releases: Vec<StageRelease>,
+    /// What a wait of any scope acquires, once the phase has ended and as of the last.
     pub gathering: Clock,
     pub released: Clock,
+    /// Likewise for other blocks' arrivals, of which only a wait of cluster scope acquires all.
+    pub gathering_remote: Option<Clock>,
+    pub released_remote: Option<Clock>,
 }
 
 /// The ends of phases that a warp has seen by their parity.
@@ -152,8 +157,10 @@ impl<'s> Cluster<'s> {
             let (group, value) = (At { lanes: left & same, ..at }, values[first]);
             left &= !same;
             let (block, offset) = self.shared_address(group, space, 0, 8, 8)?;
-            let may_be_remote =
-                matches!(op, MbarrierOp::Arrive { .. } | MbarrierOp::Expect | MbarrierOp::Complete);
+            let may_be_remote = matches!(
+                op,
+                MbarrierOp::Arrive { .. } | MbarrierOp::Expect(_) | MbarrierOp::Complete(_)
+            );
             if block != at.block && !may_be_remote {
                 return Err(self.not_shared(group));
             }
@@ -162,9 +169,9 @@ impl<'s> Cluster<'s> {
                 continue;
             }
             let slot = self.mbarrier_at(group, block, offset)?;
-            if let MbarrierOp::Test { parity, acquire } = op {
+            if let MbarrierOp::Test { parity, ordering } = op {
                 passed |=
-                    if self.test(group, slot, value, parity, acquire) { group.lanes } else { 0 };
+                    if self.test(group, slot, value, parity, ordering) { group.lanes } else { 0 };
                 awaited = Some((offset, Some(slot).filter(|_| awaited.is_none())));
                 continue;
             }
@@ -183,17 +190,21 @@ impl<'s> Cluster<'s> {
 
     fn operate(&mut self, at: At, slot: usize, op: MbarrierOp, value: i64) -> Ran {
         let (lanes, none) = (i64::from(at.lanes.count_ones()), Change::default());
-        let (change, release) = match op {
-            MbarrierOp::Expect => (Change { announced: value * lanes, ..none }, false),
-            MbarrierOp::Complete => (Change { completed: value * lanes, ..none }, false),
-            MbarrierOp::Arrive { expect: true, release, .. } => (
+        let (change, ordering) = match op {
+            MbarrierOp::Expect(scope) => {
+                (Change { announced: value * lanes, ..none }, Ordering::relaxed(scope))
+            }
+            MbarrierOp::Complete(scope) => {
+                (Change { completed: value * lanes, ..none }, Ordering::relaxed(scope))
+            }
+            MbarrierOp::Arrive { expect: true, ordering, .. } => (
                 Change { arrivals: lanes, announced: value * lanes, is_awaited: true, ..none },
-                release,
+                ordering,
             ),
-            MbarrierOp::Arrive { release, .. } => {
+            MbarrierOp::Arrive { ordering, .. } => {
                 let now = Epoch::new(Stream::Thread, at.warp, self.warps[at.warp].time);
                 let plain = (self.mbarriers[slot].block == at.block).then_some(now);
-                (Change { arrivals: value * lanes, plain, is_awaited: true, ..none }, release)
+                (Change { arrivals: value * lanes, plain, is_awaited: true, ..none }, ordering)
             }
             MbarrierOp::ArriveAfterCopies { increment } => {
                 return self.arrive_after_copies(at, slot, increment);
@@ -222,13 +233,11 @@ impl<'s> Cluster<'s> {
             ));
         }
         self.profile_arrival(at.warp, self.present_phase(slot));
-        if release {
+        if ordering.release {
             self.release_stage(at.warp, slot);
         }
-        let mut clock = std::mem::take(&mut self.mbarriers[slot].gathering);
-        self.signal(at, release, &mut clock);
+        self.release_to_mbarrier(at, slot, ordering);
         let barrier = &mut self.mbarriers[slot];
-        barrier.gathering = clock;
         if matches!(op, MbarrierOp::Arrive { drop: true, .. }) {
             barrier.expected -= change.arrivals;
         }
@@ -246,6 +255,19 @@ impl<'s> Cluster<'s> {
             ));
         }
         Ok(())
+    }
+
+    fn release_to_mbarrier(&mut self, at: At, slot: usize, ordering: Ordering) {
+        let barrier = &mut self.mbarriers[slot];
+        if barrier.block == at.block {
+            let mut clock = std::mem::take(&mut barrier.gathering);
+            self.signal(at, ordering, Scope::Cta, &mut clock);
+            self.mbarriers[slot].gathering = clock;
+        } else if self.checks {
+            let mut clock = barrier.gathering_remote.take().unwrap_or_else(|| self.new_clock());
+            self.signal(at, ordering, Scope::Cluster, &mut clock);
+            self.mbarriers[slot].gathering_remote = Some(clock);
+        }
     }
 
     fn arrive_after_copies(&mut self, at: At, slot: usize, increment: bool) -> Ran {
@@ -275,12 +297,19 @@ impl<'s> Cluster<'s> {
     ) -> Ran {
         self.check_alive(issuer.who, slot)?;
         self.give_up_hold(slot);
+        let block = issuer.who.warp / self.setup.warps_per_block;
+        let (warps, is_own) = (self.warps_of(block), self.mbarriers[slot].block == block);
         let gathering = &mut self.mbarriers[slot].gathering;
         for clock in issuer.from.view.clocks(issuer.who.lanes) {
             match done {
                 // The tensor core runs one thread's operations after all that the thread knew.
-                Some((epoch, _)) if epoch.actor.stream == Stream::TensorMma => {
+                Some((epoch, _)) if epoch.actor.stream == Stream::TensorMma && is_own => {
                     gathering.join(clock)
+                }
+                Some((epoch, _)) if epoch.actor.stream == Stream::TensorMma => {
+                    let mut clock = clock.clone();
+                    clock.keep_only_own_memory(warps.clone());
+                    gathering.join(&clock)
                 }
                 _ => gathering.join_phases(clock),
             }
@@ -366,7 +395,11 @@ impl<'s> Cluster<'s> {
         barrier.gathering.learn(barrier.epoch(slot), lanes::ALL);
         barrier.time += 1;
         barrier.gathering.learn_phase(phase_slot, barrier.time);
+        if let Some(remote) = &barrier.gathering_remote {
+            barrier.gathering.join_in(ANY_ACQUIRE, remote);
+        }
         barrier.released.clone_from(&barrier.gathering);
+        barrier.released_remote.clone_from(&barrier.gathering_remote);
         (barrier.pending, barrier.announced, barrier.announced_at, barrier.unwaited) =
             (barrier.expected, 0, None, Some(who));
         std::mem::swap(&mut barrier.arrivals, &mut barrier.last_arrivals);
@@ -415,7 +448,7 @@ impl<'s> Cluster<'s> {
     }
 
     /// Whether the phase that `value` names is over, as a parity or as a state.
-    fn test(&mut self, at: At, slot: usize, value: u32, parity: bool, acquire: bool) -> bool {
+    fn test(&mut self, at: At, slot: usize, value: u32, parity: bool, wait: Ordering) -> bool {
         let barrier = &mut self.mbarriers[slot];
         let (phase, time) = (barrier.phase(), barrier.time);
         if if parity { (phase ^ value) & 1 == 0 } else { time <= value } {
@@ -449,13 +482,12 @@ impl<'s> Cluster<'s> {
                 help,
             ));
         }
-        let released = std::mem::take(&mut self.mbarriers[slot].released);
-        if acquire {
-            self.acquire(at, &released)
-        } else {
-            self.observe_phase(at, &released)
-        }
-        self.mbarriers[slot].released = released;
+        let barrier = &mut self.mbarriers[slot];
+        let (released, remote) =
+            (std::mem::take(&mut barrier.released), barrier.released_remote.take());
+        self.observe_phase(at, &released, remote.as_ref(), wait);
+        let barrier = &mut self.mbarriers[slot];
+        (barrier.released, barrier.released_remote) = (released, remote);
         true
     }
 

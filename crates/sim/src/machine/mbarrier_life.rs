@@ -131,6 +131,8 @@ impl Cluster<'_> {
             waits: vec![Default::default(); self.setup.warps_per_block],
             gathering: self.new_clock(),
             released: self.new_clock(),
+            gathering_remote: None,
+            released_remote: None,
         };
         let slot = old.unwrap_or(self.mbarriers.len());
         match old {

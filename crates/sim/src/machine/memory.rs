@@ -78,6 +78,7 @@ impl<'s> Cluster<'s> {
     pub(super) fn event(&self, at: At, effect: Effect) -> Event {
         Event {
             cluster: self.index,
+            block: at.block as u8,
             warp: at.warp as u16,
             lanes: at.lanes,
             pc: at.pc,
@@ -340,6 +341,7 @@ impl<'s> Cluster<'s> {
                 pedantic: self.setup.pedantic,
                 unchanged: Some(unchanged),
                 at_tensor_fence: None,
+                map_fences: &[],
             };
             remarks = block
                 .shadow
@@ -379,6 +381,7 @@ impl<'s> Cluster<'s> {
             pedantic: self.setup.pedantic,
             unchanged: None,
             at_tensor_fence: None,
+            map_fences: &[],
         };
         let place = Place::Shared(rank);
         let mut remarks = self.blocks[rank]

@@ -14,6 +14,7 @@ mod flight;
 mod hazards;
 mod locate;
 mod log;
+mod map_proxy;
 mod matrix;
 mod mbarrier;
 mod mbarrier_life;
@@ -103,6 +104,7 @@ struct Block {
     visitors: Vec<crate::shadow::Event>,
     /// Registers that `setmaxnreg` can take, counted for one lane of one warp.
     spare_registers: u32,
+    map_fences: map_proxy::MapFences,
     warpgroups: Vec<warpgroup::Script>,
     tensor: tensor_memory::TensorMemory,
 }
@@ -142,9 +144,9 @@ enum Flow {
 impl<'s> Cluster<'s> {
     pub fn new(setup: &'s Setup<'s>) -> Cluster<'s> {
         let warps = setup.warps_per_cluster();
-        let block = |_| Block {
+        let block = |rank| Block {
             shared: vec![0; setup.shared_end() as usize],
-            shadow: Shadow::default(),
+            shadow: Shadow::shared(rank, setup.blocks_per_cluster),
             stale: promises::Stale::default(),
             live_warps: 0,
             barriers: std::array::from_fn(|_| barrier::Named::new(warps)),
@@ -152,6 +154,7 @@ impl<'s> Cluster<'s> {
             departed: Clock::new(warps),
             visitors: Vec::new(),
             spare_registers: 0,
+            map_fences: map_proxy::MapFences::default(),
             warpgroups: Vec::new(),
             tensor: tensor_memory::TensorMemory::default(),
         };
@@ -194,6 +197,7 @@ impl<'s> Cluster<'s> {
             block.departed.clear();
             block.visitors.clear();
             block.spare_registers = 0;
+            block.map_fences.clear();
             block.warpgroups.clear();
             block.warpgroups.resize_with(setup.warps_per_block.div_ceil(4), Default::default);
             block.tensor.reset();
@@ -238,6 +242,8 @@ impl<'s> Cluster<'s> {
             Op::Atomic(transfer, combine) => self.strong(at, transfer, Some(combine), arrays),
             Op::Fence(ordering) => Ok(self.fence(at, ordering)),
             Op::ProxyFence { shared, global } => Ok(self.proxy_fence(at, shared, global)),
+            Op::ReleaseMaps(scope) => Ok(self.release_maps(at, scope)),
+            Op::AcquireMap(scope) => Ok(self.acquire_map(at, scope)),
             Op::BarrierInitFence => Ok(self.barrier_init_fence(at)),
             Op::Warp(collective) => self.collective(at, collective),
             Op::ActiveMask => {
@@ -277,7 +283,7 @@ impl<'s> Cluster<'s> {
                 return self.set_max_registers(at, increase, count);
             }
             Op::Tensor(op) => return self.tensor_warp_op(at, op),
-            Op::PublishMap => self.publish_map(at)?,
+            Op::PublishMap(scope) => self.publish_map(at, scope)?,
             Op::LoadMatrix { space, transpose } => self.load_matrix(at, space, transpose)?,
             Op::StoreMatrix { space, transpose } => self.store_matrix(at, space, transpose)?,
             Op::TransposeMatrix => self.transpose_matrix(at),

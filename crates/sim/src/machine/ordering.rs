@@ -1,19 +1,48 @@
 //! How fences, releases and acquires move knowledge between threads.
+//!
+//! A release pattern starts with a fence or with the strong write itself, and an acquire pattern ends
+//! with one or with the strong read. How much gets through depends on the scopes of all four, and on
+//! how far apart the two threads are. [`Layer`] has the degrees.
 
 use super::{At, Cluster, Flow};
 use crate::lanes::Mask;
-use crate::order::{Acquired, Clock, Published, Release, Stream, View};
+use crate::order::{Acquired, Clock, Layer, Published, Release, Stream, View};
 use crate::program::{Ordering, Scope};
+use smallvec::SmallVec;
 use std::sync::Arc;
+
+/// What an acquire of any scope takes from another block.
+pub const ANY_ACQUIRE: &[Layer] = &[Layer::Executed, Layer::Remote];
+const RESTRICTED_ACQUIRE: &[Layer] = &[Layer::Executed, Layer::Remote, Layer::Scoped];
 
 /// The halves of release and acquire patterns that wait for their other half.
 #[derive(Default)]
 pub struct Fences {
-    /// What lanes knew at their last fence of each scope. A later strong write releases it.
-    released: Vec<(Mask, Scope, Arc<Release>)>,
-    /// What relaxed reads have found released, near and far. A later fence acquires it.
-    observed: Vec<(Mask, Clock, Clock)>,
+    /// The lanes' last fence of each strength. A later strong write releases what they knew then.
+    released: Vec<(Mask, Start)>,
+    observed: Vec<Observed>,
     pub at_tensor_fence: Option<Arc<View>>,
+}
+
+/// The first instruction of a release pattern.
+#[derive(Clone)]
+struct Start {
+    ordering: Ordering,
+    release: Arc<Release>,
+}
+
+/// What some lanes' strong reads have found released, for a later fence to acquire.
+struct Observed {
+    lanes: Mask,
+    /// By the scope that the fence needs: `.cta`, `.cluster` or `.gpu`.
+    clocks: [Option<Clock>; 3],
+}
+
+const SCOPES: [Scope; 3] = [Scope::Cta, Scope::Cluster, Scope::Gpu];
+
+/// Whether a release by `later` passes on all that one by `earlier` does.
+fn supersedes(later: Ordering, earlier: Ordering) -> bool {
+    later.scope >= earlier.scope && (earlier.is_restricted || !later.is_restricted)
 }
 
 impl Cluster<'_> {
@@ -21,108 +50,175 @@ impl Cluster<'_> {
         Clock::new(self.warps.len())
     }
 
-    fn release_now(&self, at: At) -> Arc<Release> {
+    fn start_release(&self, at: At, ordering: Ordering) -> Start {
         let (warp, mut clock) = (&self.warps[at.warp], self.new_clock());
         warp.view.release(at.lanes, warp.time, &mut clock);
+        Start { ordering, release: Release::new(self.index, clock) }
+    }
+
+    /// The release patterns that a strong write completes.
+    fn starts(&self, at: At, write: Ordering) -> SmallVec<[Start; 2]> {
+        let fences = self.warps[at.warp].fences.released.iter().filter(|(lanes, fence)| {
+            lanes & at.lanes != 0 && !(write.release && supersedes(write, fence.ordering))
+        });
+        let own = write.release.then(|| self.start_release(at, write));
+        fences.map(|fence| fence.1.clone()).chain(own).collect()
+    }
+
+    /// What a pattern passes to a thread that shares the scope `distance` with its own, and no narrower one.
+    fn passed(&self, at: At, start: &Start, write: Ordering, distance: Scope) -> Arc<Release> {
+        let is_full = start.ordering.scope >= distance && !start.ordering.is_restricted;
+        let is_scoped = start.ordering.scope.min(write.scope) >= distance;
+        if is_full && is_scoped {
+            return start.release.clone();
+        }
+        let mut clock = start.release.clock.clone();
+        if !is_full {
+            clock.keep_only_own_memory(self.warps_of(at.block));
+        }
+        if !is_scoped {
+            clock.leave_scope();
+        }
         Release::new(self.index, clock)
     }
 
-    /// What a strong write releases. The caller ticks once the write itself is recorded.
-    pub(super) fn publish(&self, at: At, ordering: Ordering) -> Published {
-        let published = |scope: Scope, release: Arc<Release>| Published {
-            far: (scope.min(ordering.scope) == Scope::Grid).then(|| release.clone()),
-            near: Some(release),
-        };
+    /// What a strong write to memory releases. The caller ticks once the write itself is recorded.
+    pub(super) fn publish(&self, at: At, write: Ordering) -> Published {
         if !self.checks {
             return Published::default();
         }
-        if ordering.release {
-            return published(ordering.scope, self.release_now(at));
-        }
-        let fences =
-            self.warps[at.warp].fences.released.iter().filter(|fence| fence.0 & at.lanes != 0);
-        fences.fold(Published::default(), |all, (_, scope, release)| {
-            all.followed_by(&published(*scope, release.clone()))
+        self.starts(at, write).iter().fold(Published::default(), |all, start| {
+            let passed = |distance| self.passed(at, start, write, distance);
+            let is_wide = start.ordering.scope.min(write.scope) >= Scope::Gpu;
+            all.followed_by(&Published {
+                block: [(at.block as u8, passed(Scope::Cta))].into(),
+                cluster: (self.blocks.len() > 1).then(|| passed(Scope::Cluster)),
+                grid: is_wide.then(|| start.release.clone()),
+            })
         })
     }
 
-    /// Adds what an operation on a barrier passes on to `clock`.
-    pub(super) fn signal(&mut self, at: At, release: bool, clock: &mut Clock) {
+    /// Adds to `clock` what an operation on a barrier passes to a waiter at `distance`.
+    pub(super) fn signal(&mut self, at: At, write: Ordering, distance: Scope, clock: &mut Clock) {
         if !self.checks {
             return;
         }
         let warp = &mut self.warps[at.warp];
-        if release {
+        if write.release && write.scope >= distance {
             let now = warp.tick();
             return warp.view.release(at.lanes, now, clock);
         }
         warp.view.clocks(at.lanes).for_each(|known| clock.join_phases(known));
-        let fences = warp.fences.released.iter().filter(|fence| fence.0 & at.lanes != 0);
-        fences.for_each(|fence| clock.join(&fence.2.clock));
+        for start in &self.starts(at, write) {
+            clock.join(&self.passed(at, start, write, distance).clock);
+        }
+        if write.release {
+            self.warps[at.warp].tick();
+        }
     }
 
     pub(super) fn acquire(&mut self, at: At, clock: &Clock) {
+        self.acquire_in(at, Layer::ALL, clock);
+    }
+
+    fn acquire_in(&mut self, at: At, layers: &[Layer], clock: &Clock) {
         let warp = &mut self.warps[at.warp];
         let lanes = warp.widen(at.lanes);
-        warp.view_mut().update(lanes, |known| known.join(clock));
+        warp.view_mut().update(lanes, |known| known.join_in(layers, clock));
     }
 
-    /// The clocks in which the lanes' relaxed reads gather.
-    fn observed(&mut self, at: At) -> (&mut Clock, &mut Clock) {
-        let (empty, observed) = (self.new_clock(), &mut self.warps[at.warp].fences.observed);
-        let index = observed.iter().position(|it| it.0 & at.lanes != 0).unwrap_or_else(|| {
-            observed.push((0, empty.clone(), empty));
+    /// The clock in which the lanes' reads gather what a fence of `scope` will acquire.
+    fn observed(&mut self, at: At, scope: Scope) -> &mut Clock {
+        let (warps, observed) = (self.warps.len(), &mut self.warps[at.warp].fences.observed);
+        let index = observed.iter().position(|it| it.lanes & at.lanes != 0).unwrap_or_else(|| {
+            observed.push(Observed { lanes: 0, clocks: Default::default() });
             observed.len() - 1
         });
-        let (lanes, near, far) = &mut observed[index];
-        *lanes |= at.lanes;
-        (near, far)
+        observed[index].lanes |= at.lanes;
+        let clock = &mut observed[index].clocks[scope as usize - Scope::Cta as usize];
+        clock.get_or_insert_with(|| Clock::new(warps))
     }
 
-    /// A strong read has found `acquired` released.
-    pub(super) fn observe(&mut self, at: At, acquired: &Acquired, acquires: bool) {
-        if !acquired.is_empty() {
-            let (near, far) = self.observed(at);
-            acquired.add_to(near, far);
+    /// A strong read has found what another block released. This is the part beyond [`ANY_ACQUIRE`].
+    fn observe_peer(&mut self, at: At, clock: &Clock, read: Ordering) {
+        let layers: &[Layer] =
+            if read.scope >= Scope::Cluster { Layer::ALL } else { &[Layer::Global] };
+        self.observed(at, Scope::Cluster).join_in(layers, clock);
+    }
+
+    /// A strong read of memory has found `acquired` released.
+    pub(super) fn observe(&mut self, at: At, acquired: &Acquired, read: Ordering) {
+        for release in &acquired.block {
+            self.observed(at, Scope::Cta).join(&release.clock);
         }
-        if acquires {
-            self.acquire_observed(at, Scope::Grid);
+        for release in &acquired.cluster {
+            self.observed(at, Scope::Cta).join_in(ANY_ACQUIRE, &release.clock);
+            self.observe_peer(at, &release.clock, read);
+        }
+        if acquired.has_other_clusters() {
+            acquired.add_other_clusters_to(self.observed(at, Scope::Gpu));
+        }
+        if read.acquire {
+            self.acquire_observed(at, read);
         }
     }
 
-    /// A relaxed wait has seen a barrier's phase end.
-    pub(super) fn observe_phase(&mut self, at: At, clock: &Clock) {
-        self.observed(at).0.join(clock);
-        self.warps[at.warp].view_mut().update(at.lanes, |known| known.join_phases(clock));
-    }
-
-    fn acquire_observed(&mut self, at: At, scope: Scope) {
-        let mut observed = std::mem::take(&mut self.warps[at.warp].fences.observed);
-        for (lanes, near, far) in observed.iter_mut().filter(|it| it.0 & at.lanes != 0) {
-            let at = At { lanes: *lanes & at.lanes, ..at };
-            self.acquire(at, near);
-            if scope == Scope::Grid {
-                self.acquire(at, far);
-                *lanes &= !at.lanes;
+    /// A wait has seen an mbarrier's phase end. Any wait takes `clock`, and other blocks released `remote`.
+    pub(super) fn observe_phase(
+        &mut self,
+        at: At,
+        clock: &Clock,
+        remote: Option<&Clock>,
+        wait: Ordering,
+    ) {
+        if wait.acquire {
+            self.acquire(at, clock);
+        } else {
+            self.observed(at, Scope::Cta).join(clock);
+            self.warps[at.warp].view_mut().update(at.lanes, |known| known.join_phases(clock));
+        }
+        match remote {
+            Some(remote) if wait.acquire && wait.scope >= Scope::Cluster => {
+                self.acquire(at, remote)
             }
+            Some(remote) => self.observe_peer(at, remote, wait),
+            None => {}
         }
-        observed.retain(|it| it.0 != 0);
+    }
+
+    fn acquire_observed(&mut self, at: At, fence: Ordering) {
+        let layers = if fence.is_restricted { RESTRICTED_ACQUIRE } else { Layer::ALL };
+        let mut observed = std::mem::take(&mut self.warps[at.warp].fences.observed);
+        for Observed { lanes, clocks } in observed.iter_mut().filter(|it| it.lanes & at.lanes != 0)
+        {
+            let mut is_any_left = fence.is_restricted;
+            for (scope, clock) in SCOPES.into_iter().zip(clocks) {
+                match clock {
+                    Some(clock) if scope <= fence.scope => {
+                        self.acquire_in(At { lanes: *lanes & at.lanes, ..at }, layers, clock)
+                    }
+                    _ => is_any_left |= clock.is_some(),
+                }
+            }
+            *lanes &= if is_any_left { !0 } else { !at.lanes };
+        }
+        observed.retain(|it| it.lanes != 0);
         self.warps[at.warp].fences.observed = observed;
     }
 
     pub(super) fn fence(&mut self, at: At, ordering: Ordering) -> Flow {
         if self.checks && ordering.acquire {
-            self.acquire_observed(at, ordering.scope);
+            self.acquire_observed(at, ordering);
         }
         if self.checks && ordering.release {
-            let release = self.release_now(at);
+            let start = self.start_release(at, ordering);
             let warp = &mut self.warps[at.warp];
             warp.tick();
-            warp.fences.released.retain_mut(|(lanes, scope, _)| {
-                *lanes &= if *scope <= ordering.scope { !at.lanes } else { !0 };
+            warp.fences.released.retain_mut(|(lanes, earlier)| {
+                *lanes &= if supersedes(ordering, earlier.ordering) { !at.lanes } else { !0 };
                 *lanes != 0
             });
-            warp.fences.released.push((at.lanes, ordering.scope, release));
+            warp.fences.released.push((at.lanes, start));
         }
         Flow::Next
     }
@@ -154,10 +250,8 @@ impl Cluster<'_> {
             let now = warp.tick();
             warp.view_mut().learn_own(Stream::FencedTensor, at.lanes, now);
         }
-        self.fence(
-            at,
-            Ordering { scope: Scope::Cluster, acquire: !is_before_sync, release: is_before_sync },
-        );
+        let (acquire, release) = (!is_before_sync, is_before_sync);
+        self.fence(at, Ordering { scope: Scope::Cluster, acquire, release, is_restricted: true });
         let warp = &mut self.warps[at.warp];
         if !is_before_sync {
             warp.fences.at_tensor_fence = Some(warp.view.clone());

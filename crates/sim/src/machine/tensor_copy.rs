@@ -8,7 +8,8 @@ use super::{Arrays, At, Cluster, Flow, Ran};
 use crate::Mode;
 use crate::lanes;
 use crate::math::combine::Combine;
-use crate::program::{Bulk, Ordering, Route, Space, Transfer};
+use crate::order::{Epoch, Stream};
+use crate::program::{Bulk, Ordering, Route, Scope, Space, Transfer};
 use crate::ptx::Ty;
 use crate::report::Place;
 use crate::shadow::{Effect, Run};
@@ -226,7 +227,9 @@ impl<'s> Cluster<'s> {
     pub(super) fn copy_tensor(&mut self, at: At, bulk: Bulk, arrays: &Arrays) -> Ran<Flow> {
         let mut copies = SmallVec::<[_; 1]>::new();
         for at in self.bulk_issuers(at, bulk).into_iter().map(|lanes| At { lanes, ..at }) {
-            match self.read_map(at, arrays)?.map(|map| self.plan(at, bulk, &map)).transpose()? {
+            let plan = |map: Option<Map>| map.map(|map| self.plan(at, bulk, &map)).transpose();
+            let planned = self.read_map(at, arrays).and_then(plan);
+            match planned.inspect_err(|_| self.log_bad_map_read(at))? {
                 Some(it)
                     if bulk.route == Route::SharedToGlobal || !self.is_source_stale(&it.region) =>
                 {
@@ -238,9 +241,16 @@ impl<'s> Cluster<'s> {
         for (at, Planned { rank, start, size, ty, region }) in copies {
             self.cover(at.pc, || Mode::Box { swizzle_bytes: region.span & !16 });
             if bulk.route == Route::SharedToGlobal {
+                let now = self.warps[at.warp].time;
+                self.log_map_read(at, Epoch::new(Stream::BulkReads, at.warp, now));
                 self.issue_store(at, region, bulk.reduce.map(|combine| (combine, ty)))?;
             } else {
                 let targets = self.targets(at, bulk, rank, 4)?;
+                if let Some(&(_, slot)) =
+                    targets.iter().find(|it| it.0 == at.block).or(targets.first())
+                {
+                    self.log_map_read(at, self.mbarriers[slot].epoch(slot));
+                }
                 self.issue_delivery(at, Source::Global(region), (start, size), None, targets)?;
             }
         }
@@ -262,7 +272,7 @@ impl<'s> Cluster<'s> {
         self.store(at, Transfer { space, ty, count: 1, offset: offset as i32, ordering })
     }
 
-    pub(super) fn publish_map(&mut self, at: At) -> Ran {
+    pub(super) fn publish_map(&mut self, at: At, scope: Scope) -> Ran {
         let (_, from) = self.shared_address(at, Space::Shared, 2, BYTES as u64, 64)?;
         let (array, to) = self.global_address(at, self.wide(at, 0, 0), BYTES as u64, 64)?;
         self.check_foreseen(at, array, Effect::Write)?;
@@ -279,6 +289,7 @@ impl<'s> Cluster<'s> {
         let runs = [Run::new(to, BYTES as u64)];
         let action = Action::Bulk { pieces: runs.into(), reduce: None };
         self.log(array, action, self.event(at, Effect::Write), &runs, self.standpoint(at.warp));
+        self.release_maps(at, scope);
         self.sync_lanes(at, at.lanes, &lanes::Row::splat(at.lanes));
         Ok(())
     }

@@ -256,6 +256,7 @@ impl<'s> Cluster<'s> {
             pedantic: self.setup.pedantic,
             unchanged: None,
             at_tensor_fence,
+            map_fences: &[],
         };
         let remarks = self.blocks[block]
             .tensor

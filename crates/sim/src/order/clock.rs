@@ -1,95 +1,54 @@
+//! All that a thread knows, by the memory for which that knowledge holds.
+//!
+//! A release and an acquire order every memory only if their scopes include both threads, and
+//! neither is a `.sync_restrict` fence. A weaker pair still orders some memory, so a clock has a
+//! [`Layer`] for each kind. Say that block 0 does this, and a thread of block 1 then waits on the mbarrier:
+//!
+//! ```text
+//! st.shared          [own], 1     // known in Executed
+//! st.shared::cluster [peer], 2    // would have to be known in Remote
+//! st.global          [out], 3     // would have to be known in Global
+//! mbarrier.arrive.release.cta.shared::cluster _, [peer_barrier]
+//! ```
+//!
+//! The waiter learns the time of all three stores, but in the first layer alone. Most kernels never
+//! make a weaker pair, and their layers stay one vector.
+
 use super::release::Heard;
-use crate::lanes::{ALL, Mask};
-use crate::math::simd;
+use super::times::{Times, raise, raise_all};
+use super::{Epoch, Stream};
+use crate::lanes::Mask;
+use std::ops::Range;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub enum Stream {
-    /// Ordinary accesses.
-    Thread,
-    /// Ordinary accesses that a proxy fence has followed, in shared and in global memory.
-    FencedShared,
-    FencedGlobal,
-    /// `cp.async`, and that followed by a proxy fence.
-    Copy,
-    FencedCopy,
-    Wgmma,
-    /// `wgmma`s that some warp of the warpgroup has waited for, and then arrived on an mbarrier.
-    ReleasedWgmma,
-    /// The two halves of a bulk store, which can be waited for separately.
-    BulkReads,
-    BulkWrites,
-    TensorMma,
-    TensorLoad,
-    TensorStore,
-    /// Tensor memory loads and stores that `tcgen05.fence::before_thread_sync` has followed.
-    FencedTensor,
-    /// Copies that complete on an mbarrier. Its time counts phases. It must come last.
-    Barrier,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Layer {
+    /// What a release and an acquire of any scope pass on. Shared and tensor memory have no cache
+    /// and take their own block's accesses in order, so on hardware this is enough for those.
+    Executed,
+    /// For accesses to another block's shared memory, which only a full release waits for.
+    Remote,
+    /// For global memory, where the reader's L1 cache also needs a full acquire.
+    Global,
+    /// What has come only through scopes that include both threads, as the manual demands for any memory.
+    Scoped,
 }
 
-/// `index` is a warp's position in its cluster, or an mbarrier's slot.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub struct Actor {
-    pub stream: Stream,
-    pub index: u32,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub struct Epoch {
-    pub actor: Actor,
-    pub time: u32,
-}
-
-impl Epoch {
-    pub fn new(stream: Stream, index: usize, time: u32) -> Epoch {
-        Epoch { actor: Actor { stream, index: index as u32 }, time }
-    }
-
-    pub fn in_stream(self, stream: Stream) -> Epoch {
-        Epoch::new(stream, self.actor.index as usize, self.time)
-    }
-}
-
-/// Knowledge of only some of an actor's lanes.
-pub(super) type Mark = (Epoch, Mask);
-
-/// Adds a mark, and drops the lanes of older ones that it replaces.
-pub(super) fn add_mark(marks: &mut Vec<Mark>, epoch: Epoch, mut lanes: Mask) {
-    for (known, known_lanes) in marks.iter_mut().filter(|mark| mark.0.actor == epoch.actor) {
-        if known.time >= epoch.time {
-            lanes &= !*known_lanes;
-        } else {
-            *known_lanes &= !lanes;
-        }
-    }
-    if lanes != 0 {
-        match marks.iter_mut().find(|mark| mark.0 == epoch) {
-            Some(mark) => mark.1 |= lanes,
-            None => marks.push((epoch, lanes)),
-        }
-        marks.retain(|mark| mark.1 != 0);
-    }
-}
-
-pub(super) fn marked_lanes(marks: &[Mark], epoch: Epoch) -> Mask {
-    let covering =
-        marks.iter().filter(|mark| mark.0.actor == epoch.actor && mark.0.time >= epoch.time);
-    covering.fold(0, |lanes, mark| lanes | mark.1)
+impl Layer {
+    pub const ALL: &[Layer] = &[Layer::Executed, Layer::Remote, Layer::Global, Layer::Scoped];
 }
 
 /// Everything that is known to have happened.
 #[derive(Default, PartialEq)]
 pub struct Clock {
-    /// The cluster's warps, which is the stride of `times`.
-    warps: usize,
-    /// For each actor: the time through which all its lanes are known. Missing entries are zero.
-    times: Vec<u32>,
-    marks: Vec<Mark>,
+    executed: Times,
+    /// The other layers, once they may differ from that one.
+    others: Option<Box<[Times; 3]>>,
     /// How far each barrier is known to have got. Relaxed operations pass this on too.
     phases: Vec<u32>,
-    /// Releases of other clusters, and those of them that a proxy fence has followed.
+    /// Releases of other clusters: all, those that an async proxy fence has followed, and those that
+    /// a tensormap fence has. They belong to [`Layer::Global`].
     pub(super) heard: Heard,
-    pub(super) heard_fenced: Heard,
+    pub(super) heard_fenced: [Heard; 2],
 }
 
 impl Clone for Clock {
@@ -100,75 +59,71 @@ impl Clone for Clock {
     }
 
     fn clone_from(&mut self, other: &Clock) {
-        self.warps = other.warps;
-        self.times.clone_from(&other.times);
-        self.marks.clone_from(&other.marks);
+        self.executed.clone_from(&other.executed);
+        self.others.clone_from(&other.others);
         self.phases.clone_from(&other.phases);
         self.heard.clone_from(&other.heard);
         self.heard_fenced.clone_from(&other.heard_fenced);
     }
 }
 
-fn raise(times: &mut Vec<u32>, index: usize, time: u32) {
-    if times.len() <= index {
-        times.resize(index + 1, 0);
-    }
-    times[index] = times[index].max(time);
-}
-
-fn raise_all(times: &mut Vec<u32>, others: &[u32]) {
-    if times.len() < others.len() {
-        times.resize(others.len(), 0);
-    }
-    simd::widest(
-        #[inline(always)]
-        || {
-            for (time, &other) in times.iter_mut().zip(others) {
-                *time = other.max(*time);
-            }
-        },
-    );
+/// Which of [`Clock::heard_fenced`] a stream of fenced accesses goes with.
+pub(super) fn global_fence(stream: Stream) -> Option<usize> {
+    [Stream::FencedGlobal, Stream::FencedMap].iter().position(|&it| it == stream)
 }
 
 impl Clock {
     pub fn new(warps: usize) -> Clock {
-        Clock { warps, ..Clock::default() }
+        Clock { executed: Times::new(warps), ..Clock::default() }
     }
 
     pub fn clear(&mut self) {
-        self.clone_from(&Clock::new(self.warps));
+        self.executed.clear();
+        self.phases.clear();
+        (self.others, self.heard, self.heard_fenced) = Default::default();
     }
 
-    fn slot(&self, actor: Actor) -> usize {
-        actor.stream as usize * self.warps + actor.index as usize
+    /// Whether its layers may differ.
+    pub fn is_layered(&self) -> bool {
+        self.others.is_some()
     }
 
-    fn covers(&self, epoch: Epoch) -> bool {
-        self.times.get(self.slot(epoch.actor)).is_some_and(|&time| time >= epoch.time)
+    fn layer(&self, layer: Layer) -> &Times {
+        match (&self.others, (layer as usize).checked_sub(1)) {
+            (Some(others), Some(index)) => &others[index],
+            _ => &self.executed,
+        }
     }
 
-    /// The lanes whose accesses at `epoch` are known.
+    fn layer_mut(&mut self, layer: Layer) -> &mut Times {
+        let executed = &mut self.executed;
+        let others = (self.others)
+            .get_or_insert_with(|| Box::new(std::array::from_fn(|_| executed.clone())));
+        (layer as usize).checked_sub(1).map_or(executed, |index| &mut others[index])
+    }
+
+    fn change(&mut self, layers: &[Layer], change: impl Fn(Layer, &mut Times)) {
+        if layers == Layer::ALL && !self.is_layered() {
+            return change(Layer::Executed, &mut self.executed);
+        }
+        layers.iter().for_each(|&layer| change(layer, self.layer_mut(layer)));
+    }
+
+    /// The lanes whose accesses at `epoch` are known to have been executed.
     pub fn known(&self, epoch: Epoch) -> Mask {
-        if self.covers(epoch) { ALL } else { marked_lanes(&self.marks, epoch) }
+        self.executed.known(epoch)
     }
 
-    pub fn learn(&mut self, mut epoch: Epoch, lanes: Mask) {
-        if lanes == 0 || self.covers(epoch) {
-            return;
-        }
-        if lanes != ALL {
-            add_mark(&mut self.marks, epoch, lanes);
-            let marks = self.marks.iter().filter(|mark| mark.0.actor == epoch.actor);
-            let (lanes, time) =
-                marks.fold((0, !0), |all, mark| (all.0 | mark.1, mark.0.time.min(all.1)));
-            if lanes != ALL {
-                return;
-            }
-            epoch.time = time;
-        }
-        let slot = self.slot(epoch.actor);
-        raise(&mut self.times, slot, epoch.time);
-        self.marks.retain(|mark| mark.0.actor != epoch.actor || mark.0.time > epoch.time);
+    pub fn known_in(&self, layer: Layer, epoch: Epoch) -> Mask {
+        self.layer(layer).known(epoch)
+    }
+
+    pub fn learn(&mut self, epoch: Epoch, lanes: Mask) {
+        self.learn_in(Layer::ALL, epoch, lanes);
+    }
+
+    pub fn learn_in(&mut self, layers: &[Layer], epoch: Epoch, lanes: Mask) {
+        self.change(layers, |_, times| times.learn(epoch, lanes));
     }
 
     pub fn phase(&self, slot: usize) -> u32 {
@@ -184,35 +139,41 @@ impl Clock {
     }
 
     pub fn join(&mut self, other: &Clock) {
-        raise_all(&mut self.times, &other.times);
+        self.join_in(Layer::ALL, other);
+    }
+
+    pub fn join_in(&mut self, layers: &[Layer], other: &Clock) {
+        if other.is_layered() {
+            self.layer_mut(Layer::Executed);
+        }
+        self.change(layers, |layer, times| times.join(other.layer(layer)));
         self.join_phases(other);
-        if !self.marks.is_empty() {
-            let mut marks = std::mem::take(&mut self.marks);
-            marks.retain(|mark| !self.covers(mark.0));
-            self.marks = marks;
+        if layers.contains(&Layer::Global) {
+            self.heard.join(&other.heard);
+            self.heard_fenced
+                .iter_mut()
+                .zip(&other.heard_fenced)
+                .for_each(|(to, from)| to.join(from));
         }
-        for &(epoch, lanes) in &other.marks {
-            self.learn(epoch, lanes);
-        }
-        self.heard.join(&other.heard);
-        self.heard_fenced.join(&other.heard_fenced);
+    }
+
+    /// Makes it what a release by one of a block's `warps` passes on if it doesn't wait for their
+    /// accesses beyond that block. Those of other blocks were waited for when they were released.
+    pub fn keep_only_own_memory(&mut self, warps: Range<usize>) {
+        self.layer_mut(Layer::Remote).forget_threads(warps);
+        self.layer_mut(Layer::Global).clear();
+        (self.heard, self.heard_fenced) = Default::default();
+    }
+
+    pub fn leave_scope(&mut self) {
+        self.layer_mut(Layer::Scoped).clear();
     }
 
     /// Makes all that is known of stream `from` known of stream `to`.
-    pub(super) fn fence(&mut self, from: Stream, to: Stream) {
-        for warp in 0..self.warps {
-            let time = self.times.get(from as usize * self.warps + warp).copied().unwrap_or(0);
-            if time > 0 {
-                self.learn(Epoch::new(to, warp, time), ALL);
-            }
-        }
-        let marks: Vec<Mark> =
-            self.marks.iter().filter(|mark| mark.0.actor.stream == from).copied().collect();
-        for (epoch, lanes) in marks {
-            self.learn(epoch.in_stream(to), lanes);
-        }
-        if to == Stream::FencedGlobal {
-            self.heard_fenced.clone_from(&self.heard);
+    pub fn fence(&mut self, layers: &[Layer], from: Stream, to: Stream) {
+        self.change(layers, |_, times| times.fence(from, to));
+        if let Some(index) = global_fence(to) {
+            self.heard_fenced[index].clone_from(&self.heard);
         }
     }
 }

@@ -4,9 +4,12 @@
 //! acquired instead, and those point at theirs. The graph is searched only when two clusters do
 //! touch the same bytes.
 
-use super::{Clock, Epoch};
+use super::clock::global_fence;
+use super::{Clock, Epoch, Layer, Stream};
 use crate::lanes::Mask;
+use crate::program::Scope;
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -28,9 +31,19 @@ impl Release {
         Arc::new(Release { cluster: None, clock })
     }
 
+    /// Both what `self` and what `later` release, if they are of one cluster. Otherwise `later`.
+    fn followed_by(self: &Arc<Release>, later: &Arc<Release>) -> Arc<Release> {
+        if self.cluster != later.cluster || Arc::ptr_eq(self, later) {
+            return later.clone();
+        }
+        let mut clock = later.clock.clone();
+        clock.join(&self.clock);
+        Arc::new(Release { cluster: later.cluster, clock })
+    }
+
     fn take_parents(&mut self, parents: &mut Vec<Arc<Release>>) {
         parents.append(&mut self.clock.heard.0);
-        parents.append(&mut self.clock.heard_fenced.0);
+        self.clock.heard_fenced.iter_mut().for_each(|heard| parents.append(&mut heard.0));
     }
 }
 
@@ -82,9 +95,10 @@ struct Frontier {
 }
 
 impl Frontier {
-    fn known(&mut self, cluster: u32, epoch: Epoch, wanted: Mask) -> Mask {
+    fn known(&mut self, layer: Layer, cluster: u32, epoch: Epoch, wanted: Mask) -> Mask {
         let found = self.by_cluster.get(&cluster).into_iter().flatten();
-        let mut lanes = found.fold(0, |lanes, release| lanes | release.clock.known(epoch));
+        let mut lanes =
+            found.fold(0, |lanes, release| lanes | release.clock.known_in(layer, epoch));
         while wanted & !lanes != 0
             && let Some(release) = self.queue.pop_front()
         {
@@ -92,7 +106,7 @@ impl Frontier {
             self.queue
                 .extend(parents.filter(|it| self.seen.insert(Arc::as_ptr(it).addr())).cloned());
             if release.cluster == Some(cluster) {
-                lanes |= release.clock.known(epoch);
+                lanes |= release.clock.known_in(layer, epoch);
             }
             if let Some(cluster) = release.cluster {
                 self.by_cluster.entry(cluster).or_default().push(release);
@@ -107,17 +121,33 @@ impl Frontier {
 pub struct Search(VecDeque<Frontier>);
 
 impl Search {
-    /// The lanes of `cluster`'s `epoch` that `clock` has heard of, or with `fenced` had heard of at
-    /// a proxy fence. It may stop once it has found those `wanted`.
+    /// The lanes of `cluster`'s `epoch` that `clock` has heard of. It may stop once it has found
+    /// those `wanted`.
     pub fn known(
         &mut self,
         clock: &Clock,
-        fenced: bool,
+        layer: Layer,
         cluster: u32,
         epoch: Epoch,
         wanted: Mask,
     ) -> Mask {
-        let roots = if fenced { &clock.heard_fenced } else { &clock.heard };
+        let mut known = self.search(&clock.heard, layer, cluster, epoch, wanted);
+        // A proxy fence may be on this side of the release as well as on that.
+        if let Some(index) = global_fence(epoch.actor.stream) {
+            let unfenced = epoch.in_stream(Stream::Thread);
+            known |= self.search(&clock.heard_fenced[index], layer, cluster, unfenced, wanted);
+        }
+        known
+    }
+
+    fn search(
+        &mut self,
+        roots: &Heard,
+        layer: Layer,
+        cluster: u32,
+        epoch: Epoch,
+        wanted: Mask,
+    ) -> Mask {
         if roots.0.is_empty() {
             return 0;
         }
@@ -132,62 +162,73 @@ impl Search {
             });
             0
         });
-        self.0[index].known(cluster, epoch, wanted)
+        self.0[index].known(layer, cluster, epoch, wanted)
     }
 }
 
-/// What a strong write releases, to its own cluster and to the whole grid.
+/// What strong writes release, by how far away the reader is.
 #[derive(Clone, Default)]
 pub struct Published {
-    pub near: Option<Arc<Release>>,
-    pub far: Option<Arc<Release>>,
+    /// To the writer's own block, each with that block's rank. They are all of one cluster.
+    pub block: SmallVec<[(u8, Arc<Release>); 1]>,
+    /// To the other blocks of its cluster.
+    pub cluster: Option<Arc<Release>>,
+    pub grid: Option<Arc<Release>>,
 }
 
 impl Published {
-    fn identity(&self) -> [Option<*const Release>; 2] {
-        [&self.near, &self.far].map(|release| release.as_ref().map(Arc::as_ptr))
+    fn is_same(&self, other: &Published) -> bool {
+        fn parts(it: &Published) -> impl Iterator<Item = Option<*const Release>> {
+            let wide = [&it.cluster, &it.grid].map(|release| release.as_ref().map(Arc::as_ptr));
+            wide.into_iter().chain(it.block.iter().map(|it| Some(Arc::as_ptr(&it.1))))
+        }
+        parts(self).eq(parts(other))
     }
 
+    /// Every release reaches its own block.
     pub fn is_empty(&self) -> bool {
-        self.near.is_none() && self.far.is_none()
+        self.block.is_empty()
     }
 
     /// Both what `self` and what `later` release.
     pub fn followed_by(&self, later: &Published) -> Published {
-        let near = match (&self.near, &later.near) {
-            (Some(old), Some(new)) if old.cluster == new.cluster && !Arc::ptr_eq(old, new) => {
-                let mut clock = new.clock.clone();
-                clock.join(&old.clock);
-                Some(Arc::new(Release { cluster: new.cluster, clock }))
+        let mut block = self.block.clone();
+        for (rank, new) in &later.block {
+            block.retain(|old| old.1.cluster == new.cluster);
+            match block.iter_mut().find(|old| old.0 == *rank) {
+                Some((_, old)) => *old = old.followed_by(new),
+                None => block.push((*rank, new.clone())),
             }
+        }
+        let cluster = match (&self.cluster, &later.cluster) {
+            (Some(old), Some(new)) => Some(old.followed_by(new)),
             (old, new) => new.clone().or_else(|| old.clone()),
         };
-        let far = match (&self.far, &later.far) {
+        let grid = match (&self.grid, &later.grid) {
             (Some(old), Some(new)) if !Arc::ptr_eq(old, new) => {
                 Some(Release::joining(vec![new.clone(), old.clone()]))
             }
             (old, new) => new.clone().or_else(|| old.clone()),
         };
-        Published { near, far }
+        Published { block, cluster, grid }
     }
 }
 
-/// What strong reads found released.
+/// What strong reads found released, by where it came from.
 #[derive(Clone, Default)]
 pub struct Acquired {
-    near: Vec<Arc<Release>>,
-    far: Heard,
+    pub block: Vec<Arc<Release>>,
+    pub cluster: Vec<Arc<Release>>,
+    grid: Heard,
 }
 
 impl Acquired {
-    pub fn is_empty(&self) -> bool {
-        self.near.is_empty() && self.far.0.is_empty()
+    pub fn has_other_clusters(&self) -> bool {
+        !self.grid.0.is_empty()
     }
 
-    /// Adds what came from the reader's own cluster to `near`, and the rest to `far`.
-    pub fn add_to(&self, near: &mut Clock, far: &mut Clock) {
-        self.near.iter().for_each(|release| near.join(&release.clock));
-        far.heard.join(&self.far);
+    pub fn add_other_clusters_to(&self, clock: &mut Clock) {
+        clock.heard.join(&self.grid);
     }
 }
 
@@ -203,18 +244,23 @@ impl Locations {
     pub fn read(
         &self,
         addresses: impl Iterator<Item = u64>,
-        cluster: u32,
-        whole_grid: bool,
+        (cluster, block): (u32, u8),
+        scope: Scope,
     ) -> Acquired {
+        let add = |found: &mut Vec<Arc<Release>>, release: &Arc<Release>| {
+            if release.cluster == Some(cluster) && found.iter().all(|it| !Arc::ptr_eq(it, release))
+            {
+                found.push(release.clone());
+            }
+        };
         let mut acquired = Acquired::default();
         for published in addresses.filter_map(|address| self.0.get(&address)) {
-            if let Some(near) = published.near.as_ref().filter(|it| it.cluster == Some(cluster))
-                && acquired.near.iter().all(|known| !Arc::ptr_eq(known, near))
-            {
-                acquired.near.push(near.clone());
+            for (_, release) in published.block.iter().filter(|it| it.0 == block) {
+                add(&mut acquired.block, release);
             }
-            if let Some(far) = published.far.as_ref().filter(|_| whole_grid) {
-                acquired.far.add(far);
+            published.cluster.iter().for_each(|release| add(&mut acquired.cluster, release));
+            if let Some(release) = published.grid.as_ref().filter(|_| scope >= Scope::Gpu) {
+                acquired.grid.add(release);
             }
         }
         acquired
@@ -235,10 +281,10 @@ impl Locations {
         let mut last = (Published::default(), published.clone());
         for address in addresses {
             let entry = self.0.entry(address).or_default();
-            if continues && entry.identity() == last.1.identity() {
+            if continues && entry.is_same(&last.1) {
                 continue;
             }
-            if continues && entry.identity() != last.0.identity() {
+            if continues && !entry.is_same(&last.0) {
                 last = (entry.clone(), entry.followed_by(published));
             }
             *entry = last.1.clone();

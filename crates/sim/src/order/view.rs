@@ -1,5 +1,5 @@
-use super::clock::{Mark, add_mark, marked_lanes};
-use super::{Clock, Epoch, Stream};
+use super::times::{Mark, add_mark, marked_lanes};
+use super::{Clock, Epoch, Layer, Stream};
 use crate::lanes::{ALL, Mask};
 
 /// What each lane of one warp knows.
@@ -79,7 +79,7 @@ impl View {
 
     /// A proxy fence: what `lanes` know of stream `from` is now fenced, which is stream `to`.
     pub fn fence(&mut self, lanes: Mask, now: u32, from: Stream, to: Stream) {
-        self.update(lanes, |clock| clock.fence(from, to));
+        self.update(lanes, |clock| clock.fence(Layer::ALL, from, to));
         if from == Stream::Thread {
             return self.learn_own(to, lanes, now);
         }

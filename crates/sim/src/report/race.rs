@@ -59,10 +59,9 @@ fn other_way(earlier: &Event, later: &Event, place: Place) -> &'static str {
 
 impl Setup<'_> {
     fn barrier_between(&self, a: &Event, b: &Event) -> &'static str {
-        let block = |event: &Event| usize::from(event.warp) / self.warps_per_block;
         if a.cluster != b.cluster {
             "a release and an acquire of GPU scope, since blocks run in any order: in CUDA, a `__threadfence()` before the atomic that signals, and a `__threadfence()` after the atomic that sees the signal"
-        } else if block(a) != block(b) {
+        } else if a.block != b.block {
             "`barrier.cluster` or an mbarrier"
         } else if a.warp != b.warp {
             "`bar.sync`, or an mbarrier that every thread involved arrives on or is synchronised with"
@@ -74,7 +73,8 @@ impl Setup<'_> {
     fn missing_order(&self, earlier: &Event, later: &Event, place: Place) -> String {
         let barrier = self.barrier_between(earlier, later);
         if earlier.scope != Scope::Weak && later.scope != Scope::Weak {
-            return "give both atomics `.gpu` scope".into();
+            let scope = if earlier.distance(later) == Scope::Cluster { "cluster" } else { "gpu" };
+            return format!("give both atomics `.{scope}` scope");
         }
         // A copy that completes on an mbarrier is checked when it lands, so it may have come first.
         let landing = completion(later).filter(|_| later.epoch.actor.stream == Stream::Barrier);
@@ -131,6 +131,38 @@ impl Setup<'_> {
                 codes::DATA_RACE,
                 format!("race on {byte}: nothing orders {first} and {second}"),
                 self.missing_order(earlier, later, place),
+            ),
+            Problem::NotCovered => {
+                let (memory, acquire) = match place {
+                    Place::Array(_) => ("global memory", " and the acquire"),
+                    _ => ("another block's shared memory", ""),
+                };
+                let scope = if earlier.distance(later) == Scope::Cta { "cta" } else { "cluster" };
+                (
+                    codes::DATA_RACE,
+                    format!("race on {byte}: the synchronisation between {first} and {second} doesn't cover {memory}"),
+                    format!("give the release{acquire} `.{scope}` scope or wider, with no `.sync_restrict`; an mbarrier operation that names no scope has `.cta`"),
+                )
+            }
+            Problem::OutOfScope => (
+                codes::DATA_RACE,
+                format!("only synchronisation of `.cta` scope between two blocks orders {first} and {second} of {byte}"),
+                "give the release and the acquire `.cluster` scope; an mbarrier operation that names none has `.cta`".into(),
+            ),
+            Problem::NoMapAcquire => (
+                codes::MISSING_PROXY_FENCE,
+                format!("a copy reads {byte} as a tensor map, and its block hasn't acquired the map since the write"),
+                "run `fence.proxy.tensormap::generic.acquire.gpu [map], 128` in the copy's block, after the write's release and before the copy".into(),
+            ),
+            Problem::NoMapRelease => (
+                codes::MISSING_PROXY_FENCE,
+                format!("a copy reads {byte} as a tensor map, and no release to that proxy reaches its block's acquire"),
+                "run `fence.proxy.tensormap::generic.release` between the write and the acquire, and give both fences a scope that includes both blocks".into(),
+            ),
+            Problem::MapInUse => (
+                codes::DATA_RACE,
+                format!("{byte} is overwritten while a copy may still be reading it as a tensor map"),
+                "wait for the copy first, or write the new map elsewhere".into(),
             ),
             Problem::OtherDepth => (
                 codes::EVAL_UNFINISHED,

@@ -3,13 +3,17 @@
 use super::history::{EMPTY, EventId, Histories, History, holds};
 use super::{Access, Effect, Event, Memory, Proxy, Remarks};
 use crate::lanes::{self, Mask};
-use crate::order::{Epoch, Search, Stream, View};
+use crate::order::{Clock, Epoch, Layer, Search, Stream, View};
 use crate::program::Scope;
 use std::ops::Range;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Problem {
     Unordered,
+    /// Only a release and an acquire that don't cover this memory lie between them.
+    NotCovered,
+    /// They cover it on hardware, but their scopes don't include both threads.
+    OutOfScope,
     /// Products of different shapes, from one thread into one accumulator.
     OtherDepth,
     /// A copy overwrites a `wgmma`'s operand that another warp of the warpgroup has released.
@@ -17,6 +21,11 @@ pub enum Problem {
     NoProxyFence,
     NoFenceBeforeSync,
     NoFenceAfterSync,
+    NoMapAcquire,
+    /// Or the two fences are there, and one has too narrow a scope.
+    NoMapRelease,
+    /// A tensor map is overwritten after a copy was issued with it, and before that is known to be over.
+    MapInUse,
 }
 
 /// Two accesses to one byte, and a lane of each.
@@ -35,6 +44,7 @@ type Gap = (u64, usize, usize);
 struct Need<'a> {
     earlier: &'a Event,
     epoch: Epoch,
+    layer: Layer,
     view: &'a View,
 }
 
@@ -125,8 +135,8 @@ impl<'a> Checker<'a> {
     fn check(&mut self, history: History) -> Result<(), Box<Conflict>> {
         let Checker { histories, judge, remarks, .. } = self;
         let (node, event) = (&histories.nodes[history as usize], judge.event);
-        let is_narrow = judge.memory == Memory::Global
-            && (event.scope == Scope::Cluster || node.holds & holds::NARROW != 0);
+        let is_narrow = matches!(judge.memory, Memory::Global | Memory::ClusterShared(_))
+            && (event.is_narrow() || node.holds & holds::NARROW != 0);
         let rivals = match (event.writes(), event.scope == Scope::Weak || is_narrow) {
             (true, true) => !0,
             (true, false) => holds::WEAK_READ,
@@ -170,9 +180,7 @@ impl Judge<'_> {
 
     fn verdict(&mut self, earlier: &Event, remarks: &mut Remarks) -> Result<(), Box<Conflict>> {
         let (event, view) = (self.event, self.access.view);
-        let shared_scope =
-            if earlier.cluster == event.cluster { Scope::Cluster } else { Scope::Grid };
-        let both_atomic = earlier.scope.min(event.scope) >= shared_scope;
+        let both_atomic = earlier.scope.min(event.scope) >= earlier.distance(event);
         let stream = earlier.epoch.actor.stream;
         let one_issuer = stream == Stream::TensorMma && earlier.epoch.actor == event.epoch.actor;
         let depths = [earlier.depth, event.depth];
@@ -181,7 +189,7 @@ impl Judge<'_> {
         if both_atomic || pipelined || is_excused || !(earlier.writes() || event.writes()) {
             return Ok(());
         }
-        let need = Need { earlier, epoch: earlier.epoch, view };
+        let need = Need { earlier, epoch: earlier.epoch, layer: self.layer_for(earlier), view };
         if (stream, event.epoch.actor.stream) == (Stream::Wgmma, Stream::Barrier)
             && event.proxy == Proxy::Async
             && self.known(need, event.lanes) != earlier.lanes
@@ -194,13 +202,30 @@ impl Judge<'_> {
             }
             return Ok(());
         }
-        if let Some(gap) = self.gap(need) {
-            let problem = if one_issuer { Problem::OtherDepth } else { Problem::Unordered };
-            return Err(self.conflict(problem, earlier, gap));
-        }
         let wants_remark = self.access.pedantic && remarks.pedantic.is_none();
+        if let Some(gap) = self.gap(need) {
+            let problem = if one_issuer { Problem::OtherDepth } else { self.cause_of_gap(need) };
+            let conflict = self.conflict(problem, earlier, gap);
+            if problem != Problem::MapInUse {
+                return Err(conflict);
+            }
+            if wants_remark {
+                remarks.pedantic = Some(conflict);
+            }
+            return Ok(());
+        }
         if self.memory == Memory::Tensor && wants_remark {
             remarks.pedantic = self.missing_tensor_fence(need);
+        }
+        if wants_remark
+            && remarks.pedantic.is_none()
+            && view.clocks(event.lanes).any(Clock::is_layered)
+            && let Some(gap) = self.gap(Need { layer: Layer::Scoped, ..need })
+        {
+            remarks.pedantic = Some(self.conflict(Problem::OutOfScope, earlier, gap));
+        }
+        if let (Proxy::Generic, Proxy::TensorMap { .. }) = (earlier.proxy, event.proxy) {
+            return self.check_map_fences(need);
         }
         if (earlier.proxy, event.proxy) != (Proxy::Generic, Proxy::Async) {
             return Ok(());
@@ -210,7 +235,7 @@ impl Judge<'_> {
         let fenced = match (stream, self.memory) {
             (Stream::Thread, Memory::Global) => Stream::FencedGlobal,
             (Stream::Thread, _) => Stream::FencedShared,
-            (Stream::Copy, Memory::Shared) => Stream::FencedCopy,
+            (Stream::Copy, Memory::Shared | Memory::ClusterShared(_)) => Stream::FencedCopy,
             _ => return Ok(()),
         };
         if (is_error || wants_remark)
@@ -223,6 +248,64 @@ impl Judge<'_> {
             remarks.pedantic = Some(conflict);
         }
         Ok(())
+    }
+
+    /// Where an earlier access must be known for a later one to follow it on hardware.
+    fn layer_for(&self, earlier: &Event) -> Layer {
+        // Nothing learns of an asynchronous access before it is over.
+        let is_async = earlier.epoch.actor.stream != Stream::Thread;
+        match self.memory {
+            Memory::Global if earlier.writes() || !is_async => Layer::Global,
+            Memory::ClusterShared(rank) if rank != earlier.block && !is_async => Layer::Remote,
+            _ => Layer::Executed,
+        }
+    }
+
+    #[cold]
+    fn cause_of_gap(&mut self, need: Need) -> Problem {
+        if let Proxy::TensorMap { issued } = need.earlier.proxy
+            && let epoch = Epoch::new(Stream::Thread, need.earlier.warp.into(), issued)
+            && self.gap(Need { epoch, ..need }).is_none()
+        {
+            Problem::MapInUse
+        } else if self.gap(Need { layer: Layer::Executed, ..need }).is_none() {
+            Problem::NotCovered
+        } else {
+            Problem::Unordered
+        }
+    }
+
+    /// A write to a tensor map must be released to its proxy, and then acquired by the copy's block.
+    fn check_map_fences(&mut self, need: Need) -> Result<(), Box<Conflict>> {
+        let (earlier, event) = (need.earlier, self.event);
+        let distance = earlier.distance(event);
+        let layer = match distance {
+            Scope::Weak | Scope::Cta => Layer::Executed,
+            Scope::Cluster => Layer::Remote,
+            Scope::Gpu | Scope::Sys => Layer::Global,
+        };
+        let writers = self.cell.clone().fold(0, |lanes, byte| lanes | earlier.lanes_at(byte));
+        self.is_general = false;
+        let mut problem = Problem::NoMapAcquire;
+        for fence in self.access.map_fences {
+            let need = Need { view: &fence.view, layer, ..need };
+            let epoch = earlier.epoch.in_stream(Stream::FencedMap);
+            if fence.scope >= distance
+                && writers & !self.known(Need { epoch, ..need }, fence.lanes) == 0
+            {
+                return Ok(());
+            }
+            let own = if distance == Scope::Cta {
+                fence.view.knowing_own(need.epoch, fence.now)
+            } else {
+                0
+            };
+            if writers & !(self.known(need, fence.lanes) | own & fence.lanes) == 0 {
+                problem = Problem::NoMapRelease;
+            }
+        }
+        let gap = (self.cell.start, lanes::first(writers), lanes::first(event.lanes));
+        Err(self.conflict(problem, earlier, gap))
     }
 
     fn missing_tensor_fence(&mut self, need: Need) -> Option<Box<Conflict>> {
@@ -257,16 +340,16 @@ impl Judge<'_> {
     }
 
     /// The lanes of the earlier access that every one of `lanes` knows.
-    fn known(&mut self, Need { earlier, epoch, view }: Need, lanes: Mask) -> Mask {
+    fn known(&mut self, Need { earlier, epoch, layer, view }: Need, lanes: Mask) -> Mask {
         let mut common = earlier.lanes;
         for clock in view.clocks(lanes) {
-            let mut known =
-                if earlier.cluster == self.event.cluster { clock.known(epoch) } else { 0 };
+            let mut known = if earlier.cluster == self.event.cluster {
+                clock.known_in(layer, epoch)
+            } else {
+                0
+            };
             if common & !known != 0 {
-                known |= self.search.known(clock, false, earlier.cluster, epoch, common);
-                if epoch.actor.stream == Stream::FencedGlobal {
-                    known |= self.search.known(clock, true, earlier.cluster, earlier.epoch, common);
-                }
+                known |= self.search.known(clock, layer, earlier.cluster, epoch, common);
             }
             common &= known;
         }
@@ -275,7 +358,7 @@ impl Judge<'_> {
 
     /// Looks at whole warps first, and at single lanes and bytes only if it must.
     fn gap(&mut self, need: Need) -> Option<Gap> {
-        let (Need { earlier, epoch, view }, event) = (need, self.event);
+        let (Need { earlier, epoch, view, .. }, event) = (need, self.event);
         if self.known(need, event.lanes) == earlier.lanes {
             return None;
         }

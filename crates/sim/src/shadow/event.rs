@@ -17,6 +17,10 @@ pub enum Effect {
 pub enum Proxy {
     Generic,
     Async,
+    /// A copy's read of its map. `issued` is the warp's time then.
+    TensorMap {
+        issued: u32,
+    },
     /// It needs no proxy fence on either side, as with an mbarrier's own bytes.
     Neither,
 }
@@ -25,6 +29,8 @@ pub enum Proxy {
 #[derive(Clone)]
 pub struct Event {
     pub cluster: u32,
+    /// The rank in that cluster.
+    pub block: u8,
     /// The warp that ran the instruction, and its lanes.
     pub warp: u16,
     pub lanes: Mask,
@@ -46,6 +52,20 @@ pub struct Event {
 impl Event {
     pub fn writes(&self) -> bool {
         self.effect != Effect::Read
+    }
+
+    /// The narrowest scope that includes the threads of both.
+    pub fn distance(&self, other: &Event) -> Scope {
+        match (self.cluster == other.cluster, self.block == other.block) {
+            (true, true) => Scope::Cta,
+            (true, false) => Scope::Cluster,
+            (false, _) => Scope::Gpu,
+        }
+    }
+
+    /// A strong access of less than GPU scope.
+    pub fn is_narrow(&self) -> bool {
+        matches!(self.scope, Scope::Cta | Scope::Cluster)
     }
 
     pub fn is_plain_write(&self) -> bool {
@@ -93,6 +113,17 @@ pub struct Access<'a> {
     pub unchanged: Option<Unchanged<'a>>,
     /// The view at the last `tcgen05.fence::after_thread_sync`.
     pub at_tensor_fence: Option<&'a View>,
+    /// For a read of a tensor map, the acquire fences on it that come before.
+    pub map_fences: &'a [MapFence],
+}
+
+/// A `fence.proxy.tensormap::generic.acquire`: what its lanes knew, and their warp's time.
+#[derive(Clone)]
+pub struct MapFence {
+    pub view: Arc<View>,
+    pub now: u32,
+    pub lanes: Mask,
+    pub scope: Scope,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]

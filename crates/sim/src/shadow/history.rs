@@ -105,7 +105,7 @@ impl Histories {
             }
             _ => holds::STRONG_WRITE,
         };
-        node.holds |= if event.scope == Scope::Cluster { holds::NARROW } else { 0 };
+        node.holds |= if event.is_narrow() { holds::NARROW } else { 0 };
         self.nodes.push(node);
         self.nodes.len() as History - 1
     }

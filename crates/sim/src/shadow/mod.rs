@@ -10,7 +10,7 @@ mod history;
 mod spread;
 
 pub use check::{Conflict, Problem};
-pub use event::{Access, Effect, Event, Proxy, Run, Unchanged, merge_runs};
+pub use event::{Access, Effect, Event, MapFence, Proxy, Run, Unchanged, merge_runs};
 pub use spread::{Shape, Spread, Spreads};
 
 use crate::order::Search;
@@ -66,8 +66,11 @@ impl Page {
 
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
 pub enum Memory {
+    /// Of a block that is alone in its cluster.
     #[default]
     Shared,
+    /// Of the block with this rank, which others can reach.
+    ClusterShared(u8),
     Global,
     Tensor,
 }
@@ -91,6 +94,10 @@ pub struct Shadow {
 impl Shadow {
     pub fn new(memory: Memory) -> Shadow {
         Shadow { memory, ..Shadow::default() }
+    }
+
+    pub fn shared(rank: usize, blocks: usize) -> Shadow {
+        Shadow::new(if blocks > 1 { Memory::ClusterShared(rank as u8) } else { Memory::Shared })
     }
 
     /// For an array of `bytes` in global memory.
