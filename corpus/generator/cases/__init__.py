@@ -13,10 +13,15 @@ from . import (
     printing,
     reductions,
     rows,
+    scaled,
+    sparse_tcgen05,
+    sparse_warps,
+    wmma,
 )
 
 
 def all_cases() -> list[Case]:
     modules = [hopper, blackwell, matmul, copies, rows, cuda_threads, cuda_async, arithmetic]
     modules += [narrow_products, reductions, printing]
+    modules += [wmma, scaled, sparse_warps, sparse_tcgen05]
     return [case for module in modules for case in module.cases()]

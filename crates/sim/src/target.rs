@@ -15,6 +15,8 @@ pub enum Feature {
     Since(u32),
     /// An `a` or `f` target from this number on.
     SpecificSince(u32),
+    /// An `a` target, and not an `f` one, from this number on.
+    ArchitectureSince(u32),
     Wgmma,
     Tcgen05,
 }
@@ -23,7 +25,9 @@ impl Feature {
     pub fn targets(self) -> String {
         match self {
             Feature::Since(number) => format!("sm_{number} or later"),
-            Feature::SpecificSince(number) => format!("sm_{number}a or a later `a` target"),
+            Feature::SpecificSince(number) | Feature::ArchitectureSince(number) => {
+                format!("sm_{number}a or a later `a` target")
+            }
             Feature::Wgmma => "sm_90a".into(),
             Feature::Tcgen05 => "sm_100a".into(),
         }
@@ -59,6 +63,7 @@ impl Target {
         match feature {
             Feature::Since(number) => self.number >= number,
             Feature::SpecificSince(number) => self.specific && self.number >= number,
+            Feature::ArchitectureSince(number) => self.name.ends_with('a') && self.number >= number,
             Feature::Wgmma => self.specific && self.number == 90,
             Feature::Tcgen05 => self.specific && (100..120).contains(&self.number),
         }

@@ -1,30 +1,63 @@
 //! Matrix loads, stores and products of warps and warpgroups.
 
 use super::operands::Rows;
+use super::scales::NARROW_KINDS;
 use super::{Decoded, Decoder};
-use crate::program::{Group, Op, Product};
+use crate::math::format::Rounding;
+use crate::math::scales::{ScaleType, Scaling};
+use crate::math::sparsity::{Allowed, Sparsity, lanes_with_metadata};
+use crate::program::{Group, MatrixForm, MmaKind, Op, Product};
 use crate::ptx::Operand;
 use crate::ptx::Ty::{self, *};
 use crate::target::Feature;
 use rustc_hash::FxHashSet;
+use smalti_diag::codes;
 
-const FACTORS: &[Ty] = &[F16, BF16, TF32, F64, E4M3, E5M2, S8, U8, S4, U4];
+const FACTORS: &[Ty] = &[F16, BF16, TF32, F64, E4M3, E5M2, E3M2, E2M3, E2M1, S8, U8, S4, U4];
 
 /// `m16n8k16`
-fn shape(text: &str) -> Option<[u16; 3]> {
+pub fn shape(text: &str) -> Option<[u16; 3]> {
     let (m, rest) = text.strip_prefix('m')?.split_once('n')?;
     let (n, k) = rest.split_once('k')?;
     Some([m.parse().ok()?, n.parse().ok()?, k.parse().ok()?])
 }
 
-fn types_go_together(Product { a, b, d, .. }: Product) -> bool {
-    match (a, b) {
-        (F16, F16) | (E4M3 | E5M2, E4M3 | E5M2) => matches!(d, F16 | F32),
-        (BF16, BF16) | (TF32, TF32) => d == F32,
-        (F64, F64) => d == F64,
-        (S8 | U8, S8 | U8) | (S4 | U4, S4 | U4) => d == S32,
+fn types_go_together(Product { a, b, d, .. }: Product, kind: Option<MmaKind>) -> bool {
+    let is_narrow = |ty| matches!(ty, E4M3 | E5M2 | E3M2 | E2M3 | E2M1);
+    match (kind, a, b) {
+        (Some(MmaKind::F8), ..) => is_narrow(a) && is_narrow(b) && matches!(d, F16 | F32),
+        (Some(MmaKind::MxF8), ..) => is_narrow(a) && is_narrow(b) && d == F32,
+        (Some(_), ..) => (a, b, d) == (E2M1, E2M1, F32),
+        (_, F16, F16) | (_, E4M3 | E5M2, E4M3 | E5M2) => matches!(d, F16 | F32),
+        (_, BF16, BF16) | (_, TF32, TF32) => d == F32,
+        (_, F64, F64) => d == F64,
+        (_, S8 | U8, S8 | U8) | (_, S4 | U4, S4 | U4) => d == S32,
         _ => false,
     }
+}
+
+/// What an `mma` asks of the target, if the manual has its shape.
+fn mma_feature(product: &Product, kind: Option<MmaKind>) -> Option<Feature> {
+    let (Product { m, n, a, d, .. }, is_sparse) = (*product, product.sparsity.is_some());
+    if is_sparse && (m != 16 || a == F64 || !product.k.is_power_of_two()) {
+        return None;
+    }
+    let row_bits = u32::from(product.stored_k()) * if product.is_padded { 8 } else { a.bits() };
+    Some(match (m, n, row_bits, a) {
+        (16, 8, 256, _) if kind.is_some() && is_sparse && !product.is_padded => {
+            Feature::ArchitectureSince(120)
+        }
+        (16, 8, 256, _) if kind.is_some() => Feature::SpecificSince(120),
+        _ if kind.is_some() => return None,
+        (16, 8, 256, E4M3 | E5M2) if is_sparse && d == F16 => Feature::SpecificSince(120),
+        (16, 8, 128, E4M3 | E5M2) if is_sparse => return None,
+        (8, 8, 256, F64) => Feature::Since(80),
+        (16, 8, 256 | 512 | 1024, F64) => Feature::Since(90),
+        (16, 8, 128 | 256, E4M3 | E5M2) => Feature::Since(89),
+        (16, 8, 128, F16) | (8, 8, 128, S8 | U8 | S4 | U4) if !is_sparse => Feature::Since(75),
+        (16, 8, 128 | 256, _) if a != F64 => Feature::Since(80),
+        _ => return None,
+    })
 }
 
 /// How many registers a lane needs for its share of a warp's matrix, and their type.
@@ -37,43 +70,102 @@ fn fragment(rows: u16, columns: u16, ty: Ty) -> (usize, Ty) {
 impl Decoder<'_> {
     pub(super) fn move_matrix(&mut self, name: &str) -> Decoded {
         self.since(if name == "stmatrix" { 90 } else { 75 })?;
-        self.expect(&["sync", "aligned", "m8n8", "b16"])?;
+        self.expect(&["sync", "aligned"])?;
+        let form = self.matrix_form(name)?;
         if name == "movmatrix" {
-            self.expect(&["trans"])?;
+            if form != (MatrixForm::Halves { transpose: true }) {
+                return Err(self.unsupported_because("the lack of `.trans` in "));
+            }
             let (result, source) = (self.result(B32)?, self.source(B32)?);
             self.emit(Op::TransposeMatrix, &result, &source);
             return Ok(());
         }
-        let count = self.choose(&[("x1", 1), ("x2", 2), ("x4", 4)])?;
-        let (space, transpose) = (self.shared_space()?, self.modifiers.take("trans"));
+        let count = match form {
+            MatrixForm::PackedTransposed(_) => self.choose(&[("x1", 2), ("x2", 4)])?,
+            _ => self.choose(&[("x1", 1), ("x2", 2), ("x4", 4)])?,
+        };
+        let space = self.shared_space()?;
         if name == "ldmatrix" {
             let (results, address) = (self.result_vector(count, B32)?, self.address(space)?);
-            self.emit(Op::LoadMatrix { space, transpose }, &results, &address);
+            self.emit(Op::LoadMatrix { space, form }, &results, &address);
         } else {
             let sources =
                 [&self.address(space)?[..], &self.source_vector(count, B32, false)?].concat();
-            self.emit(Op::StoreMatrix { space, transpose }, &[], &sources);
+            self.emit(Op::StoreMatrix { space, form }, &[], &sources);
         }
         Ok(())
     }
 
-    fn product(&mut self) -> Decoded<Product> {
-        let [m, n, k] = self.modifiers.take_with(shape).ok_or_else(|| self.unsupported())?;
+    fn matrix_form(&mut self, name: &str) -> Decoded<MatrixForm> {
+        let transpose = self.modifiers.take("trans");
+        let shape = self.modifiers.take_any(&["m8n8", "m8n16", "m16n16", "m16n8"]);
+        let bits = match self.packed_bits()? {
+            Some(bits) => bits,
+            None => self.choose(&[("b8", 8), ("b16", 16)])?,
+        };
+        let form = match (name, shape, bits, transpose) {
+            (_, Some("m8n8"), 16, _) => return Ok(MatrixForm::Halves { transpose }),
+            ("ldmatrix", Some("m8n16"), 4 | 6, false) => MatrixForm::Packed(bits),
+            ("ldmatrix", Some("m16n16"), ..=8, true) => MatrixForm::PackedTransposed(bits),
+            ("stmatrix", Some("m16n8"), 8, true) => MatrixForm::BytesTransposed,
+            _ => return Err(self.unsupported()),
+        };
+        self.require(Feature::SpecificSince(100)).map(|()| form)
+    }
+
+    /// The width of the packed elements that the instruction turns into bytes, if it does.
+    pub(super) fn packed_bits(&mut self) -> Decoded<Option<u8>> {
+        if !self.modifiers.take("b8x16") {
+            return Ok(None);
+        }
+        self.choose(&[("b6x16_p32", 6), ("b4x16_p64", 4)]).map(Some)
+    }
+
+    /// A sparse product's selector comes later, with [`Self::metadata`].
+    fn product(&mut self, kind: Option<MmaKind>, sparse: Option<Allowed>) -> Decoded<Product> {
+        let shape = self.modifiers.take_with(shape).ok_or_else(|| self.unsupported())?;
         let (d, a, b) = (self.ty(&[F16, F32, F64, S32])?, self.ty(FACTORS)?, self.ty(FACTORS)?);
         let product = Product {
-            m,
-            n,
-            k,
-            a,
-            b,
-            d,
-            a_in_registers: true,
-            transpose_a: false,
-            transpose_b: false,
-            negate: false,
             saturate: d == S32 && self.modifiers.take("satfinite"),
+            is_padded: kind.is_some_and(MmaKind::is_padded),
+            sparsity: sparse.map(|allowed| Sparsity::new(a, allowed, 0)),
+            ..Product::new(shape, [a, b], d)
         };
-        if types_go_together(product) { Ok(product) } else { Err(self.unsupported()) }
+        if types_go_together(product, kind) { Ok(product) } else { Err(self.unsupported()) }
+    }
+
+    /// The metadata's row, if the product is sparse. Its selector goes into the product.
+    fn metadata(&mut self, product: &mut Product) -> Decoded<Rows> {
+        let Some(sparsity) = product.sparsity else { return Ok(Rows::new()) };
+        let (metadata, selector) = (self.source(B32)?, self.immediate()?);
+        let last = 4 / lanes_with_metadata(product) as i64 - 1;
+        if !(0..=last).contains(&selector) {
+            let message = format!(
+                "`{:.120}` has the sparsity selector {selector}, and its shape's last is {last}",
+                self.opcode
+            );
+            let help = "the selector picks which lanes of each four hold the metadata";
+            return Err(self.error(codes::INVALID_OPERAND_VALUE, message, help));
+        }
+        product.sparsity = Some(Sparsity { selector: selector as u8, ..sparsity });
+        Ok(metadata)
+    }
+
+    fn mma_scaling(&mut self, kind: MmaKind) -> Decoded<Scaling> {
+        let size = self.scale_vector_size();
+        let count = self.scales_per_row(kind, size)?;
+        let ty = self.choose(&[("ue8m0", ScaleType::Ue8m0), ("ue4m3", ScaleType::Ue4m3)])?;
+        if ty == ScaleType::Ue4m3 && count != 4 {
+            return Err(self.invalid("takes `.ue4m3` only with `.scale_vec::4X`"));
+        }
+        Ok(Scaling { ty, count })
+    }
+
+    /// A factor's scales, then one row with the byte selector in its low half and the lane's above.
+    fn scales_and_selectors(&mut self) -> Decoded<Rows> {
+        let (mut rows, selectors) = (self.source(B32)?, self.source_vector(2, B16, false)?);
+        rows.extend(self.compute(Self::pack(16), B32, &selectors));
+        Ok(rows)
     }
 
     pub(super) fn mma(&mut self) -> Decoded {
@@ -82,33 +174,57 @@ impl Decoder<'_> {
         {
             return Err(self.unsupported());
         }
-        let product @ Product { m, n, k, a, b, d, .. } = self.product()?;
+        if self.modifiers.has("b1") {
+            return self.bit_mma();
+        }
+        let variants = [("sp", Allowed::DISTINCT), ("sp::ordered_metadata", Allowed::RISING)];
+        let (sparse, kind) = (self.modifiers.pick(&variants), self.modifiers.pick(NARROW_KINDS));
+        if kind.is_some() && sparse == Some(Allowed::DISTINCT) {
+            return Err(self.invalid("needs `.sp::ordered_metadata`"));
+        }
+        let mut product @ Product { m, n, a, d, .. } = self.product(kind, sparse)?;
         self.ty(&[d])?;
-        if a.bits() == 8 && !a.is_integer() && self.modifiers.take("kind::f8f6f4") {
-            self.require(Feature::SpecificSince(120))?;
+        if let Some(kind) = kind.filter(|kind| kind.is_scaled()) {
+            product.scaling = Some(self.mma_scaling(kind)?);
         }
         if a == F64 {
-            self.modifiers.take("rn");
+            product.rounding = self.modifiers.rounding().unwrap_or(Rounding::NearestEven);
         }
-        let since = match (m, n, u32::from(k) * a.bits(), a) {
-            (8, 8, 256, F64) => 80,
-            (16, 8, 256 | 512 | 1024, F64) => 90,
-            (16, 8, 128 | 256, E4M3 | E5M2) => 89,
-            (16, 8, 128, F16) | (8, 8, 128, S8 | U8 | S4 | U4) => 75,
-            (16, 8, 128 | 256, _) if a != F64 => 80,
-            _ => return Err(self.unsupported()),
-        };
-        self.since(since)?;
+        self.require(mma_feature(&product, kind).ok_or_else(|| self.unsupported())?)?;
         if let Some(modifier) = self.modifiers.leftover() {
             return Err(self.unsupported_because(&format!("`.{modifier:.40}` in ")));
         }
         let (count, ty) = fragment(m, n, d);
         let results = self.accumulator(count, ty)?;
         let mut sources = Vec::new();
-        for (count, ty) in [fragment(m, k, a), fragment(k, n, b), (count, ty)] {
+        let [a_count, b_count] = product.factor_rows().map(|rows| rows / ty.rows());
+        for count in [a_count, b_count, count] {
             sources.extend(self.source_vector(count, ty, false)?);
         }
+        sources.extend(self.metadata(&mut product)?);
+        if product.scaling.is_some() {
+            sources.extend([self.scales_and_selectors()?, self.scales_and_selectors()?].concat());
+        }
         self.emit(Op::Mma(product), &results, &sources);
+        Ok(())
+    }
+
+    pub(super) fn bit_product(&mut self) -> Decoded<Op> {
+        self.expect(&["popc"])?;
+        let xor = self.choose(&[("xor", true), ("and", false)])?;
+        self.since(if xor { 75 } else { 80 }).map(|()| Op::BitMma { xor })
+    }
+
+    fn bit_mma(&mut self) -> Decoded {
+        self.expect(&["s32", "b1", "b1", "s32"])?;
+        let shapes = [("m8n8k128", (1, 1)), ("m16n8k128", (2, 1)), ("m16n8k256", (2, 2))];
+        let ((halves, parts), op) = (self.choose(&shapes)?, self.bit_product()?);
+        self.since(if halves == 1 { 75 } else { 80 })?;
+        let (results, mut sources) = (self.accumulator(2 * halves, B32)?, Vec::new());
+        for count in [halves * parts, parts, 2 * halves] {
+            sources.extend(self.source_vector(count, B32, false)?);
+        }
+        self.emit(op, &results, &sources);
         Ok(())
     }
 
@@ -123,10 +239,14 @@ impl Decoder<'_> {
             return Ok(());
         }
         self.expect(&["mma_async"])?;
-        let mut product @ Product { m, n, k, a, d, .. } = self.product()?;
+        let sparse = self.modifiers.take("sp").then_some(Allowed::DISTINCT);
+        let mut product @ Product { m, n, k, a, d, .. } = self.product(None, sparse)?;
+        let row_bits = if sparse.is_some() { 512 } else { 256 };
         let step = if d == S32 && n > 32 { 16 } else { 8 };
-        let fits =
-            m == 64 && (8..=256).contains(&n) && n % step == 0 && u32::from(k) * a.bits() == 256;
+        let fits = m == 64
+            && (8..=256).contains(&n)
+            && n % step == 0
+            && u32::from(k) * a.bits() == row_bits;
         if !fits || matches!(a, F64 | S4 | U4) || self.modifiers.leftover().is_some() {
             return Err(self.unsupported());
         }
@@ -139,7 +259,8 @@ impl Decoder<'_> {
         } else {
             self.source(B64)?
         };
-        let sources = [&results[..], &a_rows, &self.sources(&[B64, Pred])?].concat();
+        let (b, metadata) = (self.source(B64)?, self.metadata(&mut product)?);
+        let sources = [&results[..], &a_rows, &b, &self.source(Pred)?, &metadata].concat();
         if d != S32 {
             product.negate = self.flag(-1, 1)? != self.flag(-1, 1)?;
         }

@@ -17,10 +17,12 @@ mod modifiers;
 mod names;
 mod operands;
 mod pointers;
+mod scales;
 mod sums;
 mod sync;
 mod tensor_memory;
 mod variables;
+mod wmma;
 
 pub use variables::Globals;
 
@@ -233,6 +235,7 @@ impl<'a> Decoder<'a> {
             "selp" => self.selp(),
             "slct" => self.slct(),
             "mov" => self.mov(),
+            "cvt" if self.modifiers.has("ue8m0x2") => self.convert_scales(),
             "cvt" => self.cvt(),
             "cvta" | "isspacep" | "mapa" | "getctarank" => self.address_arithmetic(name),
             "ld" | "ldu" => self.load(),
@@ -254,6 +257,7 @@ impl<'a> Decoder<'a> {
             "clusterlaunchcontrol" => self.launch_control(),
             "ldmatrix" | "stmatrix" | "movmatrix" => self.move_matrix(name),
             "mma" => self.mma(),
+            "wmma" => self.wmma(),
             "wgmma" => self.wgmma(),
             "tcgen05" => self.tcgen05(),
             _ => Err(self.unsupported()),

@@ -65,6 +65,7 @@ impl Analysis {
                 produced = self.roots(sources)
             }
             Op::Mma(_) | Op::Wgmma(_) | Op::Mbarrier(..) | Op::Barrier { .. } => produced = 0,
+            Op::BitMma { .. } => produced = 0,
             Op::Load(transfer) => {
                 self.transfer(transfer, sources, true, false);
                 // One parameter's address is as good as its neighbours' only by undefined behaviour.

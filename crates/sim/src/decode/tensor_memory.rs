@@ -1,9 +1,12 @@
 //! The `tcgen05` family.
 
 use super::operands::Rows;
+use super::scales::NARROW_KINDS;
 use super::{Decoded, Decoder};
 use crate::lanes::Reg;
-use crate::program::{CopySpread, Fragment, FragmentShape, MmaKind, Op, Space, TensorOp};
+use crate::program::{
+    CopySpread, Fragment, FragmentShape, MmaKind, Op, Space, TensorMma, TensorOp,
+};
 use crate::ptx::Operand;
 use crate::ptx::Ty::*;
 use crate::target::Feature;
@@ -87,9 +90,13 @@ impl Decoder<'_> {
 
     fn tensor_mma(&mut self, pair: bool) -> Decoded<(TensorOp, Rows)> {
         use MmaKind::*;
-        let kinds =
-            [("kind::f16", F16), ("kind::tf32", Tf32), ("kind::f8f6f4", F8), ("kind::i8", I8)];
-        let kind = self.choose(&kinds)?;
+        let kinds = [("kind::f16", F16), ("kind::tf32", Tf32), ("kind::i8", I8)];
+        let (kind, sparse) =
+            (self.choose(&[&kinds, NARROW_KINDS].concat())?, self.modifiers.take("sp"));
+        let scales_per_row = if kind.is_scaled() { self.tensor_scales_per_row(kind)? } else { 0 };
+        if sparse && matches!(kind, MxF4 | NvF4) {
+            self.require(Feature::ArchitectureSince(100))?;
+        }
         // The collector is only a cache for A.
         self.modifiers.take_with(|part| part.strip_prefix("collector::a::"));
         if let Some(modifier) = self.modifiers.leftover() {
@@ -102,18 +109,40 @@ impl Decoder<'_> {
         } else {
             sources.extend(self.source(B64)?);
         }
-        sources.extend(self.sources(&[B64, B32])?);
+        sources.extend(self.source(B64)?);
+        let metadata = self.tensor_memory_address_if(sparse)?;
+        sources.extend(self.source(B32)?);
+        let a_scales = self.tensor_memory_address_if(kind.is_scaled())?;
+        let b_scales = self.tensor_memory_address_if(kind.is_scaled())?;
         let disabled = match self.operands {
-            [Operand::Vector(_), ..] => self.source_vector(if pair { 8 } else { 4 }, B32, false)?,
+            [Operand::Vector(_), ..] if !kind.is_scaled() => {
+                self.source_vector(if pair { 8 } else { 4 }, B32, false)?
+            }
             _ => Rows::new(),
         };
         sources.extend(self.source(Pred)?);
-        sources.extend(disabled);
+        sources.extend([metadata, a_scales, b_scales].into_iter().chain(disabled));
         let scale = if self.operands.is_empty() { 0 } else { self.immediate()? };
         if !(0..16).contains(&scale) || (scale != 0 && !matches!(kind, F16 | Tf32)) {
             return Err(self.invalid("can't scale its input by that"));
         }
-        Ok((TensorOp::Mma { kind, pair, a_in_tensor, scale: scale as u8 }, sources))
+        let form =
+            TensorMma { kind, pair, a_in_tensor, sparse, scale: scale as u8, scales_per_row };
+        Ok((TensorOp::Mma(form), sources))
+    }
+
+    fn tensor_memory_address_if(&mut self, is_given: bool) -> Decoded<Reg> {
+        if is_given { self.tensor_memory_address() } else { Ok(self.constant(0)) }
+    }
+
+    fn tensor_scales_per_row(&mut self, kind: MmaKind) -> Decoded<u8> {
+        let size = self.scale_vector_size();
+        if size.is_some() {
+            self.require(Feature::ArchitectureSince(100))?;
+        }
+        let blocks = [("block16", 4), ("block32", if kind == MmaKind::MxF8 { 1 } else { 2 })];
+        let size = size.or_else(|| self.modifiers.pick(&blocks));
+        self.scales_per_row(kind, size)
     }
 
     fn copy_to_tensor_memory(&mut self, pair: bool) -> Decoded<(TensorOp, Rows)> {
@@ -134,6 +163,7 @@ impl Decoder<'_> {
         };
         let mut sources: Rows = [self.tensor_memory_address()?][..].into();
         sources.extend(self.source(B64)?);
-        Ok((TensorOp::Copy { rows, bytes, spread, pair }, sources))
+        let bits = self.packed_bits()?.unwrap_or(8);
+        Ok((TensorOp::Copy { rows, bytes, spread, pair, bits }, sources))
     }
 }

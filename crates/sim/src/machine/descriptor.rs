@@ -2,8 +2,8 @@
 
 use super::{At, Cluster, Ran};
 use crate::Mode;
-use crate::math::product::{Chunk, Factor, per_chunk};
-use crate::ptx::Ty;
+use crate::math::element::{Chunk, Element};
+use crate::math::product::Factor;
 use crate::report::Place;
 use crate::shadow::{Run, merge_runs};
 use rustc_hash::FxHashMap;
@@ -23,8 +23,10 @@ pub struct Layout {
     /// The first row of A or column of B, and how many.
     first: u32,
     extent: u32,
-    /// The chunks along K of a K-major matrix.
+    /// The chunks along K, as a K-major matrix has them.
     parts: u32,
+    /// How many bytes of each chunk aren't padding.
+    filled: u32,
     /// The elements in a chunk of an M- or N-major matrix.
     across: Option<u32>,
 }
@@ -35,7 +37,8 @@ impl Layout {
         descriptor: u64,
         span: u32,
         rows: std::ops::Range<u32>,
-        transposed: Option<Ty>,
+        element: Element,
+        transposed: bool,
     ) -> Layout {
         let field = |bit: u32| (descriptor >> bit & 0x3FFF) as u32 * 16;
         Layout {
@@ -47,7 +50,8 @@ impl Layout {
             first: rows.start,
             extent: rows.len() as u32,
             parts: 2,
-            across: transposed.map(|ty| per_chunk(ty) as u32),
+            filled: element.filled_bytes(),
+            across: transposed.then(|| element.per_chunk() as u32),
         }
     }
 
@@ -98,7 +102,9 @@ impl Layout {
                 })
                 .collect(),
             Some(length) => (rows.step_by(length as usize))
-                .flat_map(|first| (0..2 * length).map(move |k| self.address(k, first / length)))
+                .flat_map(|first| {
+                    (0..self.parts * length).map(move |k| self.address(k, first / length))
+                })
                 .collect(),
         }
     }
@@ -121,13 +127,14 @@ impl Footprint {
         self.chunks.iter().map(|&index| &shared.as_chunks().0[usize::from(index)])
     }
 
-    pub fn read(&self, shared: &[u8], ty: Ty, factor: &mut Factor) {
+    pub fn read(&self, shared: &[u8], element: Element, factor: &mut Factor) {
+        let parts = self.layout.parts as usize;
         let (memory, extent, depth) =
-            (shared.as_chunks::<16>().0, self.layout.extent as usize, 2 * per_chunk(ty));
+            (shared.as_chunks::<16>().0, self.layout.extent as usize, parts * element.per_chunk());
         let chunks = &self.chunks[..];
         if self.layout.across.is_some() {
             return factor.read_mn_major(
-                ty,
+                element,
                 extent,
                 depth,
                 #[inline(always)]
@@ -136,13 +143,13 @@ impl Footprint {
         }
         let groups = chunks.as_chunks::<8>().0;
         factor.read_k_major(
-            ty,
+            element,
             extent,
             depth,
             #[inline(always)]
             move |tile, part| {
                 let mut rows = [[0; 16]; 8];
-                for (row, &index) in rows.iter_mut().zip(&groups[2 * tile + part]) {
+                for (row, &index) in rows.iter_mut().zip(&groups[parts * tile + part]) {
                     *row = memory[usize::from(index)];
                 }
                 rows
@@ -166,6 +173,14 @@ impl Cluster<'_> {
         if let Some(known) = self.footprints.get(&layout) {
             return Ok(known.clone());
         }
+        if layout.across.is_none() && layout.span == 32 && layout.parts > 2 {
+            return Err(self.fault(
+                codes::UNSUPPORTED_PTX,
+                at,
+                "the simulator doesn't model a sparse product whose K-major B has the 32-byte swizzle",
+                "its rows are 64 bytes long: use the 64- or 128-byte swizzle, or none",
+            ));
+        }
         let (addresses, place) = (layout.chunks(), Place::Shared(at.block));
         if let Some(&address) =
             addresses.iter().find(|&&address| !self.holds(place, address.into(), 16))
@@ -186,7 +201,7 @@ impl Cluster<'_> {
                 "align shared variables less",
             )
         })?;
-        let runs = merge_runs(addresses.iter().map(|&address| Run::new(address, 16u32)));
+        let runs = merge_runs(addresses.iter().map(|&address| Run::new(address, layout.filled)));
         if self.footprints.len() == 1024 {
             self.footprints.clear();
         }

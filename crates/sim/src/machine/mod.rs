@@ -12,6 +12,7 @@ mod early_arrival;
 mod exit;
 mod flight;
 mod hazards;
+mod instruction_descriptor;
 mod locate;
 mod log;
 mod map_proxy;
@@ -19,6 +20,7 @@ mod matrix;
 mod mbarrier;
 mod mbarrier_life;
 mod memory;
+mod mma;
 mod ordering;
 mod profiling;
 mod promises;
@@ -28,10 +30,12 @@ mod stage_release;
 mod tensor_copy;
 mod tensor_memory;
 mod tensor_mma;
+mod tensor_operands;
 mod tensor_product;
 mod warp;
 mod warpgroup;
 mod wgmma;
+mod wmma;
 
 pub use log::{Action, Entry, Log, Payload};
 pub use schedule::{Pause, Turn};
@@ -284,10 +288,12 @@ impl<'s> Cluster<'s> {
             }
             Op::Tensor(op) => return self.tensor_warp_op(at, op),
             Op::PublishMap(scope) => self.publish_map(at, scope)?,
-            Op::LoadMatrix { space, transpose } => self.load_matrix(at, space, transpose)?,
-            Op::StoreMatrix { space, transpose } => self.store_matrix(at, space, transpose)?,
+            Op::LoadMatrix { space, form } => self.load_matrix(at, space, form)?,
+            Op::StoreMatrix { space, form } => self.store_matrix(at, space, form)?,
             Op::TransposeMatrix => self.transpose_matrix(at),
-            Op::Mma(ref product) => self.mma(at, product),
+            Op::Mma(ref product) => self.mma(at, product)?,
+            Op::BitMma { xor } => self.bit_mma(at, xor),
+            Op::CheckWmma(rows) => self.check_wmma(at, rows)?,
             Op::WgmmaFence => self.wgmma_fence(at)?,
             Op::Wgmma(ref product) => self.wgmma(at, product)?,
             Op::Commit(group) => {

@@ -41,6 +41,10 @@ impl TensorMemory {
         self.may_allocate = true;
     }
 
+    pub fn word(&self, lane: u32, column: u32) -> u32 {
+        self.rows[(column * 4 + lane / 32) as usize][lane as usize % 32]
+    }
+
     pub fn cell(&mut self, lane: u32, column: u32) -> &mut u32 {
         &mut self.rows[(column * 4 + lane / 32) as usize][lane as usize % 32]
     }

@@ -2,61 +2,22 @@
 
 use super::descriptor::{Footprint, Layout};
 use super::flight::Queued;
+use super::instruction_descriptor::{InstructionDescriptor, Unusable};
+use super::mma::check_numerics;
 use super::tensor_memory::cells;
+use super::tensor_operands::{Scales, TensorOperands};
 use super::tensor_product::{FactorA, Lanes, Mma, TensorJob};
 use super::{At, Cluster, Ran};
 use crate::Mode;
 use crate::lanes;
-use crate::math::product::per_chunk;
+use crate::math::element::{Element, Packing};
 use crate::order::{Epoch, Stream};
-use crate::program::{CopySpread, MmaKind, Product, Space, TensorOp};
+use crate::program::{CopySpread, Product, Space, TensorMma, TensorOp};
 use crate::ptx::Ty;
 use crate::shadow::{Effect, Event, Proxy};
 use smalti_diag::codes;
 use std::ops::Range;
 use std::sync::Arc;
-
-/// Decodes an instruction descriptor.
-fn product(kind: MmaKind, pair: bool, descriptor: u32) -> Option<Product> {
-    let field = |bit: u32, width: u32| descriptor >> bit & ((1 << width) - 1);
-    let factor = |code: u32| match (kind, code) {
-        (MmaKind::F16, 0) => Some(Ty::F16),
-        (MmaKind::F16, 1) => Some(Ty::BF16),
-        (MmaKind::Tf32, 2) => Some(Ty::TF32),
-        (MmaKind::F8, 0) => Some(Ty::E4M3),
-        (MmaKind::F8, 1) => Some(Ty::E5M2),
-        (MmaKind::I8, 0) => Some(Ty::U8),
-        (MmaKind::I8, 1) => Some(Ty::S8),
-        _ => None,
-    };
-    let (a, b) = (factor(field(7, 3))?, factor(field(10, 3))?);
-    let d = match (kind, field(4, 2)) {
-        (MmaKind::I8, 2) => Ty::S32,
-        (MmaKind::F16 | MmaKind::F8, 0) if a != Ty::BF16 => Ty::F16,
-        (MmaKind::F16 | MmaKind::F8 | MmaKind::Tf32, 1) => Ty::F32,
-        _ => return None,
-    };
-    let (m, n, blocks) = (field(24, 5) * 16, field(17, 6) * 8, 1 + u32::from(pair));
-    // PTX manual, "Various combinations of .kind and shapes".
-    let n_step = if kind == MmaKind::I8 && (pair || n > 32) { 16 * blocks } else { 8 * blocks };
-    let is_valid = field(2, 1) == 0
-        && [64 * blocks, 128 * blocks].contains(&m)
-        && (1..=256).contains(&n)
-        && n % n_step == 0;
-    is_valid.then_some(Product {
-        m: (m / blocks) as u16,
-        n: n as u16,
-        k: 2 * per_chunk(a) as u16,
-        a,
-        b,
-        d,
-        a_in_registers: false,
-        transpose_a: field(15, 1) == 1,
-        transpose_b: field(16, 1) == 1,
-        negate: field(13, 1) != field(14, 1),
-        saturate: field(3, 1) == 1,
-    })
-}
 
 impl<'s> Cluster<'s> {
     pub(super) fn tensor_thread_op(&mut self, at: At, op: TensorOp) -> Ran {
@@ -65,12 +26,15 @@ impl<'s> Cluster<'s> {
             return Ok(());
         }
         lanes::each(at.lanes).map(|lane| at.lane(lane)).try_for_each(|at| match op {
-            TensorOp::Mma { kind, pair, a_in_tensor, scale } => {
-                self.tensor_mma(at, kind, pair, a_in_tensor, scale)
-            }
-            TensorOp::Copy { rows, bytes, spread, pair } => {
-                self.copy_to_tensor(at, rows.into(), u32::from(bytes) / 16, spread, pair)
-            }
+            TensorOp::Mma(form) => self.tensor_mma(at, form),
+            TensorOp::Copy { rows, bytes, spread, pair, bits } => self.copy_to_tensor(
+                at,
+                rows.into(),
+                u32::from(bytes) / 16,
+                spread,
+                pair,
+                bits.into(),
+            ),
             TensorOp::Commit { space, multicast } => self.tensor_commit(at, space, multicast),
             _ => Ok(()),
         })
@@ -93,7 +57,8 @@ impl<'s> Cluster<'s> {
         at: At,
         index: usize,
         extent: u32,
-        transposed: Option<Ty>,
+        element: Element,
+        transposed: bool,
     ) -> Ran<Layout> {
         let descriptor = self.wide(at, index, lanes::first(at.lanes));
         let (code, problem) = match (descriptor >> 46 & 7, descriptor >> 52 & 1, descriptor >> 61) {
@@ -102,6 +67,7 @@ impl<'s> Cluster<'s> {
                     descriptor,
                     [16, 128, 64, 32][mode as usize / 2],
                     0..extent,
+                    element,
                     transposed,
                 ));
             }
@@ -158,32 +124,85 @@ impl<'s> Cluster<'s> {
         Ok(())
     }
 
-    fn tensor_mma(
+    fn described_product(&self, at: At, form: TensorMma, bits: u32) -> Ran<Product> {
+        InstructionDescriptor(bits).product(form).map_err(|unusable| {
+            let (code, problem, help) = match unusable {
+                Unusable::Invalid(problem) => (
+                    codes::INVALID_OPERAND_VALUE,
+                    problem.into(),
+                    "check its fields against the PTX manual's tables",
+                ),
+                Unusable::NotModelled(problem) => (
+                    codes::UNSUPPORTED_PTX,
+                    format!("{problem}, which the simulator doesn't model"),
+                    "docs/simulator.md lists what it models",
+                ),
+            };
+            let opcode = self.setup.opcode(at.pc);
+            let message =
+                format!("the instruction descriptor {bits:#010x} of `{opcode}` {problem}");
+            self.fault(code, at, message, help)
+        })
+    }
+
+    /// The column of a product's `operand`, at source `index`, which must start at `lane`.
+    fn operand_column(&self, at: At, index: usize, operand: &str, lane: u32) -> Ran<u32> {
+        // CUTLASS leaves a byte's offset in the top two bits.
+        let address = self.own(at, index) & 0x3FFF_FFFF;
+        if address >> 16 != lane {
+            let message = format!("`tcgen05.mma` has {operand} at lane {}", address >> 16);
+            let help = format!("start at lane {lane}");
+            return Err(self.fault(codes::MISALIGNED_ACCESS, at, message, help));
+        }
+        Ok(address & 0xFFFF)
+    }
+
+    /// Finds a product's metadata and scales, and checks their reads.
+    fn read_tensor_operands(
         &mut self,
         at: At,
-        kind: MmaKind,
-        pair: bool,
-        a_in_tensor: bool,
-        scale: u8,
-    ) -> Ran {
+        product: &Product,
+        blocks: Range<usize>,
+        lanes: Lanes,
+    ) -> Ran<TensorOperands> {
+        let mut operands = TensorOperands::default();
+        if let Some(sparsity) = product.sparsity {
+            let column = self.operand_column(at, 7, "its metadata", self.own(at, 0) >> 16)?;
+            if column % 2 == 1 {
+                return Err(self.fault(
+                    codes::UNSUPPORTED_PTX,
+                    at,
+                    "the simulator doesn't model sparsity metadata that starts at an odd column",
+                    "start at an even column, and reach the next one with the sparsity selector",
+                ));
+            }
+            operands.metadata = column + u32::from(sparsity.selector);
+        }
+        if product.scaling.is_some() {
+            let [a, b] = InstructionDescriptor(self.own(at, 5)).scale_bytes();
+            operands.a_scales =
+                Scales { column: self.operand_column(at, 8, "A's scales", 0)?, byte: a };
+            operands.b_scales =
+                Scales { column: self.operand_column(at, 9, "B's scales", 0)?, byte: b };
+        }
+        for (columns, runs) in operands.areas(product, lanes) {
+            let event = self.tensor_event(at, Effect::Read, Proxy::Neither);
+            for block in blocks.clone() {
+                self.check_columns(at, block, columns.clone())?;
+                self.touch_tensor(block, &event, &runs)?;
+            }
+        }
+        Ok(operands)
+    }
+
+    fn tensor_mma(&mut self, at: At, form: TensorMma) -> Ran {
+        let TensorMma { pair, a_in_tensor, sparse, scale, .. } = form;
         let (address, descriptor, blocks) =
             (self.own(at, 0), self.own(at, 5), self.block_pair(at, pair)?);
-        let Some(product) =
-            product(kind, pair, descriptor).filter(|it| !(a_in_tensor && it.transpose_a))
-        else {
-            let message = format!(
-                "the instruction descriptor {descriptor:#010x} isn't a dense product of 8- to 32-bit types that `{}` can do",
-                self.setup.opcode(at.pc)
-            );
-            return Err(self.fault(
-                codes::INVALID_OPERAND_VALUE,
-                at,
-                message,
-                "check its types, M and N against the PTX manual's tables",
-            ));
-        };
+        let product = self.described_product(at, form, descriptor)?;
+        check_numerics(self.setup, self.who(at), &product)?;
         self.cover(at.pc, || Mode::Product { bits: descriptor });
-        let lanes = match (product.m, pair, address >> 16) {
+        let lanes = match (product.m, pair && !sparse, address >> 16) {
             (128, _, 0) => Lanes::All,
             (64, false, first @ (0 | 16)) => Lanes::Half(first),
             (64, true, 0) => Lanes::Folded,
@@ -221,7 +240,8 @@ impl<'s> Cluster<'s> {
                 at,
                 1,
                 product.m.into(),
-                product.transpose_a.then_some(product.a),
+                product.element(product.a, Packing::Padded),
+                product.transpose_a,
             )?;
             FactorA::Shared(self.read_shared_factor(at, 'a', blocks.clone(), layout)?)
         };
@@ -229,30 +249,38 @@ impl<'s> Cluster<'s> {
             at,
             3,
             u32::from(product.n) / blocks.len() as u32,
-            product.transpose_b.then_some(product.b),
+            product.element(product.b, Packing::Padded),
+            product.transpose_b,
         )?;
-        let b = self.read_shared_factor(at, 'b', blocks.clone(), layout)?;
+        let b = self.read_shared_factor(
+            at,
+            'b',
+            blocks.clone(),
+            layout.with_parts(product.chunks_of_b()),
+        )?;
+        let operands = self.read_tensor_operands(at, &product, blocks.clone(), lanes)?;
 
         let (column, adds) = (address & 0xFFFF, self.source(at, 6)[0] & at.lanes != 0);
-        let columns = u32::from(product.n) / if lanes == Lanes::Folded { 2 } else { 1 };
         self.use_columns(
             at,
             blocks.clone(),
             lanes,
-            column..column + columns,
+            column..column + lanes.columns(product.n),
             if adds { Effect::Update } else { Effect::Write },
             product.k,
         )?;
         let disabled = std::array::from_fn(|index| {
-            if 7 + index < at.sources.len() { self.own(at, 7 + index) } else { 0 }
+            if 10 + index < at.sources.len() { self.own(at, 10 + index) } else { 0 }
         });
         let job = Mma {
+            who: self.who(at),
             product,
             blocks,
             lanes,
             column,
             a,
             b,
+            operands,
             scale: adds.then(|| 0.5f32.powi(scale.into())),
             disabled,
         };
@@ -268,6 +296,7 @@ impl<'s> Cluster<'s> {
         parts: u32,
         spread: CopySpread,
         pair: bool,
+        bits: u32,
     ) -> Ran {
         let (column, blocks) = (self.own(at, 0), self.block_pair(at, pair)?);
         if column >> 16 != 0 {
@@ -278,11 +307,16 @@ impl<'s> Cluster<'s> {
                 "start at lane 0",
             ));
         }
+        let element = match bits {
+            4 => Element { ty: Ty::E2M1, packing: Packing::Padded },
+            6 => Element { ty: Ty::E2M3, packing: Packing::Padded },
+            _ => Element::dense(Ty::U8),
+        };
         let footprint = self.read_shared_factor(
             at,
             'a',
             blocks.clone(),
-            self.tensor_layout(at, 1, rows, None)?.with_parts(parts),
+            self.tensor_layout(at, 1, rows, element, false)?.with_parts(parts),
         )?;
         self.use_columns(
             at,
@@ -301,6 +335,7 @@ impl<'s> Cluster<'s> {
                 rows,
                 parts,
                 spread,
+                bits,
             };
             self.enqueue(at.warp, None, time, Queued::Tensor(job));
         }
@@ -320,22 +355,5 @@ impl<'s> Cluster<'s> {
             self.enqueue(at.warp, None, issuer.from.now, signal);
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn integer_products_have_fewer_widths() {
-        let widths = |kind, sum: u32, pair: bool| -> Vec<u32> {
-            let descriptor = |n: u32| sum << 4 | n >> 3 << 17 | 128 >> 4 << 24;
-            (8..=64).step_by(8).filter(|&n| product(kind, pair, descriptor(n)).is_some()).collect()
-        };
-        assert_eq!(widths(MmaKind::F8, 1, false), [8, 16, 24, 32, 40, 48, 56, 64]);
-        assert_eq!(widths(MmaKind::F8, 1, true), [16, 32, 48, 64]);
-        assert_eq!(widths(MmaKind::I8, 2, false), [8, 16, 24, 32, 48, 64]);
-        assert_eq!(widths(MmaKind::I8, 2, true), [32, 64]);
     }
 }

@@ -2,13 +2,18 @@
 
 use super::Cluster;
 use super::descriptor::Footprint;
+use super::mma::invalid_metadata;
+use super::tensor_operands::TensorOperands;
 use crate::lanes::{self, Row};
+use crate::math::element::{Chunk, Packing, decompress};
 use crate::math::format::{from_f16, to_f16};
-use crate::math::product::{Chunk, Multiplier, accumulate, add_integers};
+use crate::math::product::{Multiplier, accumulate, add_integers};
+use crate::math::row_product::{InvalidMetadata, RowProduct};
 use crate::math::simd;
 use crate::math::tensor_core::Instruction;
 use crate::program::{CopySpread, Product};
 use crate::ptx::Ty;
+use crate::report::Who;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -21,6 +26,7 @@ pub enum TensorJob {
         rows: u32,
         parts: u32,
         spread: CopySpread,
+        bits: u32,
     },
 }
 
@@ -42,12 +48,17 @@ pub enum Lanes {
 }
 
 impl Lanes {
-    fn row(self, lane: u32) -> Option<u32> {
+    pub fn row(self, lane: u32) -> Option<u32> {
         match self {
             Lanes::All => Some(lane),
             Lanes::Half(first) => (lane & 16 == first).then_some(lane / 32 * 16 + lane % 16),
             Lanes::Folded => Some(lane % 64),
         }
+    }
+
+    /// How many columns of tensor memory a D of `n` columns takes.
+    pub fn columns(self, n: u16) -> u32 {
+        u32::from(n) / if self == Lanes::Folded { 2 } else { 1 }
     }
 
     pub fn ranges(self) -> Vec<Range<u32>> {
@@ -59,6 +70,7 @@ impl Lanes {
 }
 
 pub struct Mma {
+    pub who: Who,
     pub product: Product,
     pub blocks: Range<usize>,
     pub lanes: Lanes,
@@ -66,6 +78,7 @@ pub struct Mma {
     pub a: FactorA,
     /// Each block has its share of B's columns at the same address.
     pub b: Arc<Footprint>,
+    pub operands: TensorOperands,
     /// What the old D is multiplied by, if it is used.
     pub scale: Option<f32>,
     /// The lanes to leave alone, 32 to a word.
@@ -75,10 +88,17 @@ pub struct Mma {
 impl Cluster<'_> {
     pub(super) fn land_tensor_job(&mut self, job: &TensorJob) {
         match job {
+            TensorJob::Mma(mma) if mma.product.is_sparse_or_scaled() => {
+                let landed = mma.blocks.clone().try_for_each(|block| self.land_by_rows(mma, block));
+                if let Err(invalid) = landed {
+                    self.note_fault(invalid_metadata(self.setup, mma.who, &mma.product, invalid));
+                }
+            }
             TensorJob::Mma(mma) => mma.blocks.clone().for_each(|block| self.land_mma(mma, block)),
-            &TensorJob::Copy { block, column, ref footprint, rows, parts, spread } => {
+            &TensorJob::Copy { block, column, ref footprint, rows, parts, spread, bits } => {
                 let block = &mut self.blocks[block];
-                let chunks: Vec<&Chunk> = footprint.chunks(&block.shared).collect();
+                let widen = |chunk: &Chunk| if bits < 8 { decompress(chunk, bits) } else { *chunk };
+                let chunks: Vec<Chunk> = footprint.chunks(&block.shared).map(widen).collect();
                 for (lane, part) in
                     (0..128).flat_map(|lane| (0..parts).map(move |part| (lane, part)))
                 {
@@ -97,34 +117,45 @@ impl Cluster<'_> {
         }
     }
 
-    /// Widens a block's A, and lays it out with one row for each quarter of the lanes and each `k`.
-    fn spread_a(&mut self, mma: &Mma, block: usize) {
-        let (Product { k, a: ty, negate, .. }, block) = (mma.product, &self.blocks[block]);
-        let Multiplier { a, a_rows, .. } = &mut self.multiplier;
-        let row_of = |lane: u32| match mma.a {
-            FactorA::Shared(_) => mma.lanes.row(lane).unwrap_or(0),
-            FactorA::Tensor(_) => lane,
-        };
+    /// Widens a block's A.
+    fn read_a(&mut self, mma: &Mma, block: usize) {
+        let (product, block, a) = (&mma.product, &self.blocks[block], &mut self.multiplier.a);
+        let [in_shared, in_tensor] =
+            [Packing::Padded, Packing::Bytes].map(|it| product.element(product.a, it));
         match &mma.a {
-            FactorA::Shared(footprint) => footprint.read(&block.shared, ty, a),
-            FactorA::Tensor(column) => a.read_k_major(ty, 128, k.into(), |tile, part| {
-                let word = |lane: usize, word: usize| {
-                    block.tensor.rows[(*column as usize + 4 * part + word) * 4 + lane / 32]
-                        [lane % 32]
-                };
-                std::array::from_fn(|row| {
-                    std::array::from_fn(|byte| {
-                        word(8 * tile + row, byte / 4).to_le_bytes()[byte % 4]
+            FactorA::Shared(footprint) => footprint.read(&block.shared, in_shared, a),
+            FactorA::Tensor(column) => {
+                a.read_k_major(in_tensor, 128, product.stored_k().into(), |tile, part| {
+                    let word = |lane: usize, word: usize| {
+                        block.tensor.rows[(*column as usize + 4 * part + word) * 4 + lane / 32]
+                            [lane % 32]
+                    };
+                    std::array::from_fn(|row| {
+                        std::array::from_fn(|byte| {
+                            word(8 * tile + row, byte / 4).to_le_bytes()[byte % 4]
+                        })
                     })
                 })
-            }),
+            }
         }
-        if negate {
+        if product.negate {
             a.negate();
         }
+    }
+
+    /// Widens the share of B that is in `block`.
+    fn read_b(&mut self, mma: &Mma, block: usize) {
+        let element = mma.product.element(mma.product.b, Packing::Padded);
+        mma.b.read(&self.blocks[block].shared, element, &mut self.multiplier.b);
+    }
+
+    /// Lays a block's A out with one row for each quarter of the lanes and each `k`.
+    fn spread_a(&mut self, mma: &Mma, block: usize) {
+        self.read_a(mma, block);
+        let (k, Multiplier { a, a_rows, .. }) = (mma.product.k, &mut self.multiplier);
         a_rows.clear();
         for quarter in 0..4 {
-            let rows = Row::from_fn(|lane| row_of(32 * quarter + lane as u32));
+            let rows = Row::from_fn(|lane| mma.row_of_a(32 * quarter + lane as u32));
             let (values, places) =
                 (a.octets.as_flattened(), Row::from_fn(|lane| a.place(rows[lane] as usize) as u32));
             a_rows.extend(
@@ -140,16 +171,12 @@ impl Cluster<'_> {
         let core = self.setup.tensor_core(Instruction::Tcgen05, &product);
         let share = usize::from(product.n) / mma.blocks.len();
         for (index, source) in mma.blocks.clone().enumerate() {
-            mma.b.read(&self.blocks[source].shared, product.b, &mut self.multiplier.b);
-            let (quarters, first) = match mma.lanes {
-                Lanes::Folded => (2 * index..2 * index + 2, mma.column as usize),
-                _ => (0..4, mma.column as usize + index * share),
-            };
+            self.read_b(mma, source);
+            let (quarters, first) = mma.place_of_share(index);
             let (Multiplier { b, a_rows, .. }, memory) =
                 (&self.multiplier, &mut self.blocks[block].tensor.rows);
             for quarter in quarters {
-                let used = lanes::mask_where(|lane| mma.lanes.row(lane as u32).is_some());
-                let enabled = used & !mma.disabled[4 * (block - mma.blocks.start) + quarter];
+                let enabled = mma.enabled(block, quarter);
                 let a = &a_rows[quarter * depth..][..depth];
                 let is_plain = (product.d, mma.scale, enabled) == (Ty::F32, Some(1.0), lanes::ALL);
                 simd::widest(
@@ -175,9 +202,76 @@ impl Cluster<'_> {
             }
         }
     }
+
+    fn land_by_rows(&mut self, mma: &Mma, block: usize) -> Result<(), InvalidMetadata> {
+        self.read_a(mma, block);
+        let (product, operands) = (&mma.product, &mma.operands);
+        let share = usize::from(product.n) / mma.blocks.len();
+        let mut line = vec![0.0; share];
+        for (index, source) in mma.blocks.clone().enumerate() {
+            self.read_b(mma, source);
+            let (quarters, first) = mma.place_of_share(index);
+            let (Multiplier { a, b, .. }, memory) =
+                (&self.multiplier, &mut self.blocks[block].tensor);
+            for quarter in quarters {
+                // B's scales are numbered as D's columns in tensor memory are.
+                let skipped = first - mma.column as usize;
+                let rows = RowProduct::new(product, b, |column| match product.scaling {
+                    Some(_) => {
+                        operands.b_scales.read(memory, quarter as u32, (skipped + column) as u32)
+                    }
+                    None => 0,
+                });
+                let cell = |column: usize| (first + column) * 4 + quarter;
+                let mut sums: Vec<Row> =
+                    (0..share).map(|it| mma.start(&memory.rows[cell(it)])).collect();
+                let enabled = mma.enabled(block, quarter);
+                for place in lanes::each(enabled) {
+                    let lane = (32 * quarter + place) as u32;
+                    let row = mma.lanes.row(lane).unwrap_or(0);
+                    line.iter_mut()
+                        .zip(&sums)
+                        .for_each(|(sum, row)| *sum = f32::from_bits(row[place]));
+                    let of_row = operands.of_row(product, memory, lane, row);
+                    let row = row as usize + usize::from(product.m) * (block - mma.blocks.start);
+                    rows.add(a, mma.row_of_a(lane) as usize, of_row, &mut line)
+                        .map_err(|invalid| InvalidMetadata { row, ..invalid })?;
+                    line.iter().zip(&mut sums).for_each(|(sum, row)| row[place] = sum.to_bits());
+                }
+                for (column, sums) in sums.iter().enumerate() {
+                    memory.rows[cell(column)] =
+                        mma.finish(&memory.rows[cell(column)], sums, enabled);
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Mma {
+    /// Which row of the widened A a lane multiplies.
+    fn row_of_a(&self, lane: u32) -> u32 {
+        match self.a {
+            FactorA::Shared(_) => self.lanes.row(lane).unwrap_or(0),
+            FactorA::Tensor(_) => lane,
+        }
+    }
+
+    /// The quarters of the lanes and the first column that one block's share of B adds to.
+    fn place_of_share(&self, index: usize) -> (Range<usize>, usize) {
+        let share = usize::from(self.product.n) / self.blocks.len();
+        match self.lanes {
+            Lanes::Folded => (2 * index..2 * index + 2, self.column as usize),
+            _ => (0..4, self.column as usize + index * share),
+        }
+    }
+
+    /// The lanes of a quarter that are written.
+    fn enabled(&self, block: usize, quarter: usize) -> u32 {
+        let used = lanes::mask_where(|lane| self.lanes.row(lane as u32).is_some());
+        used & !self.disabled[4 * (block - self.blocks.start) + quarter]
+    }
+
     /// The f32 values that products are added to.
     #[inline(always)]
     fn start(&self, old: &Row) -> Row {

@@ -1,8 +1,12 @@
 //! Number formats, rounding and the kernels behind matrix products.
 
 pub mod combine;
+pub mod element;
 pub mod format;
 pub mod product;
 pub mod rounded;
+pub mod row_product;
+pub mod scales;
 pub mod simd;
+pub mod sparsity;
 pub mod tensor_core;

@@ -4,17 +4,13 @@
 //! fused multiply-add. Small integers go the same way, since one instruction's sum is exact in f32.
 //! Given a [`TensorCore`], it does the adding instead.
 
-use super::format::{Format, from_bf16, from_f16, to_f16};
+use super::element::{Chunk, Element};
+use super::format::{from_f16, to_f16};
 use super::simd;
 use super::tensor_core::TensorCore;
 use crate::lanes::{Reg, Row};
 use crate::program::Product;
 use crate::ptx::Ty;
-use std::array::from_fn;
-use std::sync::LazyLock;
-
-/// The unit that matrices are laid out in.
-pub type Chunk = [u8; 16];
 
 /// Eight rows of A or columns of B at one `k`: the even ones, then the odd ones.
 pub type Octet = [f32; 8];
@@ -30,30 +26,6 @@ pub struct Factor {
     pub depth: usize,
 }
 
-static FP8: LazyLock<[[f32; 256]; 2]> = LazyLock::new(|| {
-    [Ty::E4M3, Ty::E5M2]
-        .map(|ty| from_fn(|bits| Format::of(ty).map_or(0.0, |it| it.decode(bits as u64) as f32)))
-});
-
-#[inline(always)]
-fn element(ty: Ty, chunk: &Chunk, index: usize) -> f32 {
-    let half = || u32::from(u16::from_le_bytes(chunk.as_chunks().0[index]));
-    match ty {
-        Ty::F16 => from_f16(half()),
-        Ty::BF16 => from_bf16(half()),
-        Ty::TF32 => f32::from_bits(u32::from_le_bytes(chunk.as_chunks().0[index]) & !0x1FFF),
-        Ty::E4M3 => FP8[0][usize::from(chunk[index])],
-        Ty::E5M2 => FP8[1][usize::from(chunk[index])],
-        Ty::S4 | Ty::U4 => ty.extend(u64::from(chunk[index / 2] >> (index % 2 * 4))) as i8 as f32,
-        Ty::S8 => f32::from(chunk[index] as i8),
-        _ => f32::from(chunk[index]),
-    }
-}
-
-pub fn per_chunk(ty: Ty) -> usize {
-    128 / ty.bits() as usize
-}
-
 impl Factor {
     fn resize(&mut self, extent: usize, depth: usize) {
         self.octets.resize(extent / 8 * depth, [0.0; 8]);
@@ -64,16 +36,16 @@ impl Factor {
     #[inline(always)]
     pub fn read_k_major(
         &mut self,
-        ty: Ty,
+        element: Element,
         extent: usize,
         depth: usize,
         rows: impl Fn(usize, usize) -> [Chunk; 8],
     ) {
         self.resize(extent, depth);
-        let length = per_chunk(ty);
+        let length = element.per_chunk();
         #[cfg(target_arch = "x86_64")]
         if let (Some(avx2), 8) = (simd::Avx2::detect(), length) {
-            let (octets, is_bf16) = (&mut self.octets[..], ty == Ty::BF16);
+            let (octets, is_bf16) = (&mut self.octets[..], element.ty == Ty::BF16);
             return avx2.run(
                 #[inline(always)]
                 move || {
@@ -89,7 +61,7 @@ impl Factor {
             for (part, out) in octets.chunks_exact_mut(length).enumerate() {
                 for (row, chunk) in rows(tile, part).iter().enumerate() {
                     for (k, octet) in out.iter_mut().enumerate() {
-                        octet[place_in_octet(row)] = element(ty, chunk, k);
+                        octet[place_in_octet(row)] = element.read(chunk, k);
                     }
                 }
             }
@@ -100,16 +72,16 @@ impl Factor {
     #[inline(always)]
     pub fn read_mn_major(
         &mut self,
-        ty: Ty,
+        element: Element,
         extent: usize,
         depth: usize,
         chunk: impl Fn(usize) -> Chunk,
     ) {
         self.resize(extent, depth);
-        let length = per_chunk(ty);
+        let length = element.per_chunk();
         #[cfg(target_arch = "x86_64")]
         if let (Some(avx2), 8) = (simd::Avx2::detect(), length) {
-            let (octets, is_bf16) = (&mut self.octets[..], ty == Ty::BF16);
+            let (octets, is_bf16) = (&mut self.octets[..], element.ty == Ty::BF16);
             return avx2.run(
                 #[inline(always)]
                 move || {
@@ -121,7 +93,7 @@ impl Factor {
         }
         for index in 0..extent {
             for k in 0..depth {
-                let value = element(ty, &chunk(index / length * depth + k), index % length);
+                let value = element.read(&chunk(index / length * depth + k), index % length);
                 self.octets[index / 8 * depth + k][place_in_octet(index)] = value;
             }
         }
@@ -130,15 +102,15 @@ impl Factor {
     /// Reads a warp's fragment. Each register is a chunk from each of eight rows.
     pub fn read_fragment<'r>(
         &mut self,
-        ty: Ty,
+        element: Element,
         extent: usize,
         count: usize,
         register: impl Fn(usize) -> &'r Row,
     ) {
         let tiles = extent / 8;
-        let depth = count / tiles * per_chunk(ty);
+        let depth = count / tiles * element.per_chunk();
         self.read_k_major(
-            ty,
+            element,
             extent,
             depth,
             #[inline(always)]
@@ -155,8 +127,12 @@ impl Factor {
         index / 8 * self.depth * 8 + place_in_octet(index)
     }
 
-    #[cfg(test)]
-    fn at(&self, index: usize, k: usize) -> f32 {
+    /// How many rows or columns it has.
+    pub fn extent(&self) -> usize {
+        8 * self.octets.len() / self.depth
+    }
+
+    pub fn at(&self, index: usize, k: usize) -> f32 {
         self.octets.as_flattened()[self.place(index) + 8 * k]
     }
 }
@@ -308,24 +284,25 @@ fn accumulate_f16(row: &mut Row, a: &[Row], b: &[Octet], core: Option<&TensorCor
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::array::from_fn;
 
     /// The vector kernels and the portable ones must agree to the bit.
     #[test]
     fn every_host_gives_the_same_sums() {
         let mut random = crate::random::Random::new(7);
         let chunks: Vec<Chunk> = (0..32).map(|_| from_fn(|_| random.next() as u8 & 0xBB)).collect();
-        for ty in [Ty::F16, Ty::BF16] {
+        for element in [Ty::F16, Ty::BF16].map(Element::dense) {
             let (mut along, mut across) = (Factor::default(), Factor::default());
-            along.read_k_major(ty, 16, 16, |tile, part| {
+            along.read_k_major(element, 16, 16, |tile, part| {
                 from_fn(|row| chunks[tile * 16 + part * 8 + row])
             });
-            across.read_mn_major(ty, 16, 16, |index| chunks[index]);
+            across.read_mn_major(element, 16, 16, |index| chunks[index]);
             for (index, k) in (0..16).flat_map(|index| (0..16).map(move |k| (index, k))) {
                 let chunk = &chunks[index / 8 * 16 + k / 8 * 8 + index % 8];
-                assert_eq!(along.at(index, k), element(ty, chunk, k % 8));
+                assert_eq!(along.at(index, k), element.read(chunk, k % 8));
                 assert_eq!(
                     across.at(index, k),
-                    element(ty, &chunks[index / 8 * 16 + k], index % 8)
+                    element.read(&chunks[index / 8 * 16 + k], index % 8)
                 );
             }
             let a: Vec<Row> = along.octets.iter().map(|&octet| spread_over_groups(octet)).collect();

@@ -36,7 +36,8 @@ pub use x86::{Avx2, Avx512};
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use crate::lanes::Row;
-    use crate::math::product::{Chunk, Octet};
+    use crate::math::element::Chunk;
+    use crate::math::product::Octet;
     use std::arch::x86_64::*;
     use std::mem::transmute;
     use std::sync::LazyLock;

@@ -47,10 +47,23 @@ pub struct TensorCore {
 }
 
 impl TensorCore {
+    /// What it is about a product on `sm_{target}` that no recording or model covers, if anything.
+    pub fn unknown(target: u32, product: &Product) -> Option<&'static str> {
+        match product.d {
+            Ty::S32 | Ty::F64 => None,
+            _ if product.scaling.is_some() => Some("block-scaled products"),
+            _ if product.sparsity.is_some() => Some("sparse products"),
+            _ if target < 75 => Some("the tensor cores of sm_70 and sm_72"),
+            _ => None,
+        }
+    }
+
     /// For `sm_{target}`. Integers have none, since their sums are exact.
     pub fn new(target: u32, instruction: Instruction, product: &Product) -> Option<TensorCore> {
         use {Blocks::*, Instruction::*};
-        let (blocks, fraction_bits) = match (product.a, target, instruction) {
+        // 6- and 4-bit floats share their instructions with fp8.
+        let family = if product.is_padded { Ty::E4M3 } else { product.a };
+        let (blocks, fraction_bits) = match (family, target, instruction) {
             (Ty::F16 | Ty::BF16, ..90, _) => (Chained(8), 24),
             (Ty::F16 | Ty::BF16, 90.., _) => (Chained(16), 25),
             (Ty::TF32, ..90, _) => (Chained(4), 24),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 fn is_product(op: &Op) -> bool {
-    matches!(op, Op::Mma(_) | Op::Wgmma(_) | Op::Tensor(TensorOp::Mma { .. }))
+    matches!(op, Op::Mma(_) | Op::BitMma { .. } | Op::Wgmma(_) | Op::Tensor(TensorOp::Mma { .. }))
 }
 
 fn is_async_load(op: &Op) -> bool {

@@ -113,6 +113,7 @@ impl Setup<'_> {
             "cp" => 4,
             "ld" | "st" | "atom" | "red" | "barrier" | "bar" | "fence" => 2,
             "mbarrier" | "tcgen05" | "wgmma" | "setmaxnreg" | "tensormap" | "shfl" | "vote" => 1,
+            "wmma" => 1,
             _ => 0,
         };
         let is_telling = |part: &&str| {

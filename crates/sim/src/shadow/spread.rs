@@ -10,6 +10,12 @@ pub enum Shape {
     /// Each address is a row of an 8 by 8 matrix, which four lanes share.
     Matrix,
     Transposed,
+    /// Each address is a row of 16 elements that fill the width, which four lanes share.
+    Packed,
+    /// Likewise, with each four rows' elements `i` and `i + 8` in one lane.
+    PackedTransposed,
+    /// Likewise, with two rows in a lane.
+    BytesTransposed,
 }
 
 /// How an access's bytes lie over its lanes, from its lowest address.
@@ -49,6 +55,7 @@ impl Spread {
             Shape::Lanes => self.width.into(),
             Shape::Matrix => 4,
             Shape::Transposed => 2,
+            Shape::Packed | Shape::PackedTransposed | Shape::BytesTransposed => 1,
         }
     }
 
@@ -68,10 +75,22 @@ impl Spread {
         let owners = |owner: &dyn Fn(usize) -> usize| {
             lanes::each(addressing).fold(0, |all, row| all | 1 << owner(row % 8))
         };
+        // A byte can have bits of two elements.
+        let element_owners = |owner: &dyn Fn(usize, usize) -> usize| {
+            let elements =
+                [0, 7].map(|bit| (offset as usize % 16 * 8 + bit) * 2 / self.width as usize);
+            let of_row = |row| elements.iter().fold(0, |all, &it| all | 1 << owner(row, it));
+            lanes::each(addressing).fold(0, |all, row| all | of_row(row))
+        };
         match self.shape {
             Shape::Lanes => addressing,
             Shape::Matrix => owners(&|row| 4 * row + column / 2),
             Shape::Transposed => owners(&|row| 4 * column + row / 2),
+            Shape::Packed => element_owners(&|row, element| row % 8 * 4 + element / 4),
+            Shape::PackedTransposed => {
+                element_owners(&|row, element| element % 8 * 4 + row % 16 / 4)
+            }
+            Shape::BytesTransposed => element_owners(&|row, element| element % 8 * 4 + row % 8 / 2),
         }
     }
 }

@@ -10,6 +10,7 @@ mod map_fences;
 mod numerics;
 mod options;
 mod pedantic;
+mod products;
 mod races;
 mod refusals;
 mod reports;
