@@ -44,6 +44,8 @@ pub struct Mbarrier {
     pub unwaited: Option<Who>,
     /// The warps that have seen the last phase end by its parity, each with its time then.
     pub watchers: Vec<(Who, u32)>,
+    /// The warps that have raised this phase's count for their `cp.async`s, likewise.
+    pub raisers: Vec<(Who, u32)>,
     /// For each warp of its block.
     pub waits: Vec<Waits>,
     /// Of this phase and of the one before.
@@ -77,6 +79,11 @@ impl Mbarrier {
     }
 }
 
+fn keep_latest(marks: &mut Vec<(Who, u32)>, mark: (Who, u32)) {
+    marks.retain(|old| old.0.warp != mark.0.warp);
+    marks.push(mark);
+}
+
 /// What an operation does to a barrier's counts.
 #[derive(Clone, Copy, Default)]
 pub struct Change {
@@ -94,7 +101,7 @@ impl<'s> Cluster<'s> {
         self.wait_slot(self.warps.len()) + slot
     }
 
-    /// Where clocks keep the time of a warp's last wait.
+    /// Where clocks keep the time of a warp's last `mark`.
     fn wait_slot(&self, warp: usize) -> usize {
         barrier::started_slot(self.blocks.len()) + warp
     }
@@ -283,6 +290,11 @@ impl<'s> Cluster<'s> {
             issuer.from.now,
             Queued::Signal { slot, issuer, stream: Stream::Copy },
         );
+        // Only now, since its own later arrival can't be what keeps the phase open for it.
+        if increment && self.checks {
+            let mark = self.mark(at);
+            keep_latest(&mut self.mbarriers[slot].raisers, mark);
+        }
         Ok(())
     }
 
@@ -408,6 +420,28 @@ impl<'s> Cluster<'s> {
             wait == Wait::Mbarrier(Some(slot)) || wait == Wait::Mbarrier(None)
         });
         self.check_watchers(who, slot);
+        self.check_raisers(slot);
+    }
+
+    /// A phase has just ended. Something that it waited for must have followed each raise of its count.
+    fn check_raisers(&mut self, slot: usize) {
+        let barrier = &self.mbarriers[slot];
+        let is_late = |(raiser, time): &&(Who, u32)| {
+            barrier.released.phase(self.wait_slot(raiser.warp)) < *time
+        };
+        if let Some(&(raiser, _)) = barrier.raisers.iter().find(is_late) {
+            let phase = barrier.phase() - 1;
+            let problem = format!("could come after phase {phase} has ended without its copies");
+            let help = "arrive after it, in this thread or in one that is synchronised with it; or use `.noinc`, and count it in `mbarrier.init`";
+            self.note_fault(self.misuse(
+                codes::BARRIER_PHASE_OVERRUN,
+                raiser,
+                slot,
+                &problem,
+                help,
+            ));
+        }
+        self.mbarriers[slot].raisers.clear();
     }
 
     /// `who` has just ended a phase, which flips the parity back for those who saw the one before.
@@ -436,15 +470,13 @@ impl<'s> Cluster<'s> {
         self.mbarriers[slot].watchers.clear();
     }
 
-    /// Notes a wait by parity, so that the next phase can be checked to come after it.
-    fn watch(&mut self, at: At, slot: usize) {
+    /// Notes that the warp has got this far, so that a phase's end can be checked to come later.
+    fn mark(&mut self, at: At) -> (Who, u32) {
         let (who, wait_slot, warp) =
             (self.who(at), self.wait_slot(at.warp), &mut self.warps[at.warp]);
         let (now, lanes) = (warp.tick(), warp.widen(at.lanes));
         warp.view_mut().update(lanes, |clock| clock.learn_phase(wait_slot, now));
-        let watchers = &mut self.mbarriers[slot].watchers;
-        watchers.retain(|watcher| watcher.0.warp != at.warp);
-        watchers.push((who, now));
+        (who, now)
     }
 
     /// Whether the phase that `value` names is over, as a parity or as a state.
@@ -462,7 +494,8 @@ impl<'s> Cluster<'s> {
         let ended = if phase == 0 { Until::Issued } else { Until::Phase { slot, time: time - 1 } };
         self.profile_pass(at.warp, ended);
         if self.checks && parity {
-            self.watch(at, slot);
+            let mark = self.mark(at);
+            keep_latest(&mut self.mbarriers[slot].watchers, mark);
         }
         if !self.checks || phase == 0 {
             return true;

@@ -125,6 +125,7 @@ impl Cluster<'_> {
             announced_at: None,
             unwaited: None,
             watchers: Vec::new(),
+            raisers: Vec::new(),
             arrivals: Default::default(),
             last_arrivals: Default::default(),
             stage_releases: Vec::new(),

@@ -186,3 +186,21 @@ fn a_shuffle_from_an_absent_lane_gives_nan() {
     }
     kernel(32, &format!("mov.u32 %r1, -1; {shuffle}")).with(|it| it.pedantic = true).result();
 }
+
+#[test]
+fn a_phase_must_be_open_when_copies_raise_its_count() {
+    let copies = || {
+        kernel(
+            64,
+            "@%first mbarrier.init.shared.b64 [bars], 1; bar.sync 0;
+            cp.async.ca.shared.global [%mine], [%xt], 4; cp.async.mbarrier.arrive.shared.b64 [bars];
+            bar.sync 1; @%first mbarrier.arrive.shared.b64 _, [bars];
+            WAIT(0, 0) ld.shared.u32 %r0, [tile+252]; st.global.u32 [%y], %r0;",
+        )
+    };
+    assert_eq!(copies().result()[0], 63);
+    // Under this seed the first warp's copies are slow enough to keep the phase open.
+    let error = copies().without("bar.sync 1;").run(0).unwrap_err();
+    assert_eq!(error.code(), BARRIER_PHASE_OVERRUN);
+    assert_says(&error.diagnostics()[0], &["without its copies"]);
+}

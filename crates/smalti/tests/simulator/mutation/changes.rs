@@ -1,6 +1,7 @@
 //! The ways to remove or weaken one instruction. Each leaves valid PTX.
 
 use crate::ptx::Instruction;
+use smalti::Target;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub enum Change {
@@ -17,17 +18,22 @@ pub enum Change {
     ReadsOnly,
     /// A proxy fence covers global memory, and not shared memory.
     GlobalOnly,
+    /// `.gpu` becomes the next narrower scope that the target has, and `.cluster` becomes `.cta`.
+    NarrowerScope,
+    /// A release to the cluster covers only the block's own shared memory.
+    Restricted,
 }
 
 const FAMILIES: [&str; 5] = ["bar", "barrier", "fence", "mbarrier", "membar"];
 
 pub fn synchronizes(instruction: &Instruction) -> bool {
-    let is_word = |word: &str| ["commit", "fence", "wait"].iter().any(|it| word.starts_with(it));
+    let is_word =
+        |word: &str| ["commit", "fence", "wait", "gpu"].iter().any(|it| word.starts_with(it));
     FAMILIES.contains(&instruction.family()) || instruction.opcode.split('.').any(is_word)
 }
 
 /// Each change that applies to an instruction that [`synchronizes`], with the line that makes it.
-pub fn changes(instruction: &Instruction) -> Vec<(Change, String)> {
+pub fn changes(instruction: &Instruction, target: Target) -> Vec<(Change, String)> {
     let Instruction { guard, opcode, operands } = *instruction;
     let is = |prefix| opcode.starts_with(prefix);
     let with_opcode = |opcode: &str| format!("{guard} {opcode} {operands};");
@@ -42,17 +48,41 @@ pub fn changes(instruction: &Instruction) -> Vec<(Change, String)> {
         Some((is_complete, _)) if is_poll => format!("{guard} setp.eq.u32 {is_complete}, 0, 0;"),
         _ => String::new(),
     };
-    let is_ordering = (is_poll || is("mbarrier.arrive")) && !opcode.contains(".relaxed");
-    let relaxed = is_ordering.then(|| {
-        with_opcode(&match opcode.contains(".cluster.") {
-            true => opcode.replace(".acquire", ".relaxed").replace(".release", ".relaxed"),
-            false => opcode.replace(".shared", ".relaxed.cta.shared"),
-        })
-    });
+    // Before Hopper an mbarrier has no relaxed operations, and there are no clusters.
+    let is_hopper_or_later = target != Target::Sm80;
+    let is_atomic = opcode.contains(".gpu.");
+    let is_ordering = is_atomic || (is_hopper_or_later && (is_poll || is("mbarrier.arrive")));
+    let relaxed = match is_atomic || opcode.contains(".cluster.") {
+        true => opcode.replace(".acquire", ".relaxed").replace(".release", ".relaxed"),
+        false => opcode.replace(".shared", ".relaxed.cta.shared"),
+    };
+    let narrower = match opcode {
+        _ if is_atomic => {
+            Some(opcode.replace(".gpu", if is_hopper_or_later { ".cluster" } else { ".cta" }))
+        }
+        "fence.acq_rel.cluster" => Some("fence.acq_rel.cta".into()),
+        _ if is("mbarrier") && opcode.contains(".cluster.") => {
+            Some(opcode.replace(".cluster.", ".cta."))
+        }
+        _ => None,
+    };
+    let restricted_fence = format!("{guard} fence.release.sync_restrict::shared::cta.cluster;");
+    let restricted = match opcode {
+        "fence.acq_rel.cluster" => Some(restricted_fence),
+        _ if is("mbarrier.arrive.release.cluster") => {
+            Some(restricted_fence + &with_opcode(&relaxed))
+        }
+        _ => None,
+    };
     let all = [
-        (Change::Removed, Some(removed)),
+        (Change::Removed, (!is_atomic).then_some(removed)),
+        (Change::NarrowerScope, narrower.as_deref().map(with_opcode)),
+        (Change::Restricted, restricted),
         (Change::WarpOnly, is("bar.sync").then(|| format!("{guard} bar.warp.sync -1;"))),
-        (Change::Relaxed, relaxed),
+        (
+            Change::Relaxed,
+            (is_ordering && !opcode.contains(".relaxed")).then(|| with_opcode(&relaxed)),
+        ),
         (Change::OneArrivalFewer, with_count(-1).filter(|_| is("mbarrier.init"))),
         (Change::SixteenBytesFewer, with_count(-16).filter(|_| opcode.contains("_tx"))),
         (Change::OneMorePending, with_count(1).filter(|_| opcode.contains(".wait_group"))),

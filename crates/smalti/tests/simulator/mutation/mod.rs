@@ -1,51 +1,32 @@
-//! Removes or weakens each barrier, wait and fence of the library's kernels, one at a time.
+//! Removes or weakens each barrier, wait and fence of smalti's kernels, one at a time.
 //!
 //! `--nocapture` lists every mutant with the code that reported it.
 
 mod changes;
+mod explanation;
 mod sites;
+mod subjects;
 mod survivors;
 
 use crate::ptx::{Instruction, Program};
-use crate::support::LibraryKernel;
 use changes::{Change, changes};
 use rayon::prelude::*;
 use sites::{Site, sites};
-use smalti::internal::{CATALOG, Entry};
+use smalti::internal::CATALOG;
 use smalti::{Code, Kind, Target};
 use smalti_sim::Options;
 use std::collections::BTreeMap;
 use std::fmt;
-use survivors::EXPLANATIONS;
-
-type Trial = (&'static [&'static str], &'static [(&'static str, &'static str)]);
+use subjects::{Subject, subjects};
+use survivors::{CORRECT, UNCHECKED};
 
 const SEEDS: u64 = 3;
-const ONE_BLOCK: &[(&str, &str)] =
-    &[("tile_n", "32"), ("tile_k", "32"), ("stages", "2"), ("blocks", "1")];
-
-/// These come before a kernel's own trials. They are small, and yet each ring wraps and each
-/// persistent block takes several tiles, by TMA and without.
-const DEMANDING: &[(&str, Trial)] = &[
-    ("matmul", (&["f16:256x96", "f16:96x64"], ONE_BLOCK)),
-    ("matmul", (&["f16:250x91", "f16:91x61"], ONE_BLOCK)),
-    ("matmul", (&["f16:250x91", "f16:91x64"], ONE_BLOCK)),
-    ("attention", (&["f16:1x1x128x16", "f16:1x1x600x16", "f16:1x1x600x16"], &[])),
-    ("attention", (&["f16:1x1x128x13", "f16:1x1x600x13", "f16:1x1x600x13"], &[])),
-];
-
-fn configurations(entry: &Entry) -> Vec<LibraryKernel> {
-    let demanding = DEMANDING.iter().filter(|(name, _)| *name == entry.name);
-    let build =
-        |&(specs, settings): &Trial| LibraryKernel::new(entry.name, specs, settings, Target::Sm90a);
-    demanding.map(|(_, trial)| trial).chain(entry.trials).map(build).collect()
-}
 
 /// How a configuration copies.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 enum Path {
     /// No copy falls back.
-    Tma,
+    Direct,
     /// At least one copy is loads and stores.
     Fallback,
 }
@@ -100,22 +81,22 @@ fn pedantic(seed: u64) -> Options {
     options
 }
 
-fn verdicts(entry: &Entry) -> Vec<(Mutant, Option<Code>)> {
-    let compiled: Vec<_> = configurations(entry).iter().map(LibraryKernel::compile).collect();
-    let programs: Vec<_> = compiled.iter().map(Program::of).collect();
+fn verdicts(subject: &Subject, target: Target) -> Vec<(Mutant, Option<Code>)> {
     let mut mutants: BTreeMap<Mutant, Vec<Instance>> = BTreeMap::new();
-    for (compiled, program) in compiled.iter().zip(&programs) {
-        let path = if compiled.fallbacks().is_empty() { Path::Tma } else { Path::Fallback };
+    for (compiled, program) in &subject.programs {
+        let path = if compiled.fallbacks().is_empty() { Path::Direct } else { Path::Fallback };
         let lines: Vec<_> = program.ptx.lines().collect();
         for (site, indices) in sites(&program.ptx) {
             let mut edits: BTreeMap<Change, Vec<_>> = BTreeMap::new();
             for index in indices {
-                for (change, line) in changes(&Instruction::on(lines[index]).next().unwrap()) {
+                for (change, line) in
+                    changes(&Instruction::on(lines[index]).next().unwrap(), target)
+                {
                     edits.entry(change).or_default().push((index, line));
                 }
             }
             for (change, edits) in edits {
-                let mutant = Mutant { kernel: entry.name, path, site: site.clone(), change };
+                let mutant = Mutant { kernel: subject.name, path, site: site.clone(), change };
                 mutants.entry(mutant).or_default().push(Instance { program, edits });
             }
         }
@@ -126,33 +107,54 @@ fn verdicts(entry: &Entry) -> Vec<(Mutant, Option<Code>)> {
     mutants.into_par_iter().map(judge).collect()
 }
 
-/// Without this, any mutant would count as reported.
 #[test]
-fn library_kernels_are_right_and_clean_under_pedantic() {
-    for entry in CATALOG {
-        configurations(entry).par_iter().for_each(|kernel| kernel.check(0..2 * SEEDS));
-    }
+fn sm_80() {
+    mutants_are_reported_or_explained(Target::Sm80);
 }
 
 #[test]
-fn nine_in_ten_mutants_are_reported_and_the_manual_explains_the_rest() {
-    let verdicts: Vec<_> = CATALOG.iter().flat_map(verdicts).collect();
+fn sm_90a() {
+    let verdicts = mutants_are_reported_or_explained(Target::Sm90a);
+    // The library is tuned for this target, so little of its synchronisation is spare.
+    let library =
+        verdicts.iter().filter(|it| CATALOG.iter().any(|entry| entry.name == it.0.kernel));
+    let (all, reported) = (library.clone().count(), library.filter(|it| it.1.is_some()).count());
+    assert!(
+        reported * 10 >= all * 9,
+        "only {reported} of the library's {all} mutants are reported"
+    );
+}
+
+#[test]
+fn sm_100a() {
+    mutants_are_reported_or_explained(Target::Sm100a);
+}
+
+fn mutants_are_reported_or_explained(target: Target) -> Vec<(Mutant, Option<Code>)> {
+    let subjects = subjects(target, 2 * SEEDS);
+    let verdicts: Vec<_> = subjects.iter().flat_map(|subject| verdicts(subject, target)).collect();
+    let explanations = || CORRECT.iter().chain(UNCHECKED).filter(|it| it.targets.contains(&target));
     for (mutant, code) in &verdicts {
-        println!("{:8} {mutant}", code.map_or("survives".into(), |code| code.to_string()));
+        println!("{target} {:8} {mutant}", code.map_or("survives".into(), |code| code.to_string()));
     }
     let survivors: Vec<_> =
         verdicts.iter().filter(|(_, code)| code.is_none()).map(|(it, _)| it).collect();
     let (all, reported) = (verdicts.len(), verdicts.len() - survivors.len());
-    println!("{reported} of {all} mutants are reported");
+    let is_unchecked =
+        |survivor| UNCHECKED.iter().any(|it| it.targets.contains(&target) && it.covers(survivor));
+    let unchecked = survivors.iter().filter(|it| is_unchecked(it)).count();
+    println!(
+        "{target}: {reported} of {all} mutants are reported, and {unchecked} rely on what isn't checked"
+    );
 
     let mut problems = Vec::new();
     for survivor in &survivors {
-        match EXPLANATIONS.iter().find(|it| it.covers(survivor)) {
+        match explanations().find(|it| it.covers(survivor)) {
             Some(explanation) => println!("{survivor}\n    {explanation}"),
             None => problems.push(format!("unexplained: {survivor}")),
         }
     }
-    for explanation in EXPLANATIONS {
+    for explanation in explanations() {
         let covered = survivors.iter().filter(|it| explanation.covers(it)).count();
         let claimed = explanation.survivors();
         if covered != claimed {
@@ -161,5 +163,5 @@ fn nine_in_ten_mutants_are_reported_and_the_manual_explains_the_rest() {
         }
     }
     assert!(problems.is_empty(), "{}", problems.join("\n"));
-    assert!(all > 0 && reported * 10 >= all * 9, "only {reported} of {all} mutants are reported");
+    verdicts
 }

@@ -9,7 +9,7 @@ use std::fmt;
 pub struct Site {
     /// The line and column in the source.
     position: (usize, usize),
-    /// The source from there to the end of the line.
+    /// That line.
     pub source: String,
     pub opcode: String,
     /// Which of that source's instructions with that opcode, from 1.
@@ -39,7 +39,7 @@ pub fn sites(ptx: &str) -> Vec<(Site, Vec<usize>)> {
             let numbers: Vec<usize> = operands.split(' ').map(|it| it.parse().unwrap()).collect();
             position = (numbers[1], numbers[2]);
             let line = files[numbers[0] - 1].lines().nth(position.0 - 1).unwrap();
-            source = line.chars().skip(position.1.saturating_sub(1)).collect();
+            source = line.trim().into();
         } else if synchronizes(&instruction) {
             let init = opcode.starts_with("mbarrier.init").then(|| (position, instruction.count()));
             if init.is_some() && init == row {

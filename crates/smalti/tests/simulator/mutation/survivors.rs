@@ -1,94 +1,81 @@
-//! Why the mutants that the simulator doesn't report are still correct kernels.
+//! Why the simulator doesn't report some mutants.
 
-use super::Path::{Fallback, Tma};
-use super::changes::Change::{self, GlobalOnly, Relaxed, Removed};
-use super::{Mutant, Path};
-use std::fmt;
-
-/// It covers one survivor for each of its instructions, paths and changes.
-pub(super) struct Explanation {
-    kernel: &'static str,
-    paths: &'static [Path],
-    /// How the source starts at the `.loc`, how the opcode starts, and which such instruction it is.
-    instructions: &'static [(&'static str, &'static str, usize)],
-    changes: &'static [Change],
-    /// Of the PTX manual.
-    section: &'static str,
-    why: &'static str,
-}
-
-impl Explanation {
-    pub fn covers(&self, Mutant { kernel, path, site, change }: &Mutant) -> bool {
-        let is_site = |&(source, opcode, ordinal)| {
-            site.source.starts_with(source)
-                && site.opcode.starts_with(opcode)
-                && site.ordinal == ordinal
-        };
-        *kernel == self.kernel
-            && self.paths.contains(path)
-            && self.changes.contains(change)
-            && self.instructions.iter().any(is_site)
-    }
-
-    pub fn survivors(&self) -> usize {
-        self.instructions.len() * self.paths.len() * self.changes.len()
-    }
-}
-
-impl fmt::Display for Explanation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (PTX manual, {})", self.why, self.section)
-    }
-}
+use super::Path::{Direct, Fallback};
+use super::changes::Change::{GlobalOnly, NarrowerScope, Relaxed, Removed, Restricted, WarpOnly};
+use super::explanation::Explanation;
+use smalti::Target::{Sm80, Sm90a, Sm100a};
 
 const ARRIVE: &str = "mbarrier.arrive.shared";
 const EXPECT: &str = "mbarrier.arrive.expect_tx";
-const WAIT: &str = "mbarrier.try_wait";
+const CLUSTER_ARRIVE: &str = "mbarrier.arrive.release.cluster";
+const WAIT: &str = "mbarrier.try_wait.parity.shared";
+const CLUSTER_WAIT: &str = "mbarrier.try_wait.parity.acquire.cluster";
+const PROXY: &str = "fence.proxy.async";
+const BEFORE_SYNC: &str = "tcgen05.fence::before";
+const AFTER_SYNC: &str = "tcgen05.fence::after";
 
 const NOTHING_TO_RELEASE: &str = "The thread has no write of its own that another arrival doesn't \
     release, and the copy's completion orders the copy's data.";
 const NOTHING_TO_ACQUIRE: &str =
-    "An acquire orders only later accesses, and the loader makes none after its drain.";
+    "An acquire orders only later accesses, and the thread makes none that depends on its drain.";
 const ONLY_CONVERGES: &str = "It orders no memory, and only brings the loader's warp together after \
     its leader has run alone. The simulator does that anyway where the lanes' paths join.";
+const ALSO_NEEDS_B: &str = "The phase also needs the same lane's later arrival for `b`, which \
+    follows a barrier and releases `a` too.";
+const READ_BY_LDMATRIX: &str = "`ldmatrix` reads the stores, and is in the same proxy.";
+const TENSOR_FENCES: &str = "Only `tcgen05` operations depend on it, and their own fences order them \
+    across relaxed operations.";
+const ARRIVAL_RELEASES: &str = "The cluster's arrival that follows is a release itself.";
+const ALL_RECEIVED: &str = "It keeps a block from exiting while the other may reach into it. But each \
+    has already waited for every arrival and copy that the other sends it.";
+const TENSOR_FENCE_ACQUIRES: &str = "The simulator lets the `tcgen05` fence after the wait acquire for \
+    the copy too, and not only for `tcgen05` operations.";
+const WAITS_AS_ONE: &str = "It keeps the leader from letting a phase be replaced before the other \
+    lanes have seen it. The simulator's lanes leave a wait together if they entered it together.";
 
-pub(super) const EXPLANATIONS: &[Explanation] = &[
+/// These mutants are still correct kernels.
+pub(super) const CORRECT: &[Explanation] = &[
     Explanation {
-        kernel: "matmul",
-        paths: &[Tma, Fallback],
-        instructions: &[("copy_async(a", EXPECT, 1), ("copy_async_with(b", EXPECT, 1)],
+        targets: &[Sm90a],
+        kernels: &["matmul"],
+        paths: &[Direct, Fallback],
+        instructions: &[("copy_async(a.tile([bm", EXPECT, 1), ("copy_async_with(b", EXPECT, 1)],
         changes: &[Relaxed],
         section: "8.8 and 8.9.1.1",
         why: NOTHING_TO_RELEASE,
     },
     Explanation {
-        kernel: "matmul",
+        targets: &[Sm90a],
+        kernels: &["matmul"],
         paths: &[Fallback],
         instructions: &[("copy_async(a", ARRIVE, 1)],
         changes: &[Relaxed],
         section: "8.8 and 9.7.13.15.6",
-        why: "The phase also needs the same lane's later arrival for `b`, which releases `a` too.",
+        why: ALSO_NEEDS_B,
     },
     Explanation {
-        kernel: "matmul",
-        paths: &[Tma, Fallback],
-        instructions: &[("wait());", WAIT, 1)],
+        targets: &[Sm90a],
+        kernels: &["matmul"],
+        paths: &[Direct, Fallback],
+        instructions: &[("for_each(used", WAIT, 1)],
         changes: &[Relaxed],
         section: "8.8",
         why: NOTHING_TO_ACQUIRE,
     },
     Explanation {
-        kernel: "matmul",
+        targets: &[Sm90a],
+        kernels: &["matmul"],
         paths: &[Fallback],
-        instructions: &[("arrive());", "bar.warp.sync", 1), ("arrive();", "bar.warp.sync", 1)],
+        instructions: &[("slot(turn - 1)", "bar.warp.sync", 1), ("steps - 1)", "bar.warp.sync", 1)],
         changes: &[Removed],
         section: "9.7.15.7.2 and 9.7.15.7.3",
         why: "The barrier passes on the last tile's stores to `c`, which the loader never reads. \
             Only MMAs read the stage, and each lane has waited for the whole warp's wgmma-group.",
     },
     Explanation {
-        kernel: "attention",
-        paths: &[Tma],
+        targets: &[Sm90a],
+        kernels: &["attention"],
+        paths: &[Direct],
         instructions: &[
             ("copy_async(rows", EXPECT, 1),
             ("copy_async(rows", EXPECT, 2),
@@ -99,23 +86,26 @@ pub(super) const EXPLANATIONS: &[Explanation] = &[
         why: NOTHING_TO_RELEASE,
     },
     Explanation {
-        kernel: "attention",
-        paths: &[Tma, Fallback],
-        instructions: &[("wait());", WAIT, 1), ("arrive());", ARRIVE, 1)],
+        targets: &[Sm90a],
+        kernels: &["attention"],
+        paths: &[Direct, Fallback],
+        instructions: &[("turn.at(", WAIT, 1), ("turn.at(", ARRIVE, 1)],
         changes: &[Relaxed],
         section: "8.8",
         why: "`turn` only staggers the workers. Neither reads what the other writes.",
     },
     Explanation {
-        kernel: "attention",
+        targets: &[Sm90a],
+        kernels: &["attention"],
         paths: &[Fallback],
-        instructions: &[("copy_async(self", ARRIVE, 1), ("wait();", WAIT, 1)],
+        instructions: &[("copy_async(self", ARRIVE, 1), ("landed.wait()", WAIT, 1)],
         changes: &[Relaxed],
         section: "9.7.13.1",
         why: "The warpgroup stored the queries itself, and its `bar.sync` has already ordered them.",
     },
     Explanation {
-        kernel: "attention",
+        targets: &[Sm90a],
+        kernels: &["attention"],
         paths: &[Fallback],
         instructions: &[("wait(step + 1)", WAIT, 1), ("wait(step + 1)", WAIT, 2)],
         changes: &[Relaxed],
@@ -124,7 +114,8 @@ pub(super) const EXPLANATIONS: &[Explanation] = &[
             loader released those after it had stored the keys.",
     },
     Explanation {
-        kernel: "attention",
+        targets: &[Sm90a],
+        kernels: &["attention"],
         paths: &[Fallback],
         instructions: &[("commit_smem()", "fence.proxy.async", 1)],
         changes: &[Removed, GlobalOnly],
@@ -132,36 +123,450 @@ pub(super) const EXPLANATIONS: &[Explanation] = &[
         why: "The result leaves by ordinary loads, which are in the same proxy as its stores.",
     },
     Explanation {
-        kernel: "attention",
-        paths: &[Tma],
+        targets: &[Sm90a],
+        kernels: &["attention"],
+        paths: &[Direct],
         instructions: &[("for_each(", "bar.warp.sync", 1)],
         changes: &[Removed],
         section: "9.7.13.2",
         why: ONLY_CONVERGES,
     },
     Explanation {
-        kernel: "matmul",
-        paths: &[Tma, Fallback],
+        targets: &[Sm90a],
+        kernels: &["matmul"],
+        paths: &[Direct, Fallback],
         instructions: &[("for_each(used", "bar.warp.sync", 1)],
         changes: &[Removed],
         section: "9.7.13.2",
         why: ONLY_CONVERGES,
     },
     Explanation {
-        kernel: "matmul",
-        paths: &[Tma],
+        targets: &[Sm90a, Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct],
         instructions: &[("grid(", "fence.mbarrier_init", 1)],
         changes: &[Removed],
         section: "9.7.13.3",
-        why: "The cluster's arrival that follows is a release itself.",
+        why: ARRIVAL_RELEASES,
     },
     Explanation {
-        kernel: "matmul",
-        paths: &[Tma],
+        targets: &[Sm90a],
+        kernels: &["matmul"],
+        paths: &[Direct],
         instructions: &[("grid(", "barrier.cluster.wait", 2)],
         changes: &[Removed],
         section: "9.7.13.3",
-        why: "It keeps a block from exiting while the other may reach into it. But each has already \
-            waited for every arrival and copy that the other sends it.",
+        why: ALL_RECEIVED,
+    },
+    Explanation {
+        targets: &[Sm80, Sm100a],
+        kernels: &["attention"],
+        paths: &[Fallback],
+        instructions: &[
+            ("source.slice", "bar.sync", 1),
+            ("source.slice", "bar.sync", 2),
+            ("source.slice", "bar.sync", 3),
+            ("source.slice", "bar.sync", 4),
+        ],
+        changes: &[Removed, WarpOnly],
+        section: "9.7.13.1",
+        why: "All the threads meet at a `bar.sync` before any reads the stage.",
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["attention"],
+        paths: &[Fallback],
+        instructions: &[
+            ("source.slice", EXPECT, 1),
+            ("source.slice", EXPECT, 2),
+            ("source.slice", EXPECT, 3),
+            ("source.slice", EXPECT, 4),
+            ("source.slice", ARRIVE, 1),
+            ("source.slice", ARRIVE, 2),
+            ("source.slice", ARRIVE, 3),
+            ("source.slice", ARRIVE, 4),
+            ("copy_async(self", EXPECT, 1),
+            ("copy_async(self", ARRIVE, 1),
+        ],
+        changes: &[Relaxed],
+        section: "8.9.1.1 and 9.7.13.1",
+        why: "A copy's completion orders its data, and a `bar.sync` orders the stores that stand \
+            in for one.",
+    },
+    Explanation {
+        targets: &[Sm80, Sm100a],
+        kernels: &["attention"],
+        paths: &[Fallback],
+        instructions: &[("own.store", "bar.sync", 1)],
+        changes: &[Removed, WarpOnly],
+        section: "9.7.14.5.8",
+        why: "Each lane overwrites only the queries that it loaded itself.",
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["attention"],
+        paths: &[Fallback],
+        instructions: &[
+            ("source.slice", PROXY, 1),
+            ("source.slice", PROXY, 2),
+            ("source.slice", PROXY, 3),
+            ("source.slice", PROXY, 4),
+            ("copy_async(self", PROXY, 1),
+        ],
+        changes: &[Removed, GlobalOnly],
+        section: "8.6",
+        why: READ_BY_LDMATRIX,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["attention"],
+        paths: &[Fallback],
+        instructions: &[("mma(held", PROXY, 1), ("mma(queries", PROXY, 1)],
+        changes: &[Removed, GlobalOnly],
+        section: "8.6",
+        why: "The fence after the step's second MMA also comes before the stage is refilled.",
+    },
+    Explanation {
+        targets: &[Sm80],
+        kernels: &["matmul"],
+        paths: &[Fallback],
+        instructions: &[
+            ("own_rows, full", "bar.sync", 1),
+            ("own_rows, full", "bar.sync", 2),
+            ("own_rows, full", "bar.sync", 3),
+            ("own_rows, full", "bar.sync", 4),
+            ("own_rows, full", "bar.sync", 5),
+        ],
+        changes: &[Removed, WarpOnly],
+        section: "9.7.13.15.6",
+        why: ALSO_NEEDS_B,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Fallback],
+        instructions: &[
+            ("own_rows, full", "bar.sync", 2),
+            ("own_rows, full", "bar.sync", 3),
+            ("own_rows, full", "bar.sync", 4),
+        ],
+        changes: &[Removed, WarpOnly],
+        section: "9.7.13.15.6",
+        why: ALSO_NEEDS_B,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Fallback],
+        instructions: &[
+            ("own_rows, full", ARRIVE, 1),
+            ("own_rows, full", ARRIVE, 2),
+            ("own_rows, full", ARRIVE, 3),
+            ("own_rows, full", ARRIVE, 4),
+            ("own_rows, full", ARRIVE, 5),
+            ("copy_async_with(a", ARRIVE, 1),
+        ],
+        changes: &[Relaxed],
+        section: "8.8 and 9.7.13.15.6",
+        why: ALSO_NEEDS_B,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Fallback],
+        instructions: &[
+            ("own_rows, full", PROXY, 1),
+            ("own_rows, full", PROXY, 2),
+            ("own_rows, full", PROXY, 3),
+            ("own_rows, full", PROXY, 4),
+            ("own_rows, full", PROXY, 5),
+        ],
+        changes: &[Removed, GlobalOnly],
+        section: "8.6",
+        why: READ_BY_LDMATRIX,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Fallback],
+        instructions: &[
+            ("own_rows, full", EXPECT, 1),
+            ("own_rows, full", EXPECT, 2),
+            ("own_rows, full", EXPECT, 3),
+            ("own_rows, full", EXPECT, 4),
+            ("own_rows, full", EXPECT, 5),
+            ("copy_async(b", EXPECT, 1),
+            ("copy_async(b", EXPECT, 2),
+            ("copy_async(b", EXPECT, 3),
+            ("copy_async(b", EXPECT, 4),
+            ("copy_async(b", EXPECT, 5),
+        ],
+        changes: &[Relaxed],
+        section: "8.8 and 8.9.1.1",
+        why: NOTHING_TO_RELEASE,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct, Fallback],
+        instructions: &[("copy_async_with(a", EXPECT, 1), ("copy_async_with(b", EXPECT, 1)],
+        changes: &[Relaxed],
+        section: "8.8 and 8.9.1.1",
+        why: NOTHING_TO_RELEASE,
+    },
+    Explanation {
+        targets: &[Sm80, Sm100a],
+        kernels: &["matmul"],
+        paths: &[Fallback],
+        instructions: &[("sc.store", "bar.sync", 1)],
+        changes: &[Removed, WarpOnly],
+        section: "9.7.13.1",
+        why: "The main loop's barriers lie between this store and the last tile's loads.",
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct, Fallback],
+        instructions: &[
+            ("turn.ge(self.slots)", WAIT, 2),
+            ("full.at(slot).wait()", WAIT, 1),
+            ("full.at(slot).wait()", WAIT, 2),
+            ("arrive_on(0)", ARRIVE, 1),
+        ],
+        changes: &[Relaxed],
+        section: "9.7.16.6.4.4",
+        why: TENSOR_FENCES,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct],
+        instructions: &[
+            ("turn.ge(self.slots)", CLUSTER_WAIT, 2),
+            ("full.at(slot).wait()", CLUSTER_WAIT, 1),
+            ("full.at(slot).wait()", CLUSTER_WAIT, 2),
+            ("arrive_on(0)", CLUSTER_ARRIVE, 1),
+        ],
+        changes: &[Relaxed],
+        section: "9.7.16.6.4.4",
+        why: TENSOR_FENCES,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct],
+        instructions: &[("arrive_on(0)", CLUSTER_ARRIVE, 1)],
+        changes: &[Restricted],
+        section: "9.7.16.6.4.4",
+        why: TENSOR_FENCES,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct, Fallback],
+        instructions: &[("for_each(used", WAIT, 1), ("for_each(used", WAIT, 2)],
+        changes: &[Relaxed],
+        section: "8.8",
+        why: NOTHING_TO_ACQUIRE,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct],
+        instructions: &[("for_each(used", CLUSTER_WAIT, 1), ("for_each(used", CLUSTER_WAIT, 2)],
+        changes: &[Relaxed, NarrowerScope],
+        section: "8.8",
+        why: NOTHING_TO_ACQUIRE,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct, Fallback],
+        instructions: &[
+            ("turn.ge(self.slots)", AFTER_SYNC, 1),
+            ("turn.ge(self.slots)", BEFORE_SYNC, 1),
+            ("for_each(used", AFTER_SYNC, 1),
+            ("for_each(used", BEFORE_SYNC, 1),
+        ],
+        changes: &[Removed],
+        section: "9.7.16.6.3",
+        why: "The loader runs no `tcgen05` operation, and no other thread learns of one only \
+            through it.",
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct, Fallback],
+        instructions: &[
+            ("full.at(slot).wait()", AFTER_SYNC, 1),
+            ("full.at(slot).wait()", BEFORE_SYNC, 1),
+            ("sum.load()", AFTER_SYNC, 1),
+        ],
+        changes: &[Removed],
+        section: "9.7.16.6.3",
+        why: "The writer has another such fence between the same wait, load and arrival.",
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct, Fallback],
+        instructions: &[("grid(", AFTER_SYNC, 1), ("grid(", BEFORE_SYNC, 1)],
+        changes: &[Removed],
+        section: "9.7.16.6.1",
+        why: "The fences order asynchronous operations, and `alloc` and `dealloc` are synchronous.",
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct, Fallback],
+        instructions: &[
+            ("warp_map", "bar.sync", 1),
+            ("warp_map", "bar.sync", 2),
+            ("grid(", "bar.sync", 2),
+        ],
+        changes: &[Removed, WarpOnly],
+        section: "9.7.13.1",
+        why: "The block's barrier comes just before the roles. After them, either barrier orders \
+            the MMA warp's drain before `dealloc`.",
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct, Fallback],
+        instructions: &[("arrive_on(0)", "bar.warp.sync", 1)],
+        changes: &[Removed],
+        section: "9.7.16.6.2.1.2",
+        why: "Only tensor memory is handed back, and the warp has waited for its loads together.",
+    },
+    Explanation {
+        targets: &[Sm90a, Sm100a],
+        kernels: &["peer_store"],
+        paths: &[Direct],
+        instructions: &[("load %inbox", "bar.sync", 1)],
+        changes: &[Removed, WarpOnly],
+        section: "9.7.13.1",
+        why: "It is needed only if the peer is the block itself, which the compiler doesn't rule \
+            out.",
+    },
+    Explanation {
+        targets: &[Sm80, Sm90a, Sm100a],
+        kernels: &["semaphore"],
+        paths: &[Direct],
+        instructions: &[("wait_signal", "bar.sync", 1)],
+        changes: &[Removed, WarpOnly],
+        section: "9.7.13.1",
+        why: "The warps have made no access since the barrier before `signal`.",
+    },
+    Explanation {
+        targets: &[Sm90a, Sm100a],
+        kernels: &["peer_store", "through_global"],
+        paths: &[Direct],
+        instructions: &[("kernel ", "fence.mbarrier_init", 1)],
+        changes: &[Removed],
+        section: "9.7.13.3",
+        why: ARRIVAL_RELEASES,
+    },
+    Explanation {
+        targets: &[Sm90a, Sm100a],
+        kernels: &["uneven_parts"],
+        paths: &[Fallback],
+        instructions: &[("kernel ", "fence.mbarrier_init", 1)],
+        changes: &[Removed],
+        section: "9.7.13.3",
+        why: ARRIVAL_RELEASES,
+    },
+    Explanation {
+        targets: &[Sm90a, Sm100a],
+        kernels: &["peer_store", "through_global"],
+        paths: &[Direct],
+        instructions: &[("kernel ", "barrier.cluster.wait", 2)],
+        changes: &[Removed],
+        section: "9.7.13.3",
+        why: ALL_RECEIVED,
+    },
+    Explanation {
+        targets: &[Sm90a, Sm100a],
+        kernels: &["uneven_parts"],
+        paths: &[Fallback],
+        instructions: &[("copy_async", "fence.acq_rel", 1)],
+        changes: &[Restricted],
+        section: "9.7.13.4",
+        why: "The part is in the releasing block's own shared memory.",
+    },
+    Explanation {
+        targets: &[Sm90a, Sm100a],
+        kernels: &["uneven_parts"],
+        paths: &[Fallback],
+        instructions: &[("copy_async", PROXY, 1)],
+        changes: &[Removed, GlobalOnly],
+        section: "8.6",
+        why: "The parts are read by ordinary loads, which are in the same proxy as the stores.",
+    },
+    Explanation {
+        targets: &[Sm90a, Sm100a],
+        kernels: &["uneven_parts"],
+        paths: &[Fallback],
+        instructions: &[("copy_async", EXPECT, 1)],
+        changes: &[Relaxed],
+        section: "8.8",
+        why: "The same lane's fence and `complete_tx` release its part.",
+    },
+];
+
+/// The manual promises less of these than the simulator takes for granted.
+pub(super) const UNCHECKED: &[Explanation] = &[
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct, Fallback],
+        instructions: &[("turn.ge(self.slots)", WAIT, 1)],
+        changes: &[Relaxed],
+        section: "9.7.16.6.3",
+        why: TENSOR_FENCE_ACQUIRES,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct],
+        instructions: &[("turn.ge(self.slots)", CLUSTER_WAIT, 1)],
+        changes: &[Relaxed],
+        section: "9.7.16.6.3",
+        why: TENSOR_FENCE_ACQUIRES,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct],
+        instructions: &[
+            ("turn.ge(self.slots)", CLUSTER_WAIT, 1),
+            ("full.at(slot).wait()", CLUSTER_WAIT, 1),
+            ("full.at(slot).wait()", CLUSTER_WAIT, 2),
+        ],
+        changes: &[NarrowerScope],
+        section: "9.7.13.15.16",
+        why: "Only copies and `tcgen05.commit` signal these barriers from the other block. The \
+            simulator lets a wait of any scope see those, as CUTLASS's do.",
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct, Fallback],
+        instructions: &[("commit_mma()", "bar.warp.sync", 1), ("commit_mma()", "bar.warp.sync", 2)],
+        changes: &[Removed],
+        section: "9.7.13.2",
+        why: WAITS_AS_ONE,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct],
+        instructions: &[
+            ("commit_mma_paired()", "bar.warp.sync", 1),
+            ("commit_mma_paired()", "bar.warp.sync", 2),
+            ("copy_async_with(a", "bar.warp.sync", 1),
+        ],
+        changes: &[Removed],
+        section: "9.7.13.2",
+        why: WAITS_AS_ONE,
     },
 ];
