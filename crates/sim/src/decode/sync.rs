@@ -69,7 +69,7 @@ impl Decoder<'_> {
                 let form = (ordering.release, ordering.acquire, ordering.scope);
                 if form != (releases, !releases, Scope::Cluster) {
                     let semantics = if releases { "release" } else { "acquire" };
-                    return Err(self.invalid(&format!("needs `.{semantics}` and `.cluster`")));
+                    return Err(self.invalid(format!("needs `.{semantics}` and `.cluster`")));
                 }
                 ordering.is_restricted = true;
             }
