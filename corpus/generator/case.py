@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 from .arrays import Array
@@ -32,6 +32,8 @@ class Buffer:
     expected: Array | None = None
     atol: float = 0.0
     rtol: float = 0.0
+    # Pointers, maps and numbers that lie over the contents, by their offsets in bytes.
+    fields: Mapping[int, Argument] = field(default_factory=dict)
 
 
 def given(name: str, array: Array) -> Buffer:
@@ -59,6 +61,8 @@ class TensorMap:
     cluster_layout: Sequence[Sequence[int]] = ()
     # The part of the buffer that the map covers, if not all of it.
     window: tuple[slice, ...] = ()
+    # More keys of the launch file's map, such as `fill` or `im2col`.
+    options: Json = field(default_factory=dict)
 
     def view(self) -> Array:
         return self.buffer.like[self.window]
@@ -70,16 +74,39 @@ class TensorMap:
             spec["offset"] = view.ctypes.data - self.buffer.like.ctypes.data
             spec["shape"] = view.shape
             spec["strides"] = [stride // view.itemsize for stride in view.strides]
-        return {"tensor_map": spec}
+        return {"tensor_map": spec | self.options}
 
 
-Argument = Buffer | TensorMap | int | float
+@dataclass(frozen=True)
+class Struct:
+    size: int
+    fields: Mapping[int, Argument]
+
+
+Argument = Buffer | TensorMap | Struct | int | float
+
+
+def fields_of(owner: Buffer | Struct) -> Json:
+    """The launch file's `fields` key, if there are any."""
+    fields = [{"at": at} | param(value) for at, value in owner.fields.items()]
+    return {"fields": fields} if fields else {}
+
+
+def _buffers_in(arguments: Iterable[Argument]) -> Iterator[Buffer]:
+    for argument in arguments:
+        owner = argument.buffer if isinstance(argument, TensorMap) else argument
+        if isinstance(owner, Buffer):
+            yield owner
+        if isinstance(owner, Buffer | Struct):
+            yield from _buffers_in(owner.fields.values())
 
 
 def param(argument: Argument) -> Json:
     """The launch file's entry for an argument that is one `.param`."""
     if isinstance(argument, TensorMap):
         return argument.param()
+    if isinstance(argument, Struct):
+        return {"struct": {"size": argument.size} | fields_of(argument)}
     if isinstance(argument, Buffer):
         return {"buffer": argument.name}
     return {"i32" if isinstance(argument, int) else "f32": argument}
@@ -116,10 +143,10 @@ class Case:
     # Keeps line information. The report must name the lines with a `blamed: NAME` comment.
     blame: bool = False
     printed: str = ""
+    cooperative: bool | None = None
 
     def buffers(self) -> list[Buffer]:
-        named = [a.buffer if isinstance(a, TensorMap) else a for a in self.arguments]
-        return list(dict.fromkeys(a for a in named if isinstance(a, Buffer)))
+        return list(dict.fromkeys(_buffers_in(self.arguments)))
 
     def twin(self, name: str, fault: Fault, **changes: Any) -> Case:
         """This case with one thing wrong: `changes` replaces its kernel, arguments or `edit`."""

@@ -29,8 +29,11 @@ def _descriptor_params(tensor_map: TensorMap, chosen: Json) -> list[Json]:
     """A descriptor expands to the map that Triton chose, the shape, then the strides."""
     view = tensor_map.view()
     swizzle = _SWIZZLE_BYTES[chosen["swizzle"]]
+    *outer, inner = chosen["block_size"]
+    # Triton counts a box of padded 4-bit values in values, and a launch file in bytes.
+    box = [*outer, inner // 2 if chosen["fp4_padded"] else inner]
     return [
-        replace(tensor_map, box=chosen["block_size"], swizzle=swizzle).param(),
+        replace(tensor_map, box=box, swizzle=swizzle).param(),
         *({"i32": size} for size in view.shape),
         *({"i64": stride // view.itemsize} for stride in view.strides),
     ]
@@ -122,6 +125,9 @@ class Triton:
             argument.swizzle,
             8 * argument.buffer.like.itemsize,
             rank=len(argument.box),
+            fp4_padded=argument.options.get("format") == "b4x16_p64",
             cga_layout=[list(basis) for basis in argument.cluster_layout],
         )
+        if "im2col" in argument.options:
+            return f"tensordesc_im2col<{block},input_rank={argument.view().ndim},{layout!r}>"
         return f"tensordesc<{block},{layout!r}>"

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from .arrays import Array, dtype_name
-from .case import Case, Compiled, Json
+from .case import Case, Compiled, Json, fields_of
 from .ptx import assemble
 
 # For the bytes of each `.npy` file, the case that holds it and its name there.
@@ -54,11 +54,16 @@ def _launch(case: Case, compiled: Compiled, files: dict[str, str]) -> Json:
     }
     if compiled.cluster > 1:
         launch["cluster"] = _xyz([compiled.cluster])
+    if case.cooperative is not None:
+        launch["cooperative"] = case.cooperative
     launch["dynamic_shared_bytes"] = compiled.dynamic_shared_bytes
     launch["buffers"] = {
-        b.name: {"dtype": dtype_name(b.like), "shape": b.like.shape}
-        if b.initial is None
-        else {"file": files[f"{b.name}.npy"]}
+        b.name: (
+            {"dtype": dtype_name(b.like), "shape": b.like.shape}
+            if b.initial is None
+            else {"file": files[f"{b.name}.npy"]}
+        )
+        | fields_of(b)
         for b in case.buffers()
     }
     launch["params"] = compiled.params

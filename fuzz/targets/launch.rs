@@ -4,7 +4,7 @@
 
 use smalti_diag::Source;
 use smalti_fuzz::accepted;
-use smalti_launch::LaunchFile;
+use smalti_launch::{Launch, LaunchFile};
 use std::path::Path;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -16,6 +16,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let source = Source::new("launch.json", text.to_owned());
     if let Some(file) = accepted(LaunchFile::parse(&source, Path::new(""))) {
         file.launch.validate().expect("a launch that was read is valid");
-        file.launch.to_json();
+        file.launch.params.iter().for_each(|param| _ = param.image());
+        let written = file.launch.to_json();
+        let again = Launch::parse(&Source::new("launch.json", written.clone()));
+        assert_eq!(again.expect("a launch that was written can be read").to_json(), written);
     }
 });

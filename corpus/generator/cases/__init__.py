@@ -4,6 +4,8 @@ from ..case import Case
 from . import (
     arithmetic,
     blackwell,
+    convolution,
+    cooperative,
     copies,
     cuda_async,
     cuda_threads,
@@ -16,6 +18,7 @@ from . import (
     scaled,
     sparse_tcgen05,
     sparse_warps,
+    tensor_maps,
     wmma,
 )
 
@@ -24,4 +27,5 @@ def all_cases() -> list[Case]:
     modules = [hopper, blackwell, matmul, copies, rows, cuda_threads, cuda_async, arithmetic]
     modules += [narrow_products, reductions, printing]
     modules += [wmma, scaled, sparse_warps, sparse_tcgen05]
+    modules += [tensor_maps, convolution, cooperative]
     return [case for module in modules for case in module.cases()]

@@ -144,7 +144,8 @@ export! { |m|
         function: u64, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32,
         stream: u64, params: *const *const u8, extra: *const c_void
     ) {
-        let config = Config { grid: [gx, gy, gz], block: [bx, by, bz], cluster: None, shared, stream };
+        let (grid, block) = ([gx, gy, gz], [bx, by, bz]);
+        let config = Config { grid, block, cluster: None, is_cooperative: false, shared, stream };
         launch(m, function, config, params, extra)
     }
     fn cuLaunchKernelEx(
@@ -163,6 +164,24 @@ export! { |m|
             sizes: list(sizes, rank)?,
             strides: list(not_null(strides)?, rank - 1)?,
             box_sizes: list(box_sizes, rank)?,
+            corners: None,
+            element_strides: list(element_strides, rank)?,
+            data_type, address, interleave, swizzle, l2_promotion, fill,
+        };
+        put(out, m.current()?.encode(out.addr(), view)?)
+    }
+    fn cuTensorMapEncodeIm2col(
+        out: *mut [u64; 16], data_type: u32, rank: u32, address: u64, sizes: *const u64,
+        strides: *const u64, lower: *const i32, upper: *const i32, channels: u32, pixels: u32,
+        element_strides: *const u32, interleave: u32, swizzle: u32, l2_promotion: u32, fill: u32
+    ) {
+        require((3..=5).contains(&rank), INVALID_VALUE, "the rank must be 3 to 5")?;
+        let rank = rank as usize;
+        let view = View {
+            sizes: list(sizes, rank)?,
+            strides: list(strides, rank - 1)?,
+            box_sizes: vec![channels, pixels],
+            corners: Some([list(lower, rank - 2)?, list(upper, rank - 2)?]),
             element_strides: list(element_strides, rank)?,
             data_type, address, interleave, swizzle, l2_promotion, fill,
         };
@@ -222,12 +241,17 @@ unsafe fn read_config(config: *const CUlaunchConfig) -> Outcome<Config> {
         let config = *not_null(config)?;
         (config, list(config.attributes, config.attribute_count as usize)?)
     };
-    let mut cluster = None;
+    let mut config = Config { grid, block, cluster: None, is_cooperative: false, shared, stream };
     for CUlaunchAttribute { id, value } in attributes {
-        require(id == 4, NOT_SUPPORTED, "only CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION is modelled")?;
-        cluster = Some([value[0] as u32, (value[0] >> 32) as u32, value[1] as u32]);
+        match id {
+            2 => config.is_cooperative = value[0] as u32 != 0,
+            4 => config.cluster = Some([value[0] as u32, (value[0] >> 32) as u32, value[1] as u32]),
+            _ => {
+                return Err(broken(NOT_SUPPORTED, format!("launch attribute {id} isn't modelled")));
+            }
+        }
     }
-    Ok(Config { grid, block, cluster, shared, stream })
+    Ok(config)
 }
 
 /// The buffer and size that the JIT options give for errors.

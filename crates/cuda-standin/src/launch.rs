@@ -11,6 +11,7 @@ pub struct Config {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub cluster: Option<[u32; 3]>,
+    pub is_cooperative: bool,
     pub shared: u32,
     pub stream: u64,
 }
@@ -32,6 +33,9 @@ impl Context {
         let function = self.functions.get(function)?.clone();
         check_shape(&function, config)?;
         let cluster = self.check_cluster(&function, config)?;
+        if config.is_cooperative && volume(config.grid) > self.resident_blocks(&function, config) {
+            return fail(COOPERATIVE_LAUNCH_TOO_LARGE);
+        }
         let mut allocations = Vec::new();
         let params = params
             .iter()
@@ -39,12 +43,27 @@ impl Context {
             .collect::<Outcome<_>>()?;
         let launch = Launch {
             cluster,
+            cooperative: Some(config.is_cooperative),
             dynamic_shared_bytes: config.shared,
             params,
             ..Launch::new(function.entry.name, config.grid, config.block)
         };
         let job = Job { module: function.module, allocations, launch, has_deadlocked: false };
         self.enqueue(config.stream, Work::Kernel(job))
+    }
+
+    /// Nothing allocates registers here, so they limit nothing.
+    fn resident_blocks(&self, function: &Function, config: Config) -> u32 {
+        let (threads, blocks) = match self.settings.capability {
+            (8, 0) | (9..=11, _) => (2048, 32),
+            (8, 1..9) => (1536, 16),
+            _ => (1536, 24),
+        };
+        // Each block reserves 1 KiB.
+        let shared = function.entry.static_shared_bytes + config.shared + 1024;
+        let by_shared = (self.settings.shared_limit() + 1024) / shared;
+        let by_threads = threads / volume(config.block).next_multiple_of(32);
+        by_shared.min(by_threads).min(blocks).saturating_mul(self.settings.multiprocessors)
     }
 
     fn check_cluster(&self, function: &Function, config: Config) -> Outcome<Option<[u32; 3]>> {

@@ -18,7 +18,14 @@ const PTX: &str = "
     ret;
 }";
 
-const CONFIG: Config = Config { grid: [1; 3], block: [1; 3], cluster: None, shared: 0, stream: 0 };
+const CONFIG: Config = Config {
+    grid: [1; 3],
+    block: [1; 3],
+    cluster: None,
+    is_cooperative: false,
+    shared: 0,
+    stream: 0,
+};
 
 #[track_caller]
 fn breaks<T: Debug>(outcome: Outcome<T>, status: Status, words: &str) {
@@ -163,6 +170,7 @@ fn view(address: u64) -> View {
         sizes: vec![64, 4],
         strides: vec![128],
         box_sizes: vec![32, 8],
+        corners: None,
         element_strides: vec![1, 1],
         interleave: 0,
         swizzle: 2,
@@ -171,10 +179,17 @@ fn view(address: u64) -> View {
     }
 }
 
+/// Makes it one image of 4 pixels.
+fn im2col(view: &mut View, lower: i32, upper: i32) -> &mut View {
+    (view.sizes, view.strides, view.element_strides) = (vec![64, 4, 1], vec![128, 512], vec![1; 3]);
+    view.corners = Some([vec![lower], vec![upper]]);
+    view
+}
+
 #[test]
 fn tensor_maps_are_held_to_the_manual() {
     type Change = fn(&mut View);
-    let cases: [(Change, &str); 11] = [
+    let cases: [(Change, &str); 17] = [
         (|v| v.data_type = 16, "data type"),
         (|v| v.sizes = vec![1; 6], "rank"),
         (|v| v.address += 8, "address"),
@@ -186,6 +201,12 @@ fn tensor_maps_are_held_to_the_manual() {
         (|v| v.element_strides[0] = 0, "element strides"),
         (|v| v.l2_promotion = 4, "L2"),
         (|v| v.swizzle = 1, "span"),
+        (|v| (v.data_type, v.fill) = (1, 1), "only floats"),
+        (|v| v.data_type = 14, "must be 128"),
+        (|v| (v.data_type, v.sizes[0], v.box_sizes[0]) = (14, 128, 128), "support the swizzle"),
+        (|v| im2col(v, 0, 0).box_sizes[1] = 1025, "pixels"),
+        (|v| _ = im2col(v, -32769, 0), "in range"),
+        (|v| _ = im2col(v, 2, -2), "an area"),
     ];
     let mut machine = started();
     let context = machine.current().unwrap();

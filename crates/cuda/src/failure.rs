@@ -54,6 +54,11 @@ impl Driver {
                 "the launch needs more than this GPU has",
                 "use fewer threads, fewer registers or a smaller cluster",
             ),
+            sys::ERROR_COOPERATIVE_LAUNCH_TOO_LARGE => (
+                codes::GPU_LACKS_FEATURE,
+                "the launch is cooperative, and its blocks can't all be resident on this GPU",
+                "launch fewer blocks, and have each loop over the work",
+            ),
             sys::ERROR_CALL_REQUIRES_NEWER_DRIVER => {
                 (codes::DRIVER_TOO_OLD, "the CUDA driver is too old", UPDATE_DRIVER)
             }

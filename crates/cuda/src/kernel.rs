@@ -85,6 +85,10 @@ impl Loaded {
         &self.module.context
     }
 
+    pub fn reads_grid_workspace(&self) -> bool {
+        self.signature.reads_grid_workspace
+    }
+
     /// Checks that `launch` is one of this kernel. The driver would say only "invalid value".
     pub fn check(&self, launch: &Launch) -> Result<()> {
         let Signature { entry, param_sizes, block, cluster, .. } = &self.signature;

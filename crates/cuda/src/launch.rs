@@ -20,7 +20,7 @@ pub struct Launcher(pub(crate) Arc<Checked>);
 pub(crate) struct Checked {
     pub kernel: Kernel,
     pub launch: Launch,
-    cluster: Option<[u32; 3]>,
+    attributes: Vec<sys::LaunchAttribute>,
     slots: Vec<Slot>,
 }
 
@@ -68,9 +68,15 @@ impl Launcher {
             }
         };
         kernel.0.opt_in(launch, &context.enter()?)?;
+        let is_cooperative = launch.cooperative.unwrap_or(kernel.0.reads_grid_workspace());
+        let attributes = [
+            cluster.map(|sizes| attribute(sys::LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &sizes)),
+            is_cooperative.then(|| attribute(sys::LAUNCH_ATTRIBUTE_COOPERATIVE, &[1])),
+        ];
+        let attributes = attributes.into_iter().flatten().collect();
         let slots = launch.params.iter().map(Slot::new).collect();
         let (kernel, launch) = (kernel.clone(), launch.clone());
-        Ok(Launcher(Arc::new(Checked { kernel, launch, cluster, slots })))
+        Ok(Launcher(Arc::new(Checked { kernel, launch, attributes, slots })))
     }
 
     pub(crate) fn context(&self) -> &Context {
@@ -162,10 +168,10 @@ impl Bound<'_> {
     pub unsafe fn start(&self, stream: Handle, _: &Current) -> Result<()> {
         let mut pointers: Vec<*mut c_void> = self.arguments.iter().map(Argument::pointer).collect();
         let params = if pointers.is_empty() { null_mut() } else { pointers.as_mut_ptr() };
-        let Checked { kernel, launch, cluster, .. } = self.checked;
+        let Checked { kernel, launch, attributes, .. } = self.checked;
         let (driver, function) = (&kernel.0.context().driver, kernel.0.function);
         let &Launch { grid, block, dynamic_shared_bytes: shared_bytes, .. } = launch;
-        let Some(cluster) = cluster else {
+        if attributes.is_empty() {
             let ([gx, gy, gz], [bx, by, bz]) = (grid, block);
             // SAFETY: there is a value of the declared size for each parameter, which the driver
             // copies before it returns. The caller vouches for the rest.
@@ -187,18 +193,16 @@ impl Bound<'_> {
                     )
                 )
             };
-        };
+        }
         let launch = driver
             .api
             .cuLaunchKernelEx
             .ok_or_else(|| lacks_function("cuLaunchKernelEx", "11.8"))?;
-        let id = sys::LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-        let mut attribute = sys::LaunchAttribute { id, padding: 0, value: [0; 16] };
-        attribute.value[..3].copy_from_slice(cluster);
-        let attributes = &raw mut attribute;
+        let (attribute_count, attributes) =
+            (attributes.len() as u32, attributes.as_ptr().cast_mut());
         let config =
-            sys::LaunchConfig { grid, block, shared_bytes, stream, attributes, attribute_count: 1 };
-        // SAFETY: as above, and the configuration points to one attribute.
+            sys::LaunchConfig { grid, block, shared_bytes, stream, attributes, attribute_count };
+        // SAFETY: as above, and the configuration points to its attributes, which are only read.
         driver.check("cuLaunchKernelEx", unsafe { launch(&config, function, params, null_mut()) })
     }
 }
@@ -223,6 +227,12 @@ impl fmt::Debug for Launcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Launcher({})", self.0.kernel.name())
     }
+}
+
+fn attribute(id: u32, words: &[u32]) -> sys::LaunchAttribute {
+    let mut attribute = sys::LaunchAttribute { id, padding: 0, value: [0; 16] };
+    attribute.value[..words.len()].copy_from_slice(words);
+    attribute
 }
 
 fn check_count(launch: &Launch, given: usize) -> Result<()> {

@@ -5,6 +5,7 @@
 
 use crate::failure::mismatch;
 use smalti_diag::{Result, closest};
+use std::collections::HashMap;
 
 #[derive(PartialEq, Debug)]
 pub(crate) struct Signature {
@@ -16,6 +17,8 @@ pub(crate) struct Signature {
     pub block: Option<[u32; 3]>,
     /// From `.reqnctapercluster`.
     pub cluster: Option<[u32; 3]>,
+    /// Whether it asks where the workspace of a cooperative launch is.
+    pub reads_grid_workspace: bool,
 }
 
 impl Signature {
@@ -40,6 +43,7 @@ impl Signature {
             param_sizes,
             block: after(header, ".reqntid").and_then(dimensions),
             cluster: after(header, ".reqnctapercluster").and_then(dimensions),
+            reads_grid_workspace: reaches(&tokens, entry, &["%envreg1", "%envreg2"]),
         })
     }
 
@@ -54,6 +58,27 @@ impl Signature {
             _ => capability >= target,
         }
     }
+}
+
+/// Whether one of `words` is in `entry`, or in a function that it names, however indirectly.
+fn reaches(tokens: &[&str], entry: &str, words: &[&str]) -> bool {
+    let definitions = tokens.split(|token| [".entry", ".func"].contains(token)).skip(1);
+    let mut bodies: HashMap<_, _> = definitions.filter_map(name_and_body).collect();
+    let mut pending = vec![entry];
+    while let Some(word) = pending.pop() {
+        if words.contains(&word) {
+            return true;
+        }
+        pending.extend(bodies.remove(word).unwrap_or_default());
+    }
+    false
+}
+
+/// Takes what follows `.entry` or `.func`. A declaration has no body.
+fn name_and_body<'a>(tokens: &'a [&'a str]) -> Option<(&'a str, &'a [&'a str])> {
+    let (header, body) = tokens.split_at(tokens.iter().position(|it| ["{", ";"].contains(it))?);
+    let header = if *header.first()? == "(" { after(header, ")")? } else { header };
+    (body[0] == "{").then_some((header.first()?, body))
 }
 
 fn no_such_entry(tokens: &[&str], entry: &str) -> smalti_diag::Error {
@@ -155,6 +180,18 @@ mod tests {
         assert_eq!((kernel.block, kernel.cluster), (Some([32, 4, 1]), Some([2, 1, 2])));
         let bare = Signature::read(PTX, "bare").unwrap();
         assert_eq!((bare.param_sizes.len(), bare.block), (0, None));
+    }
+
+    #[test]
+    fn the_grid_workspace_is_followed_through_calls() {
+        let ptx = ".func (.param .b32 out) inner();
+            .func outer() { call inner; call outer; }
+            .entry direct() { mov.u32 %r, %envreg1; }
+            .entry plain() { mov.u32 %r, %envreg10; /* %envreg1 */ }
+            .func (.param .b32 out) inner() { mov.u32 %r, %envreg2; }
+            .entry caller() { call outer; }";
+        let reads = |entry| Signature::read(ptx, entry).unwrap().reads_grid_workspace;
+        assert_eq!(["direct", "plain", "caller"].map(reads), [true, false, true]);
     }
 
     #[test]

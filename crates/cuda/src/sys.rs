@@ -27,6 +27,7 @@ pub const ERROR_LAUNCH_TIMEOUT: Status = 702;
 pub const ERROR_ASSERT: Status = 710;
 pub const ERROR_HARDWARE_STACK_ERROR: Status = 714;
 pub const ERROR_LAUNCH_FAILED: Status = 719;
+pub const ERROR_COOPERATIVE_LAUNCH_TOO_LARGE: Status = 720;
 pub const ERROR_TENSOR_MEMORY_LEAK: Status = 721;
 pub const ERROR_SYSTEM_DRIVER_MISMATCH: Status = 803;
 pub const ERROR_INVALID_CLUSTER_SIZE: Status = 912;
@@ -47,11 +48,10 @@ pub const JIT_ERROR_LOG_BUFFER: c_uint = 5;
 pub const JIT_ERROR_LOG_BUFFER_SIZE_BYTES: c_uint = 6;
 
 pub const STREAM_NON_BLOCKING: c_uint = 1;
+pub const LAUNCH_ATTRIBUTE_COOPERATIVE: c_uint = 2;
 pub const LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION: c_uint = 4;
 
 pub const TENSOR_MAP_INTERLEAVE_NONE: c_uint = 0;
-pub const TENSOR_MAP_L2_PROMOTION_128B: c_uint = 2;
-pub const TENSOR_MAP_FILL_ZEROS: c_uint = 0;
 
 /// A context, module, function, stream or event.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -175,6 +175,10 @@ api! {
         cuTensorMapEncodeTiled(
             *mut TensorMap, c_uint, u32, *mut c_void, *const u64, *const u64, *const u32,
             *const u32, c_uint, c_uint, c_uint, c_uint
+        );
+        cuTensorMapEncodeIm2col(
+            *mut TensorMap, c_uint, u32, *mut c_void, *const u64, *const u64, *const c_int,
+            *const c_int, u32, u32, *const u32, c_uint, c_uint, c_uint, c_uint
         );
     }
 }

@@ -13,6 +13,9 @@ pub struct Launch {
     pub block: [u32; 3],
     /// Blocks of a cluster along x, y and z.
     pub cluster: Option<[u32; 3]>,
+    /// Whether all blocks are resident at once, and get the workspace of a grid barrier. With none,
+    /// they do if the kernel asks where that workspace is.
+    pub cooperative: Option<bool>,
     /// The size of the `.extern .shared` array.
     pub dynamic_shared_bytes: u32,
     /// The arrays in global memory.
@@ -31,6 +34,7 @@ impl Launch {
             grid,
             block,
             cluster: None,
+            cooperative: None,
             dynamic_shared_bytes: 0,
             buffers: Vec::new(),
             params: Vec::new(),

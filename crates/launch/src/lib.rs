@@ -12,4 +12,4 @@ mod validate;
 pub use file::{Expectation, LaunchFile};
 pub use image::{Image, Overlay, Reference};
 pub use launch::{Buffer, BufferId, Field, Launch, Param, Struct};
-pub use tensor_map::{Swizzle, TensorMap};
+pub use tensor_map::{Format, Im2col, MapOptions, Swizzle, TensorMap};

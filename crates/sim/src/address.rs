@@ -32,8 +32,8 @@ pub fn split_shared(address: u32) -> (usize, u32) {
     ((address >> RANK_SHIFT) as usize, address & ((1 << RANK_SHIFT) - 1))
 }
 
-/// Permutes the 16-byte chunks of each `span` bytes by the address bits from the 128-byte line up.
+/// Permutes the chunks of `atom` bytes in each `span` by the address bits from the 128-byte line up.
 #[inline(always)]
-pub fn swizzle(address: u32, span: u32) -> u32 {
-    address ^ (address >> 3 & (span - 1) & !15)
+pub fn swizzle(address: u32, span: u32, atom: u32) -> u32 {
+    address ^ ((address >> 7) * atom) & (span - 1)
 }

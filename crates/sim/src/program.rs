@@ -36,6 +36,9 @@ pub struct Program {
     pub allocations: Vec<Allocation>,
     pub local_bytes: u32,
     pub uses: Uses,
+    /// Whether it asks where the workspace of a cooperative launch is. That is the root, and the
+    /// array, after the module's variables.
+    pub reads_grid_workspace: bool,
     /// The loads that count only for the lanes which run a later store, each with that store.
     pub checked_at_store: FxHashMap<Pc, FirstStore>,
     /// The stores of a sum that lanes round differently, each with the bits in which those lanes'
@@ -247,7 +250,7 @@ pub enum Op {
     /// `; shared address, map address, barrier address, block mask, coordinates`
     CopyTensor(Bulk),
     /// Likewise, with zeros for all but the map and the coordinates.
-    PrefetchTensor,
+    PrefetchTensor(Bulk),
     /// `; address, barrier address, values`
     StoreAsync(Transfer, Option<Combine>),
     /// `; address, size`
@@ -440,9 +443,18 @@ pub struct Bulk {
     pub pair: bool,
     /// Whether the coordinates are a column and four rows.
     pub four_rows: bool,
+    /// Whether an offset for each of W, H and D follows the coordinates.
+    pub im2col: bool,
     pub reduce: Option<Combine>,
     /// Of a reduction's elements, unless a tensor map gives it.
     pub ty: Ty,
+}
+
+impl Bulk {
+    pub fn plain(route: Route, space: Space) -> Bulk {
+        let (multicast, pair, four_rows, im2col) = (false, false, false, false);
+        Bulk { route, space, multicast, pair, four_rows, im2col, reduce: None, ty: Ty::B8 }
+    }
 }
 
 /// The families of asynchronous operations that are committed and waited for in groups.
@@ -678,4 +690,6 @@ pub enum Special {
     /// The block's own shared memory, at this offset.
     Shared(u32),
     DynamicShared,
+    /// The high half of the address of a cooperative launch's workspace.
+    GridWorkspace,
 }

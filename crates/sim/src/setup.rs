@@ -4,6 +4,7 @@ use crate::address::{self, PARAM_START};
 use crate::math::tensor_core::{Instruction, TensorCore};
 use crate::profile::Evidence;
 use crate::program::{Op, Product, Program, Region, Roots, Special, root};
+use crate::report::plural;
 use crate::target::REGISTERS_PER_MULTIPROCESSOR;
 use crate::{Module, Numerics, Options, Undefined, limits, tensor_map};
 use rustc_hash::FxHashSet;
@@ -11,7 +12,10 @@ use smalti_diag::{Code, Diagnostic, Result, Source, codes};
 use smalti_launch::{Image, Launch, Param, Reference, TensorMap};
 use std::sync::atomic::Ordering::Relaxed;
 
-/// An array in global memory: a module's variable or a launch's buffer.
+/// What the driver gives a cooperative launch: a word that no kernel reads, and the grid's barrier.
+const GRID_WORKSPACE: [u8; 8] = [0; 8];
+
+/// An array in global memory: a module's variable, the grid's workspace or a launch's buffer.
 pub struct Array {
     pub name: String,
     pub size: u64,
@@ -109,6 +113,7 @@ impl<'a> Setup<'a> {
         setup.check_shapes()?;
         setup.clusters = (volume(launch.grid) / volume(cluster)) as u32;
         setup.count_resident()?;
+        setup.check_cooperative()?;
         setup.fill_params()?;
         setup.list_arrays()?;
         Ok(setup)
@@ -234,9 +239,53 @@ impl<'a> Setup<'a> {
         Ok(())
     }
 
+    pub fn is_cooperative(&self) -> bool {
+        self.launch.cooperative.unwrap_or(self.program.reads_grid_workspace)
+    }
+
+    fn check_cooperative(&self) -> Result<()> {
+        if !self.is_cooperative() || self.clusters as usize <= self.resident_clusters {
+            return Ok(());
+        }
+        let message = format!(
+            "a cooperative launch has {}, and only {} can be resident at one time on {}",
+            plural(volume(self.launch.grid), "block"),
+            self.resident_clusters * self.blocks_per_cluster,
+            plural(self.options.multiprocessors, "multiprocessor"),
+        );
+        let help = match self.launch.cooperative {
+            Some(_) => "launch fewer blocks, and have each loop over the work",
+            None => {
+                "launch fewer blocks; if the kernel never reaches its grid barrier, set `cooperative` to false"
+            }
+        };
+        self.refuse(codes::LAUNCH_SHAPE_MISMATCH, message, help)
+    }
+
+    /// Cooperative groups trap if a grid barrier has no workspace.
+    pub fn trap_help(&self) -> &'static str {
+        if self.program.reads_grid_workspace && !self.is_cooperative() {
+            "`grid.sync()` traps unless the launch is cooperative, and this one isn't; set `cooperative` to true"
+        } else {
+            "see why the kernel gave up at this line"
+        }
+    }
+
+    /// The names and first contents of the arrays that come before the launch's buffers.
+    pub fn own_arrays(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let variables = self.module.globals.variables.iter();
+        let workspace = ("grid workspace", &GRID_WORKSPACE[..]);
+        let variables = variables.map(|(name, bytes)| (name.as_str(), bytes.as_slice()));
+        variables.chain(self.program.reads_grid_workspace.then_some(workspace))
+    }
+
+    pub fn first_buffer(&self) -> usize {
+        self.module.globals.variables.len() + usize::from(self.program.reads_grid_workspace)
+    }
+
     /// The bytes of a pointer or a tensor map.
     pub fn resolve(&self, reference: Reference) -> Vec<u8> {
-        let array = self.module.globals.variables.len() + reference.buffer();
+        let array = self.first_buffer() + reference.buffer();
         match reference {
             Reference::Pointer { offset, .. } => {
                 (address::array_start(array) + offset).to_le_bytes().into()
@@ -306,13 +355,13 @@ impl<'a> Setup<'a> {
     }
 
     fn list_arrays(&mut self) -> Result<()> {
-        let (params, variables) = (&self.launch.params, &self.module.globals.variables);
+        let (params, first_buffer) = (&self.launch.params, self.first_buffer());
         let mut roots: Vec<Roots> =
-            (0..variables.len()).map(|index| root(params.len() + index)).collect();
-        roots.resize(variables.len() + self.launch.buffers.len(), 0);
+            (0..first_buffer).map(|index| root(params.len() + index)).collect();
+        roots.resize(first_buffer + self.launch.buffers.len(), 0);
         let targets = |value: &Param| {
             let references = value.image().references.into_iter();
-            references.map(|(_, it)| variables.len() + it.buffer()).collect::<Vec<_>>()
+            references.map(|(_, it)| first_buffer + it.buffer()).collect::<Vec<_>>()
         };
         for (index, param) in params.iter().enumerate() {
             targets(param).into_iter().for_each(|array| roots[array] |= root(index));
@@ -322,28 +371,27 @@ impl<'a> Setup<'a> {
         let fields = self.launch.buffer_fields.values().flatten();
         let indirect: FxHashSet<usize> = fields.flat_map(|field| targets(&field.value)).collect();
         let variables =
-            variables.iter().map(|(name, bytes)| (name, bytes.len() as u64, 8, vec![bytes.len()]));
-        let buffers = self
-            .launch
-            .buffers
-            .iter()
-            .map(|it| (&it.name, it.size(), u64::from(it.dtype.bits()), it.shape.clone()));
-        let uses = self.program.uses;
+            self.own_arrays().map(|(name, bytes)| (name, bytes.len() as u64, 8, vec![bytes.len()]));
+        let buffers =
+            self.launch.buffers.iter().map(|it| {
+                (it.name.as_str(), it.size(), u64::from(it.dtype.bits()), it.shape.clone())
+            });
+        let (uses, mut arrays) = (self.program.uses, Vec::new());
         for ((name, size, element_bits, shape), roots) in variables.chain(buffers).zip(roots) {
             if size > limits::BUFFER_BYTES {
                 let message = format!("`{name}` has more than {} GiB", limits::BUFFER_BYTES >> 30);
                 return self.refuse(codes::SIMULATOR_LIMIT, message, "simulate a smaller problem");
             }
-            let reaches = |used: Roots| used & roots != 0 || indirect.contains(&self.arrays.len());
+            let reaches = |used: Roots| used & roots != 0 || indirect.contains(&arrays.len());
             let is_read = reaches(uses.read) || !indirect.is_empty();
             let is_written = reaches(uses.written);
-            let buffer = self.arrays.len().checked_sub(self.module.globals.variables.len());
+            let buffer = arrays.len().checked_sub(first_buffer);
             let starts_empty = (self.undefined.zip(buffer))
                 .is_some_and(|(undefined, buffer)| undefined.empty_buffers.contains(&buffer));
             let is_tracked =
                 starts_empty || self.options.checks && is_written && reaches(uses.weakly);
-            self.arrays.push(Array {
-                name: name.clone(),
+            arrays.push(Array {
+                name: name.into(),
                 size,
                 element_bits,
                 shape,
@@ -353,6 +401,7 @@ impl<'a> Setup<'a> {
                 starts_empty,
             });
         }
+        self.arrays = arrays;
         Ok(())
     }
 
@@ -420,6 +469,10 @@ impl<'a> Setup<'a> {
             }
             Special::Shared(offset) => shared(offset),
             Special::DynamicShared => shared(self.program.dynamic_shared.start),
+            Special::GridWorkspace if self.is_cooperative() => {
+                (address::array_start(self.module.globals.variables.len()) >> 32) as u32
+            }
+            Special::GridWorkspace => 0,
         }
     }
 }

@@ -1,5 +1,6 @@
-use crate::{ADD, add, refused, with_gpu};
+use crate::{ADD, add, open, refused, with_gpu};
 use smalti_cuda::Gpu;
+use smalti_cuda_standin::Instance;
 use smalti_diag::{Result, codes};
 use smalti_launch::{Buffer, LaunchFile, Param};
 use smalti_tensor::{DType, Tensor};
@@ -44,12 +45,34 @@ fn other_compilers_kernels_give_their_results() {
         "cases/gluon_tma_rank5_sw32_i32",
         "cases/gluon_multicast_sm90",
         "cases/cuda_all_ranks_multicast_sm90",
+        "cases/triton_tma_nan_fill_f16",
+        "cases/triton_tma_tf32",
+        "cases/gluon_im2col_rank3_sw0",
+        "cases/gluon_im2col_rank5_sw64",
+        "cases/cuda_im2col_stores_sm90",
+        "cases/cuda_grid_scan_sm80",
     ];
     with_gpu(&[], |gpu, _| {
         for name in names {
             run(&gpu, &case(name)).unwrap_or_else(|error| panic!("{name}: {error}"));
         }
     });
+}
+
+#[test]
+fn a_launch_is_cooperative_if_it_says_so_or_its_kernel_needs_it() {
+    let (ptx, file) = case("cases/cuda_grid_scan_sm80");
+    let with = |cooperative, blocks| {
+        let mut file = file.clone();
+        (file.launch.cooperative, file.launch.grid[0]) = (cooperative, blocks);
+        (ptx.clone(), file)
+    };
+    with_gpu(&[("MULTIPROCESSORS", "1")], |gpu, _| {
+        run(&gpu, &with(None, 4)).unwrap();
+        refused(run(&gpu, &with(Some(true), 33)), codes::GPU_LACKS_FEATURE, "resident");
+    });
+    let standin = Instance::new(&[]);
+    refused(run(&open(&standin).unwrap(), &with(Some(false), 4)), codes::GPU_FAULT, "faulted");
 }
 
 /// A reduction's arithmetic comes from nothing but the type that the driver is given.

@@ -5,6 +5,7 @@ mod failures;
 mod fields;
 mod kernels;
 mod streams;
+mod tensor_maps;
 
 use smalti_cuda::{Driver, Gpu};
 use smalti_cuda_standin::Instance;

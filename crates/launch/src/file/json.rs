@@ -115,6 +115,10 @@ impl<'a> Node<'a> {
         serde_json::from_str(self.text).map_err(|_| self.expected("a string"))
     }
 
+    pub fn boolean(self) -> Result<bool> {
+        self.text.parse().map_err(|_| self.expected("`true` or `false`"))
+    }
+
     /// A whole number from `min` to `max`. Python's `/` makes it `4.0`, so that is taken too.
     pub fn integer(self, min: i128, max: i128) -> Result<i128> {
         let digits = match self.text.split_once('.') {

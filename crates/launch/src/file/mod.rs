@@ -4,6 +4,7 @@ mod arrays;
 mod json;
 mod params;
 mod read;
+mod tensor_map;
 mod write;
 
 use crate::{BufferId, Launch};

@@ -1,8 +1,7 @@
-use super::arrays;
 use super::json::{Node, Object, suggest};
-use crate::tensor_map::row_major_strides;
+use super::tensor_map::tensor_map;
 use crate::validate::MAX_PARAM_BYTES;
-use crate::{Buffer, BufferId, Field, Param, Struct, Swizzle, TensorMap};
+use crate::{Buffer, BufferId, Field, Param, Struct};
 use smalti_diag::Result;
 use smalti_tensor::{DType, number};
 
@@ -88,10 +87,8 @@ pub(super) fn buffer_id(node: Node, buffers: &[Buffer]) -> Result<BufferId> {
 
 fn scalar(node: Node, dtype: DType) -> Result<Param> {
     let bits = dtype.bits();
-    let raw = match (dtype, node.text()) {
-        (DType::Bool, "true") => 1,
-        (DType::Bool, "false") => 0,
-        (DType::Bool, _) => return Err(node.expected("`true` or `false`")),
+    let raw = match dtype {
+        DType::Bool => node.boolean()?.into(),
         _ if dtype.is_float() => float(node, dtype)?,
         _ if dtype.is_signed_int() => node.integer(-1 << (bits - 1), (1 << (bits - 1)) - 1)? as u64,
         _ => node.integer(0, (1 << bits) - 1)? as u64,
@@ -120,32 +117,4 @@ fn float(node: Node, dtype: DType) -> Result<u64> {
     raw.filter(|&raw| !is_number || number::decode(dtype, raw).is_finite()).ok_or_else(|| {
         node.expected(&format!(r#"a number in the range of {dtype}, "nan", "inf" or "-inf""#))
     })
-}
-
-fn tensor_map(node: Node, buffers: &[Buffer]) -> Result<TensorMap> {
-    let object =
-        node.object(&["buffer", "box", "swizzle", "dtype", "offset", "shape", "strides"])?;
-    let id = buffer_id(object.required("buffer")?, buffers)?;
-    let box_shape = object.required("box")?.list(Node::u32)?;
-    let swizzle = object.optional("swizzle", swizzle)?.unwrap_or(Swizzle::None);
-    let mut map = TensorMap::whole(id, &buffers[id], &box_shape, swizzle);
-    map.dtype = object.optional("dtype", arrays::dtype)?.unwrap_or(map.dtype);
-    map.offset = object.optional("offset", Node::u64)?.unwrap_or(0);
-    match object.optional("shape", |node| node.list(Node::u64))? {
-        Some(shape) => (map.strides, map.shape) = (row_major_strides(&shape), shape),
-        None if map.dtype.bits() != buffers[id].dtype.bits() => {
-            let message = "a view with elements of another size needs a `shape`";
-            return Err(
-                node.error(message, format!("add the view's shape, in elements of {}", map.dtype))
-            );
-        }
-        None => {}
-    }
-    map.strides = object.optional("strides", |node| node.list(Node::u64))?.unwrap_or(map.strides);
-    Ok(map)
-}
-
-fn swizzle(node: Node) -> Result<Swizzle> {
-    let swizzle = node.u32().ok().and_then(Swizzle::from_bytes);
-    swizzle.ok_or_else(|| node.expected("a swizzle of 0, 32, 64 or 128 bytes"))
 }

@@ -13,6 +13,7 @@ const KEYS: &[&str] = &[
     "grid",
     "block",
     "cluster",
+    "cooperative",
     "dynamic_shared_bytes",
     "buffers",
     "params",
@@ -59,6 +60,7 @@ fn launch(
     let (grid, block) = (dimensions(root.required("grid")?)?, dimensions(root.required("block")?)?);
     let mut launch = Launch {
         cluster: root.optional("cluster", dimensions)?,
+        cooperative: root.optional("cooperative", Node::boolean)?,
         dynamic_shared_bytes: root.optional("dynamic_shared_bytes", Node::u32)?.unwrap_or(0),
         ..Launch::new(entry, grid, block)
     };

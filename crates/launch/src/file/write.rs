@@ -1,4 +1,6 @@
-use crate::{Buffer, BufferId, Field, Launch, Param, Struct, TensorMap};
+use crate::{
+    Buffer, BufferId, Field, Format, Im2col, Launch, MapOptions, Param, Struct, TensorMap,
+};
 
 impl Launch {
     /// The launch as a launch file, with a line for each buffer and parameter. Buffers are given by
@@ -11,6 +13,7 @@ impl Launch {
             format!(r#""block": {:?}"#, self.block),
         ];
         members.extend(self.cluster.map(|cluster| format!(r#""cluster": {cluster:?}"#)));
+        members.extend(self.cooperative.map(|it| format!(r#""cooperative": {it}"#)));
         members.push(format!(r#""dynamic_shared_bytes": {}"#, self.dynamic_shared_bytes));
         let buffers = self.buffers.iter().enumerate().map(|(id, Buffer { name, dtype, shape })| {
             let fields = self.fields_member(self.buffer_fields.get(&id).map_or(&[], Vec::as_slice));
@@ -24,8 +27,12 @@ impl Launch {
 
     /// The oldest format that has every key that this launch needs, so that older releases read it.
     fn lowest_version(&self) -> u64 {
-        let is_new = |param: &Param| matches!(param, Param::Struct(_));
-        if self.params.iter().any(is_new) || !self.buffer_fields.is_empty() { 2 } else { 1 }
+        let is_new = |param: &Param| match param {
+            Param::TensorMap(map) => map.options != MapOptions::default(),
+            _ => matches!(param, Param::Struct(_)),
+        };
+        let has_new_keys = self.cooperative.is_some() || !self.buffer_fields.is_empty();
+        if has_new_keys || self.params.iter().any(is_new) { 2 } else { 1 }
     }
 
     /// With a comma before it, unless there are no fields.
@@ -69,9 +76,11 @@ impl Launch {
     }
 
     fn map_members(&self, map: &TensorMap) -> String {
-        let TensorMap { buffer, dtype, offset, shape, strides, box_shape, swizzle } = map;
-        let whole =
-            self.buffers.get(*buffer).map(|it| TensorMap::whole(*buffer, it, box_shape, *swizzle));
+        let TensorMap { buffer, dtype, offset, shape, strides, box_shape, swizzle, options } = map;
+        let whole = self.buffers.get(*buffer).map(|it| TensorMap {
+            options: options.clone(),
+            ..TensorMap::whole(*buffer, it, box_shape, *swizzle)
+        });
         let view = match whole.as_ref() == Some(map) {
             true => String::new(),
             false => format!(
@@ -79,8 +88,27 @@ impl Launch {
             ),
         };
         let (buffer, swizzle) = (self.buffer_member(*buffer), swizzle.bytes());
-        format!(r#"{buffer}, "box": {box_shape:?}, "swizzle": {swizzle}{view}"#)
+        let options = option_members(options);
+        format!(r#"{buffer}, "box": {box_shape:?}, "swizzle": {swizzle}{view}{options}"#)
     }
+}
+
+/// Those that differ from their defaults, each with a comma before it.
+fn option_members(options: &MapOptions) -> String {
+    let MapOptions { format, nan_fill, element_strides, atomicity, l2_promotion, im2col } = options;
+    let plain = MapOptions::default();
+    let name = Format::NAMES.iter().find(|it| it.1 == *format);
+    let members = [
+        name.map(|(name, _)| format!(r#""format": "{name}""#)),
+        nan_fill.then(|| r#""fill": "nan""#.into()),
+        element_strides.as_ref().map(|steps| format!(r#""element_strides": {steps:?}"#)),
+        (*atomicity != plain.atomicity).then(|| format!(r#""atomicity": {atomicity}"#)),
+        (*l2_promotion != plain.l2_promotion).then(|| format!(r#""l2_promotion": {l2_promotion}"#)),
+        im2col.as_ref().map(|Im2col { lower, upper }| {
+            format!(r#""im2col": {{"lower": {lower:?}, "upper": {upper:?}}}"#)
+        }),
+    ];
+    members.into_iter().flatten().map(|member| format!(", {member}")).collect()
 }
 
 fn quoted(text: &str) -> String {

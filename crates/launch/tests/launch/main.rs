@@ -1,5 +1,6 @@
 mod fields;
 mod file;
+mod map_options;
 mod rules;
 
 use smalti_launch::{Buffer, Launch, Param, Swizzle, TensorMap};

@@ -105,13 +105,9 @@ impl<'a> Decoder<'a> {
         let is_store = route == Route::SharedToGlobal;
         self.expect(&[if is_store { "bulk_group" } else { "mbarrier::complete_tx::bytes" }])?;
         let mut bulk = Bulk {
-            route,
-            space: if is_store { from } else { to },
             multicast: to == Space::SharedCluster && self.modifiers.take("multicast::cluster"),
-            pair: false,
-            four_rows: false,
             reduce: if reduces { Some(self.choose(&Combine::NAMES[..8])?) } else { None },
-            ty: B8,
+            ..Bulk::plain(route, if is_store { from } else { to })
         };
         if route != Route::SharedToShared && self.modifiers.take("tensor") {
             self.tensor_copy(bulk)?;
@@ -125,23 +121,44 @@ impl<'a> Decoder<'a> {
         }
         let mut sources: Rows = [self.address(to)?, self.address(from)?].concat().into();
         sources.push(self.word()?);
-        sources.extend(self.completion(bulk)?);
+        sources.extend(self.copy_barrier(bulk)?);
+        sources.push(self.block_mask(bulk)?);
         self.emit(Op::CopyBulk(bulk), &[], &sources);
         self.cache_policy(has_policy)
     }
 
-    /// The barrier's address and the block mask, which are zero where the copy has none.
-    fn completion(&mut self, bulk: Bulk) -> Decoded<[Reg; 3]> {
-        let zero = self.constant(0);
-        let [low, high] =
-            if bulk.route == Route::SharedToGlobal { [zero; 2] } else { self.address(bulk.space)? };
-        Ok([low, high, if bulk.multicast { self.source(B16)?[0] } else { zero }])
+    /// Zero where the copy has none.
+    fn copy_barrier(&mut self, bulk: Bulk) -> Decoded<[Reg; 2]> {
+        match bulk.route {
+            Route::SharedToGlobal => Ok([self.constant(0); 2]),
+            _ => self.address(bulk.space),
+        }
+    }
+
+    /// Zero where the copy has none.
+    fn block_mask(&mut self, bulk: Bulk) -> Decoded<Reg> {
+        Ok(if bulk.multicast { self.source(B16)?[0] } else { self.constant(0) })
+    }
+
+    /// None for a tiled copy, and zeros for a store.
+    fn im2col_offsets(&mut self, bulk: Bulk, rank: usize) -> Decoded<Rows> {
+        let count = match rank {
+            _ if !bulk.im2col => return Ok(Rows::new()),
+            ..3 => return Err(self.invalid("needs a tensor of 3 to 5 dimensions")),
+            _ => rank - 2,
+        };
+        if bulk.route == Route::SharedToGlobal {
+            return Ok(Rows::from_elem(self.constant(0), count));
+        }
+        let offsets = self.source_vector(count, U16, false)?.into_iter();
+        Ok(offsets.map(|it| self.compute(map1(|it: u32| it & 0xFFFF), B32, &[it])[0]).collect())
     }
 
     fn tensor_copy(&mut self, mut bulk: Bulk) -> Decoded {
         let is_store = bulk.route == Route::SharedToGlobal;
         let rank = self.choose(&RANKS)?;
-        self.modifiers.take("tile");
+        bulk.im2col = !self.modifiers.take("tile")
+            && self.modifiers.take(if is_store { "im2col_no_offs" } else { "im2col" });
         bulk.four_rows = rank == 2
             && self.modifiers.take(if is_store { "tile::scatter4" } else { "tile::gather4" });
         if bulk.four_rows {
@@ -162,23 +179,27 @@ impl<'a> Decoder<'a> {
         } else {
             (self.address(bulk.space)?, self.tensor_address(count)?)
         };
-        let sources = [&shared[..], &map, &self.completion(bulk)?, &coordinates].concat();
+        let (barrier, offsets) = (self.copy_barrier(bulk)?, self.im2col_offsets(bulk, rank)?);
+        let mask = [self.block_mask(bulk)?];
+        let sources = [&shared[..], &map, &barrier, &mask, &coordinates, &offsets].concat();
         self.emit(Op::CopyTensor(bulk), &[], &sources);
         Ok(())
     }
 
-    /// Nothing moves, but a tiled box is checked as for a load.
+    /// Nothing moves, but a tiled or im2col box is checked as for a load.
     fn prefetch(&mut self) -> Decoded {
-        let other_modes = ["tile::gather4", "im2col", "im2col::w", "im2col::w::128"];
+        let other_modes = ["tile::gather4", "im2col::w", "im2col::w::128"];
         if !self.modifiers.take("tensor") || self.modifiers.take_any(&other_modes).is_some() {
             return self.timing_hint("prefetch");
         }
         let (rank, has_policy) = (self.choose(&RANKS)?, self.cache_modifiers());
         self.expect(&["L2", "global"])?;
-        self.modifiers.take("tile");
+        let im2col = !self.modifiers.take("tile") && self.modifiers.take("im2col");
+        let bulk = Bulk { im2col, ..Bulk::plain(Route::GlobalToShared, Space::Shared) };
         let ((map, coordinates), zero) = (self.tensor_address(rank)?, self.constant(0));
-        let sources = [&[zero; 2][..], &map, &[zero; 3], &coordinates].concat();
-        self.emit(Op::PrefetchTensor, &[], &sources);
+        let offsets = self.im2col_offsets(bulk, rank)?;
+        let sources = [&[zero; 2][..], &map, &[zero; 3], &coordinates, &offsets].concat();
+        self.emit(Op::PrefetchTensor(bulk), &[], &sources);
         self.cache_policy(has_policy)
     }
 

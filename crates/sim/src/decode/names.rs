@@ -3,7 +3,7 @@
 use super::operands::Rows;
 use super::{Decoded, Decoder};
 use crate::lanes::Reg;
-use crate::program::{Op, Special};
+use crate::program::{Op, Region, Special, root};
 use crate::ptx::{Statement, Ty};
 use rustc_hash::FxHashMap;
 
@@ -162,6 +162,13 @@ impl<'a> Decoder<'a> {
                 "%nsmid" => Special::Multiprocessors,
                 "%dynamic_smem_size" => Special::DynamicSharedBytes,
                 "%total_smem_size" => Special::TotalSharedBytes,
+                "%envreg1" => return Ok(Some([self.grid_workspace(), zero])),
+                // An array's address has a low half of zero.
+                "%envreg2" => {
+                    self.program.reads_grid_workspace = true;
+                    return Ok(Some([zero; 2]));
+                }
+                "%reserved_smem_offset_1" => self.group_scratch()?,
                 "%nwarpid" => {
                     return Ok(Some([
                         self.constant(self.context.target.capacity().threads / 32),
@@ -176,6 +183,25 @@ impl<'a> Decoder<'a> {
             },
         };
         Ok(Some([self.special(special), zero]))
+    }
+
+    /// The driver tells cooperative groups where their grid barrier is, in `%envreg1` and `%envreg2`.
+    fn grid_workspace(&mut self) -> Reg {
+        let high = self.special(Special::GridWorkspace);
+        let index = self.program.params.len() + self.context.globals.variables.len();
+        self.rows[high.index()].1 = root(index);
+        self.program.reads_grid_workspace = true;
+        high
+    }
+
+    /// Cooperative groups' tiles of several warps have 288 bytes of the driver's shared memory.
+    fn group_scratch(&mut self) -> Decoded<Special> {
+        self.since(80)?;
+        let (name, start) = ("%reserved_smem_offset_1".into(), 256);
+        if self.program.shared.first().is_none_or(|first| first.start != start) {
+            self.program.shared.insert(0, Region { name, start, size: 288, align: 16 });
+        }
+        Ok(Special::Shared(start))
     }
 
     fn read_clock(&mut self) -> [Reg; 2] {

@@ -87,7 +87,7 @@ impl Analysis {
                 self.uses.read |= if self.in_memory == 0 { 0 } else { map };
                 self.copy(map | self.in_memory, bulk.route, bulk.reduce.is_some());
             }
-            Op::PrefetchTensor if self.in_memory != 0 => {
+            Op::PrefetchTensor(_) if self.in_memory != 0 => {
                 self.uses.read |= self.roots(&sources[2..4])
             }
             Op::ReplaceInMap { .. } | Op::PublishMap(_) => {

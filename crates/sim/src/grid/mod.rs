@@ -47,9 +47,9 @@ pub fn run(
 }
 
 fn run_schedules(setup: &Setup, buffers: &mut [&mut [u8]]) -> Result<Report> {
-    let Setup { module, options, .. } = *setup;
+    let options = setup.options;
     let copy = |name: &str, bytes: &[u8]| memory::copy(bytes, format_args!("a copy of `{name}`"));
-    let variables = module.globals.variables.iter().map(|(name, bytes)| copy(name, bytes));
+    let variables = setup.own_arrays().map(|(name, bytes)| copy(name, bytes));
     let mut variables = variables.collect::<Result<Vec<_>, _>>()?;
     let variables = variables.iter_mut().map(Vec::as_mut_slice);
     let mut arrays: Vec<&mut [u8]> =

@@ -4,7 +4,7 @@ use super::deliver::{Delivery, Source};
 use super::flight::Queued;
 use super::log::{Action, Payload};
 use super::memory::pack;
-use super::region::{Piece, Region};
+use super::region::{Piece, Region, Tile};
 use super::warp::Wait;
 use super::{Arrays, At, Cluster, Flow, Ran};
 use crate::lanes::{self, Mask};
@@ -213,7 +213,7 @@ impl<'s> Cluster<'s> {
     ) -> Ran {
         let region = if let Source::Global(region) = &source { Some(region) } else { None };
         region.iter().try_for_each(|region| self.check_foreseen(at, region.array, Effect::Read))?;
-        self.profile_delivery(at, region, size, &targets);
+        self.profile_delivery(at, region, source.counted_bytes(size), &targets);
         let proxy = if matches!(source, Source::Bytes(_)) { Proxy::Neither } else { Proxy::Async };
         let issuer = self.issuer(at);
         self.flights.push_back(Delivery { issuer, source, start, size, reduce, proxy, targets });
@@ -223,7 +223,8 @@ impl<'s> Cluster<'s> {
     fn plain_region(&self, at: At, index: usize, shared: u32, size: u32) -> Ran<Region> {
         let (array, global) =
             self.global_address(at, self.wide(at, index, lanes::first(at.lanes)), size.into(), 16)?;
-        Ok(Region { array, pieces: vec![Piece { shared, length: size, global }], span: 16 })
+        let pieces = vec![Piece { shared, length: size, global }];
+        Ok(Region { array, pieces, span: 16, tile: Tile::PLAIN })
     }
 
     /// The lanes behind each copy of a bulk instruction. Those that issue one and the same store, as
@@ -274,16 +275,7 @@ impl<'s> Cluster<'s> {
     }
 
     fn single_target(&mut self, at: At, space: Space, rank: usize) -> Ran<Targets> {
-        let bulk = Bulk {
-            route: Route::SharedToShared,
-            space,
-            multicast: false,
-            pair: false,
-            four_rows: false,
-            reduce: None,
-            ty: Ty::B8,
-        };
-        self.targets(at, bulk, rank, 2)
+        self.targets(at, Bulk::plain(Route::SharedToShared, space), rank, 2)
     }
 
     pub(super) fn store_async(

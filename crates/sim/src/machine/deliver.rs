@@ -12,15 +12,22 @@ use crate::math::combine::Combine;
 use crate::program::Scope;
 use crate::ptx::Ty;
 use crate::shadow::{Effect, Event, Proxy, Run};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 use std::collections::VecDeque;
 
 pub enum Source {
-    /// What the pieces don't cover is zero.
+    /// What the pieces don't cover is filled.
     Global(Region),
     /// In the issuer's block.
     Shared(u32),
     Bytes(Vec<u8>),
+}
+
+impl Source {
+    /// What its barrier counts, if it takes `size` bytes of shared memory.
+    pub fn counted_bytes(&self, size: u32) -> u32 {
+        if let Source::Global(region) = self { region.counted_bytes(size) } else { size }
+    }
 }
 
 /// A write to shared memory that completes on an mbarrier.
@@ -35,26 +42,35 @@ pub struct Delivery {
     pub targets: SmallVec<[(usize, usize); 2]>,
 }
 
+impl Delivery {
+    fn written(&self) -> SmallVec<[Run; 1]> {
+        match &self.source {
+            Source::Global(region) => region.filled_runs(self.start, self.size),
+            _ => smallvec![Run::new(self.start, self.size)],
+        }
+    }
+}
+
 impl Cluster<'_> {
     /// An access to bytes that a copy has yet to fill races with it. This records that copy's write
     /// early, so that the race is reported at the first such access.
     pub(super) fn expose_deliveries(&mut self, rank: usize, base: u64, runs: &[Run]) -> Ran {
         let (Some(first), Some(last)) = (runs.first(), runs.last()) else { return Ok(()) };
         let found = self.flights.iter().find_map(|delivery| {
-            let bytes = Run::new(delivery.start, delivery.size);
-            let meets = |first: &Run, last: &Run| {
+            let meets = |bytes: &Run, first: &Run, last: &Run| {
                 base + first.start < bytes.end() && bytes.start < base + last.end()
             };
-            let is_hit = meets(first, last)
+            let is_hit = meets(&Run::new(delivery.start, delivery.size), first, last)
                 && delivery.reduce.is_none()
-                && runs.iter().any(|run| meets(run, run));
+                && delivery.written().iter().any(|it| runs.iter().any(|run| meets(it, run, run)));
             let &(_, slot) = delivery.targets.iter().find(|target| is_hit && target.0 == rank)?;
             let event =
                 self.async_event(&delivery.issuer, self.mbarriers[slot].epoch(slot), Effect::Write);
-            Some((Event { proxy: delivery.proxy, ..event }, bytes, delivery.issuer.from.clone()))
+            let event = Event { proxy: delivery.proxy, ..event };
+            Some((event, delivery.written(), delivery.issuer.from.clone()))
         });
         found.map_or(Ok(()), |(event, bytes, from)| {
-            self.touch_shared(rank, &event, &[bytes], Some(&from))
+            self.touch_shared(rank, &event, &bytes, Some(&from))
         })
     }
 
@@ -83,14 +99,11 @@ impl Cluster<'_> {
                 (Effect::Write, Scope::Weak)
             };
             let write = Event { effect, scope, proxy: *proxy, ..read.clone() };
-            self.touch_shared(rank, &write, &[Run::new(*start, *size)], Some(&issuer.from))?;
+            self.touch_shared(rank, &write, &delivery.written(), Some(&issuer.from))?;
             match source {
                 Source::Global(region) => {
                     let shared = &mut self.blocks[rank].shared;
-                    if region.pieces.iter().map(|piece| piece.length).sum::<u32>() != *size {
-                        shared[bytes.clone()].fill(0);
-                    }
-                    region.load(arrays[region.array], shared);
+                    region.load(arrays[region.array], shared, *start, *size);
                     // One target's wait stands for all, and the issuer's own is the likeliest.
                     let own = delivery.targets.iter().find(|target| target.0 == own_block);
                     if self.setup.arrays[region.array].is_tracked
@@ -123,7 +136,7 @@ impl Cluster<'_> {
             self.signal_later(
                 issuer,
                 slot,
-                Change { completed: (*size).into(), ..Change::default() },
+                Change { completed: source.counted_bytes(*size).into(), ..Change::default() },
                 None,
             )?;
         }

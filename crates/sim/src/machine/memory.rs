@@ -4,6 +4,7 @@ use super::locate::Located;
 use super::log::{Action, Payload, Standpoint};
 use super::warp::Wait;
 use super::{Arrays, At, Cluster, Flow, Ran, barrier};
+use crate::address::SHARED_START;
 use crate::lanes::{self, Mask, Reg, Registers, Row};
 use crate::math::combine::Combine;
 use crate::math::simd;
@@ -73,6 +74,10 @@ fn partners(lane: usize, bits: u8) -> Mask {
     lanes::mask_where(|other| (other ^ lane) & !usize::from(bits) == 0)
 }
 
+fn is_group_scratch(place: Place, offset: u64) -> bool {
+    matches!(place, Place::Shared(_)) && offset < SHARED_START.into()
+}
+
 impl<'s> Cluster<'s> {
     /// An ordinary access by the instruction's lanes, from address zero.
     pub(super) fn event(&self, at: At, effect: Effect) -> Event {
@@ -125,10 +130,19 @@ impl<'s> Cluster<'s> {
             return self.strong(at, transfer, None, arrays);
         }
         let first = self.locate(at, transfer.space, 0, transfer.offset, transfer.width())?;
+        self.enter_group_scratch(at, &first);
         if first.lanes == at.lanes {
             return self.load_groups(at, transfer, &[first], arrays);
         }
         self.load_groups(at, transfer, &self.locate_all(at, transfer)?, arrays)
+    }
+
+    /// In the driver's shared memory, cooperative groups rely on a shuffle to order a warp's lanes.
+    /// Each of their collectives also has a `bar.warp.sync`, so this hides no race of the kernel's own.
+    fn enter_group_scratch(&mut self, at: At, located: &Located) {
+        if is_group_scratch(located.place, located.base) {
+            self.sync_lanes(at, at.lanes, &Row::splat(self.warps[at.warp].alive));
+        }
     }
 
     pub(super) fn is_stale(&mut self, located: &Located, width: u32) -> bool {
@@ -252,6 +266,7 @@ impl<'s> Cluster<'s> {
                 let at = At { lanes: located.lanes, ..at };
                 self.pick_one_rounding(at, bits, transfer.width() as usize);
             }
+            self.enter_group_scratch(at, &located);
             self.store_located(at, &located, transfer.width())?;
             lanes &= !located.lanes;
         }
@@ -443,7 +458,10 @@ impl<'s> Cluster<'s> {
         if let Some(conflict) = remarks.pedantic {
             self.setup.warn_of(&conflict, place, &mut self.findings.warnings);
         }
+        // Each warp of a cooperative group clears its own bit of the driver's barrier word.
+        let is_reset = |address| event.effect == Effect::Update && is_group_scratch(place, address);
         if let Some(address) = remarks.unwritten.filter(|_| self.findings.fault.is_none())
+            && !is_reset(address)
             && !self.setup.puts_off_undefined()
         {
             self.note_fault(self.setup.unwritten_read(event, place, address));

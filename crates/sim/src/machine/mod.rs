@@ -27,6 +27,7 @@ mod promises;
 mod region;
 mod schedule;
 mod stage_release;
+mod tensor_box;
 mod tensor_copy;
 mod tensor_memory;
 mod tensor_mma;
@@ -231,7 +232,7 @@ impl<'s> Cluster<'s> {
                 codes::KERNEL_TRAPPED,
                 at,
                 "the kernel ran `trap`",
-                "see why the kernel gave up at this line",
+                self.setup.trap_help(),
             )),
             Op::AssertionFailed => self.fail_assertion(at, arrays),
             Op::Print => self.print(at, arrays),
@@ -261,7 +262,7 @@ impl<'s> Cluster<'s> {
             Op::CopyAsync { size } => self.copy_async(at, size, arrays),
             Op::CopyBulk(bulk) => self.copy_bulk(at, bulk),
             Op::CopyTensor(bulk) => self.copy_tensor(at, bulk, arrays),
-            Op::PrefetchTensor => self.prefetch_tensor(at, arrays),
+            Op::PrefetchTensor(bulk) => self.prefetch_tensor(at, bulk, arrays),
             Op::StoreAsync(transfer, combine) => self.store_async(at, transfer, combine).map(done),
             Op::ZeroShared(space) => self.zero_shared(at, space).map(done),
             Op::ReplaceInMap { space, offset, size } => {

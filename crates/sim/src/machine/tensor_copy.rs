@@ -2,12 +2,12 @@
 
 use super::deliver::Source;
 use super::log::Action;
-use super::region::{Piece, Region};
+use super::region::Region;
+use super::tensor_box::{BadBox, TensorBox};
 use super::warp::Wait;
 use super::{Arrays, At, Cluster, Flow, Ran};
 use crate::Mode;
 use crate::lanes;
-use crate::math::combine::Combine;
 use crate::order::{Epoch, Stream};
 use crate::program::{Bulk, Ordering, Route, Scope, Space, Transfer};
 use crate::ptx::Ty;
@@ -68,160 +68,61 @@ impl<'s> Cluster<'s> {
                 codes::UNSUPPORTED_PTX,
                 at,
                 format!("the simulator doesn't model tensor maps with {what}"),
-                "use a plain tiled map",
+                "docs/simulator.md lists the maps that it models",
             ),
         })
     }
 
-    fn check_box(&self, at: At, bulk: Bulk, map: &Map, coordinates: &[i64]) -> Ran {
-        let invalid = |message: String, help| {
-            Err(self.fault(codes::INVALID_OPERAND_VALUE, at, message, help))
-        };
-        let rank = if bulk.four_rows { 2 } else { coordinates.len() };
-        if rank != map.rank || (bulk.four_rows && map.box_sizes[1] != 1) {
-            return invalid(
-                format!(
-                    "a copy of rank {rank} is given a tensor map of rank {} with box {:?}",
-                    map.rank,
-                    &map.box_sizes[..map.rank]
-                ),
-                "make the instruction and the map agree",
-            );
-        }
-        if bulk.route == Route::SharedToGlobal
-            && !bulk.four_rows
-            && coordinates.iter().any(|&it| it < 0)
-        {
-            return invalid(
-                format!(
-                    "a tensor store starts at {coordinates:?}, and can't have a negative coordinate"
-                ),
-                "only loads may start before the tensor",
-            );
-        }
-        // The manual's table for tensors is shorter than the one for atomics.
-        let is_listed = |combine: Combine| {
-            combine.takes(map.ty) && !matches!((combine, map.ty), (Combine::Add, Ty::S64 | Ty::F64))
-        };
-        if !bulk.reduce.is_none_or(is_listed) {
-            return invalid(
-                format!(
-                    "`{}` can't reduce elements of type {}",
-                    self.setup.opcode(at.pc),
-                    map.ty.name()
-                ),
-                "change the map's element type",
-            );
-        }
-        let first_byte = coordinates[0] * i64::from(map.ty.bytes());
-        if first_byte % 16 != 0 {
-            let message = format!(
-                "a tensor copy's box starts {first_byte} bytes into its row, which isn't a multiple of 16"
-            );
-            return Err(self.fault(
-                codes::MISALIGNED_ACCESS,
-                at,
-                message,
-                "start at an innermost coordinate that is a multiple of 16 bytes",
-            ));
-        }
-        if map.row_bytes() < map.span {
-            let message = format!(
-                "the simulator doesn't model rows of {} bytes under a swizzle of {}",
-                map.row_bytes(),
-                map.span
-            );
-            return Err(self.fault(
-                codes::UNSUPPORTED_PTX,
-                at,
-                message,
-                "make the box's rows as wide as the swizzle",
-            ));
-        }
-        Ok(())
-    }
-
-    fn coordinates(&self, at: At) -> SmallVec<[i64; 5]> {
+    /// The coordinates, and then any offsets.
+    fn box_operands(&self, at: At) -> SmallVec<[i64; 8]> {
         let lane = lanes::first(at.lanes);
         let sources = COORDINATES..at.sources.len();
         sources.map(|index| (self.source(at, index)[lane] as i32).into()).collect()
     }
 
-    pub(super) fn prefetch_tensor(&mut self, at: At, arrays: &Arrays) -> Ran<Flow> {
-        let load = Bulk {
-            route: Route::GlobalToShared,
-            space: Space::Shared,
-            multicast: false,
-            pair: false,
-            four_rows: false,
-            reduce: None,
-            ty: Ty::B8,
-        };
+    fn tensor_box<'a>(
+        &self,
+        at: At,
+        bulk: Bulk,
+        map: &'a Map,
+        operands: &'a [i64],
+    ) -> Ran<TensorBox<'a>> {
+        TensorBox::new(map, bulk, operands, &self.setup.module.target).map_err(|bad| match bad {
+            BadBox::Invalid(why, help) => {
+                let message = format!("a tensor copy doesn't suit its map: {why}");
+                self.fault(codes::INVALID_OPERAND_VALUE, at, message, help)
+            }
+            BadBox::Misaligned { start, unit, multiple } => self.fault(
+                codes::MISALIGNED_ACCESS,
+                at,
+                format!("a tensor copy's box starts {start} {unit} into its row, which isn't a multiple of {multiple}"),
+                format!("start at an innermost coordinate that is a multiple of {multiple} {unit}"),
+            ),
+        })
+    }
+
+    pub(super) fn prefetch_tensor(&mut self, at: At, bulk: Bulk, arrays: &Arrays) -> Ran<Flow> {
         for at in lanes::each(at.lanes).map(|lane| at.lane(lane)) {
             let Some(map) = self.read_map(at, arrays)? else {
                 return Ok(self.park(at, Wait::Commit));
             };
-            self.check_box(at, load, &map, &self.coordinates(at))?;
+            self.tensor_box(at, bulk, &map, &self.box_operands(at))?;
         }
         Ok(Flow::Next)
     }
 
     fn plan(&self, at: At, bulk: Bulk, map: &Map) -> Ran<Planned> {
-        let coordinates = self.coordinates(at);
-        self.check_box(at, bulk, map, &coordinates)?;
-        let (row_bytes, element) = (map.row_bytes(), i64::from(map.ty.bytes()));
-        let rows: u64 = if bulk.four_rows {
-            4
-        } else {
-            map.box_sizes[1..].iter().map(|&it| u64::from(it)).product()
-        };
-        let (rank, start) =
-            self.shared_address(at, bulk.space, 0, rows * u64::from(row_bytes), 128)?;
+        let operands = self.box_operands(at);
+        let tensor_box = self.tensor_box(at, bulk, map, &operands)?;
+        let size = tensor_box.rows() * u64::from(tensor_box.pitch());
+        let (rank, start) = self.shared_address(at, bulk.space, 0, size, 128)?;
         let (array, base) = self.global_address(at, map.address, 0, 16)?;
-
-        // Every row has the same part inside the tensor.
-        let first = coordinates[0].max(0);
-        let length = ((coordinates[0] + i64::from(map.box_sizes[0])).min(map.sizes[0] as i64)
-            - first)
-            .max(0)
-            * element;
-        let mut pieces = Vec::with_capacity(rows as usize);
-        let mut index = [0; 5];
-        for row in (0..rows as u32).filter(|_| length > 0) {
-            let mut global = Some(base + (first * element) as u64);
-            for axis in 1..map.rank {
-                let position = if bulk.four_rows {
-                    coordinates[1 + row as usize]
-                } else {
-                    coordinates[axis] + i64::from(index[axis])
-                };
-                let is_inside = (0..map.sizes[axis] as i64).contains(&position);
-                global = global.filter(|_| is_inside).map(|it| {
-                    it.saturating_add((position as u64).saturating_mul(map.strides[axis]))
-                });
-            }
-            if let Some(global) = global {
-                if !self.holds(Place::Array(array), global, length as u64) {
-                    return Err(self.out_of_bounds(at, Place::Array(array), global, length as u64));
-                }
-                let shared = start + row * row_bytes + ((first - coordinates[0]) * element) as u32;
-                pieces.push(Piece { shared, length: length as u32, global });
-            }
-            for axis in 1..map.rank {
-                index[axis] += 1;
-                if index[axis] < map.box_sizes[axis] {
-                    break;
-                }
-                index[axis] = 0;
-            }
+        let (place, pieces) = (Place::Array(array), tensor_box.pieces(start, base));
+        if let Some(it) = pieces.iter().find(|it| !self.holds(place, it.global, it.length.into())) {
+            return Err(self.out_of_bounds(at, place, it.global, it.length.into()));
         }
-        Ok(Planned {
-            rank,
-            start,
-            size: rows as u32 * row_bytes,
-            ty: map.ty,
-            region: Region { array, pieces, span: map.span },
-        })
+        let region = Region { array, pieces, span: map.span, tile: tensor_box.tile() };
+        Ok(Planned { rank, start, size: size as u32, ty: map.ty, region })
     }
 
     pub(super) fn copy_tensor(&mut self, at: At, bulk: Bulk, arrays: &Arrays) -> Ran<Flow> {

@@ -95,7 +95,7 @@ impl Evidence {
             read: moved(read),
             written: moved(written),
         });
-        traffic.skip(setup.module.globals.variables.len()).collect()
+        traffic.skip(setup.first_buffer()).collect()
     }
 }
 

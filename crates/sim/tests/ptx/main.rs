@@ -1,6 +1,7 @@
 //! Small kernels in PTX text, for each check, refusal and option.
 
 mod barriers;
+mod cooperative;
 mod counters;
 mod debugging;
 mod exemptions;
@@ -15,4 +16,5 @@ mod races;
 mod refusals;
 mod reports;
 mod scopes;
+mod tensor_maps;
 mod timelines;

@@ -129,7 +129,7 @@ fn a_module_describes_its_kernels() {
 
 #[test]
 fn the_manuals_special_registers_are_never_called_invalid() {
-    for name in ["%envreg31", "%pm7", "%reserved_smem_offset_1", "%aggr_smem_size", "%tid.w"] {
+    for name in ["%envreg31", "%pm7", "%reserved_smem_offset_0", "%aggr_smem_size", "%tid.w"] {
         refused(&format!("mov.u32 %r0, {name};"), UNSUPPORTED_PTX, &format!("`{name}`"));
     }
     for name in ["%gridid", "%pm0_64", "%current_graph_exec"] {

@@ -9,7 +9,7 @@ use crate::fallback::Obstacle;
 use crate::layouts::CHUNK_BYTES;
 use smalti_ir::analysis::View;
 use smalti_ir::{Definition, limits};
-use smalti_launch::{Swizzle, TensorMap};
+use smalti_launch::{MapOptions, Swizzle, TensorMap};
 use smalti_tensor::DType;
 
 const RANK: usize = 5;
@@ -102,6 +102,7 @@ impl Request<'_> {
                 .swizzle_bytes()
                 .and_then(Swizzle::from_bytes)
                 .unwrap_or(Swizzle::None),
+            options: MapOptions::default(),
         };
         Ok((map, dimensions))
     }
