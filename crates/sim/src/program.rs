@@ -8,7 +8,7 @@ use crate::math::scales::Scaling;
 use crate::math::sparsity::Sparsity;
 use crate::ptx::{Bounds, Loc, Position, Ty};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A position in [`Program::code`].
 pub type Pc = u32;
@@ -44,6 +44,8 @@ pub struct Program {
     /// The stores of a sum that lanes round differently, each with the bits in which those lanes'
     /// indices may differ.
     pub rounded_sums: FxHashMap<Pc, u8>,
+    /// The `tcgen05.ld`s that are over before their warp next synchronises, with no wait.
+    pub stored_tensor_loads: FxHashSet<Pc>,
 }
 
 /// Where a load's value first matters.

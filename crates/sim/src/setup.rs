@@ -1,6 +1,7 @@
 //! Fits a launch to its kernel, and refuses what the driver or the hardware would.
 
 use crate::address::{self, PARAM_START};
+use crate::machine::SkippedBytes;
 use crate::math::tensor_core::{Instruction, TensorCore};
 use crate::profile::Evidence;
 use crate::program::{Op, Product, Program, Region, Roots, Special, root};
@@ -38,6 +39,7 @@ pub struct Setup<'a> {
     pub pedantic: bool,
     /// The options' own, if checks are on.
     pub undefined: Option<&'a Undefined>,
+    pub skipped: SkippedBytes,
     pub arrays: Vec<Array>,
     /// The parameter space, from address zero.
     pub params: Vec<u8>,
@@ -68,6 +70,18 @@ fn is_spelt(name: &str, string: &str) -> bool {
         && pairs.all(|(own, spelt)| own == spelt || is_awkward(own))
 }
 
+fn shared_regions(program: &Program, dynamic_bytes: u32) -> Vec<Region> {
+    let dynamic = Region { size: dynamic_bytes, ..program.dynamic_shared.clone() };
+    match &program.shared[..] {
+        // Mosaic GPU's dynamic array is an empty static one, which LLVM prints as one byte. It works
+        // because dynamic memory follows the static variables.
+        [only] if only.size == 1 && dynamic.name.is_empty() => {
+            vec![Region { size: dynamic_bytes.max(1), ..only.clone() }]
+        }
+        fixed => fixed.iter().cloned().chain([dynamic]).collect(),
+    }
+}
+
 fn coordinates(index: u32, [x, y, _]: [u32; 3]) -> [u32; 3] {
     [index % x, index / x % y, index / x / y]
 }
@@ -90,9 +104,10 @@ impl<'a> Setup<'a> {
             options,
             pedantic: options.pedantic && options.checks,
             undefined: options.undefined.as_deref().filter(|_| options.checks),
+            skipped: SkippedBytes::default(),
             arrays: Vec::new(),
             params: vec![0; PARAM_START as usize],
-            shared: program.shared.clone(),
+            shared: shared_regions(program, launch.dynamic_shared_bytes),
             sources: files
                 .map(|(index, name)| {
                     (*index, source(name).unwrap_or_else(|| Source::on_disk(name)))
@@ -107,9 +122,6 @@ impl<'a> Setup<'a> {
             registers: 0,
             evidence: None,
         };
-        setup
-            .shared
-            .push(Region { size: launch.dynamic_shared_bytes, ..program.dynamic_shared.clone() });
         setup.check_shapes()?;
         setup.clusters = (volume(launch.grid) / volume(cluster)) as u32;
         setup.count_resident()?;

@@ -18,6 +18,7 @@ mod names;
 mod operands;
 mod pointers;
 mod scales;
+mod stored_loads;
 mod sums;
 mod sync;
 mod tensor_memory;
@@ -127,6 +128,7 @@ impl<'a> Decoder<'a> {
         program.specials = self.specials.iter().map(|(&special, &reg)| (reg, special)).collect();
         program.uses = pointers::analyse(&program, self.rows.iter().map(|row| row.1).collect());
         program.checked_at_store = discards::find(&program, self.rows.len());
+        program.stored_tensor_loads = stored_loads::find(&program);
         program.rounded_sums = sums::find(&program);
         allocate::allocate(&mut program, &self.rows.iter().map(|row| row.0).collect::<Vec<_>>());
         if program.rows > limits::LIVE_REGISTERS {
@@ -189,14 +191,14 @@ impl<'a> Decoder<'a> {
     }
 
     fn instruction(&mut self, instruction: &'a Instruction<'a>) -> Decoded {
-        (self.opcode, self.position) = (instruction.opcode, instruction.position);
+        (self.opcode, self.position) = (&instruction.opcode, instruction.position);
         self.operands = &instruction.operands;
         self.guard = match &instruction.guard {
             Some(Operand::Not(name)) => Some((self.predicate_named(name)?, !0)),
             Some(Operand::Name(name, _)) => Some((self.predicate_named(name)?, 0)),
             _ => None,
         };
-        let (name, modifiers) = Modifiers::split(instruction.opcode);
+        let (name, modifiers) = Modifiers::split(&instruction.opcode);
         self.modifiers = modifiers;
         self.dispatch(name)?;
         if let Some(modifier) = self.modifiers.leftover() {

@@ -8,6 +8,7 @@ mod commit;
 mod meter;
 mod pool;
 mod printed;
+mod refill;
 mod window;
 
 pub use meter::Meter;
@@ -41,7 +42,7 @@ pub fn run(
     check_buffers(launch, buffers)?;
     setup.evidence = options.profiler.as_ref().map(|_| Evidence::new(&setup)).transpose()?;
     let overlay = launch.lay_fields(buffers, |reference| Ok(setup.resolve(reference)))?;
-    let outcome = run_schedules(&setup, buffers);
+    let outcome = refill::run(&mut setup, buffers);
     overlay.lift(buffers);
     outcome
 }

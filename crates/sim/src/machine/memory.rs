@@ -403,6 +403,8 @@ impl<'s> Cluster<'s> {
             .shadow
             .record(event, runs, access)
             .map_err(|it| self.setup.race(&it, place))?;
+        remarks.unwritten =
+            remarks.unwritten.and_then(|first| self.excuse_skipped(rank, event, runs, first));
         remarks.unwritten = remarks.unwritten.or(self.blocks[rank].stale.touch(event, runs));
         self.take_remarks(remarks, place, event);
         Ok(())

@@ -26,6 +26,7 @@ mod profiling;
 mod promises;
 mod region;
 mod schedule;
+mod skipped_copy;
 mod stage_release;
 mod tensor_box;
 mod tensor_copy;
@@ -40,6 +41,7 @@ mod wmma;
 
 pub use log::{Action, Entry, Log, Payload};
 pub use schedule::{Pause, Turn};
+pub use skipped_copy::SkippedBytes;
 
 use crate::Mode;
 use crate::lanes::{Mask, Reg, Row};
@@ -99,6 +101,8 @@ struct Block {
     shared: Vec<u8>,
     shadow: Shadow,
     stale: promises::Stale,
+    /// For each byte, whether a `cp.async` has skipped it. Empty until one skips any.
+    skipped: Vec<bool>,
     live_warps: usize,
     barriers: [barrier::Named; 16],
     /// The offset of each mbarrier and its slot, in rising order.
@@ -153,6 +157,7 @@ impl<'s> Cluster<'s> {
             shared: vec![0; setup.shared_end() as usize],
             shadow: Shadow::shared(rank, setup.blocks_per_cluster),
             stale: promises::Stale::default(),
+            skipped: Vec::new(),
             live_warps: 0,
             barriers: std::array::from_fn(|_| barrier::Named::new(warps)),
             mbarriers: Vec::new(),
@@ -193,7 +198,8 @@ impl<'s> Cluster<'s> {
         let setup = self.setup;
         self.index = index;
         for block in &mut self.blocks {
-            block.shared.fill(POISON_BYTE);
+            block.shared.fill(setup.skipped.fill);
+            block.skipped.clear();
             block.shadow.clear();
             block.stale = promises::Stale::default();
             block.live_warps = setup.warps_per_block;

@@ -264,10 +264,9 @@ impl<'s> Cluster<'s> {
         loop {
             let instr = &program.code[pc as usize];
             let operands = program.operands_of(instr);
-            let state = &mut self.warps[warp];
-            let lanes = instr
-                .guard
-                .map_or(all, |(guard, flip)| all & (state.registers.predicate(guard) ^ flip));
+            let registers = &self.warps[warp].registers;
+            let lanes =
+                instr.guard.map_or(all, |(guard, flip)| all & (registers.predicate(guard) ^ flip));
             self.tally.steps += u64::from(!instr.is_promise());
             if is_observed && !instr.is_promise() {
                 if covers && lanes != 0 {
@@ -277,7 +276,15 @@ impl<'s> Cluster<'s> {
                     recorder.step(program, warp, pc);
                 }
             }
-            let mut next = pc + 1;
+            if lanes != all
+                && let Op::CopyAsync { size } = instr.op
+                && self.setup.skipped.are_excused
+            {
+                let lanes = all & !lanes;
+                let at = At { warp, block, path, pc, lanes, results: &[], sources: operands };
+                self.skip_copy(at, size);
+            }
+            let (state, mut next) = (&mut self.warps[warp], pc + 1);
             match &instr.op {
                 _ if lanes == 0 => {}
                 Op::Compute(kernel) if !instr.watched => {

@@ -294,7 +294,9 @@ impl<'s> Cluster<'s> {
             fragment.columns(regs.len() as u32).map(|it| column + it.start..column + it.end);
         columns.iter().try_for_each(|columns| self.check_columns(at, at.block, columns.clone()))?;
         if self.checks {
-            let (stream, effect) = if loads {
+            let (stream, effect) = if self.setup.program.stored_tensor_loads.contains(&at.pc) {
+                (Stream::Thread, Effect::Read)
+            } else if loads {
                 (Stream::TensorLoad, Effect::Read)
             } else {
                 (Stream::TensorStore, Effect::Write)

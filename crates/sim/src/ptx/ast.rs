@@ -99,7 +99,7 @@ pub enum Statement<'a> {
 
 pub struct Instruction<'a> {
     /// With all its modifiers, as in `ld.shared.b32`.
-    pub opcode: &'a str,
+    pub opcode: std::borrow::Cow<'a, str>,
     pub position: Position,
     pub guard: Option<Operand<'a>>,
     pub operands: Vec<Operand<'a>>,

@@ -3,6 +3,7 @@
 use super::lexer::Token;
 use super::parser::{Parsed, Parser, storage};
 use super::*;
+use std::borrow::Cow;
 
 impl<'a> Parser<'a> {
     pub(super) fn scope(&mut self) -> Parsed<Vec<Statement<'a>>> {
@@ -71,6 +72,12 @@ impl<'a> Parser<'a> {
             let targets = self.separated(Self::word)?;
             self.expect(';')?;
             return Ok(Statement::BranchTargets(opcode, targets));
+        }
+        // Blanks may come before any modifier, as they do in TileLang's inline PTX.
+        let mut opcode = Cow::Borrowed(opcode);
+        while let Token::Directive(modifier) = self.token {
+            opcode.to_mut().extend([".", modifier]);
+            self.bump();
         }
         let operands = self.operands_until(';')?;
         Ok(Statement::Instruction(Instruction { opcode, position, guard, operands }))

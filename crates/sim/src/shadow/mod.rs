@@ -188,6 +188,12 @@ impl Shadow {
         Ok(checker.remarks)
     }
 
+    pub fn is_unwritten(&self, address: u64) -> bool {
+        let cell = |page: &Page| page.cells[((address % PAGE) >> page.shift) as usize];
+        let history = self.pages.get((address / PAGE) as usize).map_or(EMPTY, cell);
+        self.histories.nodes[history as usize].is_unwritten()
+    }
+
     /// Of the first `size` bytes, the first that nothing has written, and how many such there are.
     pub fn unwritten(&self, size: u64) -> Option<(u64, u64)> {
         let cells = (0..).step_by(PAGE as usize).zip(&self.pages).flat_map(|(start, page)| {

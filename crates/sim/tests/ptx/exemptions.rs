@@ -1,7 +1,10 @@
 //! What shipped kernels do on purpose, each beside the faults that look most like it.
 
 use crate::kernel::{Kernel, assert_says, kernel};
+use smalti_diag::Source;
 use smalti_diag::codes::*;
+use smalti_launch::Launch;
+use smalti_sim::{Module, Options};
 
 fn pedantic(kernel: Kernel) -> Kernel {
     kernel.with(|options| options.pedantic = true)
@@ -362,4 +365,102 @@ fn only_an_arrival_holds_up_the_phase_of_an_early_one() {
         dawdle: add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 30000; @%p0 bra dawdle; {ARRIVE}"
     );
     kernel(64, &body).fails(BARRIER_PHASE_OVERRUN);
+}
+
+/// Threads below 20 copy their word of `x`, and all read `tile` and go on to `then`.
+fn partly_copied(then: &str) -> Kernel {
+    let body = format!(
+        "setp.lt.u32 %p0, %t, 20; @%p0 cp.async.ca.shared.global [%mine], [%xt], 4;
+        cp.async.wait_all; bar.sync 0; ld.shared.u32 %r0, [%mine]; {then}"
+    );
+    kernel(64, &body).on("sm_80")
+}
+
+const STORE_IF_COPIED: &str = "@%p0 st.global.u32 [%yt], %r0;";
+
+#[test]
+fn bytes_that_a_copy_skipped_may_be_read_and_discarded() {
+    let y = partly_copied(STORE_IF_COPIED).result();
+    assert_eq!((y[19], y[20]), (19, 0));
+    partly_copied(STORE_IF_COPIED).warns(UNINITIALIZED_READ, "that a `cp.async` skipped");
+    // The run that tests those bytes starts from the same buffers, and leaves the same results.
+    let added = partly_copied("@%p0 red.global.add.u32 [%y], %r0;");
+    assert_eq!(added.with(|options| options.schedules = 2).result()[0], 190);
+    let times_zero = "selp.u32 %r1, 1, 0, %p0; mul.lo.u32 %r0, %r0, %r1; st.global.u32 [%yt], %r0;";
+    assert_eq!(partly_copied(times_zero).result(), y);
+}
+
+#[test]
+fn bytes_that_a_copy_skipped_must_not_change_the_results() {
+    let stored = "st.global.u32 [%yt], %r0;";
+    for then in [
+        stored.to_string(),
+        format!("selp.f32 %r1, 1.0, 0.0, %p0; mul.f32 %r0, %r0, %r1; {stored}"),
+        format!("max.f32 %r0, %r0, 0.0; {stored}"),
+        "setp.gt.s32 %p1, %r0, 20; @%p1 trap;".into(),
+    ] {
+        assert_says(&partly_copied(&then).fails(UNINITIALIZED_READ), &["results change"]);
+    }
+}
+
+#[test]
+fn other_unwritten_bytes_may_not_be_read_beside_skipped_ones() {
+    let kernel = || partly_copied(STORE_IF_COPIED);
+    // The last thread's word is one past those that the copy names.
+    let next = kernel().replacing("%r0, [%mine]", "%r0, [%mine+4]");
+    assert_says(&next.fails(UNINITIALIZED_READ), &["byte 256 "]);
+    kernel()
+        .replacing("ld.shared.u32 %r0, [%mine]", "atom.shared.add.u32 %r0, [%mine], 1")
+        .fails(UNINITIALIZED_READ);
+    kernel().without("cp.async.wait_all;").fails(DATA_RACE);
+}
+
+const STORE_BOTH: &str = "st.shared.v2.u32 [%r5], {%r3, %r4};";
+
+/// A warp loads two columns of tensor memory, runs `then` with no `wait::ld`, and frees them.
+fn unawaited_tensor_load(then: &str) -> Kernel {
+    let body = format!(
+        "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [bars], 32;
+        bar.sync 0; ld.shared.u32 %r0, [bars]; mov.u32 %r5, tile; mad.lo.u32 %r5, %t, 8, %r5;
+        tcgen05.st.sync.aligned.32x32b.x2.b32 [%r0], {{%t, %t}}; tcgen05.wait::st.sync.aligned;
+        tcgen05.ld.sync.aligned.32x32b.x2.b32 {{%r1, %r2}}, [%r0];
+        add.u32 %r3, %r1, 1; add.u32 %r4, %r2, 2; {then} bar.sync 0;
+        tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r0, 32; st.global.u32 [%yt], %r4;"
+    );
+    kernel(32, &body).on("sm_100a")
+}
+
+#[test]
+fn a_tensor_load_is_over_once_all_its_results_are_stored() {
+    assert_eq!(unawaited_tensor_load(STORE_BOTH).result()[5], 7);
+    unawaited_tensor_load(STORE_BOTH).warns(PEDANTIC_MISSING_FENCE, "wait::ld");
+    for then in [
+        "",
+        "st.shared.u32 [%r5], %r3;",
+        &format!("@%first {STORE_BOTH}"),
+        &format!("mov.u32 %r3, 0; {STORE_BOTH}"),
+        &format!("bar.sync 0; {STORE_BOTH}"),
+        ".local .align 8 .b8 own[8]; st.local.v2.u32 [own], {%r3, %r4};",
+    ] {
+        assert_says(&unawaited_tensor_load(then).fails(DATA_RACE), &["`tcgen05.ld`"]);
+    }
+}
+
+#[test]
+fn a_lone_shared_byte_starts_the_dynamic_array() {
+    let run = |declaration: &str, offset: u32, dynamic_bytes: u32| {
+        let text = format!(
+            ".version 8.8 .target sm_90a .address_size 64 .entry test() {{ {declaration}
+            st.shared.u8 [first+{offset}], 1; ret; }}"
+        );
+        let mut launch = Launch::new("test", [1; 3], [1; 3]);
+        launch.dynamic_shared_bytes = dynamic_bytes;
+        let module = Module::parse(&Source::new("test.ptx", text)).unwrap();
+        smalti_sim::run(&module, &launch, &mut [], &Options::default()).err().map(|it| it.code())
+    };
+    let (lone, past) = (".shared .align 16 .b8 first;", Some(ACCESS_OUT_OF_BOUNDS));
+    assert_eq!([run(lone, 255, 256), run(lone, 256, 256)], [None, past]);
+    assert_eq!([run(lone, 0, 0), run(lone, 1, 0)], [None, past]);
+    assert_eq!(run(".shared .align 16 .b8 first[2];", 16, 256), past);
+    assert_eq!(run(&format!("{lone} .shared .b8 second;"), 1, 256), past);
 }

@@ -230,3 +230,9 @@ fn carry_chains_add_and_subtract_128_bits() {
         }
     }
 }
+
+#[test]
+fn blanks_may_come_before_a_modifier() {
+    let body = "mov.u32 %r0, 0x10000; mul .hi\n\t.u32 %r0, %r0, 0x30000; st.global .u32 [%y], %r0;";
+    assert_eq!(kernel(1, body).result()[0], 3);
+}

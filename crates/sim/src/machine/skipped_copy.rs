@@ -1,0 +1,69 @@
+//! Shared memory that a `cp.async` would have written, had its guard been true.
+//!
+//! CUTLASS's multistage GEMM skips the rows of a tile that are past the matrix's edge, multiplies
+//! whatever they hold, and stores none of the results. So a read of such bytes is at first only
+//! noted. `grid::refill` then finds out whether the kernel's results depend on them.
+
+use super::{At, Cluster, POISON_BYTE};
+use crate::shadow::{Effect, Event, Run};
+use crate::{address, lanes};
+use smalti_diag::codes;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// How one run treats such bytes.
+pub struct SkippedBytes {
+    /// Whether they may be read.
+    pub are_excused: bool,
+    /// What each byte of shared memory holds at the start.
+    pub fill: u8,
+    pub were_read: AtomicBool,
+}
+
+impl Default for SkippedBytes {
+    fn default() -> SkippedBytes {
+        SkippedBytes { are_excused: false, fill: POISON_BYTE, were_read: AtomicBool::new(false) }
+    }
+}
+
+impl Cluster<'_> {
+    /// The lanes of `at` don't run its `cp.async`, so their addresses may be anything.
+    pub(super) fn skip_copy(&mut self, at: At, size: u32) {
+        let addresses = *self.source(at, 0);
+        let block = &mut self.blocks[at.block];
+        block.skipped.resize(block.shared.len(), false);
+        for lane in lanes::each(at.lanes) {
+            let start = address::split_shared(addresses[lane]).1 as usize;
+            if let Some(bytes) = block.skipped.get_mut(start..start + size as usize) {
+                bytes.fill(true);
+            }
+        }
+    }
+
+    /// For an access that reads unwritten bytes from `first` on: the first that has no excuse.
+    #[cold]
+    pub(super) fn excuse_skipped(
+        &mut self,
+        rank: usize,
+        event: &Event,
+        runs: &[Run],
+        first: u64,
+    ) -> Option<u64> {
+        let block = &self.blocks[rank];
+        if block.skipped.is_empty() || event.effect != Effect::Read {
+            return Some(first);
+        }
+        let mut bytes = runs.iter().flat_map(|run| event.base + run.start..event.base + run.end());
+        let stray = bytes.find(|&at| !block.skipped[at as usize] && block.shadow.is_unwritten(at));
+        if stray.is_none() {
+            self.setup.skipped.were_read.store(true, Relaxed);
+            let message = format!(
+                "`{}` reads shared memory that a `cp.async` skipped, and that nothing has written",
+                self.setup.mnemonic(event.pc)
+            );
+            let help =
+                "give the copy a source size of 0 in place of its guard, and it writes zeros";
+            self.warn(codes::UNINITIALIZED_READ, self.author(event), message, help);
+        }
+        stray
+    }
+}
