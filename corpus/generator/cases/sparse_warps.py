@@ -116,7 +116,6 @@ def _narrow_mma() -> Iterator[Case]:
     for kind, scale_type, count in [
         ("mxf4", "ue8m0", 2),
         ("mxf4nvf4", "ue8m0", 2),
-        ("mxf4nvf4", "ue8m0", 4),
         ("mxf4nvf4", "ue4m3", 4),
     ]:
         forms.append(Form("e2m1", "e2m1", kind=kind, scale_type=scale_type, scales=count))
@@ -125,6 +124,11 @@ def _narrow_mma() -> Iterator[Case]:
         for form in forms:
             _mma(steps, replace(form, is_sparse=is_sparse))
         yield steps.case(name, "120a")
+    # Apart, since it needs PTX 9.1 and a GPU's driver may be older.
+    steps = Steps()
+    for is_sparse in [False, True]:
+        _mma(steps, replace(forms[-1], scale_type="ue8m0", is_sparse=is_sparse))
+    yield steps.case("mma_narrow_ue8m0_by16", "120a")
 
 
 def _bit_mma() -> Case:

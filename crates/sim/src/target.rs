@@ -19,6 +19,7 @@ pub enum Feature {
     ArchitectureSince(u32),
     Wgmma,
     Tcgen05,
+    Tcgen05Integers,
 }
 
 impl Feature {
@@ -29,7 +30,7 @@ impl Feature {
                 format!("sm_{number}a or a later `a` target")
             }
             Feature::Wgmma => "sm_90a".into(),
-            Feature::Tcgen05 => "sm_100a".into(),
+            Feature::Tcgen05 | Feature::Tcgen05Integers => "sm_100a".into(),
         }
     }
 }
@@ -66,6 +67,7 @@ impl Target {
             Feature::ArchitectureSince(number) => self.name.ends_with('a') && self.number >= number,
             Feature::Wgmma => self.specific && self.number == 90,
             Feature::Tcgen05 => self.specific && (100..120).contains(&self.number),
+            Feature::Tcgen05Integers => matches!(&*self.name, "sm_100a" | "sm_101a" | "sm_110a"),
         }
     }
 

@@ -182,7 +182,7 @@ impl Decoder<'_> {
         if kind.is_some() && sparse == Some(Allowed::DISTINCT) {
             return Err(self.invalid("needs `.sp::ordered_metadata`"));
         }
-        let mut product @ Product { m, n, a, d, .. } = self.product(kind, sparse)?;
+        let mut product @ Product { m, n, a, b, d, .. } = self.product(kind, sparse)?;
         self.ty(&[d])?;
         if let Some(kind) = kind.filter(|kind| kind.is_scaled()) {
             product.scaling = Some(self.mma_scaling(kind)?);
@@ -190,7 +190,13 @@ impl Decoder<'_> {
         if a == F64 {
             product.rounding = self.modifiers.rounding().unwrap_or(Rounding::NearestEven);
         }
-        self.require(mma_feature(&product, kind).ok_or_else(|| self.unsupported())?)?;
+        // The manual has the kind from sm_120a. On fp8 it changes nothing, and ptxas takes it sooner.
+        let is_fp8 = kind == Some(MmaKind::F8) && [a, b].iter().all(|ty| matches!(ty, E4M3 | E5M2));
+        if is_fp8 {
+            self.require(Feature::SpecificSince(100))?;
+        }
+        let feature = mma_feature(&product, kind.filter(|_| !is_fp8));
+        self.require(feature.ok_or_else(|| self.unsupported())?)?;
         if let Some(modifier) = self.modifiers.leftover() {
             return Err(self.unsupported_because(&format!("`.{modifier:.40}` in ")));
         }

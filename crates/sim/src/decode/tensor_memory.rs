@@ -97,6 +97,9 @@ impl Decoder<'_> {
         if sparse && matches!(kind, MxF4 | NvF4) {
             self.require(Feature::ArchitectureSince(100))?;
         }
+        if kind == I8 {
+            self.require(Feature::Tcgen05Integers)?;
+        }
         // The collector is only a cache for A.
         self.modifiers.take_with(|part| part.strip_prefix("collector::a::"));
         if let Some(modifier) = self.modifiers.leftover() {

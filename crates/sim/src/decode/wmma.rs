@@ -158,7 +158,7 @@ impl Decoder<'_> {
             Matrix::Accumulator => element.and_then(|ty| accumulator_since(shape, ty)),
             _ => factor_since(shape, element),
         };
-        self.since(since.ok_or_else(|| self.invalid("has no such type in that shape"))?)?;
+        self.since(since.ok_or_else(|| self.unsupported_because("that type and shape of "))?)?;
         Ok(Fragment::new(matrix, shape, element))
     }
 

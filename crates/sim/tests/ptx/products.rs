@@ -228,6 +228,12 @@ fn a_form_needs_its_target() {
     let cases = [
         (mma("sp.m16n8k32.f32.f16.f16.f32", &sparse), "sm_80", "sm_75"),
         (mma("sp.m16n8k64.f32.e4m3.e4m3.f32", &sparse), "sm_89", "sm_86"),
+        (mma("m16n8k32.kind::f8f6f4.f32.e4m3.e5m2.f32", &dense), "sm_100a", "sm_90a"),
+        (
+            "tcgen05.mma.cta_group::1.kind::i8 [%r0], %rd0, %rd0, %r0, 0;".into(),
+            "sm_100a",
+            "sm_103a",
+        ),
         (mma("m16n8k32.kind::f8f6f4.f32.e2m1.e3m2.f32", &dense), "sm_120a", "sm_100a"),
         (mma(&format!("m16n8k64.{mxf4}"), &(dense + scales)), "sm_120a", "sm_120"),
         (
