@@ -61,6 +61,7 @@ impl<'a> Document<'a> {
             _ if self.text.contains(".entry") => {
                 "this looks like PTX; give the launch file instead"
             }
+            Some('`') => "this is Markdown's code fence; remove both of its lines",
             Some('/' | '#') => "JSON has no comments; remove it",
             Some('\'' | '“' | '”' | '‘' | '’') => "put strings in straight double quotes",
             Some(']' | '}') if before.trim_end().ends_with(',') => "remove the comma before it",

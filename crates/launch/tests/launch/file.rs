@@ -117,6 +117,7 @@ fn errors_point_at_their_line() {
         ("[3, 1, 1]", "[3, 1, 1, 1]", BAD_LAUNCH_FILE, 3, "found 4"),
         ("[3, 1, 1]", "[3, 1, 1,]", BAD_LAUNCH_FILE, 3, "remove the comma"),
         ("[3, 1, 1],", "[3, 1, 1], // é", BAD_LAUNCH_FILE, 3, "no comments"),
+        ("{\n", "```json\n{\n", BAD_LAUNCH_FILE, 1, "code fence"),
         ("[128, 1, 1]", "[128, 9, 1]", INVALID_LAUNCH, 4, "1152 threads"),
         (r#""x.npy"}"#, r#""y.npy"}"#, UNREADABLE_FILE, 6, "no such file"),
         (r#""x.npy"}"#, r#""."}"#, BAD_LAUNCH_FILE, 6, "ordinary file"),
