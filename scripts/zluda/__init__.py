@@ -1,0 +1,1 @@
+"""Runs the PTX cases of a checkout of ZLUDA on the simulator."""
