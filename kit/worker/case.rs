@@ -7,7 +7,7 @@ use smalti::{Access, Compiled, Result, Tensor};
 use smalti_cuda::{DeviceBuffer, Gpu, Kernel, Stream};
 use smalti_diag::Source;
 use smalti_launch::{BufferId, Launch};
-use smalti_sim::{Module, Options};
+use smalti_sim::{Module, Numerics, Options};
 use smalti_tensor::{Tolerance, poisoned};
 use std::fs;
 use std::path::Path;
@@ -50,11 +50,21 @@ impl Case {
         self.run(|memory| gpu.run(&self.ptx, &self.launch, memory).map(drop))
     }
 
-    pub fn on_simulator(&self) -> Result<Vec<Tensor>> {
-        let module = Module::parse(&Source::new("kernel.ptx", self.ptx.clone()))?;
-        self.run(|memory| {
-            smalti_sim::run(&module, &self.launch, memory, &Options::default()).map(drop)
-        })
+    /// Its MMAs add as `gpu`'s tensor cores should, where that is known.
+    pub fn on_simulator(&self, gpu: &Gpu) -> Result<Vec<Tensor>> {
+        let (module, mut options) = (self.module()?, Options::default());
+        options.numerics = module.closest_numerics(&self.launch)?;
+        options.capability = Some(gpu.properties().capability);
+        self.run(|memory| smalti_sim::run(&module, &self.launch, memory, &options).map(drop))
+    }
+
+    /// The opcodes that keep a GPU from being held to the simulator's bits.
+    pub fn inexact_opcodes(&self) -> Result<Vec<String>> {
+        Ok(self.module()?.inexact_opcodes(&self.launch, Numerics::Hardware)?.into_keys().collect())
+    }
+
+    fn module(&self) -> Result<Module> {
+        Module::parse(&Source::new("kernel.ptx", self.ptx.clone()))
     }
 
     fn run(&self, run: impl FnOnce(&mut [&mut [u8]]) -> Result<()>) -> Result<Vec<Tensor>> {

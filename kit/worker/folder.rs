@@ -4,6 +4,7 @@ use crate::answer::{Answer, Outcome, Status, skip_if_unsupported};
 use crate::case::{Case, Expected};
 use crate::machine::Machine;
 use smalti_launch::{Expectation, LaunchFile};
+use smalti_tensor::Tolerance;
 use std::fs;
 use std::path::Path;
 
@@ -16,11 +17,12 @@ pub fn check(machine: &Machine, folder: &Path, save: &Path) -> Outcome {
         return Ok(skipped);
     }
     // Other buffers may depend on the schedule, as a lock's do.
-    let simulated = case.on_simulator()?;
+    let simulated = case.on_simulator(&machine.gpu)?;
+    let inexact = case.inexact_opcodes()?;
     let expect = |&Expectation { buffer, tolerance, .. }: &Expectation| Expected {
         buffer,
         values: simulated[buffer].clone(),
-        tolerance,
+        tolerance: if inexact.is_empty() { Tolerance::EXACT } else { tolerance },
     };
     let expected: Vec<_> = file.expect.iter().map(expect).collect();
     let answer = match &found {
@@ -28,11 +30,11 @@ pub fn check(machine: &Machine, folder: &Path, save: &Path) -> Outcome {
         Ok(found) => match (case.difference(found, &expected), file.check(found)) {
             (Some(difference), _) => Answer::new(Status::Mismatch, difference),
             (None, Err(error)) => Answer::of_error(&error),
-            (None, Ok(())) => return Ok(Answer::new(Status::Ok, "")),
+            (None, Ok(())) => return Ok(Answer::new(Status::Ok, "").with("inexact", inexact)),
         },
     };
     case.save_failure(save, &expected, found.as_deref().ok())?;
-    Ok(answer)
+    Ok(answer.with("inexact", inexact))
 }
 
 /// Compilers declare the newest PTX that they know, whatever they use of it, and a driver refuses

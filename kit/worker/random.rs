@@ -68,7 +68,7 @@ pub fn check(machine: &Machine, request: &Request) -> Outcome {
         Err(error) => Answer::of_error(error),
     };
     // If the simulator is right, then it and the compiler share a misreading, or ptxas is wrong.
-    let simulated = trial.case.on_simulator();
+    let simulated = trial.case.on_simulator(&machine.gpu);
     let answer =
         answer.with("simulator_is_right", simulated.is_ok() && !trial.is_wrong(&simulated));
 
@@ -80,8 +80,9 @@ pub fn check(machine: &Machine, request: &Request) -> Outcome {
         let mut smallest = None;
         let shrunk = shrink(program, TIME_TO_SHRINK, |candidate| {
             // With a line gone it may race, and then a difference would mean nothing.
-            let Some(trial) =
-                Trial::new(candidate, target).ok().filter(|it| it.case.on_simulator().is_ok())
+            let Some(trial) = Trial::new(candidate, target)
+                .ok()
+                .filter(|it| it.case.on_simulator(&machine.gpu).is_ok())
             else {
                 return false;
             };

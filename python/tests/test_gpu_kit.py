@@ -36,6 +36,7 @@ class Run:
     """The stand-in is a driver for CUDA 13.0, which is older than the corpus's PTX."""
 
     def __init__(self, kit, out, *arguments, driver=STAND_IN, timeout="60", **settings):
+        settings.setdefault("numerics", "hardware")
         variables = {f"SMALTI_STANDIN_{name.upper()}": value for name, value in settings.items()}
         variables |= {"SMALTI_CUDA_DRIVER": driver, "SMALTI_CUBLAS": STAND_IN}
         variables |= {"SMALTI_STANDIN_VERSION": "13.0", "SMALTI_GPU_TIMEOUT": timeout}
@@ -72,6 +73,7 @@ class Run:
 
 def simulate(kit, case):
     line = [kit / "bin/smalti", "sim", case / "kernel.ptx", "--launch", case / "launch.json"]
+    line += ["--numerics", "hardware"]
     return subprocess.run(line, capture_output=True, text=True, check=False).stdout
 
 
@@ -128,7 +130,7 @@ def test_every_step_runs_and_none_is_timed(kit, tmp_path):
         "div.approx.f32",
         "ex2.approx.ftz.bf16",
         "wgmma.f8e4m3.f8e5m2",
-        "mma.sync.tf32.tf32",
+        "mma.sync.i8.i8",
     ):
         assert "matches what is expected" in simulate(kit, recordings / name)
         assert json.loads((recordings / name / "origin.json").read_text())["measured"] is False
@@ -179,6 +181,13 @@ def test_a_failing_kernel_is_saved_shrunk_and_replayed(kit, tmp_path):
 def test_the_later_steps_notice_a_wrong_bit(kit, tmp_path, step, wrong_on, failures):
     run = Run(kit, tmp_path / "out", "--only", step, wrong_on=wrong_on).expect(1)
     assert run.failures(step) == dict.fromkeys(failures, "mismatch")
+
+
+def test_a_gpu_that_adds_in_another_way_is_a_disagreement(kit, tmp_path):
+    run = Run(kit, tmp_path / "out", "--only=recordings", numerics="fma").expect(1)
+    failures = run.failures("recordings")
+    assert failures["wgmma.f16.f16"] == "mismatch" and "wgmma.i8.i8" not in failures
+    assert run.cases("recordings")["div.approx.f32"]["inexact"] == ["div.approx.f32"]
 
 
 @pytest.mark.parametrize("capability", ["8.0", "10.0"])

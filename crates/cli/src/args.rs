@@ -144,8 +144,8 @@ pub struct Selftest {
     /// Test only the kernel with this name in the table, which after a fault needs a new process
     #[arg(long, value_name = "NAME")]
     pub only: Option<String>,
-    /// How the simulator adds up MMAs. With `hardware`, its results should be closer to the GPU's
-    #[arg(long, value_name = "HOW", default_value = "fma", value_parser = numerics())]
+    /// How the simulator adds up MMAs. With `fma`, kernels that have them aren't compared bit for bit
+    #[arg(long, value_name = "HOW", default_value = "hardware", value_parser = numerics())]
     pub numerics: Numerics,
 }
 

@@ -94,7 +94,7 @@ impl Context {
         let mut memory: Vec<Vec<u8>> = taken.collect::<Outcome<_>>()?;
         let before = (defect == Some(Defect::IsWrong)).then(|| memory.concat());
         let mut buffers: Vec<_> = memory.iter_mut().map(Vec::as_mut_slice).collect();
-        let ending = simulate(module, &launch, &mut buffers, self.settings.multiprocessors);
+        let ending = simulate(module, &launch, &mut buffers, &self.settings);
         if let Some(before) = before {
             spoil(&mut memory, &before);
         }

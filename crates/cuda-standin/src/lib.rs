@@ -16,6 +16,7 @@
 //! | `SMALTI_STANDIN_MULTIPROCESSORS` | `132` | How many each has |
 //! | `SMALTI_STANDIN_MEMORY` | `4294967296` | Bytes of memory that each has |
 //! | `SMALTI_STANDIN_L2` | `1048576` | Bytes of L2 cache that each says it has |
+//! | `SMALTI_STANDIN_NUMERICS` | `fma` | With `hardware`, MMAs add as on a GPU of its capability, which is slower |
 //! | `SMALTI_STANDIN_LOG` | | A file to which each call adds a line with its function's name |
 //! | `SMALTI_STANDIN_FAIL` | | `FUNCTION=STATUS`: that function fails, such as `cuInit=803` |
 //! | `SMALTI_STANDIN_HANG` | `0` | While it is `1`, no kernel finishes |

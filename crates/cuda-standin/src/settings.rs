@@ -1,4 +1,5 @@
 use crate::status::Status;
+use smalti_sim::Numerics;
 use std::path::PathBuf;
 
 /// What the stand-in pretends to be. The crate's documentation lists the variables.
@@ -10,6 +11,7 @@ pub struct Settings {
     pub multiprocessors: u32,
     pub memory: usize,
     pub l2_bytes: u32,
+    pub numerics: Numerics,
     pub log: Option<PathBuf>,
     pub fail: Option<(String, Status)>,
     pub hang: bool,
@@ -26,6 +28,7 @@ impl Default for Settings {
             multiprocessors: 132,
             memory: 4 << 30,
             l2_bytes: 1 << 20,
+            numerics: Numerics::Fma,
             log: None,
             fail: None,
             hang: false,
@@ -45,6 +48,7 @@ impl Settings {
             "MULTIPROCESSORS" => self.multiprocessors = value.parse().ok()?,
             "MEMORY" => self.memory = value.parse().ok()?,
             "L2" => self.l2_bytes = value.parse().ok()?,
+            "NUMERICS" => self.numerics = value.parse().ok()?,
             "LOG" => self.log = (!value.is_empty()).then(|| value.into()),
             "FAIL" if value.is_empty() => self.fail = None,
             "FAIL" => {

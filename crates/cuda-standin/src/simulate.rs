@@ -1,9 +1,10 @@
 //! The seam to the simulator.
 
+use crate::settings::Settings;
 use crate::status::*;
 use smalti_diag::Kind;
 use smalti_launch::Launch;
-use smalti_sim::{Module, Options};
+use smalti_sim::{Module, Numerics, Options};
 use std::io::Write;
 
 pub enum Ending {
@@ -17,10 +18,14 @@ pub fn simulate(
     module: &Module,
     launch: &Launch,
     buffers: &mut [&mut [u8]],
-    multiprocessors: u32,
+    settings: &Settings,
 ) -> Ending {
     let mut options = Options::default();
-    options.multiprocessors = multiprocessors;
+    options.multiprocessors = settings.multiprocessors;
+    options.capability = Some(settings.capability);
+    if settings.numerics == Numerics::Hardware {
+        options.numerics = module.closest_numerics(launch).unwrap_or_default();
+    }
     let error = match smalti_sim::run(module, launch, buffers, &options) {
         Ok(report) => {
             // As with a real driver, a closed standard output doesn't fail the kernel.

@@ -11,6 +11,11 @@ pub const RANK_SHIFT: u32 = 24;
 pub const PARAM_START: u32 = 0x400;
 pub const LOCAL_START: u32 = 0x100;
 
+/// Functions lie outside every region, and low enough for the 32-bit tables that the manual allows.
+pub fn function(index: usize) -> u64 {
+    0x1_0000 + 16 * index as u64
+}
+
 pub const SHARED_WINDOW: u64 = 0x7F_0001 << 40;
 pub const LOCAL_WINDOW: u64 = 0x7F_0002 << 40;
 pub const PARAM_WINDOW: u64 = 0x7F_0003 << 40;

@@ -24,7 +24,7 @@
 //! # Ok::<(), smalti_diag::Error>(())
 //! ```
 //!
-//! It is written from the PTX manual alone, and shares no code with smalti's compiler.
+//! It is written from the PTX manual, and shares no code with smalti's compiler.
 //!
 //! | Module | Its job |
 //! |---|---|
@@ -43,6 +43,7 @@
 
 mod address;
 mod decode;
+mod exactness;
 mod grid;
 mod lanes;
 pub mod limits;
@@ -62,6 +63,7 @@ mod shadow;
 mod target;
 mod tensor_map;
 
+pub use exactness::Inexact;
 pub use grid::run;
 pub use module::{Entry, Module, Parameter};
 pub use options::{Executed, Mode, Numerics, Options, Progress, Report, Undefined, Unwritten};

@@ -21,6 +21,9 @@ pub struct Options {
     pub pedantic: bool,
     /// How matrix products are added up.
     pub numerics: Numerics,
+    /// The compute capability whose tensor cores [`Numerics::Hardware`] follows, for PTX that runs on
+    /// a later GPU than its `.target`.
+    pub capability: Option<(u32, u32)>,
     /// The most instructions that the warps of one block may run in all.
     pub step_limit: u64,
     /// With the kernel's occupancy, this decides how many blocks can run at one time.
@@ -105,6 +108,7 @@ impl Default for Options {
             checks: true,
             pedantic: false,
             numerics: Numerics::default(),
+            capability: None,
             step_limit: 250_000_000,
             multiprocessors: 132,
             progress: None,

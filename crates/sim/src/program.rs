@@ -188,6 +188,10 @@ pub enum Op {
     BranchTable(Box<[Pc]>),
     Exit,
     Trap,
+    /// An indirect call whose address is no function that it may call, or one that is running.
+    BadCall {
+        is_recursive: bool,
+    },
     /// `; message address, file address, line`
     AssertionFailed,
     /// `number of arguments; format address, arguments' address`

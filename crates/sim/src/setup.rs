@@ -133,9 +133,11 @@ impl<'a> Setup<'a> {
 
     /// What adds up a product, unless fused multiply-adds do.
     pub fn tensor_core(&self, instruction: Instruction, product: &Product) -> Option<TensorCore> {
+        let gpu = self.options.capability.map(|(major, minor)| 10 * major + minor);
+        let target = gpu.unwrap_or(self.module.target.number);
         match self.options.numerics {
             Numerics::Fma => None,
-            Numerics::Hardware => TensorCore::new(self.module.target.number, instruction, product),
+            Numerics::Hardware => TensorCore::new(target, instruction, product),
         }
     }
 

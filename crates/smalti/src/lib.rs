@@ -51,8 +51,9 @@ pub use transform::MemRefTransform;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::host::{
-        evaluate_with_report, features_of, ir_of, launch_of, parse_ptx, program_of, retargeted,
-        runs_target, simulate_module, simulator_like_gpu, simulator_of, simulator_with_raw,
+        capability_of, evaluate_with_report, features_of, ir_of, launch_of, parse_ptx, program_of,
+        retargeted, runs_target, simulate_module, simulator_like_gpu, simulator_of,
+        simulator_with_raw,
     };
     pub use crate::library::catalog::{CATALOG, Entry, Input, Settings, Timing, Work};
     pub use crate::library::expected::Expected;

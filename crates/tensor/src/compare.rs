@@ -57,6 +57,13 @@ impl Comparison {
 /// Compares two arrays by value, so their types may differ. NaN matches only NaN, an infinity only
 /// itself, and integers are subtracted exactly.
 pub fn compare(got: &Tensor, want: &Tensor, tolerance: Tolerance) -> Comparison {
+    compare_by(got, want, |error, _, want| {
+        error == 0.0 || error.is_finite() && error <= tolerance.atol + tolerance.rtol * want.abs()
+    })
+}
+
+/// `agree` takes an element's error, its value and the wanted one.
+fn compare_by(got: &Tensor, want: &Tensor, agree: impl Fn(f64, f64, f64) -> bool) -> Comparison {
     if got.shape() != want.shape() {
         let different_shapes = Some([got.shape().to_vec(), want.shape().to_vec()]);
         return Comparison {
@@ -76,9 +83,7 @@ pub fn compare(got: &Tensor, want: &Tensor, tolerance: Tolerance) -> Comparison 
             None => distance(got, want),
         };
         result.max_abs_error = result.max_abs_error.max(error);
-        if error == 0.0
-            || error.is_finite() && error <= tolerance.atol + tolerance.rtol * want.abs()
-        {
+        if agree(error, got, want) {
             continue;
         }
         result.mismatches += 1;
@@ -89,6 +94,14 @@ pub fn compare(got: &Tensor, want: &Tensor, tolerance: Tolerance) -> Comparison 
         }
     }
     result
+}
+
+/// Compares two arrays of one type by their bits, so zeros of opposite signs differ. Any NaN still
+/// matches any other.
+pub fn compare_bits(got: &Tensor, want: &Tensor) -> Comparison {
+    compare_by(got, want, |error, got, want| {
+        error == 0.0 && (got != 0.0 || got.to_bits() == want.to_bits())
+    })
 }
 
 /// The element's exact value, if it is a whole number.

@@ -11,7 +11,7 @@ pub mod number;
 mod shape;
 mod tensor;
 
-pub use compare::{Comparison, Mismatch, Tolerance, compare};
+pub use compare::{Comparison, Mismatch, Tolerance, compare, compare_bits};
 pub use dtype::DType;
 pub use element::Element;
 pub use fill::poisoned;

@@ -13,7 +13,7 @@ def read_names(report: Answer) -> Answer:
 
 
 def read_one(report: Answer) -> Answer:
-    keys = ("differing_elements", "max_difference")
+    keys = ("differing_elements", "max_difference", "inexact")
     return verdict(report) | {key: row[key] for row in report.get("results", []) for key in keys}
 
 

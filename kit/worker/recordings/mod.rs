@@ -8,8 +8,7 @@ use crate::answer::{Answer, Outcome, skip_if_unsupported};
 use crate::case::{Case, Expected};
 use crate::machine::Machine;
 use serde_json::json;
-use smalti::Tensor;
-use smalti_tensor::number::{decode, read_element};
+use smalti_tensor::compare_bits;
 use std::fs;
 use std::path::Path;
 
@@ -43,22 +42,14 @@ pub fn record(machine: &Machine, name: &str, save: &Path) -> Outcome {
     });
     fs::write(save.join("origin.json"), format!("{origin}\n"))?;
 
-    let (equal, all) = (count_equal(&found, &case.on_simulator()?[output]), found.len());
-    // Only integer products have one right answer.
-    let is_right = found.dtype().is_float() || equal == all;
+    let (simulated, inexact) = (case.on_simulator(&machine.gpu)?, case.inexact_opcodes()?);
+    let all = found.len();
+    let equal = all - compare_bits(&found, &simulated[output]).mismatches;
+    let is_right = equal == all || !inexact.is_empty();
     Ok(Answer::ok_if(is_right, format!("{equal} of {all} equal the simulator's"))
         .with("equal", equal)
-        .with("elements", all))
-}
-
-/// By their bits, but any NaN equals any other.
-fn count_equal(first: &Tensor, second: &Tensor) -> usize {
-    let dtype = first.dtype();
-    let is_equal = |&at: &usize| {
-        let pair = [first, second].map(|it| read_element(dtype, it.bytes(), at));
-        pair[0] == pair[1] || pair.iter().all(|&bits| decode(dtype, bits).is_nan())
-    };
-    (0..first.len()).filter(is_equal).count()
+        .with("elements", all)
+        .with("inexact", inexact))
 }
 
 fn random_bits(dtype: smalti::DType, count: usize, seed: u64) -> Vec<u8> {

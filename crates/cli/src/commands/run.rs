@@ -5,9 +5,10 @@ use crate::destinations::check_distinct;
 use crate::progress::ProgressLine;
 use crate::report::Report;
 use crate::request::{Request, assign, check_outputs};
-use smalti::internal::{evaluate_with_report, simulator_with_raw};
-use smalti::{Device, Diagnostic, Error, Result, Target, Tensor};
+use smalti::internal::{evaluate_with_report, launch_of, parse_ptx, simulator_with_raw};
+use smalti::{Compiled, Device, Diagnostic, Error, Numerics, Result, Target, Tensor};
 use smalti_diag::codes;
+use smalti_sim::Inexact;
 use smalti_tensor::file::is_stdout;
 use std::path::Path;
 use std::time::Instant;
@@ -66,9 +67,25 @@ fn run_for(args: &args::Run, page: &mut Page, report: &mut Report) -> Result<()>
 
     // The evaluator would only agree with itself.
     if !args.no_reference && (compiled.is_some() || request.has_own_reference()) {
-        compare(&request, &inputs, &outputs, report)?;
+        let truncates = device.is_gpu() || args.simulator.options().numerics == Numerics::Hardware;
+        compare(&request, &inputs, &outputs, report).map_err(|error| match compiled {
+            Some(it) if truncates && error.code() == codes::WRONG_RESULT => blame_mmas(error, &it),
+            _ => error,
+        })?;
     }
     save(&outputs, &destinations, report)
+}
+
+/// A right kernel can miss its reference on tensor cores: Hopper loses a tenth of some long fp8 sums.
+fn blame_mmas(error: Error, compiled: &Compiled) -> Error {
+    let inexact = parse_ptx(compiled.ptx())
+        .and_then(|module| module.inexact_opcodes(launch_of(compiled), Numerics::Fma));
+    if !inexact.is_ok_and(|it| it.values().any(|&why| why == Inexact::TensorCore)) {
+        return error;
+    }
+    let note = "tensor cores truncate their sums; if `--device sim --numerics fma` passes, that is \
+                the cause, and adding partial sums outside the accumulator loses less";
+    error.map(|it| it.with_note(note))
 }
 
 /// Starts the report, and gives the file for each output.

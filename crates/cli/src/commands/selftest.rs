@@ -2,11 +2,13 @@ use crate::args::{self, KernelChoice, aimed_at, find_gpu, parse_target};
 use crate::report::Report;
 use crate::request::{Request, check_outputs};
 use serde_json::json;
-use smalti::internal::{CATALOG, Expected};
-use smalti::{Compiled, Device, Diagnostic, Error, Kernel, Result, SimulatorOptions, Tensor};
+use smalti::internal::{CATALOG, Expected, capability_of, launch_of, parse_ptx, simulator_of};
+use smalti::{Compiled, Device, Diagnostic, Error, Kernel, Result, Tensor};
 use smalti_diag::codes;
 use smalti_examples::{EXAMPLES, TEXT_EXAMPLES};
-use smalti_tensor::{Tolerance, compare};
+use smalti_sim::{Inexact, Options};
+use smalti_tensor::{Comparison, Tolerance, compare_bits};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 struct Case {
@@ -22,6 +24,14 @@ struct Trial {
     verdict: Result<()>,
 }
 
+type Opcodes = BTreeMap<String, Inexact>;
+
+/// The GPU's outputs against the simulator's. With nothing inexact, any difference is a failure.
+struct Agreement<'a> {
+    outputs: Vec<Comparison>,
+    inexact: &'a Opcodes,
+}
+
 pub fn selftest(args: &args::Selftest, report: &mut Report) -> Result<()> {
     let named = parse_target(&args.target)?;
     let gpu = match find_gpu(named)? {
@@ -29,9 +39,10 @@ pub fn selftest(args: &args::Selftest, report: &mut Report) -> Result<()> {
         found => found.map(|gpu| aimed_at(gpu, named)),
     };
     let target = gpu.as_ref().map_or(named.unwrap_or_default(), Device::target);
-    let mut options = SimulatorOptions::new(target);
+    let mut options = Options::default();
     (options.pedantic, options.numerics) = (true, args.numerics);
-    let simulator = Device::simulator_with(options);
+    options.capability = gpu.as_ref().ok().and_then(capability_of);
+    let simulator = simulator_of(target, options);
     report.line(match &gpu {
         Ok(gpu) => format!("GPU: {gpu} ({target})\n"),
         Err(absence) => {
@@ -56,32 +67,39 @@ pub fn selftest(args: &args::Selftest, report: &mut Report) -> Result<()> {
         |[name, sim, gpu, both]: [&str; 4]| format!("{name:<width$}  {sim:<12}  {gpu:<12}  {both}");
     report.line(row(["kernel", "simulator", "GPU", "GPU against simulator"]));
     let (mut rows, mut failures, mut failed) = (Vec::new(), Vec::new(), 0);
+    let mut reasons = BTreeMap::new();
     for case in &cases {
         let compiled = case.kernel.compile(target)?;
+        let inexact =
+            parse_ptx(compiled.ptx())?.inexact_opcodes(launch_of(&compiled), args.numerics)?;
         let simulated = case.run(&compiled, &simulator);
         let measured = gpu.as_ref().ok().map(|gpu| case.run(&compiled, gpu));
-        let difference = measured.as_ref().and_then(|measured| difference(&simulated, measured));
-        let both = match difference {
-            None => "-".to_owned(),
-            Some((0, _)) => "identical".to_owned(),
-            Some((count, largest)) => format!("{count} differ, by at most {largest:.1e}"),
-        };
+        let agreement = measured.as_ref().and_then(|it| Agreement::of(it, &simulated, &inexact));
+        let both = agreement.as_ref().map_or("-".to_owned(), Agreement::cell);
         let on_gpu = measured.as_ref().map_or("not run".to_owned(), Trial::cell);
         report.line(row([&case.name, &simulated.cell(), &on_gpu, &both]));
         rows.push(json!({
             "kernel": case.name,
             "simulator_ok": simulated.verdict.is_ok(),
             "gpu_ok": measured.as_ref().map(|trial| trial.verdict.is_ok()),
-            "differing_elements": difference.map(|(count, _)| count),
-            "max_difference": difference.map(|(_, largest)| largest),
+            "differing_elements": agreement.as_ref().map(Agreement::differing),
+            "max_difference": agreement.as_ref().map(Agreement::largest),
+            "inexact": Vec::from_iter(inexact.keys()),
         }));
-        let errors: Vec<_> = measured
-            .into_iter()
-            .chain([simulated])
-            .filter_map(|trial| trial.verdict.err())
+        let verdicts = measured.into_iter().chain([simulated]).map(|trial| trial.verdict);
+        let errors: Vec<_> = verdicts
+            .chain(agreement.as_ref().map(|it| it.verdict(case)))
+            .filter_map(Result::err)
             .collect();
         failed += usize::from(!errors.is_empty());
         failures.extend(errors.iter().flat_map(Error::diagnostics).cloned());
+        reasons.extend(agreement.iter().flat_map(|it| it.inexact.clone()));
+    }
+    if !reasons.is_empty() {
+        report.line("\nKernels with these are held only to their reference's tolerance:");
+    }
+    for (opcode, why) in reasons {
+        report.line(format!("  {opcode}: {}", why.reason()));
     }
     report.line(format!("\n{} passed, {failed} failed", cases.len() - failed));
     report.field("results", rows);
@@ -103,16 +121,45 @@ pub(super) fn why_no_gpu(absence: &Error) -> &str {
     }
 }
 
-/// How many elements differ, and by how much. Tensor cores may sum in another order than the
-/// simulator, so a difference alone is no failure.
-fn difference(first: &Trial, second: &Trial) -> Option<(usize, f64)> {
-    let pairs = first.outputs.as_ref()?.iter().zip(second.outputs.as_ref()?);
-    let comparisons = pairs.map(|(a, b)| compare(a, b, Tolerance::EXACT));
-    Some(
-        comparisons.fold((0, 0.0), |(count, largest), c| {
-            (count + c.mismatches, c.max_abs_error.max(largest))
-        }),
-    )
+impl<'a> Agreement<'a> {
+    fn of(gpu: &Trial, simulator: &Trial, inexact: &'a Opcodes) -> Option<Agreement<'a>> {
+        let pairs = gpu.outputs.as_ref()?.iter().zip(simulator.outputs.as_ref()?);
+        Some(Agreement { outputs: pairs.map(|(a, b)| compare_bits(a, b)).collect(), inexact })
+    }
+
+    fn differing(&self) -> usize {
+        self.outputs.iter().map(|it| it.mismatches).sum()
+    }
+
+    fn largest(&self) -> f64 {
+        self.outputs.iter().map(|it| it.max_abs_error).fold(0.0, f64::max)
+    }
+
+    fn cell(&self) -> String {
+        let found = match self.differing() {
+            0 => "identical".to_owned(),
+            count => format!("{count} differ, by at most {:.1e}", self.largest()),
+        };
+        let opcodes = Vec::from_iter(self.inexact.keys().map(String::as_str));
+        match (self.differing(), &opcodes[..]) {
+            (0, []) => found,
+            (_, []) => format!("FAILED: {found}"),
+            _ => format!("{found}; needn't be exact: {}", opcodes.join(", ")),
+        }
+    }
+
+    fn verdict(&self, case: &Case) -> Result<()> {
+        let outputs = case.kernel.outputs().zip(&self.outputs);
+        let wrong = outputs.filter(|(_, it)| self.inexact.is_empty() && !it.matches());
+        let faults = wrong.map(|(param, comparison)| {
+            let name = &param.name;
+            let message = format!("the GPU's `{name}` isn't the simulator's, bit for bit: {comparison}");
+            Diagnostic::error(codes::WRONG_RESULT, message)
+                .with_note(format!("in `{}`, whose instructions should all be exact", case.name))
+                .with_help("the simulator's model of this GPU may be wrong: please report it, with the GPU's name")
+        });
+        Error::if_any(faults.collect())
+    }
 }
 
 fn cases(

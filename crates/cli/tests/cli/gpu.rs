@@ -18,27 +18,59 @@ fn auto_takes_the_gpu_and_sizes_the_grid_for_it() {
     sandbox.smalti("run matmul --in a=f16:9x9 --pedantic").expect(0, &["ran on the simulator"]);
 }
 
+fn with_tensor_cores() -> Sandbox {
+    with_driver().with("SMALTI_STANDIN_NUMERICS", "hardware")
+}
+
+/// Its reference has a tolerance, its instructions are all exact, and the way of adding shows.
+const MATMUL: &str = "smalti selftest --only 'matmul f16:512x512 f16:512x512'";
+
 #[test]
 fn selftest_compares_the_gpu_with_the_simulator() {
-    let json = with_driver().smalti("selftest --json").expect(0, &[]).json();
+    let json = with_tensor_cores().smalti("selftest --json").expect(0, &[]).json();
     let results = json["results"].as_array().unwrap();
     assert!(results.len() > smalti_examples::EXAMPLES.len());
-    assert!(
-        results.iter().all(|row| row["gpu_ok"] == true && row["differing_elements"] == 0),
-        "{json}"
-    );
+    for row in results {
+        assert!(row["gpu_ok"] == true && row["differing_elements"] == 0, "{row}");
+        let (name, inexact) = (row["kernel"].as_str().unwrap(), row["inexact"].to_string());
+        assert!(!name.contains("matmul") || inexact == "[]", "{row}");
+        assert!(!name.starts_with("softmax") || inexact.contains("ex2.approx"), "{row}");
+    }
 }
 
 #[test]
-fn selftest_simulates_with_the_numerics_that_it_is_given() {
-    // The stand-in adds by fused multiply-adds.
-    with_driver().smalti("selftest --numerics hardware").expect(0, &["differ, by at most"]);
+fn selftest_fails_on_one_bit_that_the_reference_allows() {
+    let sandbox = with_tensor_cores().with("SMALTI_STANDIN_WRONG_ON", "wgmma");
+    sandbox.shell(MATMUL).expect(1, &["FAILED: 1 differ", "isn't the simulator's, bit for bit"]);
+    let json = sandbox.shell(&format!("{MATMUL} --json")).expect(1, &[]).json();
+    assert_eq!(json["results"][0]["gpu_ok"], true);
+}
+
+#[test]
+fn selftest_says_why_a_kernel_needs_a_tolerance() {
+    let sandbox = with_tensor_cores().with("SMALTI_STANDIN_WRONG_ON", "approx");
+    let texts = ["1 differ", "needn't be exact: ", "manual bounds its error", " 0 failed"];
+    sandbox.smalti("selftest --only gelu.smalti").expect(0, &texts);
+}
+
+#[test]
+fn selftest_notices_a_gpu_that_adds_in_another_way() {
+    // By default the stand-in adds by fused multiply-adds.
+    with_driver().shell(MATMUL).expect(1, &["FAILED: ", "E0001"]);
+    let by_fma = format!("{MATMUL} --numerics fma");
+    with_tensor_cores().shell(&by_fma).expect(0, &["differ", "needn't be exact: wgmma"]);
+}
+
+#[test]
+fn selftest_adds_as_the_gpu_does_whatever_the_target() {
+    let older = format!("{MATMUL} --target sm_80");
+    with_tensor_cores().shell(&older).expect(0, &["(sm_80)", "identical"]);
 }
 
 #[test]
 fn selftest_fails_when_the_gpu_does() {
     // The one kernel with clusters starts through another function.
-    with_driver()
+    with_tensor_cores()
         .with("SMALTI_STANDIN_FAIL", "cuLaunchKernel=719")
         .smalti("selftest")
         .expect(1, &["FAILED E0808", "\n1 passed"]);
@@ -84,7 +116,7 @@ fn a_named_target_runs_on_the_gpu_only_if_it_can() {
 
 #[test]
 fn selftest_takes_the_gpus_target() {
-    let sandbox = with_driver().with("SMALTI_STANDIN_CAPABILITY", "8.6");
+    let sandbox = with_tensor_cores().with("SMALTI_STANDIN_CAPABILITY", "8.6");
     let outcome = sandbox.smalti("selftest").expect(0, &["(sm_86)", "identical", " 0 failed"]);
     assert!(!outcome.text.contains("not run"));
 }

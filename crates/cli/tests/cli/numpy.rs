@@ -46,6 +46,33 @@ np.save('b.npy', np.array([[128], [2**-5], [128]], np.float16))",
 }
 
 #[test]
+fn a_sum_that_tensor_cores_spoil_is_explained() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "fp8.smalti",
+        "smalti 1
+kernel product(in a: f8e5m2[64, 256], in b: f8e5m2[256, 8], out c: f32[64, 8]) {
+  %x = load %a
+  %y = load %b
+  %product = dot %x, %y
+  store %c, %product
+}",
+    );
+    // Beside 256, Hopper drops each of the other products.
+    sandbox.python(
+        "a, b = np.full((64, 256), 0.125), np.full((256, 8), 0.21875)
+a[:, 0] = b[0] = 16
+a[1:, 0] = 0
+for name, array in [('a', a), ('b', b)]:
+    np.save(name, array.astype(ml_dtypes.float8_e5m2))",
+    );
+    let run = "run fp8.smalti --in a=a.npy --in b=b.npy";
+    sandbox.smalti(run).expect(0, &[]);
+    let texts = ["E0001", "is 256.0 instead of", "tensor cores truncate"];
+    sandbox.smalti(&format!("{run} --numerics hardware")).expect(1, &texts);
+}
+
+#[test]
 fn arrays_load_as_people_save_them() {
     let sandbox = Sandbox::new();
     let data = "rng = np.random.default_rng(0)

@@ -1,13 +1,12 @@
-//! Branches and calls.
+//! Branches.
 
-use super::names::{Scope, Symbol};
+use super::names::Symbol;
 use super::{Decoded, Decoder};
-use crate::lanes::{copy_rows, map_masks};
 use crate::program::Op;
-use crate::ptx::{Operand, Storage, Ty, Variable};
+use crate::ptx::Operand;
 
 impl<'a> Decoder<'a> {
-    fn name(&mut self) -> Decoded<&'a str> {
+    pub(super) fn name(&mut self) -> Decoded<&'a str> {
         match *self.next()? {
             Operand::Name(name, 0) => Ok(name),
             _ => Err(self.invalid("needs a name")),
@@ -51,88 +50,5 @@ impl<'a> Decoder<'a> {
         self.operands = &[];
         self.emit(Op::Nop, &[], &[]);
         Ok(())
-    }
-
-    fn list(&mut self) -> &'a [Operand<'a>] {
-        let [Operand::List(items), rest @ ..] = self.operands else { return &[] };
-        self.operands = rest;
-        items
-    }
-
-    /// Inlines the function. Its parameters are the caller's own `.param` variables.
-    pub(super) fn call(&mut self) -> Decoded {
-        self.modifiers.take("uni");
-        let (results, name, arguments) = (self.list(), self.name()?, self.list());
-        self.context.globals.check_usable(name)?;
-        let Some(&function) = self.context.functions.get(name) else {
-            return match name {
-                "__assertfail" => self.assertion_failed(arguments),
-                "vprintf" => self.print(results, arguments),
-                _ => {
-                    Err(self
-                        .unsupported_because(&format!("`{name:.80}`, which has no body here, in ")))
-                }
-            };
-        };
-        if self.calls.iter().any(|call| call.0 == name) {
-            return Err(self.unsupported_because("recursion in "));
-        }
-        if let Some(modifier) = self.modifiers.leftover() {
-            return Err(self.unsupported_because(&format!("`.{modifier:.40}` in ")));
-        }
-        let arity = (function.results.len(), function.params.len());
-        if (results.len(), arguments.len()) != arity || !self.operands.is_empty() {
-            return Err(self.invalid(format!("doesn't match the declaration of `{name:.80}`")));
-        }
-
-        let after = self.new_label();
-        if let Some((predicate, flip)) = self.guard {
-            self.guard = Some((predicate, !flip));
-            self.emit(Op::Branch(after), &[], &[]);
-            self.guard = None;
-        }
-        let mut scope = Scope::default();
-        for (formal, actual) in function.results.iter().zip(results) {
-            scope.symbols.insert(formal.name, self.pass(formal, actual, true)?);
-        }
-        for (formal, actual) in function.params.iter().zip(arguments) {
-            scope.symbols.insert(formal.name, self.pass(formal, actual, false)?);
-        }
-        let origin = self.origin;
-        self.calls.push((name, self.scopes.len(), after));
-        self.scopes.push(scope);
-        self.body(function.body.as_deref().unwrap_or_default())?;
-        self.scopes.pop();
-        self.calls.pop();
-        self.origin = origin;
-        self.place(after);
-        Ok(())
-    }
-
-    fn pass(
-        &mut self,
-        formal: &Variable,
-        actual: &'a Operand<'a>,
-        is_result: bool,
-    ) -> Decoded<Symbol<'a>> {
-        let ty = formal.ty;
-        if formal.storage != Storage::Register {
-            return self.passed_variable(actual).map(Symbol::Local);
-        }
-        if is_result {
-            return Ok(Symbol::Register(ty, self.place_of(actual, ty, false)?));
-        }
-        let value = self.value(actual, ty, false)?;
-        let copy = if ty == Ty::Pred { map_masks(|a, _| a) } else { copy_rows() };
-        Ok(Symbol::Register(ty, self.compute(copy, ty, &value)))
-    }
-
-    pub(super) fn passed_variable(&mut self, actual: &'a Operand<'a>) -> Decoded<u32> {
-        if let Operand::Name(name, 0) = *actual
-            && let Symbol::Local(address) = self.symbol(name)?
-        {
-            return Ok(address);
-        }
-        Err(self.unsupported_because("arguments that aren't `.param` variables in "))
     }
 }

@@ -9,7 +9,6 @@ use crate::math::format::{
 };
 use crate::math::rounded::from_integer;
 use crate::program::Op;
-use crate::ptx::Operand;
 use crate::ptx::Ty::{self, *};
 use crate::target::Feature;
 
@@ -111,9 +110,12 @@ fn resize(to: Ty, from: Ty) -> Kernel {
 impl<'a> Decoder<'a> {
     pub(super) fn mov(&mut self) -> Decoded {
         let ty = self.ty(&[Pred, B16, B32, B64, B128, U16, U32, U64, S16, S32, S64, F32, F64])?;
-        match self.operands {
-            [Operand::Vector(parts), _] if parts.len() > 1 => self.unpack(ty, parts.len()),
-            [_, Operand::Vector(parts)] if parts.len() > 1 => self.pack_parts(ty, parts.len()),
+        if let count @ 2.. = self.modifiers.vector() {
+            return self.move_vector(count.into(), ty);
+        }
+        match (self.elements_of(0)?, self.elements_of(1)?) {
+            (count @ 2.., _) => self.unpack(ty, count),
+            (_, count @ 2..) => self.pack_parts(ty, count),
             _ if ty == Pred => self.vectorized(map_masks(|a, _| a), ty, &[ty]),
             _ => {
                 let (result, source) = (self.result(ty)?, self.source(ty)?);
@@ -222,6 +224,12 @@ impl<'a> Decoder<'a> {
         if self.modifiers.take("pack") {
             return self.cvt_pack();
         }
+        if self.modifiers.has("ue8m0x2") {
+            return self.convert_scales();
+        }
+        if self.modifiers.take("rs") {
+            return self.round_stochastically();
+        }
         let conversion = self.conversion()?;
         let Conversion { to, from, .. } = conversion;
         let joins = to.half().is_some() && from == F32;
@@ -243,6 +251,29 @@ impl<'a> Decoder<'a> {
         self.emit(Op::Compute(kernel), &result[..to.rows()], &sources);
         self.extend(&result, to);
         Ok(())
+    }
+
+    /// Random bits are added to those that the result drops, and a carry rounds away from zero.
+    fn round_stochastically(&mut self) -> Decoded {
+        // The manual doesn't say how four results share their random bits.
+        let (to, _) = (self.ty(&[F16x2, BF16x2])?, self.ty(&[F32])?);
+        self.require(Feature::Tcgen05)?;
+        let format = Format::of(to).ok_or_else(|| self.unsupported())?;
+        let [relu, finite] = ["relu", "satfinite"].map(|it| self.modifiers.take(it));
+        let width = if to == F16x2 { 13 } else { 16 };
+        let round = move |bits: u64, random: u64| {
+            let value = format::F32.decode(bits);
+            let random = (random & ((1 << width) - 1)) as f64 / f64::from(1 << width);
+            let rounding = match format.dropped_fraction(value) + random >= 1.0 {
+                false => Rounding::Zero,
+                true if value < 0.0 => Rounding::Down,
+                true => Rounding::Up,
+            };
+            Finish { rounding, relu, finite, ..Finish::plain(format) }.write(value)
+        };
+        self.scalar(to, &[F32, F32, B32], move |[a, b, random, _]| {
+            round(a, random >> 16) << 16 | round(b, random)
+        })
     }
 
     fn cvt_pack(&mut self) -> Decoded {

@@ -143,6 +143,9 @@ impl Decoder<'_> {
         if ty == F32 && matches!(operation, Add | Sub | Fma) && self.modifiers.has_float_type() {
             return self.mixed_arithmetic(operation, arity, finish);
         }
+        if (operation, ty, inexact) == (Rcp, F64, Some("approx")) {
+            return self.elementwise(ty, 1, on_high_word(f64::recip));
+        }
         if operation == Div && inexact == Some("approx") {
             // It multiplies by a reciprocal, which is flushed for the very largest divisors.
             let divide = |[a, b, _]: [f64; 3]| a * format::F32.flush(b.recip());
@@ -242,6 +245,7 @@ impl Decoder<'_> {
             self.since(90)?;
         }
         match (name, ty, finish.flush) {
+            ("rsqrt", F64, true) => self.elementwise(ty, 1, on_high_word(function)),
             ("ex2", F32, false) => self.vectorized(map1(exp2), ty, &[ty]),
             ("ex2", F32, true) => self.vectorized(map1(|a| flush(exp2(a))), ty, &[ty]),
             _ => self.elementwise(ty, 1, finish.around(move |[a, ..]| function(a))),
@@ -269,6 +273,13 @@ impl Decoder<'_> {
             test(value, format.is_subnormal(value)).into()
         })
     }
+}
+
+/// An `.approx.ftz.f64` instruction reads only its source's high word, and its result's low word is zero.
+fn on_high_word(function: fn(f64) -> f64) -> Scalar {
+    const HIGH: u64 = !0 << 32;
+    let finish = Finish { flush: true, ..Finish::plain(format::F64) };
+    Box::new(move |[a, ..]| finish.write(function(finish.read(a & HIGH))) & HIGH)
 }
 
 /// Runs a 32-bit kernel on the low rows of 64-bit operands, and then on the high rows.

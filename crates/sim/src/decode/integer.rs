@@ -31,7 +31,7 @@ fn vector_binary(name: &str, ty: Ty) -> Option<Kernel> {
         ("max", S32) => map2(i32::max),
         ("min", U32) => map2(u32::min),
         ("max", U32) => map2(u32::max),
-        // The manual leaves division by zero to the machine. All ones is what GPUs give.
+        // The manual leaves division by zero to the machine. Here it gives all ones.
         ("div", U32) => map2(|a: u32, b: u32| a.checked_div(b).unwrap_or(!0)),
         ("rem", U32) => map2(|a: u32, b: u32| a.checked_rem(b).unwrap_or(!0)),
         ("div", S32) => map2(|a: i32, b: i32| if b == 0 { -1 } else { a.wrapping_div(b) }),

@@ -55,9 +55,7 @@ impl Decoder<'_> {
         let has_policy = self.cache_modifiers();
         let mut transfer = self.transfer("weak")?;
         let ty = transfer.ty;
-        let items = self.items(transfer.count.into())?;
-        let registers: Vec<Rows> =
-            items.iter().map(|item| self.place_of(item, ty, true)).collect::<Decoded<_>>()?;
+        let registers = self.result_registers(transfer.count.into(), ty, true)?;
         let address = self.transfer_address(&mut transfer)?;
         let results: Rows = registers.iter().flat_map(|rows| &rows[..ty.rows()]).copied().collect();
         self.emit(Op::Load(transfer), &results, &address);

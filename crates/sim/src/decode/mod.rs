@@ -3,6 +3,7 @@
 //! An instruction decodes only if every modifier and operand was understood. Calls are inlined.
 
 mod allocate;
+mod calls;
 mod compare;
 mod control;
 mod convert;
@@ -10,6 +11,7 @@ mod copy;
 mod debugging;
 mod discards;
 mod float;
+mod globals;
 mod integer;
 mod matrix;
 mod memory;
@@ -23,9 +25,11 @@ mod sums;
 mod sync;
 mod tensor_memory;
 mod variables;
+mod vectors;
+mod video;
 mod wmma;
 
-pub use variables::Globals;
+pub use globals::Globals;
 
 use crate::lanes::Reg;
 use crate::limits;
@@ -126,7 +130,9 @@ impl<'a> Decoder<'a> {
 
         let mut program = std::mem::take(&mut self.program);
         program.specials = self.specials.iter().map(|(&special, &reg)| (reg, special)).collect();
-        program.uses = pointers::analyse(&program, self.rows.iter().map(|row| row.1).collect());
+        let in_memory = self.context.globals.pointed_at(program.params.len());
+        let roots = self.rows.iter().map(|row| row.1).collect();
+        program.uses = pointers::analyse(&program, roots, in_memory);
         program.checked_at_store = discards::find(&program, self.rows.len());
         program.stored_tensor_loads = stored_loads::find(&program);
         program.rounded_sums = sums::find(&program);
@@ -158,7 +164,7 @@ impl<'a> Decoder<'a> {
                 Statement::Scope(inner) => self.body(inner)?,
                 Statement::Loc { at, inlined_at } => self.set_origin(*at, *inlined_at),
                 Statement::Promise(promise) => self.promise(promise),
-                Statement::BranchTargets(..) => {}
+                Statement::BranchTargets(..) | Statement::Prototype(..) => {}
             }
         }
         self.scopes.pop();
@@ -262,6 +268,7 @@ impl<'a> Decoder<'a> {
             "wmma" => self.wmma(),
             "wgmma" => self.wgmma(),
             "tcgen05" => self.tcgen05(),
+            _ if video::is_video(name) => self.video(name),
             _ => Err(self.unsupported()),
         }
     }

@@ -4,14 +4,19 @@ use super::operands::Rows;
 use super::{Decoded, Decoder};
 use crate::lanes::Reg;
 use crate::program::{Op, Region, Special, root};
-use crate::ptx::{Statement, Ty};
+use crate::ptx::{Signature, Statement, Ty, Variable};
 use rustc_hash::FxHashMap;
 
 #[derive(Clone)]
 pub enum Symbol<'a> {
     Register(Ty, Rows),
+    /// A `.v2` or `.v4` register: its elements' type, and their rows in turn.
+    Vector(Ty, Rows),
     Label(u32),
     BranchTargets(&'a [&'a str]),
+    Prototype(&'a Signature),
+    /// A function, by its address.
+    Function(u64),
     /// A kernel's parameter, by its position.
     Param(usize),
     /// These three hold an address. A function's parameters live in local memory.
@@ -27,17 +32,17 @@ pub enum Symbol<'a> {
 pub struct Scope<'a> {
     pub symbols: FxHashMap<&'a str, Symbol<'a>>,
     /// The `name<count>` declarations, whose members get rows when they are first used.
-    pub families: FxHashMap<&'a str, (Ty, u32)>,
+    pub families: FxHashMap<&'a str, &'a Variable<'a>>,
 }
 
-impl Scope<'_> {
-    fn family_of(&self, name: &str) -> Option<Ty> {
+impl<'a> Scope<'a> {
+    fn family_of(&self, name: &str) -> Option<&'a Variable<'a>> {
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit()).len();
         (stem.max(name.len().saturating_sub(10))..name.len()).find_map(|split| {
             let (prefix, digits) = name.split_at(split);
-            let &(ty, count) = self.families.get(prefix)?;
+            let &family = self.families.get(prefix)?;
             let is_plain = digits == "0" || !digits.starts_with('0');
-            (is_plain && digits.parse::<u32>().ok()? < count).then_some(ty)
+            (is_plain && digits.parse::<u32>().ok()? < family.family?).then_some(family)
         })
     }
 }
@@ -85,13 +90,16 @@ impl<'a> Decoder<'a> {
             if let Some(symbol) = self.scopes[index].symbols.get(name) {
                 return Ok(Some(symbol.clone()));
             }
-            if let Some(ty) = self.scopes[index].family_of(name) {
-                let symbol = Symbol::Register(ty, self.temporary(ty));
+            if let Some(family) = self.scopes[index].family_of(name) {
+                let symbol = self.new_register(family);
                 self.scopes[index].symbols.insert(name, symbol.clone());
                 return Ok(Some(symbol));
             }
         }
-        self.module_variable(name)
+        match name.rsplit_once('.') {
+            Some((vector, field)) if !vector.contains('.') => self.vector_element(vector, field),
+            _ => self.module_variable(name),
+        }
     }
 
     pub(super) fn symbol(&mut self, name: &'a str) -> Decoded<Symbol<'a>> {
@@ -237,6 +245,9 @@ impl<'a> Decoder<'a> {
                 }
                 Statement::BranchTargets(name, targets) => {
                     self.bind(name, Symbol::BranchTargets(targets))?;
+                }
+                Statement::Prototype(name, signature) => {
+                    self.bind(name, Symbol::Prototype(signature))?;
                 }
                 _ => {}
             }

@@ -82,7 +82,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// Loads, stores and conversions take `wider` registers than their type.
-    fn fit(&self, name: &str, declared: Ty, ty: Ty, wider: bool) -> Decoded {
+    pub(super) fn fit(&self, name: &str, declared: Ty, ty: Ty, wider: bool) -> Decoded {
         let is_wider = wider && declared.bits() > ty.bits() && ty != Ty::Pred;
         if declared.bits() == ty.bits() || is_wider {
             return Ok(());
@@ -129,6 +129,7 @@ impl<'a> Decoder<'a> {
             Symbol::DynamicShared => (Space::Shared, self.special(Special::DynamicShared)),
             Symbol::Local(address) => (Space::Local, self.constant(address)),
             Symbol::Const(address) => (Space::Const, self.constant(address)),
+            Symbol::Function(address) => return Some((Space::Global, self.constant64(address))),
             Symbol::Global(index) => {
                 let high = (address::array_start(index) >> 32) as u32;
                 let high = self.rooted(high, self.program.params.len() + index);
@@ -245,6 +246,9 @@ impl<'a> Decoder<'a> {
 
     pub(super) fn source_vector(&mut self, count: usize, ty: Ty, wider: bool) -> Decoded<Rows> {
         let mut rows = Rows::new();
+        if let Some(elements) = self.vector_register(count, ty, wider)? {
+            return Ok(elements.iter().flat_map(|it| &it[..ty.rows()]).copied().collect());
+        }
         for item in self.items(count)? {
             rows.extend(self.value(item, ty, wider)?);
         }
@@ -252,11 +256,20 @@ impl<'a> Decoder<'a> {
     }
 
     pub(super) fn result_vector(&mut self, count: usize, ty: Ty) -> Decoded<Rows> {
-        let mut rows = Rows::new();
-        for item in self.items(count)? {
-            rows.extend(self.place_of(item, ty, false)?);
+        Ok(self.result_registers(count, ty, false)?.into_iter().flatten().collect())
+    }
+
+    /// The rows of each element of a vector result.
+    pub(super) fn result_registers(
+        &mut self,
+        count: usize,
+        ty: Ty,
+        wider: bool,
+    ) -> Decoded<Vec<Rows>> {
+        if let Some(elements) = self.vector_register(count, ty, wider)? {
+            return Ok(elements);
         }
-        Ok(rows)
+        self.items(count)?.iter().map(|item| self.place_of(item, ty, wider)).collect()
     }
 
     /// Fills the rows of a 64-bit or wider register above a `ty` that was just written to it.

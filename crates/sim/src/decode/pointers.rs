@@ -17,8 +17,9 @@ struct Analysis {
     uses: Uses,
 }
 
-pub fn analyse(program: &Program, rows: Vec<Roots>) -> Uses {
-    let mut analysis = Analysis { rows, in_memory: 0, uses: Uses::default() };
+/// `in_memory` has what the module's initialisers point at.
+pub fn analyse(program: &Program, rows: Vec<Roots>, in_memory: Roots) -> Uses {
+    let mut analysis = Analysis { rows, in_memory, uses: Uses::default() };
     for _ in 0..PASSES {
         let before = (analysis.rows.clone(), analysis.in_memory);
         for instr in &program.code {

@@ -1,103 +1,20 @@
 //! Gives variables their addresses.
 
+use super::globals::Global;
 use super::names::Symbol;
-use super::operands::literal;
 use super::{Decoded, Decoder};
 use crate::address::{LOCAL_START, PARAM_START};
 use crate::limits;
 use crate::program::Region;
-use crate::ptx::{File, Storage, Variable};
-use rustc_hash::FxHashMap;
-use smalti_diag::{Diagnostic, Source, codes};
+use crate::ptx::{Storage, Variable};
+use smalti_diag::codes;
 
 /// Unused bytes after a shared variable, so that running off its end doesn't land in the next.
 const SHARED_GAP: u32 = 256;
 /// Gaps stop here, since matrix descriptors reach only the first 256 KiB.
 const SHARED_GAPS_AT_MOST: u32 = 16 << 10;
-const CONST_START: usize = 0x100;
 
-/// A module's own memory, as it is when a kernel starts.
-#[derive(Default)]
-pub struct Globals {
-    pub variables: Vec<(String, Vec<u8>)>,
-    pub constant_bytes: Vec<u8>,
-    pub constants: Vec<Region>,
-    /// For each name: its place in the file's variables, and in `variables` or `constants`.
-    positions: FxHashMap<String, (usize, usize)>,
-    /// The variables and functions that no kernel can use, and why.
-    refused: FxHashMap<String, Diagnostic>,
-}
-
-impl Globals {
-    pub fn new(file: &File, source: &Source) -> Decoded<Globals> {
-        let mut globals = Globals { constant_bytes: vec![0; CONST_START], ..Globals::default() };
-        globals.refused.extend(file.refused.iter().map(|it| (it.name.into(), it.cause.clone())));
-        let mut total = 0;
-        for (index, variable) in file.variables.iter().enumerate() {
-            let name = variable.name;
-            let refuse = |code, problem: &str, help: &str| {
-                Diagnostic::error(code, format!("`{name:.80}` {problem}"))
-                    .at(variable.position.span(source))
-                    .with_help(help)
-            };
-            total += variable.size + variable.align;
-            if total > limits::VARIABLE_BYTES {
-                let problem = format!("takes the variables over {} bytes", limits::VARIABLE_BYTES);
-                return Err(refuse(codes::SIMULATOR_LIMIT, &problem, "pass the data in a buffer"));
-            }
-            let bytes = || {
-                smalti_tensor::memory::ensure(
-                    variable.size as usize,
-                    format_args!("`{name:.80}`"),
-                )?;
-                let problem = "has an initialiser that is too long, or isn't plain numbers";
-                initial_bytes(variable)
-                    .ok_or_else(|| refuse(codes::UNSUPPORTED_PTX, problem, "fill it in the kernel"))
-            };
-            let position = match variable.storage {
-                Storage::Global => bytes().map(|bytes| {
-                    globals.variables.push((name.into(), bytes));
-                    globals.variables.len() - 1
-                }),
-                Storage::Const => bytes().map(|bytes| globals.add_constant(variable, bytes)),
-                Storage::Shared => Ok(0),
-                _ => {
-                    let problem = "is declared outside any function";
-                    Err(refuse(codes::UNSUPPORTED_PTX, problem, "move it into the kernel"))
-                }
-            };
-            match position {
-                Ok(position) => globals.positions.extend([(name.into(), (index, position))]),
-                Err(cause) => globals.refused.extend([(name.into(), cause)]),
-            }
-        }
-        Ok(globals)
-    }
-
-    pub(super) fn check_usable(&self, name: &str) -> Decoded {
-        self.refused.get(name).cloned().map_or(Ok(()), Err)
-    }
-
-    fn add_constant(&mut self, variable: &Variable, bytes: Vec<u8>) -> usize {
-        let start = self.constant_bytes.len().next_multiple_of(variable.align as usize);
-        self.constant_bytes.resize(start, 0);
-        self.constant_bytes.extend(bytes);
-        self.constants.push(region(variable, start as u32));
-        self.constants.len() - 1
-    }
-}
-
-fn initial_bytes(variable: &Variable) -> Option<Vec<u8>> {
-    let mut bytes = vec![0; variable.size as usize];
-    let mut elements = bytes.chunks_exact_mut(variable.ty.bytes() as usize);
-    for value in &variable.initial {
-        let (element, value) = (elements.next()?, u128::from(literal(value, variable.ty)?));
-        element.copy_from_slice(&value.to_le_bytes()[..element.len()]);
-    }
-    Some(bytes)
-}
-
-fn region(variable: &Variable, start: u32) -> Region {
+pub(super) fn region(variable: &Variable, start: u32) -> Region {
     let (size, align) = (variable.size as u32, variable.align as u32);
     Region { name: variable.name.into(), start, size, align }
 }
@@ -122,24 +39,21 @@ impl<'a> Decoder<'a> {
     pub(super) fn declare(&mut self, variable: &'a Variable<'a>) -> Decoded {
         self.position = variable.position;
         let symbol = match (variable.storage, variable.family) {
-            (Storage::Register, Some(count)) => {
+            (Storage::Register, Some(_)) => {
                 let innermost = self.scopes.len() - 1;
-                self.scopes[innermost].families.insert(variable.name, (variable.ty, count));
+                self.scopes[innermost].families.insert(variable.name, variable);
                 return Ok(());
             }
-            (Storage::Register, None) => Symbol::Register(variable.ty, self.temporary(variable.ty)),
+            (Storage::Register, None) => self.new_register(variable),
             (Storage::Shared, None) => self.place_shared(variable)?,
             (Storage::Local | Storage::Param, None) => self.place_local(variable)?,
+            (Storage::Global | Storage::Const, None) => {
+                self.global(self.context.globals.declared(variable)?)?
+            }
             _ => {
-                let message = format!(
-                    "the simulator doesn't model `{:.80}` inside a function",
-                    variable.name
-                );
-                return Err(self.error(
-                    codes::UNSUPPORTED_PTX,
-                    message,
-                    "declare it in the module",
-                ));
+                let message =
+                    format!("the simulator doesn't model `{:.80}<N>` in memory", variable.name);
+                return Err(self.error(codes::UNSUPPORTED_PTX, message, "declare an array"));
             }
         };
         self.bind(variable.name, symbol)
@@ -195,16 +109,18 @@ impl<'a> Decoder<'a> {
 
     /// A kernel has only those of the module's shared variables that it names.
     pub(super) fn module_variable(&mut self, name: &'a str) -> Decoded<Option<Symbol<'a>>> {
-        let globals = self.context.globals;
-        globals.check_usable(name)?;
-        let Some(&(index, position)) = globals.positions.get(name) else { return Ok(None) };
-        let variable = &self.context.file.variables[index];
-        let symbol = match variable.storage {
-            Storage::Global => Symbol::Global(position),
-            Storage::Const => Symbol::Const(globals.constants[position].start),
-            _ => self.place_shared(variable)?,
-        };
+        let Some(global) = self.context.globals.named(name)? else { return Ok(None) };
+        let symbol = self.global(global)?;
         self.scopes[0].symbols.insert(name, symbol.clone());
         Ok(Some(symbol))
+    }
+
+    fn global(&mut self, global: Global) -> Decoded<Symbol<'a>> {
+        Ok(match global {
+            Global::Array(index) => Symbol::Global(index),
+            Global::Const(address) => Symbol::Const(address),
+            Global::Function(address) => Symbol::Function(address),
+            Global::Shared(index) => self.place_shared(&self.context.file.variables[index])?,
+        })
     }
 }

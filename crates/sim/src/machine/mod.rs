@@ -240,6 +240,7 @@ impl<'s> Cluster<'s> {
                 "the kernel ran `trap`",
                 self.setup.trap_help(),
             )),
+            Op::BadCall { is_recursive } => Err(self.bad_call(at, is_recursive)),
             Op::AssertionFailed => self.fail_assertion(at, arrays),
             Op::Print => self.print(at, arrays),
             Op::Clock => {

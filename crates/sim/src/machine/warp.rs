@@ -240,6 +240,23 @@ impl Cluster<'_> {
         }
     }
 
+    #[cold]
+    pub(super) fn bad_call(&self, at: At, is_recursive: bool) -> smalti_diag::Diagnostic {
+        let lane = lanes::first(at.lanes);
+        if is_recursive {
+            let message = "the simulator doesn't model recursion, which this indirect call starts";
+            let help = "use a loop in its place";
+            return self.fault(codes::UNSUPPORTED_PTX, at.lane(lane), message, help);
+        }
+        let [low, high] = [0, 1].map(|index| u64::from(self.source(at, index)[lane]));
+        let message = format!(
+            "`call` is given {:#x}, which is no function of this module that it may call",
+            high << 32 | low
+        );
+        let help = "set the pointer in device code, to a function of the same prototype";
+        self.fault(codes::INVALID_OPERAND_VALUE, at.lane(lane), message, help)
+    }
+
     pub(super) fn branch_table(&mut self, at: At, targets: &[Pc]) -> Ran<Flow> {
         let indices = *self.source(at, 0);
         if let Some(lane) =

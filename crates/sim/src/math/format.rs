@@ -137,6 +137,14 @@ impl Format {
         if bits & self.sign_bit() == 0 { value } else { -value }
     }
 
+    /// What rounding towards zero would drop, in units of the last place. Past the largest finite
+    /// value it is 1 or more.
+    pub fn dropped_fraction(self, value: f64) -> f64 {
+        let kept = self.decode(self.encode(value, Rounding::Zero, true));
+        let exponent = ((kept.to_bits() >> 52 & 0x7FF) as i32 - 1023).max(self.lowest_exponent());
+        (value - kept).abs() * power_of_two(self.mantissa as i32 - exponent)
+    }
+
     pub fn nearest(self, value: f64) -> u64 {
         self.encode(value, Rounding::NearestEven, false)
     }

@@ -71,12 +71,24 @@ pub struct Variable<'a> {
     pub position: Position,
     pub storage: Storage,
     pub ty: Ty,
+    /// The `N` of `.vN`, or 1.
+    pub elements: u8,
     pub align: u64,
     /// Zero for an array of unstated size.
     pub size: u64,
     /// The `N` of `name<N>`.
     pub family: Option<u32>,
     pub initial: Vec<Operand<'a>>,
+}
+
+/// The sizes of a function's results and parameters.
+#[derive(PartialEq)]
+pub struct Signature([Vec<u64>; 2]);
+
+impl Signature {
+    pub fn new(results: &[Variable], params: &[Variable]) -> Signature {
+        Signature([results, params].map(|list| list.iter().map(|it| it.size).collect()))
+    }
 }
 
 /// A place in a `.file`.
@@ -90,11 +102,16 @@ pub struct Loc {
 pub enum Statement<'a> {
     Instruction(Instruction<'a>),
     Label(&'a str, Position),
+    /// A `.branchtargets` or `.calltargets` list.
     BranchTargets(&'a str, Vec<&'a str>),
+    Prototype(&'a str, Signature),
     Declare(Box<Variable<'a>>),
     Scope(Vec<Statement<'a>>),
     Promise(Promise<'a>),
-    Loc { at: Loc, inlined_at: Option<Loc> },
+    Loc {
+        at: Loc,
+        inlined_at: Option<Loc>,
+    },
 }
 
 pub struct Instruction<'a> {
@@ -110,6 +127,12 @@ pub enum Operand<'a> {
     /// A register, variable or label, plus a constant.
     Name(&'a str, i64),
     Not(&'a str),
+    /// `-a`, which only `vmad` takes.
+    Minus(&'a str),
+    /// `generic(a)` plus a constant, in an initialiser.
+    Generic(&'a str, i64),
+    /// The byte of a value that starts at this bit, as in the initialiser `0xFF00(a)`.
+    Byte(u32, Box<Operand<'a>>),
     Sink,
     Int(u64),
     F32(u32),

@@ -66,7 +66,14 @@ impl<'a> Parser<'a> {
         let position = self.position;
         let opcode = self.word()?;
         if guard.is_none() && self.eat_symbol(':') {
-            if !self.eat(Token::Directive("branchtargets")) {
+            if self.eat(Token::Directive("callprototype")) {
+                let (results, _, params) = (self.parameters()?, self.word()?, self.parameters()?);
+                self.skip_past(';')?;
+                return Ok(Statement::Prototype(opcode, Signature::new(&results, &params)));
+            }
+            if !self.eat(Token::Directive("branchtargets"))
+                && !self.eat(Token::Directive("calltargets"))
+            {
                 return Ok(Statement::Label(opcode, position));
             }
             let targets = self.separated(Self::word)?;
@@ -111,7 +118,9 @@ impl<'a> Parser<'a> {
             let term = if sign == '-' { term.wrapping_neg() } else { term };
             match &mut total {
                 Operand::Int(value) => *value = value.wrapping_add(term),
-                Operand::Name(_, offset) => *offset = offset.wrapping_add(term as i64),
+                Operand::Name(_, offset) | Operand::Generic(_, offset) => {
+                    *offset = offset.wrapping_add(term as i64)
+                }
                 _ => return Err(self.unsupported("this constant expression")),
             }
         }
@@ -146,14 +155,8 @@ impl<'a> Parser<'a> {
             _ => return Err(self.expected("an operand")),
         };
         self.bump();
-        // `generic(name)`, or one byte of an address, as in `0xFF00(name)`.
-        if matches!(token, Token::Word("generic") | Token::Number(_))
-            && self.token == Token::Symbol('(')
-        {
-            return Err(self.unsupported("addresses in initialisers"));
-        }
         if let Some(operand) = simple {
-            return Ok(operand);
+            return self.initial_operator(operand);
         }
         Ok(match token {
             Token::Symbol('!') => Operand::Not(self.word()?),
@@ -168,9 +171,28 @@ impl<'a> Parser<'a> {
                 Operand::Int(value) => Operand::Int(value.wrapping_neg()),
                 Operand::F32(bits) => Operand::F32(bits ^ (1 << 31)),
                 Operand::F64(value) => Operand::F64(-value),
+                Operand::Name(name, 0) => Operand::Minus(name),
                 _ => return Err(self.expected("a number before this")),
             },
         })
+    }
+
+    /// `generic(a)` or `0xFF00(a)`, if `head` starts one. Otherwise `head` itself.
+    fn initial_operator(&mut self, head: Operand<'a>) -> Parsed<Operand<'a>> {
+        let applied = match head {
+            Operand::Name("generic", _) if self.eat_symbol('(') => match self.nested(Self::sum)? {
+                Operand::Name(name, offset) => Operand::Generic(name, offset),
+                _ => return Err(self.expected("a variable's name before this")),
+            },
+            Operand::Int(mask) if self.eat_symbol('(') => {
+                let Some(bit) = (0..64).step_by(8).find(|bit| mask == 0xFF << bit) else {
+                    return Err(self.expected("a mask of one byte before this"));
+                };
+                Operand::Byte(bit, Box::new(self.nested(Self::sum)?))
+            }
+            _ => return Ok(head),
+        };
+        self.expect(')').map(|()| applied)
     }
 }
 

@@ -219,7 +219,7 @@ impl<'a> Parser<'a> {
         Ok(Function { name, position, is_entry, results, params, bounds, body })
     }
 
-    fn parameters(&mut self) -> Parsed<Vec<Variable<'a>>> {
+    pub fn parameters(&mut self) -> Parsed<Vec<Variable<'a>>> {
         if !self.eat_symbol('(') || self.eat_symbol(')') {
             return Ok(Vec::new());
         }
@@ -287,8 +287,15 @@ impl<'a> Parser<'a> {
                 }
                 "ptr" => is_pointer = true,
                 "global" | "shared" | "const" | "local" if is_pointer => {}
-                "v2" | "v4" if storage != Storage::Register => {
-                    elements = if name == "v2" { 2 } else { 4 };
+                "v2" => elements = 2,
+                "v4" => elements = 4,
+                // Only a host would notice that a variable is managed.
+                "attribute" => {
+                    self.bump();
+                    self.expect('(')?;
+                    if !self.eat(Token::Directive("managed")) || self.token != Token::Symbol(')') {
+                        return Err(self.unsupported("any attribute but `.managed`"));
+                    }
                 }
                 _ if Ty::parse(name).is_some() => ty = Ty::parse(name),
                 _ => return Err(self.unsupported(&format!("variables declared `.{name:.40}`"))),
@@ -296,10 +303,10 @@ impl<'a> Parser<'a> {
             self.bump();
         }
         let Some(ty) = ty else { return Err(self.expected("a type")) };
-        let size = u64::from(ty.bytes()) * elements;
+        let size = u64::from(ty.bytes()) * u64::from(elements);
         let align = align.map_or(size, u64::from);
-        let (position, initial) = (self.position, Vec::new());
-        Ok(Variable { name: "", position, storage, ty, align, size, family: None, initial })
+        let (name, position, initial) = ("", self.position, Vec::new());
+        Ok(Variable { name, position, storage, ty, elements, align, size, family: None, initial })
     }
 
     fn peek_count(&self) -> Option<u32> {
@@ -313,26 +320,40 @@ impl<'a> Parser<'a> {
             variable.family = Some(self.count()?);
             self.expect('>')?;
         }
+        let mut is_unsized = false;
         while self.eat_symbol('[') {
-            let length = if self.token == Token::Symbol(']') { 0 } else { self.count()? };
-            variable.size *= u64::from(length);
-            if variable.size > limits::VARIABLE_BYTES {
-                let (name, limit) = (variable.name, limits::VARIABLE_BYTES);
-                let message = format!("`{name:.40}` takes more than {limit} bytes");
-                return Err(self.over_limit(message, "pass the data in a buffer"));
+            if self.token == Token::Symbol(']') {
+                is_unsized = true;
+            } else {
+                let length = self.count()?;
+                self.repeat(&mut variable, length.into())?;
             }
             self.expect(']')?;
         }
-        if self.eat_symbol('=') {
-            flatten(self.operand()?, &mut variable.initial);
-            if variable.size == 0 {
-                variable.size = variable.initial.len() as u64 * u64::from(variable.ty.bytes());
-            }
+        let initial = if self.eat_symbol('=') { Some(self.operand()?) } else { None };
+        if is_unsized {
+            let length = match &initial {
+                Some(Operand::Vector(items)) => items.len(),
+                other => other.iter().len(),
+            };
+            self.repeat(&mut variable, length as u64)?;
         }
+        initial.into_iter().for_each(|it| flatten(it, &mut variable.initial));
         Ok(variable)
+    }
+
+    fn repeat(&self, variable: &mut Variable, length: u64) -> Parsed<()> {
+        variable.size *= length;
+        if variable.size > limits::VARIABLE_BYTES {
+            let (name, limit) = (variable.name, limits::VARIABLE_BYTES);
+            let message = format!("`{name:.40}` takes more than {limit} bytes");
+            return Err(self.over_limit(message, "pass the data in a buffer"));
+        }
+        Ok(())
     }
 }
 
+/// The manual pads a short inner list with zeros, but ptxas goes straight on to the next.
 fn flatten<'a>(operand: Operand<'a>, into: &mut Vec<Operand<'a>>) {
     match operand {
         Operand::Vector(items) => items.into_iter().for_each(|item| flatten(item, into)),

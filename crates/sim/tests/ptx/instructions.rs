@@ -8,8 +8,52 @@ use smalti_tensor::DType;
 
 /// The value that `code` leaves in `%r0`.
 #[track_caller]
-fn value(code: &str) -> u32 {
+pub fn value(code: &str) -> u32 {
     kernel(1, &format!("{code}; st.global.u32 [%y], %r0;")).on("sm_100a").run(0).unwrap().1[0]
+}
+
+#[test]
+fn the_fast_f64_approximations_use_only_high_words() {
+    for (instruction, source, high) in [
+        ("rcp", "0d40080000FFFFFFFF", 0x3FD5_5555),
+        ("rsqrt", "0d40100000FFFFFFFF", 0x3FE0_0000),
+        ("rcp", "0d800FFFFFFFFFFFFF", 0xFFF0_0000),
+        ("rsqrt", "-1.0", 0x7FFF_FFFF),
+    ] {
+        let code = format!("{instruction}.approx.ftz.f64 %rd0, {source}; mov.b64");
+        assert_eq!(value(&format!("{code} {{%r1, %r0}}, %rd0")), high, "{code}");
+        assert_eq!(value(&format!("{code} {{%r0, %r1}}, %rd0")), 0, "{code}");
+    }
+}
+
+#[test]
+fn scales_are_powers_of_two() {
+    for (code, want) in [
+        ("cvt.rz.ue8m0x2.f32 %h0, 3.0, -0.5", 0x807E),
+        ("cvt.rp.ue8m0x2.f32 %h0, 3.0, -0.5", 0x817E),
+        ("cvt.rp.ue8m0x2.f32 %h0, 0f00400000, 0f00400001", 0x0001),
+        ("cvt.rp.ue8m0x2.f32 %h0, 0f7F000001, 0.0", 0xFF00),
+        ("cvt.rp.satfinite.ue8m0x2.f32 %h0, 0f7F000001, 0f7FFFFFFF", 0xFEFF),
+        ("cvt.rz.satfinite.ue8m0x2.f32 %h0, 0fFF800000, 1.0", 0xFE7F),
+        ("cvt.rp.ue8m0x2.bf16x2 %h0, 0x3F814000", 0x8080),
+    ] {
+        assert_eq!(value(&format!("{code}; cvt.u32.u16 %r0, %h0")), want, "{code}");
+    }
+    assert_eq!(value("cvt.rn.bf16x2.ue8m0x2 %r0, 0x8000"), 0x4000_0040);
+    assert_eq!(value("cvt.rn.bf16x2.ue8m0x2 %r0, 0xFF7F"), 0x7FFF_3F80);
+}
+
+#[test]
+fn stochastic_rounding_goes_away_from_zero_on_a_carry() {
+    for (code, want) in [
+        ("bf16x2.f32 %r0, 0f3F804000, 0f3F804000, 0xC000BFFF", 0x3F81_3F80),
+        ("bf16x2.f32 %r0, 0fBF804000, 1.0, 0xC000FFFF", 0xBF81_3F80),
+        ("f16x2.f32 %r0, 0f3F800001, 0f3F800001, 0x1FFE1FFF", 0x3C00_3C01),
+        ("f16x2.f32 %r0, 1e6, -1e6, 0", 0x7C00_FC00),
+        ("relu.satfinite.f16x2.f32 %r0, 1e6, -1.0, 0", 0x7BFF_0000),
+    ] {
+        assert_eq!(value(&format!("cvt.rs.{code}")), want, "{code}");
+    }
 }
 
 #[test]

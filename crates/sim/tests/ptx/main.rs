@@ -1,14 +1,17 @@
 //! Small kernels in PTX text, for each check, refusal and option.
 
 mod barriers;
+mod calls;
 mod cooperative;
 mod counters;
 mod debugging;
+mod exactness;
 mod exemptions;
 mod instructions;
 mod kernel;
 mod map_fences;
 mod numerics;
+mod operands;
 mod options;
 mod pedantic;
 mod products;
@@ -18,3 +21,4 @@ mod reports;
 mod scopes;
 mod tensor_maps;
 mod timelines;
+mod video;

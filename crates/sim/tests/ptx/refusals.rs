@@ -141,14 +141,14 @@ fn the_manuals_special_registers_are_never_called_invalid() {
 
 #[test]
 fn a_refusal_concerns_only_the_kernels_that_use_its_cause() {
-    let others = ".global .u32 word; .global .u64 pointers[1] = {generic(word)};
-        .global .u8 packed[2] = {0xFF(word), 0xFF00(word)}; .const .u64 plain = word;
+    let others = ".shared .u32 word; .global .u64 pointers[1] = {generic(word)};
+        .const .u64 plain = nothing;
         .global .texref image;
-        .func (.reg .b32 out) indirect() { { shape: .callprototype _ (); } }
-        .entry video() { .reg .b32 %r; vabsdiff4.u32.u32.u32 %r, %r, %r, %r; }
+        .func (.reg .b32 out) sampling() { { .local .samplerref sampler; } }
+        .entry stack() { .reg .b64 %r; stacksave.u64 %r; }
         .entry wrong() { bra nowhere; }
-        .entry vectors() { .reg .v4 .b32 %v; }
-        .entry caller() { .reg .b32 %r; call (%r), indirect; }
+        .entry vectors() { .reg .v8 .b32 %v; }
+        .entry caller() { .reg .b32 %r; call (%r), sampling; }
         .entry pointer() { .reg .b64 %r; ld.global.u64 %r, [pointers]; }
         .entry constant() { .reg .b64 %r; ld.const.u64 %r, [plain]; }";
     let good = || kernel(1, "st.global.u32 [%y], 7;").after(others);
@@ -156,13 +156,13 @@ fn a_refusal_concerns_only_the_kernels_that_use_its_cause() {
     let module = good().module().unwrap();
     assert_eq!((module.entries().len(), module.entry("test").unwrap().params.len()), (1, 3));
     let refusals = [
-        ("video", UNSUPPORTED_PTX, "`vabsdiff4"),
+        ("stack", UNSUPPORTED_PTX, "`stacksave"),
         ("wrong", INVALID_PTX, "`nowhere`"),
-        ("vectors", UNSUPPORTED_PTX, "`.v4`"),
-        ("caller", UNSUPPORTED_PTX, "`.callprototype`"),
-        ("pointer", UNSUPPORTED_PTX, "addresses in initialisers"),
+        ("vectors", UNSUPPORTED_PTX, "`.v8`"),
+        ("caller", UNSUPPORTED_PTX, "`.samplerref`"),
+        ("pointer", UNSUPPORTED_PTX, "`pointers`"),
         ("constant", UNSUPPORTED_PTX, "`plain`"),
-        ("vidoe", NO_SUCH_ENTRY, "`video`"),
+        ("stakc", NO_SUCH_ENTRY, "`stack`"),
     ];
     for (name, code, text) in refusals {
         let mut other = good();

@@ -157,6 +157,14 @@ pub fn runs_target(device: &Device, target: Target) -> bool {
     }
 }
 
+/// A GPU's compute capability.
+pub fn capability_of(device: &Device) -> Option<(u32, u32)> {
+    match &device.backend {
+        Backend::Gpu(gpu) => Some(gpu.properties().capability),
+        Backend::Simulator(_) => None,
+    }
+}
+
 /// The same device, with library kernels sized for `target`. The simulator takes that target's size.
 pub fn retargeted(mut device: Device, target: Target) -> Device {
     if let Backend::Simulator(options) = &mut device.backend {

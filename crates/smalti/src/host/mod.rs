@@ -9,8 +9,8 @@ mod undefined;
 
 pub use compiled::{CompileOptions, Compiled, Fallback, launch_of, program_of};
 pub use device::{
-    Device, LoadedKernel, Run, retargeted, runs_target, simulator_like_gpu, simulator_of,
-    simulator_with_raw,
+    Device, LoadedKernel, Run, capability_of, retargeted, runs_target, simulator_like_gpu,
+    simulator_of, simulator_with_raw,
 };
 pub(crate) use kernel::conversion_help;
 pub use kernel::{Access, Kernel, Param, evaluate_with_report, ir_of};
