@@ -10,6 +10,7 @@ from . import (
     cuda_async,
     cuda_threads,
     hopper,
+    intrinsics,
     matmul,
     narrow_products,
     printing,
@@ -19,6 +20,7 @@ from . import (
     sparse_tcgen05,
     sparse_warps,
     tensor_maps,
+    witnesses,
     wmma,
 )
 
@@ -28,4 +30,5 @@ def all_cases() -> list[Case]:
     modules += [narrow_products, reductions, printing]
     modules += [wmma, scaled, sparse_warps, sparse_tcgen05]
     modules += [tensor_maps, convolution, cooperative]
+    modules += [witnesses, intrinsics]
     return [case for module in modules for case in module.cases()]

@@ -24,7 +24,7 @@ def tile_maps(
     ]
 
 
-def _tile(
+def wgmma_case(
     dtype: str,
     a_mode: str,
     b_major: str,
@@ -43,24 +43,24 @@ def _tiles() -> Iterator[Case]:
     for swizzle in [128, 64, 32, 0]:
         # Between them the two types meet all six pairs of operand orders.
         for a_mode, b_major in [("k", "n"), ("m", "k"), ("reg", "n")]:
-            yield _tile("f16", a_mode, b_major, swizzle)
+            yield wgmma_case("f16", a_mode, b_major, swizzle)
         for a_mode, b_major in [("k", "k"), ("m", "n"), ("reg", "k")]:
-            yield _tile("bf16", a_mode, b_major, swizzle)
-    yield _tile("f16", "mreg", "n", 128)
-    yield _tile("f16", "k", "n", 128, (64, 128, 128), "_n128_k128")
-    yield _tile("f16", "k", "k", 128, (64, 128, 128), "_n128_k128")
-    yield _tile("bf16", "m", "n", 128, (64, 256, 16), "_n256")
-    yield _tile("f16", "m", "n", 128, (128, 64, 64), "_two_warpgroups")
-    yield _tile("f16", "k", "n", 128, suffix="_f16_accumulator", acc=tl.float16)
-    yield _tile("f32", "k", "k", 128, (64, 16, 32))
-    yield _tile("f32", "reg", "k", 64, (64, 16, 32))
-    yield _tile("i8", "k", "k", 64, acc=tl.int32)
-    yield _tile("f8e4m3", "reg", "k", 64)
-    yield _tile("f8e5m2", "k", "k", 32)
+            yield wgmma_case("bf16", a_mode, b_major, swizzle)
+    yield wgmma_case("f16", "mreg", "n", 128)
+    yield wgmma_case("f16", "k", "n", 128, (64, 128, 128), "_n128_k128")
+    yield wgmma_case("f16", "k", "k", 128, (64, 128, 128), "_n128_k128")
+    yield wgmma_case("bf16", "m", "n", 128, (64, 256, 16), "_n256")
+    yield wgmma_case("f16", "m", "n", 128, (128, 64, 64), "_two_warpgroups")
+    yield wgmma_case("f16", "k", "n", 128, suffix="_f16_accumulator", acc=tl.float16)
+    yield wgmma_case("f32", "k", "k", 128, (64, 16, 32))
+    yield wgmma_case("f32", "reg", "k", 64, (64, 16, 32))
+    yield wgmma_case("i8", "k", "k", 64, acc=tl.int32)
+    yield wgmma_case("f8e4m3", "reg", "k", 64)
+    yield wgmma_case("f8e5m2", "k", "k", 32)
 
 
 def _tile_twins() -> Iterator[Case]:
-    case = _tile("f16", "k", "n", 128)
+    case = wgmma_case("f16", "k", "n", 128)
     yield case.twin("accumulator_read_in_flight", "race", edit=drop(r"wgmma\.wait_group"))
     yield case.twin("wgmma_before_copy_lands", "race", edit=drop_wait(0))
     yield case.twin("store_without_proxy_fence", "race", edit=drop(r"fence\.proxy\.async"))

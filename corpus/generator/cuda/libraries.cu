@@ -4,10 +4,11 @@
 
 #include <cub/block/block_radix_sort.cuh>
 #include <cub/block/block_scan.cuh>
+#include <cuda/atomic>
 #include <cuda/barrier>
 #include <cuda/pipeline>
 
-#include "common.cuh"
+#include "plain.cuh"
 
 #pragma nv_diag_suppress static_var_with_dynamic_init
 
@@ -51,3 +52,40 @@ KERNEL library_pipeline(const int* x, int* y, int rows) {
   }
   y[threadIdx.x] = sum;
 }
+
+// The first warp hands its values to the second, through fences around a relaxed flag.
+KERNEL library_fences(const int* x, int* y) {
+  __shared__ int values[32], flags[32];
+  int lane = threadIdx.x % 32;
+  if (threadIdx.x < 32) flags[lane] = 0;
+  __syncthreads();
+  cuda::atomic_ref<int, cuda::thread_scope_block> flag(flags[lane]);
+  if (threadIdx.x < 32) {
+    values[lane] = x[lane];
+    cuda::atomic_thread_fence(cuda::memory_order_acq_rel, cuda::thread_scope_block);
+    flag.store(1, cuda::memory_order_relaxed);
+  } else {
+    while (!flag.load(cuda::memory_order_relaxed)) {}
+    cuda::atomic_thread_fence(cuda::memory_order_acq_rel, cuda::thread_scope_block);
+    y[lane] = values[lane];
+  }
+}
+
+#if __CUDA_ARCH__ >= 900
+// Two blocks swap their values, through fences of the cluster's scope.
+KERNEL library_cluster(const int* x, int* y) {
+  using Flag = cuda::atomic_ref<int, cuda::thread_scope_device>;
+  __shared__ int inbox[64], flags[64];
+  auto cluster = cg::this_cluster();
+  int t = threadIdx.x, other = 1 - cluster.block_rank(), at = 64 * cluster.block_rank() + t;
+  flags[t] = 0;
+  cluster.sync();
+  cluster.map_shared_rank(inbox, other)[t] = x[at];
+  __nv_atomic_thread_fence(__NV_ATOMIC_ACQ_REL, __NV_THREAD_SCOPE_CLUSTER);
+  Flag(cluster.map_shared_rank(flags, other)[t]).store(1, cuda::memory_order_relaxed);
+  while (!Flag(flags[t]).load(cuda::memory_order_relaxed)) {}
+  __nv_atomic_thread_fence(__NV_ATOMIC_ACQ_REL, __NV_THREAD_SCOPE_CLUSTER);
+  y[at] = inbox[t];
+  cluster.sync();
+}
+#endif

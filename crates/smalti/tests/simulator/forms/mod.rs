@@ -1,5 +1,6 @@
 //! The compiler and the simulator could share one misreading of the manual. So each copy, barrier
-//! and matrix form that smalti emits must also run in another compiler's kernel with a known answer.
+//! and matrix form that smalti emits must also run in a corpus case with a known answer. Where that
+//! case is our own inline PTX it is only a second reading by us, so those forms are listed apart.
 //!
 //! `--nocapture` lists the forms, each with a case that exercises it.
 
@@ -7,6 +8,7 @@ mod copies;
 mod names;
 mod products;
 mod signals;
+mod witnesses;
 
 use crate::ptx::{Program, in_repository};
 use crate::support::{LibraryKernel, examples, library_kernels};
@@ -17,6 +19,7 @@ use smalti_launch::LaunchFile;
 use std::collections::BTreeMap;
 use std::fs;
 use std::sync::LazyLock;
+use witnesses::{ONLY_OURS, is_outside, is_triton};
 
 /// A kernel that makes the compiler use some of its forms on these targets.
 struct Probe {
@@ -61,8 +64,14 @@ static OURS: LazyLock<Vec<(String, Exercised)>> = LazyLock::new(|| {
         .collect()
 });
 
+struct Witness {
+    name: String,
+    is_outside: bool,
+    exercised: Exercised,
+}
+
 /// The cases that gave their expected answers.
-fn corpus() -> Vec<(String, Exercised)> {
+fn corpus() -> Vec<Witness> {
     let folders = fs::read_dir(in_repository("corpus/cases")).unwrap();
     let mut folders: Vec<_> = folders.map(|entry| entry.unwrap().path()).collect();
     folders.retain(|folder| !folder.join("fault.txt").exists());
@@ -73,7 +82,9 @@ fn corpus() -> Vec<(String, Exercised)> {
         let program = Program { ptx, launch: file.launch.clone(), buffers: file.buffers.clone() };
         let (exercised, results) = exercise(&program).ok()?;
         let is_right = !file.expect.is_empty() && file.check(&results).is_ok();
-        is_right.then(|| (folder.file_name().unwrap().display().to_string(), exercised))
+        let name = folder.file_name().unwrap().display().to_string();
+        let is_outside = is_outside(&name, &file.launch.entry);
+        is_right.then_some(Witness { name, is_outside, exercised })
     });
     cases.collect()
 }
@@ -81,28 +92,45 @@ fn corpus() -> Vec<(String, Exercised)> {
 #[test]
 fn the_corpus_exercises_every_form_that_smalti_emits() {
     let corpus = corpus();
-    let mut forms = BTreeMap::new();
+    let (mut instructions, mut modes) = (BTreeMap::new(), BTreeMap::new());
     for (kernel, ours) in OURS.iter() {
         for form in &ours.instructions {
-            let witness = corpus.iter().find(|(_, theirs)| theirs.instructions.contains(form));
-            forms.entry(form).or_insert((kernel, witness));
+            let cases = corpus.iter().filter(|it| it.exercised.instructions.contains(form));
+            instructions
+                .entry(form)
+                .or_insert_with(|| (kernel, cases.min_by_key(|it| !it.is_outside)));
         }
         // In CUDA, a descriptor is our own reading of the manual again, and proves nothing.
         for form in &ours.modes {
-            let mut derived = corpus.iter().filter(|(name, _)| !name.starts_with("cuda_"));
-            let witness = derived.find(|(_, theirs)| theirs.modes.contains(form));
-            forms.entry(form).or_insert((kernel, witness));
+            let mut derived = corpus.iter().filter(|it| it.is_outside && is_triton(&it.name));
+            modes
+                .entry(form)
+                .or_insert_with(|| (kernel, derived.find(|it| it.exercised.modes.contains(form))));
         }
     }
-    let mut missing = Vec::new();
-    for (form, (kernel, witness)) in &forms {
+    let (mut missing, mut only_ours) = (Vec::new(), Vec::new());
+    for (form, (kernel, witness)) in instructions.iter().chain(&modes) {
         match witness {
-            Some((case, _)) => println!("{form:90} {case}"),
+            Some(case) if case.is_outside => println!("{form:90} {}", case.name),
+            Some(case) => {
+                println!("{form:90} {} (our inline PTX)", case.name);
+                only_ours.push(form.as_str());
+            }
             None => missing.push(format!("{form}, from {kernel}")),
         }
     }
-    println!("{} forms", forms.len());
+    println!(
+        "{} instruction forms: {} with an outside witness, {} only in our inline PTX. {} descriptor modes",
+        instructions.len(),
+        instructions.len() - only_ours.len(),
+        only_ours.len(),
+        modes.len()
+    );
     assert!(missing.is_empty(), "add corpus cases for these:\n{}", missing.join("\n"));
+    assert_eq!(
+        only_ours, ONLY_OURS,
+        "find an outside witness, or update this list and corpus/README.md"
+    );
 }
 
 /// So that the test above can't overlook a new instruction.
