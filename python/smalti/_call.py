@@ -1,13 +1,14 @@
 """From a kernel's name or file to its results, in one call."""
 
 import os
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from smalti import _arrays, _native
 from smalti._arrays import Shaped
 from smalti._errors import error, reporting_memory_errors
 from smalti._kernel import Compiled, Kernel, Setting
-from smalti._numerics import Numerics
+from smalti._simulation import Numerics
 
 type KernelChoice = str | os.PathLike[str] | Kernel
 
@@ -45,6 +46,8 @@ def call(
     device: Literal["sim", "gpu"] = "sim",
     checks: bool = True,
     numerics: Numerics = "fma",
+    keep_going: bool = False,
+    allow: Iterable[str] = (),
     **settings: Setting,
 ) -> Any:
     """Compiles a kernel, and runs it on NumPy arrays or DLPack tensors in the host's memory.
@@ -55,7 +58,9 @@ def call(
     with reporting_memory_errors():
         arrays = [_arrays.to_numpy(array) for array in inputs]
     compiled = compile(kernel, *arrays, target=target, allow_fallback=allow_fallback, **settings)
-    outputs = compiled.run(*arrays, device=device, checks=checks, numerics=numerics)
+    outputs = compiled.run(
+        *arrays, device=device, checks=checks, numerics=numerics, keep_going=keep_going, allow=allow
+    )
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from smalti import _native
 
 _TEXT = re.compile(r"smalti: (?P<kind>[a-z-]+)\n(?P<report>error\[(?P<code>E\d{4})\].*)", re.DOTALL)
+_START = re.compile(r"^(error|warning)\[(E\d{4})\]", re.MULTILINE)
 
 
 class Error(Exception):
@@ -27,6 +28,19 @@ class Error(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.code, self.kind, self.report), self.__dict__
+
+    @property
+    def errors(self) -> "list[Error]":
+        """Each error in the report by itself. With `keep_going`, there is one for each distinct fault."""
+        starts = list(_START.finditer(self.report))
+        ends = [start.start() for start in starts[1:]] + [len(self.report)]
+        return [
+            of_kind(
+                it[2], _native.kind_of(it[2]) or self.kind, self.report[it.start() : end].strip()
+            )
+            for it, end in zip(starts, ends, strict=False)
+            if it[1] == "error"
+        ]
 
     @staticmethod
     def find(exception: BaseException) -> "Error | None":

@@ -4,7 +4,7 @@ import json
 import linecache
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from smalti import _arrays, _dtypes, _native
 from smalti._arrays import Shaped
 from smalti._errors import error, reporting_memory_errors
-from smalti._numerics import Numerics, check_numerics
+from smalti._simulation import Numerics, Simulation
 from smalti._targets import default_target
 
 type Setting = bool | int | float | str | Sequence[int]
@@ -180,15 +180,24 @@ class Compiled:
         device: Literal["sim", "gpu"] = "sim",
         checks: bool = True,
         numerics: Numerics = "fma",
+        keep_going: bool = False,
+        allow: Iterable[str] = (),
     ) -> list[NDArray[Any]]:
         """Runs on copies of NumPy arrays or DLPack tensors, and gives the kernel's outputs.
 
         `checks` is whether the simulator looks for races and undefined values, and `numerics` is
-        how it adds up MMAs. A kernel for a TPU runs on the evaluator instead.
+        how it adds up MMAs. With `keep_going` it reports each distinct fault, and it lets those in
+        `allow` pass, such as `E0701@kernel.smalti:7`. A kernel for a TPU runs on the evaluator instead.
         """
         if device not in ("sim", "gpu"):
             raise error("bad-arguments", f"there is no device `{device}`", 'use "sim" or "gpu"')
-        check_numerics(numerics, self.target)
+        simulation = Simulation.choose(self.target, checks, numerics, keep_going, allow)
+        if device == "gpu" and simulation.goes_past_faults:
+            raise error(
+                "bad-arguments",
+                "`keep_going` and `allow` are for the simulator, and mean nothing on a GPU",
+                'leave them out, or use `device="sim"`',
+            )
         arrays = [_arrays.to_numpy(array) for array in inputs]
         self.kernel._check_inputs(arrays)
         packed = [(_arrays.type_of(array), _arrays.to_bytes(array)) for array in arrays]
@@ -196,18 +205,21 @@ class Compiled:
             outputs, printed = self._native.run(packed, checks)
         else:
             native = self._for_gpu('`device="gpu"`')
-            outputs, printed = native.run(packed, device == "gpu", checks, numerics)
+            outputs, printed = native.run(packed, device == "gpu", simulation)
         print(printed, end="", file=sys.stdout)
         return [
             _arrays.from_bytes(data, param.dtype, param.shape)
             for data, param in zip(outputs, self.kernel.outputs, strict=True)
         ]
 
-    def _describe(self, checks: bool, numerics: Numerics = "fma") -> str:
+    def _describe(self, simulation: Simulation) -> str:
         """The attribute of its XLA custom call."""
         if isinstance(self._native, _native.TpuCompiled):
-            return self._native.describe(checks, _text_in_no_file)
-        return self._native.describe(checks, numerics, _text_in_no_file)
+            return self._native.describe(simulation.checks, _text_in_no_file)
+        return self._native.describe(simulation, _text_in_no_file)
+
+    def _has_line_of(self, allowance: str) -> bool:
+        return self._for_gpu("`allow`").has_line_of(allowance)
 
     def _buffers(self) -> list[list[Param]]:
         """The operands and the results of its `tpu_custom_call`, with the types that they have there."""

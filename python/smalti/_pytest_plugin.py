@@ -26,13 +26,28 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default="fma",
         help="with --smalti-target, how the simulator adds up MMAs",
     )
+    group.addoption(
+        "--smalti-keep-going",
+        action="store_true",
+        help="with --smalti-target, report each of a kernel's distinct faults",
+    )
+    group.addoption(
+        "--smalti-allow",
+        action="append",
+        default=[],
+        metavar="CODE@FILE:LINE",
+        help="with --smalti-target, let this fault pass at this line; it may be repeated",
+    )
 
 
 # Last, so that a conftest.py can set JAX's environment variables before JAX is imported.
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
     target = config.getoption("smalti_target")
+    keep_going, allow = config.getoption("smalti_keep_going"), config.getoption("smalti_allow")
     if target is None:
+        if keep_going or allow:
+            raise pytest.UsageError("--smalti-keep-going and --smalti-allow need --smalti-target")
         return
     try:
         from smalti.jax import install
@@ -41,6 +56,8 @@ def pytest_configure(config: pytest.Config) -> None:
             target,
             checks=not config.getoption("smalti_no_checks"),
             numerics=config.getoption("smalti_numerics"),
+            keep_going=keep_going,
+            allow=allow,
         )
     except (ImportError, smalti.Error) as error:
         raise pytest.UsageError(f"--smalti-target: {error}") from None

@@ -17,6 +17,7 @@ import pytest
 
 import smalti
 from smalti._dtypes import BY_NAME
+from smalti._simulation import Simulation
 from smalti.jax._ffi import call_compiled
 
 
@@ -142,7 +143,7 @@ def test_a_fault_has_the_full_report_and_leaves_the_process_usable():
     assert fault.report == direct.value.report
     assert "k.smalti:7" in fault.report and "store %y, %w" in fault.report
 
-    (y,) = call_compiled(kernel, [X], checks=False)
+    (y,) = call_compiled(kernel, [X], simulation=Simulation(checks=False))
     assert np.isin(y - X, [0, 1]).all()
 
 
@@ -229,7 +230,9 @@ def test_ctrl_c_stops_a_long_simulation(run):
 
 def test_a_call_carries_a_digest_that_tells_its_description_from_others():
     def digest(checks):
-        traced = jax.jit(lambda x: call_compiled(doubler(), [x], checks=checks)).trace(X)
+        traced = jax.jit(
+            lambda x: call_compiled(doubler(), [x], simulation=Simulation(checks))
+        ).trace(X)
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
         return re.findall(r'kernel_digest = "(\w{64})"', text)
 
@@ -243,7 +246,7 @@ def test_the_cuda_handler_asks_xla_itself_for_a_device_and_a_stream():
     jax.ffi.register_ffi_target("smalti_misplaced", execute, platform="cpu")
     call = jax.ffi.ffi_call("smalti_misplaced", jax.ShapeDtypeStruct(X.shape, X.dtype))
     with pytest.raises(jax.errors.JaxRuntimeError, match="no stream: .*GPU"):
-        call(jnp.asarray(X) + 0, kernel=doubler()._describe(True)).block_until_ready()
+        call(jnp.asarray(X) + 0, kernel=doubler()._describe(Simulation())).block_until_ready()
 
 
 @pytest.mark.parametrize("name", sorted(set(BY_NAME) - {"i4", "u4", "f64"}))

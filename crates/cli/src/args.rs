@@ -6,7 +6,7 @@ use smalti::internal::{CATALOG, retargeted, runs_target};
 use smalti::{Device, Diagnostic, Error, Result, Target, tpu};
 use smalti_diag::codes;
 use smalti_index::Repository;
-use smalti_sim::{Numerics, Options};
+use smalti_sim::{Allowance, Numerics, Options};
 use std::path::{Path, PathBuf};
 
 /// Compiles tile kernels for GPUs and TPUs, and runs and checks them on a GPU or on any CPU.
@@ -207,6 +207,12 @@ pub struct Simulator {
     /// Only run: look for no races or uninitialised reads
     #[arg(long)]
     no_checks: bool,
+    /// Go on after a fault where that is possible, and report each distinct one
+    #[arg(long)]
+    keep_going: bool,
+    /// Let a fault pass at a line of either side, as in E0701@kernel.cu:42. It may be repeated
+    #[arg(long, value_name = "CODE@FILE:LINE")]
+    allow: Vec<String>,
     /// Add up MMAs by f32 fused multiply-adds, or more slowly as the target's tensor cores do
     #[arg(long, value_name = "HOW", default_value = "fma", value_parser = numerics())]
     numerics: Numerics,
@@ -229,12 +235,14 @@ impl Simulator {
                 schedules,
                 pedantic: false,
                 no_checks: false,
+                keep_going: false,
+                allow: Vec::new(),
                 numerics,
                 step_limit,
             }
     }
 
-    pub fn options(&self) -> Options {
+    pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
         options.seed = self.seed;
         options.schedules = self.schedules;
@@ -242,7 +250,10 @@ impl Simulator {
         options.checks = !self.no_checks;
         options.numerics = self.numerics;
         options.step_limit = self.step_limit;
-        options
+        options.keep_going = self.keep_going;
+        options.allow =
+            self.allow.iter().map(|it| it.parse()).collect::<Result<Vec<Allowance>>>()?;
+        Ok(options)
     }
 }
 

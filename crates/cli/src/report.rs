@@ -92,6 +92,17 @@ impl Report {
         &self.diagnostics
     }
 
+    /// How many faults the run so far was allowed.
+    pub fn allowed_faults(&self) -> usize {
+        smalti_sim::allowed_faults(&self.diagnostics)
+    }
+
+    /// Has JSON say how many faults a simulation was allowed.
+    pub fn simulated(&mut self, outcome: Result<&[Diagnostic], &Error>) {
+        let diagnostics = outcome.unwrap_or_else(Error::diagnostics);
+        self.field("allowed", smalti_sim::allowed_faults(diagnostics));
+    }
+
     pub fn finish(mut self, outcome: Result<()>) -> u8 {
         if let Err(error) = &outcome {
             self.diagnostics.extend_from_slice(error.diagnostics());

@@ -2,14 +2,23 @@ use crate::error::{OrRaise, warn};
 use crate::kernel::ArrayType;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes};
-use smalti::internal::simulator_of;
-use smalti::{Device, Fallback, Numerics, Result, Run, Tensor};
+use smalti::internal::{PTX_NAME, ir_of, simulator_of};
+use smalti::{Allowance, Device, Fallback, Result, Run, Tensor};
 use smalti_tensor::{memory, parse_dtype};
 use smalti_xla::{Description, Interrupts, Sources};
 
 pub type Inputs<'py> = Vec<(ArrayType, Bound<'py, PyBytes>)>;
 /// The bytes of each output, and what the kernel printed.
 pub type Outcome<'py> = (Vec<Bound<'py, PyByteArray>>, String);
+
+/// The fields of `smalti._simulation.Simulation`.
+#[derive(FromPyObject)]
+pub struct Simulation {
+    checks: bool,
+    numerics: String,
+    keep_going: bool,
+    allow: Vec<String>,
+}
 
 #[pyclass(frozen, module = "smalti._native")]
 pub struct Compiled(pub smalti::Compiled);
@@ -32,15 +41,18 @@ impl Compiled {
         self.0.fallbacks().iter().map(fields_of).collect()
     }
 
+    /// Whether an allowance names its PTX, or a line that one of its operations comes from.
+    fn has_line_of(&self, allowance: &str) -> PyResult<bool> {
+        let (allowance, ir) = (allowance.parse::<Allowance>().or_raise()?, ir_of(self.0.kernel()));
+        Ok(allowance.names_file(PTX_NAME) || ir.walk().any(|it| allowance.names(ir.span_of(it))))
+    }
+
     /// The attribute of its XLA custom call. `find_text` may give a source that is in no file.
-    fn describe(
-        &self,
-        checks: bool,
-        numerics: String,
-        find_text: &Bound<'_, PyAny>,
-    ) -> PyResult<String> {
+    fn describe(&self, simulation: Simulation, find_text: &Bound<'_, PyAny>) -> PyResult<String> {
         let mut description = Description::new(&self.0);
+        let Simulation { checks, numerics, keep_going, allow } = simulation;
         (description.checks, description.numerics) = (checks, Some(numerics));
+        (description.keep_going, description.allow) = (keep_going, allow);
         find_sources(&mut description.sources, find_text)?;
         Ok(description.to_json())
     }
@@ -50,21 +62,22 @@ impl Compiled {
         py: Python<'py>,
         inputs: Inputs<'py>,
         on_gpu: bool,
-        checks: bool,
-        numerics: &str,
+        simulation: Simulation,
     ) -> PyResult<Outcome<'py>> {
         run_on_bytes(py, inputs, |inputs| match on_gpu {
             true => Device::gpu(0)?.run(&self.0, inputs),
-            false => self.simulate(inputs, checks, numerics.parse()?),
+            false => self.simulate(inputs, simulation),
         })
     }
 }
 
 impl Compiled {
-    fn simulate(&self, inputs: &[&Tensor], checks: bool, numerics: Numerics) -> Result<Run> {
+    fn simulate(&self, inputs: &[&Tensor], simulation: Simulation) -> Result<Run> {
         let (interrupts, mut options) = (Interrupts::watch(), smalti_sim::Options::default());
+        let Simulation { checks, numerics, keep_going, allow } = simulation;
         (options.checks, options.is_cancelled) = (checks, Some(interrupts.has_come()));
-        options.numerics = numerics;
+        (options.numerics, options.keep_going) = (numerics.parse()?, keep_going);
+        options.allow = allow.iter().map(|it| it.parse()).collect::<Result<_>>()?;
         simulator_of(self.0.target(), options).run(&self.0, inputs)
     }
 }

@@ -40,6 +40,20 @@ pub fn error<'py>(
     exception(py, &placed(Diagnostic::error(code_of(slug)?, message).with_help(help), place).into())
 }
 
+/// For an allowance that was in force for many kernels, none of which has its line.
+#[pyfunction]
+pub fn warn_of_stray_allowance(py: Python<'_>, allowance: &str) -> PyResult<()> {
+    let message = format!("the allowance `{allowance}` matched no line of any kernel");
+    let help = "give the file and the line that the fault's report shows";
+    warn(py, &Diagnostic::warning(codes::UNUSED_ALLOWANCE, message).with_help(help))
+}
+
+/// The kind of a code such as `E0701`.
+#[pyfunction]
+pub fn kind_of(code: &str) -> Option<&'static str> {
+    codes::all().find(|it| it.to_string() == code).map(|it| it.kind().name())
+}
+
 /// Passes a warning to Python's filters, which may raise it.
 pub fn warn(py: Python<'_>, warning: &Diagnostic) -> PyResult<()> {
     let (file, line) = warning.span().map_or(("<kernel>", 0), |span| (span.file(), span.line()));

@@ -32,6 +32,11 @@ fn check_target(target: &str) -> PyResult<()> {
     target.parse::<AnyTarget>().map(drop).or_raise()
 }
 
+#[pyfunction]
+fn check_allowance(text: &str) -> PyResult<()> {
+    text.parse::<smalti::Allowance>().map(drop).or_raise()
+}
+
 /// The bytes of VMEM in one core of a TPU.
 #[pyfunction]
 fn vmem_capacity(target: &str) -> PyResult<usize> {
@@ -78,6 +83,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<compiled::Compiled>()?;
     module.add_class::<tpu::TpuCompiled>()?;
     module.add_function(wrap_pyfunction!(check_target, module)?)?;
+    module.add_function(wrap_pyfunction!(check_allowance, module)?)?;
+    module.add_function(wrap_pyfunction!(error::kind_of, module)?)?;
+    module.add_function(wrap_pyfunction!(error::warn_of_stray_allowance, module)?)?;
     module.add_function(wrap_pyfunction!(vmem_capacity, module)?)?;
     module.add_function(wrap_pyfunction!(default_target, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;

@@ -92,6 +92,7 @@ pub fn section(run: &Run) -> Markup {
             span.chip { (run.compiled.target().name()) }
             @match error {
                 Some(error) => (failure(error)),
+                None if smalti_sim::allowed_faults(run.diagnostics) > 0 => span.chip.stopped #verdict { (run.verdict) },
                 None => span.chip.pass #verdict { (run.verdict) },
             }
             span.simulated { "Counted by the simulator. Nothing here is a time on a GPU." }

@@ -36,12 +36,13 @@
 //! | `order`, `shadow` | What happens before what, and who last touched each byte |
 //! | `printf` | C's format strings |
 //! | [`profile`] | Counts bank conflicts and sectors, and traces events, if asked |
-//! | `report` | Puts faults into words |
+//! | `report` | Puts faults into words, and keeps those that a run goes past |
 
 // A loop over lane numbers indexes several rows at once, and is the form that vectorises best.
 #![allow(clippy::needless_range_loop)]
 
 mod address;
+mod allowance;
 mod decode;
 mod exactness;
 mod grid;
@@ -63,8 +64,10 @@ mod shadow;
 mod target;
 mod tensor_map;
 
+pub use allowance::Allowance;
 pub use exactness::Inexact;
 pub use grid::run;
 pub use module::{Entry, Module, Parameter};
 pub use options::{Executed, Mode, Numerics, Options, Progress, Report, Undefined, Unwritten};
+pub use report::allowed_faults;
 pub use target::Capacity;

@@ -18,5 +18,7 @@ pub const BUFFER_BYTES: u64 = 1 << 38;
 pub const BLOCKS: u64 = u32::MAX as u64;
 /// The most bytes of parameters for a kernel.
 pub const PARAMETER_BYTES: u64 = 32764;
+/// The most distinct faults that a run which keeps going reports. It stops at the last.
+pub const DISTINCT_FAULTS: usize = 100;
 /// The most printed text that a report keeps. More is cut, not refused.
 pub const PRINTED_BYTES: usize = 1 << 20;

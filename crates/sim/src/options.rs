@@ -1,3 +1,4 @@
+use crate::Allowance;
 use crate::profile::Profiler;
 use smalti_diag::{Diagnostic, Error, Source, codes};
 use std::collections::BTreeSet;
@@ -19,6 +20,10 @@ pub struct Options {
     pub checks: bool,
     /// Whether to warn of what the manual forbids but working compilers do.
     pub pedantic: bool,
+    /// Whether to go on after a fault where that is possible, and report each distinct one.
+    pub keep_going: bool,
+    /// Faults that neither stop the run nor fail it. A warning lists them.
+    pub allow: Vec<Allowance>,
     /// How matrix products are added up.
     pub numerics: Numerics,
     /// The compute capability whose tensor cores [`Numerics::Hardware`] follows, for PTX that runs on
@@ -107,6 +112,8 @@ impl Default for Options {
             schedules: 1,
             checks: true,
             pedantic: false,
+            keep_going: false,
+            allow: Vec::new(),
             numerics: Numerics::default(),
             capability: None,
             step_limit: 250_000_000,
@@ -133,11 +140,11 @@ pub struct Progress {
     pub instructions: u64,
 }
 
-/// What a run without faults leaves behind.
+/// What a run without faults, or with only allowed ones, leaves behind.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Report {
-    /// What [`Options::pedantic`] found, once for each cause.
+    /// What [`Options::pedantic`] found, once for each cause, and what came of [`Options::allow`].
     pub warnings: Vec<Diagnostic>,
     /// The blocks in the grid.
     pub blocks: u64,

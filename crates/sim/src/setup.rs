@@ -5,12 +5,13 @@ use crate::machine::SkippedBytes;
 use crate::math::tensor_core::{Instruction, TensorCore};
 use crate::profile::Evidence;
 use crate::program::{Op, Product, Program, Region, Roots, Special, root};
-use crate::report::plural;
+use crate::report::{Allowed, Frames, plural};
 use crate::target::REGISTERS_PER_MULTIPROCESSOR;
 use crate::{Module, Numerics, Options, Undefined, limits, tensor_map};
 use rustc_hash::FxHashSet;
 use smalti_diag::{Code, Diagnostic, Result, Source, codes};
 use smalti_launch::{Image, Launch, Param, Reference, TensorMap};
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// What the driver gives a cooperative launch: a word that no kernel reads, and the grid's barrier.
@@ -37,6 +38,11 @@ pub struct Setup<'a> {
     pub launch: &'a Launch,
     pub options: &'a Options,
     pub pedantic: bool,
+    /// Whether there are faults that it may go past.
+    pub goes_on: bool,
+    pub allowed: Allowed,
+    /// Found when a report first needs them.
+    pub frames: OnceLock<Frames>,
     /// The options' own, if checks are on.
     pub undefined: Option<&'a Undefined>,
     pub skipped: SkippedBytes,
@@ -103,6 +109,9 @@ impl<'a> Setup<'a> {
             launch,
             options,
             pedantic: options.pedantic && options.checks,
+            goes_on: options.keep_going || !options.allow.is_empty(),
+            allowed: Allowed::default(),
+            frames: OnceLock::new(),
             undefined: options.undefined.as_deref().filter(|_| options.checks),
             skipped: SkippedBytes::default(),
             arrays: Vec::new(),
@@ -122,6 +131,7 @@ impl<'a> Setup<'a> {
             registers: 0,
             evidence: None,
         };
+        setup.allowed = Allowed::new(&setup);
         setup.check_shapes()?;
         setup.clusters = (volume(launch.grid) / volume(cluster)) as u32;
         setup.count_resident()?;

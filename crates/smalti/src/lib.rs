@@ -43,7 +43,7 @@ pub use host::{
 };
 pub use patterns::{ClusterBarrier, ClusterBarriers, Pipeline, Ring, Slot};
 pub use smalti_diag::{Code, Diagnostic, Error, Kind, Label, Result, Severity, Span};
-pub use smalti_sim::Numerics;
+pub use smalti_sim::{Allowance, Numerics};
 pub use smalti_tensor::{DType, Element, Tensor, bf16, f8e4m3, f8e5m2, f16, i4, u4};
 pub use transform::MemRefTransform;
 
@@ -51,9 +51,9 @@ pub use transform::MemRefTransform;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::host::{
-        capability_of, evaluate_with_report, features_of, ir_of, launch_of, parse_ptx, program_of,
-        retargeted, runs_target, simulate_module, simulator_like_gpu, simulator_of,
-        simulator_with_raw,
+        PTX_NAME, capability_of, evaluate_with_report, features_of, ir_of, is_passable_fault,
+        launch_of, parse_ptx, program_of, retargeted, runs_target, simulate_module,
+        simulator_like_gpu, simulator_of, simulator_with_raw,
     };
     pub use crate::library::catalog::{CATALOG, Entry, Input, Settings, Timing, Work};
     pub use crate::library::expected::Expected;

@@ -43,6 +43,7 @@ pub unsafe fn execute(frame: &Frame) -> Result<()> {
     let mut options = Options::default();
     (options.checks, options.sources) = (call.checks, call.sources.clone());
     (options.multiprocessors, options.numerics) = (call.multiprocessors, call.numerics);
+    (options.keep_going, options.allow) = (call.keep_going, call.allow.clone());
     options.is_cancelled = Some(interrupts.has_come());
     let mut buffers: Vec<_> = tensors.iter_mut().map(Tensor::bytes_mut).collect();
     let report = simulate_module(kernel, module, &call.program.launch, &mut buffers, options)

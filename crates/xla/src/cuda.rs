@@ -33,7 +33,16 @@ struct Loaded {
 impl Loaded {
     fn of(frame: &Frame) -> Result<Arc<Loaded>> {
         LOADED.get(frame.key()?, || {
-            Ok(Loaded { call: Call::parse(frame.description()?)?, launchers: Mutex::default() })
+            let call = Call::parse(frame.description()?)?;
+            if call.keep_going || !call.allow.is_empty() {
+                let message =
+                    "`keep_going` and `allow` are for the simulator, and mean nothing on a GPU";
+                let help = "leave them out, or set JAX_PLATFORMS=cpu to check the kernel there";
+                return Err(Diagnostic::error(codes::BAD_ARGUMENTS, message)
+                    .with_help(help)
+                    .into());
+            }
+            Ok(Loaded { call, launchers: Mutex::default() })
         })
     }
 

@@ -4,7 +4,7 @@ use crate::bad_call;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use smalti::internal::{features_of, ir_of};
-use smalti::{Access, Compiled, Kernel, Numerics, Param};
+use smalti::{Access, Allowance, Compiled, Kernel, Numerics, Param};
 use smalti_cuda::Program;
 use smalti_diag::{Diagnostic, Result, Source};
 use smalti_ir::text::print_with_locations;
@@ -31,6 +31,12 @@ pub struct Description {
     pub checks: bool,
     /// The name of the simulator's [`Numerics`]. Executables that earlier releases saved have none.
     pub numerics: Option<String>,
+    /// Whether the simulator goes on after a fault.
+    #[serde(default)]
+    pub keep_going: bool,
+    /// The text of each of its [`Allowance`]s.
+    #[serde(default)]
+    pub allow: Vec<String>,
     /// The files that the kernel came from.
     pub sources: Sources,
 }
@@ -70,6 +76,8 @@ pub struct Call {
     pub multiprocessors: u32,
     pub checks: bool,
     pub numerics: Numerics,
+    pub keep_going: bool,
+    pub allow: Vec<Allowance>,
     pub sources: Vec<Source>,
 }
 
@@ -84,6 +92,8 @@ impl Description {
             multiprocessors: features_of(compiled.target()).multiprocessors,
             checks: true,
             numerics: None,
+            keep_going: false,
+            allow: Vec::new(),
             sources: sources_of(compiled.kernel()),
         }
     }
@@ -96,8 +106,18 @@ impl Description {
 
 impl Call {
     pub fn parse(json: &[u8]) -> Result<Call> {
-        let Description { text, ptx, launch, roles, multiprocessors, checks, numerics, sources } =
-            from_json(json)?;
+        let Description {
+            text,
+            ptx,
+            launch,
+            roles,
+            multiprocessors,
+            checks,
+            numerics,
+            keep_going,
+            allow,
+            sources,
+        } = from_json(json)?;
         let launch = Launch::parse(&Source::new("launch.json", launch))?;
         if roles.len() != launch.buffers.len() {
             return Err(bad_call("the custom call doesn't give a role to each buffer"));
@@ -111,6 +131,8 @@ impl Call {
             multiprocessors,
             checks,
             numerics,
+            keep_going,
+            allow: allow.iter().map(|it| it.parse()).collect::<Result<_>>()?,
             sources: with_texts(sources),
         })
     }

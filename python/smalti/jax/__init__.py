@@ -9,8 +9,9 @@ from . import _internals  # First: it explains a missing or unsupported JAX.
 
 # isort: split
 
+import atexit
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,7 +20,7 @@ import jax
 import smalti
 from smalti._call import KernelChoice
 from smalti._kernel import Setting
-from smalti._numerics import Numerics
+from smalti._simulation import Numerics, Simulation
 
 with _internals.importing():
     from . import _device, _lowering, _options
@@ -34,28 +35,44 @@ def _hook_into_jax() -> None:
         _device.register()
 
 
-def install(target: str | None = None, *, checks: bool = True, numerics: Numerics = "fma") -> None:
+def install(
+    target: str | None = None,
+    *,
+    checks: bool = True,
+    numerics: Numerics = "fma",
+    keep_going: bool = False,
+    allow: Iterable[str] = (),
+) -> None:
     """Sends Pallas kernels through smalti from now on, in every thread.
 
     `target` defaults to the one in force, else the GPU present, else `sm_90a`. `checks=False` turns
     off the simulator's search for races, and `numerics="hardware"` has it add up MMAs as the target's
-    tensor cores do. Calls with `interpret=` stay JAX's.
+    tensor cores do. With `keep_going` it reports each distinct fault, and it lets those in `allow`
+    pass, such as `E0701@kernels.py:42`. Calls with `interpret=` stay JAX's.
     """
-    options = _options.Options.choose(target, checks, numerics)
+    options = _options.Options.choose(target, checks, numerics, keep_going, allow)
     _hook_into_jax()
     _device.cuda_versions.__enter__()
     _options.context.set_global(options)
+    if options.simulation.allow:
+        atexit.register(options.warn_of_stray_allowances)
 
 
 @contextmanager
 def use(
-    target: str | None = None, *, checks: bool = True, numerics: Numerics = "fma"
+    target: str | None = None,
+    *,
+    checks: bool = True,
+    numerics: Numerics = "fma",
+    keep_going: bool = False,
+    allow: Iterable[str] = (),
 ) -> Iterator[None]:
     """As `install`, for a block of the current thread."""
-    options = _options.Options.choose(target, checks, numerics)
+    options = _options.Options.choose(target, checks, numerics, keep_going, allow)
     _hook_into_jax()
     with _device.cuda_versions, _options.context(options):
         yield
+    options.warn_of_stray_allowances()
 
 
 def compile(fn: Callable[..., Any], *args: Any, target: str | None = None) -> list[smalti.Compiled]:
@@ -77,25 +94,33 @@ def call(
     allow_fallback: bool = True,
     checks: bool | None = None,
     numerics: Numerics | None = None,
+    keep_going: bool | None = None,
+    allow: Iterable[str] | None = None,
     **settings: Setting,
 ) -> Any:
     """Runs a library kernel, a `.smalti` file or a `Kernel`, eagerly or under `jit` and `vmap`.
 
-    Gives the kernel's one output, or else a tuple of them all. `target`, `checks` and `numerics`
+    Gives the kernel's one output, or else a tuple of them all. `target` and the simulator's options
     default to those of `install` or `use`, though it needs neither. Only library kernels have
     settings.
     """
     options = _options.current()
     if target is None and options:
         target = options.target
-    if checks is None:
-        checks = options.checks if options else True
-    if numerics is None:
-        numerics = options.numerics if options else "fma"
     arrays = [jax.numpy.asarray(array) for array in inputs]
     compiled = smalti.compile(
         kernel, *arrays, target=target, allow_fallback=allow_fallback, **settings
     )
+    outer = options.simulation if options else Simulation()
+    simulation = Simulation.choose(
+        compiled.target,
+        outer.checks if checks is None else checks,
+        outer.numerics if numerics is None else numerics,
+        outer.keep_going if keep_going is None else keep_going,
+        outer.allow if allow is None else allow,
+    )
+    if allow is None:
+        simulation = _options.Options(compiled.target, simulation).simulation_of(compiled)
     with _internals.lowering():
-        outputs = _lowering.launch(compiled, arrays, checks, numerics)
+        outputs = _lowering.launch(compiled, arrays, simulation)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)

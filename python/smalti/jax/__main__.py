@@ -25,6 +25,16 @@ def main() -> None:
         default="fma",
         help="how the simulator adds up MMAs",
     )
+    parser.add_argument(
+        "--keep-going", action="store_true", help="report each of a kernel's distinct faults"
+    )
+    parser.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="CODE@FILE:LINE",
+        help="let this fault pass at this line; it may be repeated",
+    )
     parser.add_argument("-m", dest="module", action="store_true", help="SCRIPT names a module")
     parser.add_argument("script", metavar="SCRIPT")
     passed_on = parser.add_argument("args", nargs=argparse.REMAINDER, help="the script's arguments")
@@ -33,7 +43,13 @@ def main() -> None:
     if not options.module and not os.path.exists(options.script):
         parser.error(f"there is no file {options.script}")
     try:
-        install(options.target, checks=not options.no_checks, numerics=options.numerics)
+        install(
+            options.target,
+            checks=not options.no_checks,
+            numerics=options.numerics,
+            keep_going=options.keep_going,
+            allow=options.allow,
+        )
     except smalti.Error as error:
         parser.error(str(error))
 

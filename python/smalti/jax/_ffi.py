@@ -11,7 +11,7 @@ from jax import lax
 from smalti import _native
 from smalti._errors import error
 from smalti._kernel import Compiled, Param
-from smalti._numerics import Numerics, check_numerics
+from smalti._simulation import Simulation
 from smalti._targets import TPU_TARGETS
 
 from . import _tpu_call
@@ -28,16 +28,13 @@ def call_compiled(
     compiled: Compiled,
     arrays: Sequence[jax.typing.ArrayLike],
     *,
-    checks: bool = True,
-    numerics: Numerics = "fma",
+    simulation: Simulation | None = None,
     requests: Requests | None = None,
 ) -> list[jax.Array]:
     """Takes the kernel's inputs (`in`, `inout`), and gives its outputs (`out`, `inout`, `zeroed`).
 
-    It can be traced. The CPU platform simulates the kernel, and `checks` is whether that looks for
-    races and undefined values. It evaluates a kernel for a TPU.
+    It can be traced. The CPU platform simulates the kernel, or evaluates one for a TPU.
     """
-    check_numerics(numerics, compiled.target)
     kernel = compiled.kernel
     for param in kernel.params:
         _check_width(param)
@@ -70,7 +67,7 @@ def call_compiled(
             vmap_method="sequential",
             input_output_aliases=aliases,
         )
-        description = compiled._describe(checks, numerics)
+        description = compiled._describe(simulation or Simulation())
         attributes = {
             _native.XLA_ATTRIBUTE: description,
             _native.XLA_DIGEST_ATTRIBUTE: hashlib.sha256(description.encode()).hexdigest(),

@@ -9,7 +9,7 @@ import jax
 
 import smalti
 from smalti._errors import error
-from smalti._numerics import Numerics
+from smalti._simulation import Simulation
 
 from . import _ffi, _hooks, _options, _tpu_call
 from ._tpu_call import Requests
@@ -35,14 +35,13 @@ def collecting() -> Iterator[list[smalti.Compiled]]:
 def launch(
     compiled: smalti.Compiled,
     arrays: Sequence[Any],
-    checks: bool,
-    numerics: Numerics,
+    simulation: Simulation,
     requests: Requests | None = None,
 ) -> list[jax.Array]:
     """Applies a kernel to arrays or tracers."""
     if (kernels := _collected.get()) is not None:
         kernels.append(compiled)
-    return _ffi.call_compiled(compiled, arrays, checks=checks, numerics=numerics, requests=requests)
+    return _ffi.call_compiled(compiled, arrays, simulation=simulation, requests=requests)
 
 
 def _replacement(primitive: Any, params: dict[str, Any], platform: str) -> _hooks.Traceable | None:
@@ -57,14 +56,14 @@ def _replacement(primitive: Any, params: dict[str, Any], platform: str) -> _hook
         )
     from . import _pallas  # Only programs with Pallas kernels pay for loading the translator.
 
-    choices = _pallas.Choices(options.is_tpu, platform == "cpu" and not options.checks)
+    choices = _pallas.Choices(options.is_tpu, platform == "cpu" and not options.simulation.checks)
     requests = Requests.of(params)
 
     def launch_text(text: str, arrays: list[jax.Array], place: _pallas.Place) -> list[jax.Array]:
         compiled = smalti.Kernel.parse(text).compile(options.target)
         if options.is_tpu:
             _tpu_call.check_vmem(compiled, requests, place)
-        return launch(compiled, arrays, options.checks, options.numerics, requests)
+        return launch(compiled, arrays, options.simulation_of(compiled), requests)
 
     def kernel(*args: jax.Array) -> list[jax.Array]:
         return _pallas.call(primitive, list(args), params, launch_text, choices)

@@ -14,7 +14,7 @@ use std::path::Path;
 pub struct Page {
     /// There if a page was asked for.
     profiler: Option<Profiler>,
-    verdict: String,
+    options: Options,
     pub compiled: Option<Compiled>,
 }
 
@@ -32,8 +32,7 @@ impl Page {
             let help = "drop `--device`, or use `--device sim`";
             return Err(bad_arguments("`--report` needs a simulated run", help));
         }
-        (self.profiler, self.verdict) =
-            (Some(Profiler::attach(options)), super::sim::verdict(options));
+        (self.profiler, self.options) = (Some(Profiler::attach(options)), options.clone());
         Ok(())
     }
 
@@ -45,7 +44,8 @@ impl Page {
         let profile = self.profiler.map(|profiler| profiler.take());
         let page = match (&self.compiled, profile.filter(|it| !it.instructions.is_empty())) {
             (Some(compiled), Some(profile)) => {
-                let (verdict, assembly) = (&self.verdict, &Assembly::of(compiled));
+                let verdict = &super::sim::verdict(&self.options, report.allowed_faults());
+                let assembly = &Assembly::of(compiled);
                 let run = Run { compiled, profile: &profile, diagnostics, verdict, assembly };
                 smalti_report::page(&run)
             }

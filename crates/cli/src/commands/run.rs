@@ -5,7 +5,9 @@ use crate::destinations::check_distinct;
 use crate::progress::ProgressLine;
 use crate::report::Report;
 use crate::request::{Request, assign, check_outputs};
-use smalti::internal::{evaluate_with_report, launch_of, parse_ptx, simulator_with_raw};
+use smalti::internal::{
+    evaluate_with_report, is_passable_fault, launch_of, parse_ptx, simulator_with_raw,
+};
 use smalti::{Compiled, Device, Diagnostic, Error, Numerics, Result, Target, Tensor};
 use smalti_diag::codes;
 use smalti_sim::Inexact;
@@ -20,7 +22,7 @@ pub fn run(args: &args::Run, report: &mut Report) -> Result<()> {
 }
 
 fn run_for(args: &args::Run, page: &mut Page, report: &mut Report) -> Result<()> {
-    let mut options = args.simulator.options();
+    let mut options = args.simulator.options()?;
     page.attach(args, &mut options)?;
     if let Some(target) = args::named_tpu(&args.choice) {
         return super::tpu::run(args, target, report);
@@ -28,7 +30,7 @@ fn run_for(args: &args::Run, page: &mut Page, report: &mut Report) -> Result<()>
     let progress = ProgressLine::attach(&mut options, report);
 
     let target = parse_target(&args.choice.target)?;
-    let (device, remark) = choose_device(args, target, options)?;
+    let (device, why_no_gpu) = choose_device(args, target, options.clone())?;
     let device = aimed_at(device, target);
 
     let mut request = Request::new(&args.choice, &device)?;
@@ -48,8 +50,14 @@ fn run_for(args: &args::Run, page: &mut Page, report: &mut Report) -> Result<()>
             report.field("device_name", device.to_string());
             let run = device.run(compiled, &inputs);
             drop(progress);
+            if !device.is_gpu() {
+                report.simulated(run.as_ref().map(|it| &it.warnings[..]));
+            }
             let run = run?;
             report.printed(&run.printed);
+            let verdict =
+                (!device.is_gpu()).then(|| super::sim::verdict(&options, run.allowed_faults()));
+            let remark = verdict.into_iter().chain(why_no_gpu).collect::<Vec<_>>().join("; ");
             report.step("run", &format!("ran on {device}"), run.time, &remark);
             report.warn(run.warnings);
             run.outputs
@@ -67,7 +75,7 @@ fn run_for(args: &args::Run, page: &mut Page, report: &mut Report) -> Result<()>
 
     // The evaluator would only agree with itself.
     if !args.no_reference && (compiled.is_some() || request.has_own_reference()) {
-        let truncates = device.is_gpu() || args.simulator.options().numerics == Numerics::Hardware;
+        let truncates = device.is_gpu() || options.numerics == Numerics::Hardware;
         compare(&request, &inputs, &outputs, report).map_err(|error| match compiled {
             Some(it) if truncates && error.code() == codes::WRONG_RESULT => blame_mmas(error, &it),
             _ => error,
@@ -119,13 +127,12 @@ pub(super) fn save(
     Ok(())
 }
 
-/// The device, and what to say after a run on it.
+/// The device, and why it is not a GPU if one was looked for.
 fn choose_device(
     args: &args::Run,
     target: Option<Target>,
     options: smalti_sim::Options,
-) -> Result<(Device, String)> {
-    let verdict = super::sim::verdict(&options);
+) -> Result<(Device, Option<String>)> {
     let wants_simulator = args.simulator.is_used() || args.report.is_some();
     let simulator = simulator_with_raw(options);
     match args.device {
@@ -137,14 +144,12 @@ fn choose_device(
             "`--no-fallback` means nothing to the evaluator, which compiles nothing",
             "drop it, or use `--device sim`",
         )),
-        DeviceChoice::Gpu => Ok((Device::gpu(0)?, String::new())),
+        DeviceChoice::Gpu => Ok((Device::gpu(0)?, None)),
         DeviceChoice::Auto if !wants_simulator => Ok(match find_gpu(target)? {
-            Ok(gpu) => (gpu, String::new()),
-            Err(absence) => {
-                (simulator, format!("{verdict}; {}", super::selftest::why_no_gpu(&absence)))
-            }
+            Ok(gpu) => (gpu, None),
+            Err(absence) => (simulator, Some(super::selftest::why_no_gpu(&absence).to_string())),
         }),
-        _ => Ok((simulator, verdict)),
+        _ => Ok((simulator, None)),
     }
 }
 
@@ -191,6 +196,10 @@ pub(super) fn compare<T>(
     let expected = match request.reference(inputs, report) {
         Err(error) if error.code() == codes::EVAL_INLINE_PTX => {
             report.line("  not compared: the evaluator can't run inline PTX");
+            return Ok(());
+        }
+        Err(stop) if report.allowed_faults() > 0 && is_passable_fault(&stop) => {
+            report.line(format!("  not compared: the evaluator can't go past {}", stop.code()));
             return Ok(());
         }
         expected => expected?,

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 pub fn sim(args: &args::Sim, report: &mut Report) -> Result<()> {
+    let mut options = args.simulator.options()?;
     let text = read_text(&args.ptx, smalti_sim::limits::PTX_BYTES as u64)?;
     let mut file = LaunchFile::load(&args.launch)?;
     let saved = args.out_dir.as_deref().map(|folder| destinations(args, &file, folder));
@@ -25,15 +26,20 @@ pub fn sim(args: &args::Sim, report: &mut Report) -> Result<()> {
 
     let start = Instant::now();
     let module = Module::parse(&Source::new(args.ptx.display().to_string(), text))?;
-    let mut options = args.simulator.options();
     let progress = ProgressLine::attach(&mut options, report);
     let mut bytes: Vec<_> = buffers.iter_mut().map(Tensor::bytes_mut).collect();
     let outcome = smalti_sim::run(&module, launch, &mut bytes, &options);
     drop(progress);
+    report.simulated(outcome.as_ref().map(|it| &it.warnings[..]));
     let outcome = outcome?;
     report.printed(&outcome.printed);
     report.warn(outcome.warnings);
-    report.step("run", "ran on the simulator", start.elapsed(), &verdict(&options));
+    report.step(
+        "run",
+        "ran on the simulator",
+        start.elapsed(),
+        &verdict(&options, report.allowed_faults()),
+    );
 
     // Before the comparison, since a wrong result is worth looking at.
     if let Some((folder, paths)) = args.out_dir.as_ref().zip(saved) {
@@ -83,10 +89,15 @@ fn check_unchanged(file: &LaunchFile, paths: &[Option<PathBuf>], results: &[Tens
 }
 
 /// What a run that ended well has shown.
-pub(super) fn verdict(options: &Options) -> String {
+pub(super) fn verdict(options: &Options, allowed: usize) -> String {
+    let faults = match allowed {
+        0 => "no faults".to_owned(),
+        _ => count(allowed as u64, "allowed fault"),
+    };
     match (options.checks, options.schedules) {
-        (false, _) => "checks off".to_owned(),
-        (true, 1) => "no faults".to_owned(),
-        (true, schedules) => format!("no faults in {schedules} schedules"),
+        (false, _) if allowed == 0 => "checks off".to_owned(),
+        (false, _) => format!("checks off, and {faults}"),
+        (true, 1) => faults,
+        (true, schedules) => format!("{faults} in {schedules} schedules"),
     }
 }

@@ -4,6 +4,7 @@ mod bench;
 mod errors;
 mod files;
 mod gpu;
+mod keep_going;
 mod memory;
 mod numpy;
 mod run;

@@ -65,4 +65,9 @@ codes! {
     PEDANTIC_UNFINISHED_AT_EXIT = 781, BarrierMisuse;
     /// An mbarrier's memory is reused with no `mbarrier.inval`.
     PEDANTIC_BARRIER_NOT_INVALIDATED = 782, BarrierMisuse;
+
+    /// A run went past faults that were allowed.
+    FAULTS_ALLOWED = 790, Fault;
+    /// An allowance matched no fault.
+    UNUSED_ALLOWANCE = 791, Usage;
 }

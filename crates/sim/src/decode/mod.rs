@@ -18,6 +18,7 @@ mod memory;
 mod modifiers;
 mod names;
 mod operands;
+mod origins;
 mod pointers;
 mod scales;
 mod stored_loads;
@@ -33,8 +34,8 @@ pub use globals::Globals;
 
 use crate::lanes::Reg;
 use crate::limits;
-use crate::program::{Instr, Op, Origin, Program, Roots, Site, Special};
-use crate::ptx::{File, Function, Instruction, Loc, Operand, Position, Statement};
+use crate::program::{Instr, Op, Program, Roots, Site, Special};
+use crate::ptx::{File, Function, Instruction, Operand, Position, Statement};
 use crate::target::{Feature, Target};
 use modifiers::Modifiers;
 use names::Scope;
@@ -68,7 +69,7 @@ struct Decoder<'a> {
     rows: Vec<(bool, Roots)>,
     constants: FxHashMap<u32, Reg>,
     specials: FxHashMap<Special, Reg>,
-    origins: FxHashMap<Loc, u32>,
+    origins: origins::Origins<'a>,
     origin: Option<u32>,
     shared_end: u32,
     /// Counts down, so that inlining can't take for ever.
@@ -103,7 +104,7 @@ impl<'a> Decoder<'a> {
             rows: Vec::new(),
             constants: FxHashMap::default(),
             specials: FxHashMap::default(),
-            origins: FxHashMap::default(),
+            origins: Default::default(),
             origin: None,
             shared_end: crate::address::SHARED_START,
             statements_left,
@@ -162,7 +163,10 @@ impl<'a> Decoder<'a> {
                 }
                 Statement::Declare(variable) => self.declare(variable)?,
                 Statement::Scope(inner) => self.body(inner)?,
-                Statement::Loc { at, inlined_at } => self.set_origin(*at, *inlined_at),
+                &Statement::Loc { at, inlined_at, function } => {
+                    self.origin =
+                        self.origins.add(&mut self.program.origins, at, inlined_at, function)
+                }
                 Statement::Promise(promise) => self.promise(promise),
                 Statement::BranchTargets(..) | Statement::Prototype(..) => {}
             }
@@ -178,22 +182,6 @@ impl<'a> Decoder<'a> {
         };
         self.statements_left.set(left);
         Ok(())
-    }
-
-    fn set_origin(&mut self, loc: Loc, inlined_at: Option<Loc>) {
-        let caller = inlined_at.map(|call| match self.origins.get(&call) {
-            Some(&known) => known,
-            None => self.add_origin(call, None),
-        });
-        // Line 0 marks code that belongs to no line.
-        self.origin = if loc.line == 0 { caller } else { Some(self.add_origin(loc, caller)) };
-    }
-
-    fn add_origin(&mut self, loc: Loc, caller: Option<u32>) -> u32 {
-        let index = self.program.origins.len() as u32;
-        self.program.origins.push(Origin { loc, caller });
-        self.origins.insert(loc, index);
-        index
     }
 
     fn instruction(&mut self, instruction: &'a Instruction<'a>) -> Decoded {

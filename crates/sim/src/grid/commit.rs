@@ -2,11 +2,11 @@
 
 use crate::machine::{Action, Cluster, Entry, Log, Payload};
 use crate::order::Locations;
-use crate::report::{Place, Warnings};
+use crate::report::{Passed, Place, Warnings};
 use crate::setup::{Array, Setup};
 use crate::shadow::{Access, Event, Run, Shadow};
 use crate::{Unwritten, address};
-use smalti_diag::Diagnostic;
+use smalti_diag::{Diagnostic, codes};
 use smalti_tensor::memory::Headroom;
 use std::sync::Arc;
 
@@ -20,6 +20,8 @@ pub struct Global<'s> {
     /// The clusters that have started or been cancelled.
     started: u32,
     pub warnings: Warnings,
+    /// Those of earlier schedules too.
+    pub passed: Passed,
     headroom: Headroom,
 }
 
@@ -34,6 +36,7 @@ impl<'s> Global<'s> {
             version: 0,
             started: 0,
             warnings: Warnings::default(),
+            passed: Passed::default(),
             headroom: Headroom::default(),
         })
     }
@@ -69,12 +72,9 @@ impl<'s> Global<'s> {
                     if let Some((address, lanes)) =
                         payload.collision(memory).filter(|_| entry.view.is_some())
                     {
-                        return Err(self.setup.lanes_collide(
-                            event,
-                            Place::Array(entry.array),
-                            address,
-                            lanes,
-                        ));
+                        let (setup, place) = (self.setup, Place::Array(entry.array));
+                        let describe = || setup.lanes_collide(event, place, address, lanes);
+                        self.passed.pass(setup, codes::DATA_RACE, [event.pc; 2], describe)?;
                     }
                     changed
                 }
@@ -131,6 +131,7 @@ impl<'s> Global<'s> {
             view,
             now: entry.now,
             pedantic: setup.pedantic,
+            goes_on: setup.goes_on,
             unchanged: matches!(entry.action, Action::Write).then_some(&unchanged),
             at_tensor_fence: None,
             map_fences: if let Action::ReadMap(fences) = &entry.action { fences } else { &[] },
@@ -140,15 +141,16 @@ impl<'s> Global<'s> {
             entry.event.spread.as_ref().filter(|it| runs.len() > 4 && Arc::strong_count(it) <= 2);
         let slim = scatter
             .map(|it| Event { spread: Some(Arc::new(it.without_runs())), ..entry.event.clone() });
-        let remarks = self.shadows[entry.array]
-            .record(slim.as_ref().unwrap_or(&entry.event), runs, access)
-            .map_err(|it| setup.race(&it, place))?;
+        let recorded =
+            self.shadows[entry.array].record(slim.as_ref().unwrap_or(&entry.event), runs, access);
+        let remarks = self.passed.pass_conflicts(setup, recorded, place)?;
         if let Some(conflict) = remarks.pedantic {
             setup.warn_of(&conflict, place, &mut self.warnings);
         }
         match remarks.unwritten.filter(|_| setup.arrays[entry.array].starts_empty) {
             Some(address) if !setup.puts_off_undefined() => {
-                Err(setup.unwritten_read(&entry.event, place, address))
+                let describe = || setup.unwritten_read(&entry.event, place, address);
+                self.passed.pass(setup, codes::UNINITIALIZED_READ, [entry.event.pc; 2], describe)
             }
             _ => Ok(()),
         }

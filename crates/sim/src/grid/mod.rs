@@ -5,6 +5,7 @@
 //! cluster that needs the outcome of its log waits for the next round.
 
 mod commit;
+mod failure;
 mod meter;
 mod pool;
 mod printed;
@@ -16,10 +17,11 @@ pub use meter::Meter;
 use crate::machine::{Arrays, Cluster, Coverage, Log, Pause, Turn};
 use crate::profile::{Collector, Evidence};
 use crate::random::Random;
-use crate::report::{Warnings, plural};
+use crate::report::{Passed, Warnings, plural};
 use crate::setup::Setup;
 use crate::{Executed, Module, Options, Report};
 use commit::Global;
+use failure::Failure;
 use pool::Workers;
 use printed::Printed;
 use smalti_diag::{Diagnostic, Result, codes};
@@ -31,7 +33,8 @@ use window::{Round, Window};
 
 /// Runs a kernel on `buffers`, which hold the data of `launch.buffers`.
 ///
-/// A fault is an error. The buffers then hold some of what the kernel wrote before it.
+/// A fault is an error, unless it is allowed. The buffers then hold some of what the kernel wrote. The
+/// error's diagnostics are the faults, and then any warnings about [`Options::allow`].
 pub fn run(
     module: &Module,
     launch: &Launch,
@@ -66,17 +69,23 @@ fn run_schedules(setup: &Setup, buffers: &mut [&mut [u8]]) -> Result<Report> {
     let meter = Meter::new(options, blocks * u64::from(schedules));
     let (mut warnings, mut report) =
         (Warnings::default(), Report { blocks, schedules, ..Report::default() });
+    let (mut passed, mut failure) = (Passed::default(), Failure::default());
     for seed in (0..schedules).map(|index| options.seed.wrapping_add(index.into())) {
         for (index, original) in &originals {
             arrays[*index].copy_from_slice(original);
         }
         let mut grid = Grid::new(setup, seed, &meter)?;
-        let outcome = grid.run(&mut arrays).map_err(|fault| match schedules {
-            1 => fault,
-            _ => fault.with_note(format!("this is the schedule of seed {seed}")),
-        });
-        grid.leave_profile(outcome.as_ref().err());
-        outcome.map_err(|fault| grid.printed.annotate(fault))?;
+        let known = passed.reported().count();
+        grid.global.passed = passed;
+        let fatal = grid.run(&mut arrays).err();
+        passed = std::mem::take(&mut grid.global.passed);
+        let faults: Vec<_> = passed.reported().skip(known).cloned().collect();
+        grid.leave_profile(&faults, fatal.as_ref());
+        let is_over = fatal.is_some();
+        failure.add(setup, seed, faults, fatal, &grid.printed);
+        if is_over {
+            failure.check(&passed.warnings(setup, false))?;
+        }
         report.printed = grid.printed.into_text();
         (report.instructions, report.unwritten) = (grid.instructions, grid.global.unwritten());
         let line = |pc: u32| setup.program.sites[pc as usize].position.line;
@@ -85,8 +94,11 @@ fn run_schedules(setup: &Setup, buffers: &mut [&mut [u8]]) -> Result<Report> {
             .extend(grid.executed.iter().map(|&(pc, mode)| Executed { line: line(pc), mode }));
         warnings.merge(grid.global.warnings);
     }
+    let mut allowed = passed.warnings(setup, true);
+    failure.check(&allowed)?;
+    allowed.extend(warnings.into_diagnostics());
     let resident_blocks = (setup.resident_clusters * setup.blocks_per_cluster) as u64;
-    Ok(Report { warnings: warnings.into_diagnostics(), resident_blocks, ..report })
+    Ok(Report { warnings: allowed, resident_blocks, ..report })
 }
 
 fn is_cancelled(options: &Options) -> bool {
@@ -172,14 +184,14 @@ impl<'s> Grid<'s> {
         })
     }
 
-    fn leave_profile(&mut self, fault: Option<&Diagnostic>) {
+    fn leave_profile(&mut self, passed: &[Diagnostic], fault: Option<&Diagnostic>) {
         let Setup { options, evidence: Some(evidence), .. } = self.setup else { return };
         let mut collector = std::mem::take(&mut self.collector);
         let first = self.slots.iter().find(|slot| slot.index == 0);
         if let Some(trace) = first.and_then(|slot| slot.cluster.as_ref()?.trace()) {
             collector.keep(trace);
         }
-        let profile = collector.finish(self.setup, evidence, fault);
+        let profile = collector.finish(self.setup, evidence, passed, fault);
         options.profiler.as_ref().expect("only a profiled run has evidence").put(profile);
         evidence.clear();
     }
@@ -279,9 +291,10 @@ impl<'s> Grid<'s> {
                 self.printed.add(block, &turn.log.data[text]);
             }
             turn.sample.into_iter().for_each(|sample| self.collector.add(sample));
-            if let Err(fault) =
+            let passed = turn.passed.into_iter().try_for_each(|it| self.global.passed.add(it));
+            if let Err(fault) = passed.and_then(|()| {
                 self.global.apply(&mut turn.log, arrays, slot.cluster.as_deref_mut())
-            {
+            }) {
                 let trace = slot.cluster.as_ref().and_then(|cluster| cluster.trace());
                 trace.into_iter().for_each(|trace| self.collector.blame(trace));
                 return Err(fault);

@@ -193,7 +193,9 @@ impl<'s> Cluster<'s> {
             );
             let help =
                 "give each group of warps a barrier of its own, or synchronise between the uses";
-            self.note_fault(self.fault(codes::BARRIER_PHASE_OVERRUN, at, message, help));
+            self.note_hazard([at.pc; 2], |it| {
+                it.fault(codes::BARRIER_PHASE_OVERRUN, at, message, help)
+            });
         }
         Ok(())
     }

@@ -41,6 +41,9 @@ impl<'s> Cluster<'s> {
 
         let (mut data, width) = (vec![0; 32 * size as usize], size as usize);
         let epoch = Epoch::new(Stream::Copy, at.warp, self.warps[at.warp].time);
+        if whole != 0 {
+            whole = self.good_lanes(At { lanes: whole, ..at }, Space::Global, 2, 0, size)?;
+        }
         while whole != 0 {
             let from = self.locate(At { lanes: whole, ..at }, Space::Global, 2, 0, size)?;
             whole &= !from.lanes;
@@ -109,9 +112,9 @@ impl<'s> Cluster<'s> {
             (Payload { spread, base: event.base, data }, &mut self.blocks[block].shared);
         self.tally.changes += u64::from(payload.store(shared));
         if self.checks
-            && let Some((address, lanes)) = payload.collision(shared)
+            && let Some(collision) = payload.collision(shared)
         {
-            self.note_fault(self.setup.lanes_collide(event, Place::Shared(block), address, lanes));
+            self.pass_collision(event, block, collision).unwrap_or_else(|it| self.note_fault(it));
         }
     }
 
@@ -216,7 +219,16 @@ impl<'s> Cluster<'s> {
         self.profile_delivery(at, region, source.counted_bytes(size), &targets);
         let proxy = if matches!(source, Source::Bytes(_)) { Proxy::Neither } else { Proxy::Async };
         let issuer = self.issuer(at);
-        self.flights.push_back(Delivery { issuer, source, start, size, reduce, proxy, targets });
+        self.flights.push_back(Delivery {
+            issuer,
+            source,
+            start,
+            size,
+            reduce,
+            proxy,
+            targets,
+            exposed: 0,
+        });
         Ok(())
     }
 
@@ -324,6 +336,7 @@ impl<'s> Cluster<'s> {
                 reduce: None,
                 proxy: Proxy::Async,
                 targets,
+                exposed: 0,
             };
             self.log
                 .cancellations

@@ -40,6 +40,8 @@ pub struct Delivery {
     pub proxy: Proxy,
     /// Each destination's rank, and the slot of the barrier that it signals.
     pub targets: SmallVec<[(usize, usize); 2]>,
+    /// A bit for each rank in which its write is already recorded.
+    pub exposed: u32,
 }
 
 impl Delivery {
@@ -56,20 +58,22 @@ impl Cluster<'_> {
     /// early, so that the race is reported at the first such access.
     pub(super) fn expose_deliveries(&mut self, rank: usize, base: u64, runs: &[Run]) -> Ran {
         let (Some(first), Some(last)) = (runs.first(), runs.last()) else { return Ok(()) };
-        let found = self.flights.iter().find_map(|delivery| {
+        let found = self.flights.iter().enumerate().find_map(|(index, delivery)| {
             let meets = |bytes: &Run, first: &Run, last: &Run| {
                 base + first.start < bytes.end() && bytes.start < base + last.end()
             };
             let is_hit = meets(&Run::new(delivery.start, delivery.size), first, last)
                 && delivery.reduce.is_none()
+                && delivery.exposed & 1 << rank == 0
                 && delivery.written().iter().any(|it| runs.iter().any(|run| meets(it, run, run)));
             let &(_, slot) = delivery.targets.iter().find(|target| is_hit && target.0 == rank)?;
             let event =
                 self.async_event(&delivery.issuer, self.mbarriers[slot].epoch(slot), Effect::Write);
             let event = Event { proxy: delivery.proxy, ..event };
-            Some((event, delivery.written(), delivery.issuer.from.clone()))
+            Some((index, event, delivery.written(), delivery.issuer.from.clone()))
         });
-        found.map_or(Ok(()), |(event, bytes, from)| {
+        found.map_or(Ok(()), |(index, event, bytes, from)| {
+            self.flights[index].exposed |= 1 << rank;
             self.touch_shared(rank, &event, &bytes, Some(&from))
         })
     }
@@ -99,7 +103,9 @@ impl Cluster<'_> {
                 (Effect::Write, Scope::Weak)
             };
             let write = Event { effect, scope, proxy: *proxy, ..read.clone() };
-            self.touch_shared(rank, &write, &delivery.written(), Some(&issuer.from))?;
+            if delivery.exposed & 1 << rank == 0 {
+                self.touch_shared(rank, &write, &delivery.written(), Some(&issuer.from))?;
+            }
             match source {
                 Source::Global(region) => {
                     let shared = &mut self.blocks[rank].shared;

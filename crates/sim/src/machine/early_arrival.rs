@@ -88,12 +88,14 @@ impl Cluster<'_> {
     }
 
     fn note_overrun(&mut self, who: Who, slot: usize) {
-        let phase = self.mbarriers[slot].phase();
+        self.note_hazard([who.pc; 2], |it| {
+        let phase = it.mbarriers[slot].phase();
         let problem = format!(
             "falls in phase {phase}, but nothing orders it after the end of phase {}",
             phase.saturating_sub(1)
         );
         let help = "wait for each phase, directly or through another barrier, before signalling the next; check the arrival and byte counts";
-        self.note_fault(self.misuse(codes::BARRIER_PHASE_OVERRUN, who, slot, &problem, help));
+        it.misuse(codes::BARRIER_PHASE_OVERRUN, who, slot, &problem, help)
+});
     }
 }

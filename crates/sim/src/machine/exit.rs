@@ -41,15 +41,19 @@ impl Cluster<'_> {
             return Err(fault);
         }
         let block = &self.blocks[rank];
-        let is_over = |event: &Event| event.lanes & !block.departed.known(event.epoch) == 0;
-        if let Some(event) = block.visitors.iter().find(|event| self.checks && !is_over(event)) {
-            return Err(self.peer_not_running(
+        let is_unfinished = |it: &&Event| it.lanes & !block.departed.known(it.epoch) != 0;
+        let stores = self.warps[self.warps_of(rank)].iter().flat_map(|warp| &warp.stores);
+        let stores = stores.filter(|_| self.setup.pedantic).filter(is_unfinished);
+        let stores: Vec<Who> = stores.map(|event| self.author(event)).collect();
+        let visitors = block.visitors.iter().filter(|_| self.checks).filter(is_unfinished);
+        for event in visitors.cloned().collect::<Vec<_>>() {
+            self.peer_not_running(
                 rank,
-                event,
+                &event,
                 "with nothing to keep that block from ending first",
-            ));
+            )?;
         }
-        if let Some((columns, pc)) = block.tensor.allocations.first() {
+        if let Some((columns, pc)) = self.blocks[rank].tensor.allocations.first() {
             let message = format!(
                 "{} ends with {} columns of tensor memory still allocated",
                 self.setup.block_name(self.index, rank),
@@ -62,9 +66,6 @@ impl Cluster<'_> {
         if !self.setup.pedantic {
             return Ok(());
         }
-        let stores = self.warps[self.warps_of(rank)].iter().flat_map(|warp| &warp.stores);
-        let stores: Vec<Who> =
-            stores.filter(|event| !is_over(event)).map(|event| self.author(event)).collect();
         for who in stores {
             let message = "a bulk store may still be reading shared memory when its block ends";
             self.warn(

@@ -113,6 +113,8 @@ impl<'s> Cluster<'s> {
             scope: Scope::Weak,
             proxy: Proxy::Async,
             is_presumed: false,
+            is_allowed: self.setup.allowed.names(pc),
+            is_overwritten: false,
             depth: 0,
             base: 0,
             spread: None,

@@ -4,7 +4,7 @@ use super::{At, Cluster, Ran};
 use crate::lanes::Reg;
 use crate::program::{Group, Instr, Pc, Product};
 use crate::report::Who;
-use smalti_diag::{Diagnostic, codes};
+use smalti_diag::codes;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Role {
@@ -86,18 +86,20 @@ impl Hazards<'_> {
 
 impl<'s> Cluster<'s> {
     #[cold]
-    fn register_in_flight(&self, at: At, owner: Owner, writes: bool) -> Diagnostic {
-        let verb = if writes { "writes" } else { "reads" };
-        let role = if owner.role == Role::Accumulator { "accumulator" } else { "A operand" };
-        let name = self.setup.mnemonic(at.pc);
-        let message =
-            format!("`{name}` {verb} a register that is the {role} of a `wgmma` in flight");
-        let help = "run `wgmma.commit_group`, then a `wgmma.wait_group` that covers it";
-        self.setup.label(
-            self.fault(codes::REGISTER_IN_FLIGHT, at, message, help),
-            owner.pc,
-            "issued here",
-        )
+    fn register_in_flight(&mut self, at: At, owner: Owner, writes: bool) -> Ran {
+        self.pass(codes::REGISTER_IN_FLIGHT, [at.pc, owner.pc], |it| {
+            let verb = if writes { "writes" } else { "reads" };
+            let role = if owner.role == Role::Accumulator { "accumulator" } else { "A operand" };
+            let name = it.setup.mnemonic(at.pc);
+            let message =
+                format!("`{name}` {verb} a register that is the {role} of a `wgmma` in flight");
+            let help = "run `wgmma.commit_group`, then a `wgmma.wait_group` that covers it";
+            it.setup.label(
+                it.fault(codes::REGISTER_IN_FLIGHT, at, message, help),
+                owner.pc,
+                "issued here",
+            )
+        })
     }
 
     /// Checks an ordinary instruction that shares registers with asynchronous ones.
@@ -120,7 +122,8 @@ impl<'s> Cluster<'s> {
                 continue;
             }
             if owner.role != Role::TensorLoad {
-                return Err(self.register_in_flight(at, owner, writes));
+                self.register_in_flight(at, owner, writes)?;
+                continue;
             }
             let message = "a result of `tcgen05.ld` is used before `tcgen05.wait::ld`";
             self.warn(
@@ -165,16 +168,14 @@ impl<'s> Cluster<'s> {
 
     /// Gives the accumulator and A's registers to a product that is issued at `time`.
     pub(super) fn claim_registers(&mut self, at: At<'s>, product: &Product, time: u32) -> Ran {
-        let hazards = &mut self.warps[at.warp].hazards;
-        if hazards.fences == 0 {
+        if self.warps[at.warp].hazards.fences == 0 {
             let message = "a `wgmma` uses its registers before any `wgmma.fence`";
-            return Err(self.fault(
-                codes::REGISTER_IN_FLIGHT,
-                at,
-                message,
-                "run `wgmma.fence` before the first product",
-            ));
+            let help = "run `wgmma.fence` before the first product";
+            self.pass(codes::REGISTER_IN_FLIGHT, [at.pc; 2], |it| {
+                it.fault(codes::REGISTER_IN_FLIGHT, at, message, help)
+            })?;
         }
+        let hazards = &self.warps[at.warp].hazards;
         let owner = Owner { time, pc: at.pc, role: Role::Accumulator };
         let streak = hazards.streak.filter(|(regs, _)| *regs == at.results);
         if !streak.is_some_and(|(_, last)| self.has_shape(last.pc, product)) {
@@ -209,7 +210,8 @@ impl<'s> Cluster<'s> {
                 continue;
             }
             if rival.role != owner.role {
-                return Err(self.register_in_flight(at, rival, owner.role == Role::Accumulator));
+                self.register_in_flight(at, rival, owner.role == Role::Accumulator)?;
+                continue;
             }
             if owner.role == Role::Accumulator && !self.has_shape(rival.pc, product) {
                 unfenced = Some(rival.pc);

@@ -103,6 +103,64 @@ impl Cluster<'_> {
         Ok(located)
     }
 
+    /// The lanes that `locate` would accept, if the run goes past the others' faults.
+    #[inline]
+    pub(super) fn good_lanes(
+        &mut self,
+        at: At,
+        space: Space,
+        index: usize,
+        offset: i32,
+        width: u32,
+    ) -> Ran<Mask> {
+        match self.setup.goes_on {
+            true => self.sort_out_lanes(at, space, index, offset, width),
+            false => Ok(at.lanes),
+        }
+    }
+
+    #[inline(never)]
+    fn sort_out_lanes(
+        &mut self,
+        at: At,
+        space: Space,
+        index: usize,
+        offset: i32,
+        width: u32,
+    ) -> Ran<Mask> {
+        let (mut left, mut good) = (at.lanes, at.lanes);
+        while left != 0 {
+            let (low, high) = (self.source(at, index), self.source(at, index + 1));
+            let (located, any) = simd::widest(
+                #[inline(always)]
+                || group(space, [low, high], offset, left),
+            );
+            left &= !located.lanes;
+            let is_inside = |it: &Self, address, length: u64| {
+                let found = it.place_of(at, space, address);
+                found.is_some_and(|(place, offset)| it.holds(place, offset, length))
+            };
+            let length = u64::from(located.last) + u64::from(width);
+            if any & (width - 1) == 0 && is_inside(self, located.base, length) {
+                continue;
+            }
+            for lane in lanes::each(located.lanes) {
+                let address = located.base + u64::from(located.offsets[lane]);
+                let code = match is_inside(self, address, width.into()) {
+                    false => codes::ACCESS_OUT_OF_BOUNDS,
+                    true if !address.is_multiple_of(width.into()) => codes::MISALIGNED_ACCESS,
+                    true => continue,
+                };
+                good &= !(1 << lane);
+                self.pass(code, [at.pc; 2], |it| {
+                    let resolved = it.resolve(at.lane(lane), space, address, width.into(), width);
+                    resolved.err().unwrap_or_else(|| it.wild(at.lane(lane), space, address))
+                })?;
+            }
+        }
+        Ok(good)
+    }
+
     /// Like `locate`, for an instruction whose lanes must all address one block's shared memory.
     pub(super) fn locate_own_shared(&self, at: At, space: Space, width: u32) -> Ran<Located> {
         let located = self.locate(at, space, 0, 0, width)?;

@@ -433,13 +433,9 @@ impl<'s> Cluster<'s> {
             let phase = barrier.phase() - 1;
             let problem = format!("could come after phase {phase} has ended without its copies");
             let help = "arrive after it, in this thread or in one that is synchronised with it; or use `.noinc`, and count it in `mbarrier.init`";
-            self.note_fault(self.misuse(
-                codes::BARRIER_PHASE_OVERRUN,
-                raiser,
-                slot,
-                &problem,
-                help,
-            ));
+            self.note_hazard([raiser.pc; 2], |it| {
+                it.misuse(codes::BARRIER_PHASE_OVERRUN, raiser, slot, &problem, help)
+            });
         }
         self.mbarriers[slot].raisers.clear();
     }
@@ -454,16 +450,21 @@ impl<'s> Cluster<'s> {
             barrier.released.known(Epoch::new(Stream::ReleasedWgmma, watcher.warp, *time)) != 0
         };
         let late = || barrier.watchers.iter().filter(is_late);
-        if let Some(&(watcher, _)) = late().find(|it| !is_released(it)) {
-            let phase = barrier.phase() - 1;
+        let overtaken: Vec<Who> = late().filter(|it| !is_released(it)).map(|it| it.0).collect();
+        let (excused, phase) =
+            (late().next().filter(|_| overtaken.is_empty()).map(|it| it.0), barrier.phase() - 1);
+        for watcher in overtaken {
+            self.note_hazard([watcher.pc, who.pc], |it| {
             let problem = format!(
                 "could come after phase {phase} has ended, and would then miss the parity that it waits for"
             );
             let help = "let only the threads that hold up the next phase wait, or synchronise the others with them after the wait";
-            let fault = self.misuse(codes::BARRIER_PHASE_OVERRUN, watcher, slot, &problem, help);
-            let text = format!("{} ends phase {phase} here", self.setup.threads(who));
-            self.note_fault(self.setup.label(fault, who.pc, text));
-        } else if let Some(&(watcher, _)) = late().next() {
+            let fault = it.misuse(codes::BARRIER_PHASE_OVERRUN, watcher, slot, &problem, help);
+            let text = format!("{} ends phase {phase} here", it.setup.threads(who));
+            it.setup.label(fault, who.pc, text)
+            });
+        }
+        if let Some(watcher) = excused {
             let message = "only another warp's `wgmma.wait_group` orders this wait before the next phase's end";
             self.warn(codes::PEDANTIC_MISSING_FENCE, watcher, message, RELEASE_FROM_EACH_WARP);
         }
@@ -507,13 +508,9 @@ impl<'s> Cluster<'s> {
                 phase.saturating_sub(2)
             );
             let help = "wait for every phase in turn, and flip the parity each time";
-            self.note_fault(self.misuse(
-                codes::BARRIER_PHASE_OVERRUN,
-                self.who(at),
-                slot,
-                &problem,
-                help,
-            ));
+            self.note_hazard([at.pc; 2], |it| {
+                it.misuse(codes::BARRIER_PHASE_OVERRUN, it.who(at), slot, &problem, help)
+            });
         }
         let barrier = &mut self.mbarriers[slot];
         let (released, remote) =

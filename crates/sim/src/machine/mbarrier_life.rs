@@ -15,7 +15,7 @@ impl Cluster<'_> {
     }
 
     /// The slot of a barrier that the instruction's lanes know to be initialised.
-    pub(super) fn mbarrier_at(&self, at: At, block: usize, offset: u32) -> Ran<usize> {
+    pub(super) fn mbarrier_at(&mut self, at: At, block: usize, offset: u32) -> Ran<usize> {
         let help =
             "run `mbarrier.init` first, and synchronise the threads that use the barrier after it";
         let Ok(slot) = self.slot_at(block, offset) else {
@@ -31,15 +31,14 @@ impl Cluster<'_> {
         if self.checks
             && self.warps[at.warp].view.phase(at.lanes, self.phase_slot(slot)) < barrier.start
         {
-            let fault = self.misuse(
-                codes::BARRIER_NOT_INITIALIZED,
-                self.who(at),
-                slot,
-                "isn't ordered after its `mbarrier.init`",
-                help,
-            );
-            let text = format!("initialised by {}", self.setup.threads(self.author(&barrier.init)));
-            return Err(self.setup.label(fault, barrier.init.pc, text));
+            self.pass(codes::BARRIER_NOT_INITIALIZED, [at.pc, barrier.init.pc], |it| {
+                let (problem, init) =
+                    ("isn't ordered after its `mbarrier.init`", &it.mbarriers[slot].init);
+                let fault =
+                    it.misuse(codes::BARRIER_NOT_INITIALIZED, it.who(at), slot, problem, help);
+                let text = format!("initialised by {}", it.setup.threads(it.author(init)));
+                it.setup.label(fault, init.pc, text)
+            })?;
         }
         Ok(slot)
     }

@@ -14,7 +14,7 @@ use crate::ptx::Ty;
 use crate::report::{Place, Who};
 use crate::shadow::{Access, Effect, Event, Proxy, Remarks, Run, Shape, Unchanged};
 use smallvec::SmallVec;
-use smalti_diag::{Diagnostic, codes};
+use smalti_diag::codes;
 
 /// Reads each lane's values of type `ty` from its offset in `memory`.
 pub fn unpack(
@@ -92,6 +92,8 @@ impl<'s> Cluster<'s> {
             scope: Scope::Weak,
             proxy: Proxy::Generic,
             is_presumed: false,
+            is_allowed: self.setup.allowed.names(at.pc),
+            is_overwritten: false,
             depth: 0,
             base: 0,
             spread: None,
@@ -347,28 +349,28 @@ impl<'s> Cluster<'s> {
         self.enter_shared(rank, event, &spread.runs, None)?;
         let (block, warp) = (&mut self.blocks[rank], &self.warps[usize::from(event.warp)]);
         let payload = Payload { spread, base: event.base, data: &self.bytes };
-        let mut remarks = Remarks::default();
+        let mut recorded = Ok(Remarks::default());
         if self.checks {
             let unchanged: Unchanged = &|bytes| payload.is_unchanged(&block.shared, bytes);
             let access = Access {
                 view: &warp.view,
                 now: warp.time,
                 pedantic: self.setup.pedantic,
+                goes_on: self.setup.goes_on,
                 unchanged: Some(unchanged),
                 at_tensor_fence: None,
                 map_fences: &[],
             };
-            remarks = block
-                .shadow
-                .record(event, &spread.runs, access)
-                .map_err(|it| self.setup.race(&it, Place::Shared(rank)))?;
+            recorded = block.shadow.record(event, &spread.runs, access);
             block.stale.touch(event, &spread.runs);
         }
+        let remarks =
+            self.findings.passed.pass_conflicts(self.setup, recorded, Place::Shared(rank))?;
         self.tally.changes += u64::from(payload.store(&mut block.shared));
         if self.checks
-            && let Some((address, lanes)) = payload.collision(&block.shared)
+            && let Some(collision) = payload.collision(&block.shared)
         {
-            return Err(self.setup.lanes_collide(event, Place::Shared(rank), address, lanes));
+            self.pass_collision(event, rank, collision)?;
         }
         self.take_remarks(remarks, Place::Shared(rank), event);
         Ok(())
@@ -394,15 +396,14 @@ impl<'s> Cluster<'s> {
             view,
             now,
             pedantic: self.setup.pedantic,
+            goes_on: self.setup.goes_on,
             unchanged: None,
             at_tensor_fence: None,
             map_fences: &[],
         };
         let place = Place::Shared(rank);
-        let mut remarks = self.blocks[rank]
-            .shadow
-            .record(event, runs, access)
-            .map_err(|it| self.setup.race(&it, place))?;
+        let recorded = self.blocks[rank].shadow.record(event, runs, access);
+        let mut remarks = self.pass_conflicts(recorded, place)?;
         remarks.unwritten =
             remarks.unwritten.and_then(|first| self.excuse_skipped(rank, event, runs, first));
         remarks.unwritten = remarks.unwritten.or(self.blocks[rank].stale.touch(event, runs));
@@ -438,22 +439,25 @@ impl<'s> Cluster<'s> {
             "before that block is known to have started"
         } else {
             let visitors = &mut self.blocks[rank].visitors;
-            visitors.retain(|old| (old.epoch.actor, old.lanes) != (event.epoch.actor, event.lanes));
+            let key = |it: &Event| (it.epoch.actor, it.lanes, it.is_allowed.then_some(it.pc));
+            visitors.retain(|old| key(old) != key(event));
             visitors.push(event.clone());
             return Ok(());
         };
-        Err(self.peer_not_running(rank, event, when))
+        self.peer_not_running(rank, event, when)
     }
 
     pub(super) fn author(&self, event: &Event) -> Who {
         Who { cluster: self.index, warp: event.warp.into(), lanes: event.lanes, pc: event.pc }
     }
 
-    pub(super) fn peer_not_running(&self, rank: usize, event: &Event, when: &str) -> Diagnostic {
-        let (name, peer) = (self.setup.mnemonic(event.pc), self.setup.block_name(self.index, rank));
-        let message = format!("`{name}` uses the shared memory of {peer} {when}");
-        let help = "synchronise the cluster before the first such access and after the last";
-        self.setup.fault(codes::PEER_BLOCK_NOT_RUNNING, self.author(event), message, help)
+    pub(super) fn peer_not_running(&mut self, rank: usize, event: &Event, when: &str) -> Ran {
+        self.pass(codes::PEER_BLOCK_NOT_RUNNING, [event.pc; 2], |it| {
+            let (name, peer) = (it.setup.mnemonic(event.pc), it.setup.block_name(it.index, rank));
+            let message = format!("`{name}` uses the shared memory of {peer} {when}");
+            let help = "synchronise the cluster before the first such access and after the last";
+            it.setup.fault(codes::PEER_BLOCK_NOT_RUNNING, it.author(event), message, help)
+        })
     }
 
     pub(super) fn take_remarks(&mut self, remarks: Remarks, place: Place, event: &Event) {
@@ -466,7 +470,9 @@ impl<'s> Cluster<'s> {
             && !is_reset(address)
             && !self.setup.puts_off_undefined()
         {
-            self.note_fault(self.setup.unwritten_read(event, place, address));
+            self.pass_or_note(codes::UNINITIALIZED_READ, [event.pc; 2], |it| {
+                it.setup.unwritten_read(event, place, address)
+            });
         }
     }
 

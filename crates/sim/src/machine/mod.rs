@@ -22,6 +22,7 @@ mod mbarrier_life;
 mod memory;
 mod mma;
 mod ordering;
+mod passing;
 mod profiling;
 mod promises;
 mod region;
@@ -50,7 +51,7 @@ use crate::math::simd;
 use crate::order::{Clock, Locations};
 use crate::program::{Group, Instr, Op, Pc};
 use crate::random::Random;
-use crate::report::{Warnings, Who};
+use crate::report::{Passed, Warnings, Who};
 use crate::setup::Setup;
 use crate::shadow::{Shadow, Spreads};
 use smalti_diag::{Code, Diagnostic, codes};
@@ -124,6 +125,7 @@ struct Findings {
     race: Option<Diagnostic>,
     /// The first other fault, and the step at which it came.
     fault: Option<(Diagnostic, u64)>,
+    passed: Passed,
     warnings: Warnings,
     executed: Coverage,
 }
@@ -222,6 +224,7 @@ impl<'s> Cluster<'s> {
         self.locations.clear();
         self.random = (seed != 0).then(|| Random::new(Random::new(seed).next() ^ u64::from(index)));
         self.tally = schedule::Tally::default();
+        self.findings.passed = Passed::default();
         self.recorder = setup.evidence.as_ref().map(|_| profiling::Recorder::new(setup, index));
     }
 
@@ -249,9 +252,15 @@ impl<'s> Cluster<'s> {
                 self.set(at, 1, &Row::splat((now >> 32) as u32));
                 Ok(Flow::Next)
             }
-            Op::Load(transfer) => self.load(at, transfer, arrays),
-            Op::Store(transfer) => self.store(at, transfer),
-            Op::Atomic(transfer, combine) => self.strong(at, transfer, Some(combine), arrays),
+            Op::Load(transfer) => {
+                self.in_good_lanes(at, transfer, |it, at| it.load(at, transfer, arrays))
+            }
+            Op::Store(transfer) => {
+                self.in_good_lanes(at, transfer, |it, at| it.store(at, transfer))
+            }
+            Op::Atomic(transfer, combine) => self.in_good_lanes(at, transfer, |it, at| {
+                it.strong(at, transfer, Some(combine), arrays)
+            }),
             Op::Fence(ordering) => Ok(self.fence(at, ordering)),
             Op::ProxyFence { shared, global } => Ok(self.proxy_fence(at, shared, global)),
             Op::ReleaseMaps(scope) => Ok(self.release_maps(at, scope)),

@@ -5,7 +5,7 @@ use crate::lanes;
 use crate::program::Pc;
 use crate::shadow::{Effect, Event, Run};
 use rustc_hash::FxHashMap;
-use smalti_diag::codes;
+use smalti_diag::{Diagnostic, codes};
 
 /// The bytes of a block's shared memory that were last written for an allocation that has ended.
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl Stale {
 }
 
 impl Cluster<'_> {
-    pub(super) fn check_promise(&self, at: At, limit: u64, text: &str, is_fault: bool) -> Ran {
+    pub(super) fn check_promise(&mut self, at: At, limit: u64, text: &str, is_fault: bool) -> Ran {
         let values = self.source(at, 0);
         let broken = at.lanes & lanes::mask_where(|lane| u64::from(values[lane]) >= limit);
         if broken == 0
@@ -46,12 +46,19 @@ impl Cluster<'_> {
         {
             return Ok(());
         }
-        let value = values[lanes::first(broken)];
-        let at = At { lanes: broken & lanes::mask_where(|lane| values[lane] == value), ..at };
+        let code = if is_fault { codes::BROKEN_PROMISE } else { codes::UNINITIALIZED_READ };
+        let at = At { lanes: broken, ..at };
+        self.pass(code, [at.pc; 2], |it| it.broken_promise(at, limit, text, is_fault))
+    }
+
+    fn broken_promise(&self, at: At, limit: u64, text: &str, is_fault: bool) -> Diagnostic {
+        let values = self.source(at, 0);
+        let value = values[lanes::first(at.lanes)];
+        let at = At { lanes: at.lanes & lanes::mask_where(|lane| values[lane] == value), ..at };
         let text = text.replace("{}", &(value as i32).to_string());
         if !is_fault {
             let message = format!("the kernel makes an undefined value: {text}");
-            return Err(self.fault(codes::UNINITIALIZED_READ, at, message, "mask it beforehand"));
+            return self.fault(codes::UNINITIALIZED_READ, at, message, "mask it beforehand");
         }
         let range = match limit.checked_sub(1) {
             Some(last) => format!("from 0 to {last}"),
@@ -62,7 +69,7 @@ impl Cluster<'_> {
             false => format!("a check failed: {text}"),
         };
         let help = "correct the index, or the data that it comes from";
-        Err(self.fault(codes::BROKEN_PROMISE, at, message, help))
+        self.fault(codes::BROKEN_PROMISE, at, message, help)
     }
 
     /// The first warp to pass the comment starts the allocation for them all.

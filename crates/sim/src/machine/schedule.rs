@@ -6,7 +6,7 @@ use crate::Mode;
 use crate::grid::Meter;
 use crate::profile::Sample;
 use crate::program::{Op, Pc};
-use crate::report::Warnings;
+use crate::report::{Fault, Warnings};
 use rustc_hash::FxBuildHasher;
 use smalti_diag::Diagnostic;
 use std::hash::BuildHasher;
@@ -38,6 +38,7 @@ pub enum Pause {
 pub struct Turn {
     pub pause: Pause,
     pub log: Log,
+    pub passed: Vec<Fault>,
     pub warnings: Warnings,
     pub executed: Coverage,
     pub instructions: u64,
@@ -88,7 +89,8 @@ impl<'s> Cluster<'s> {
             (std::mem::take(&mut self.log), std::mem::take(&mut self.findings.warnings));
         let executed = std::mem::take(&mut self.findings.executed);
         let sample = self.sample(matches!(pause, Pause::Finished | Pause::Fault(_)));
-        Turn { pause, log, warnings, executed, instructions: self.tally.steps - start, sample }
+        let (passed, instructions) = (self.findings.passed.take(), self.tally.steps - start);
+        Turn { pause, log, passed, warnings, executed, instructions, sample }
     }
 
     fn take_fault(&mut self) -> Option<Pause> {

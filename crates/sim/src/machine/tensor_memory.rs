@@ -258,15 +258,13 @@ impl<'s> Cluster<'s> {
             view: &warp.view,
             now: warp.time,
             pedantic: self.setup.pedantic,
+            goes_on: self.setup.goes_on,
             unchanged: None,
             at_tensor_fence,
             map_fences: &[],
         };
-        let remarks = self.blocks[block]
-            .tensor
-            .shadow
-            .record(event, runs, access)
-            .map_err(|it| self.setup.race(&it, place))?;
+        let recorded = self.blocks[block].tensor.shadow.record(event, runs, access);
+        let remarks = self.pass_conflicts(recorded, place)?;
         self.take_remarks(remarks, place, event);
         Ok(())
     }

@@ -134,7 +134,14 @@ impl Collector {
         *place = Some(trace);
     }
 
-    pub fn finish(self, setup: &Setup, evidence: &Evidence, fault: Option<&Diagnostic>) -> Profile {
+    /// `fault` ended the run, which went past the others.
+    pub fn finish(
+        self,
+        setup: &Setup,
+        evidence: &Evidence,
+        passed: &[Diagnostic],
+        fault: Option<&Diagnostic>,
+    ) -> Profile {
         let (program, in_main_loop) = (setup.program, loops::in_main_loop(setup.program));
         let pcs: Vec<usize> = (0..self.counts.len()).collect();
         let statements =
@@ -151,8 +158,9 @@ impl Collector {
                 counts,
             })
         };
-        let culprits =
-            fault.and_then(|it| evidence.culprits().remove(&key(it))).unwrap_or_default();
+        let faults = passed.iter().chain(fault);
+        let culprits: Vec<_> =
+            faults.filter_map(|it| evidence.culprits().remove(&key(it))).flatten().collect();
         let is_hung = fault.is_some_and(|it| it.code() == codes::DEADLOCK);
         let last = self.last.filter(|_| fault.is_some());
         let timelines = [(self.first, is_hung && last.is_none()), (last, is_hung)];

@@ -99,6 +99,9 @@ pub struct Loc {
     pub column: u32,
 }
 
+/// The label and the offset of an inlined function's name.
+pub type FunctionName<'a> = (&'a str, u32);
+
 pub enum Statement<'a> {
     Instruction(Instruction<'a>),
     Label(&'a str, Position),
@@ -111,6 +114,7 @@ pub enum Statement<'a> {
     Loc {
         at: Loc,
         inlined_at: Option<Loc>,
+        function: FunctionName<'a>,
     },
 }
 

@@ -37,20 +37,23 @@ impl<'a> Parser<'a> {
     fn loc(&mut self) -> Parsed<Statement<'a>> {
         self.bump();
         let at = self.place()?;
-        let mut inlined_at = None;
+        let (mut inlined_at, mut function) = (None, ("", 0));
         while self.eat_symbol(',') {
             if self.eat(Token::Word("inlined_at")) {
                 inlined_at = Some(self.place()?);
             } else if self.eat(Token::Word("function_name")) {
+                if let Token::Word(label) | Token::Directive(label) = self.token {
+                    function.0 = label;
+                }
                 self.bump();
                 if self.eat_symbol('+') {
-                    self.count()?;
+                    function.1 = self.count()?;
                 }
             } else {
                 return Err(self.expected("`function_name` or `inlined_at`"));
             }
         }
-        Ok(Statement::Loc { at, inlined_at })
+        Ok(Statement::Loc { at, inlined_at, function })
     }
 
     fn place(&mut self) -> Parsed<Loc> {

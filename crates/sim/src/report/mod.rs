@@ -1,6 +1,11 @@
 //! Puts faults into words: where, who, and which bytes.
 
+mod frames;
+mod passed;
 mod race;
+
+pub use frames::Frames;
+pub use passed::{Allowed, Fault, Passed, allowed_faults};
 
 use crate::lanes::{self, Mask};
 use crate::profile::Culprit;
@@ -128,47 +133,6 @@ impl Setup<'_> {
             .join(".")
     }
 
-    /// The source lines of an instruction, from the innermost inlined function outwards.
-    fn source_spans(&self, pc: Pc) -> Vec<Span> {
-        let origins = &self.program.origins;
-        let chain = std::iter::successors(self.program.sites[pc as usize].origin, |&at| {
-            origins[at as usize].caller
-        });
-        let span = |at: u32| {
-            let loc = origins[at as usize].loc;
-            let (_, source) = self.sources.iter().find(|file| file.0 == loc.file)?;
-            Some(source.span(loc.line, loc.column, 0))
-        };
-        chain.filter_map(span).collect()
-    }
-
-    fn ptx_span(&self, pc: Pc) -> Span {
-        self.program.sites[pc as usize].position.span(&self.module.source)
-    }
-
-    /// The user's own line if the PTX names it, else the PTX's.
-    pub fn line(&self, pc: Pc) -> Span {
-        let spans = self.source_spans(pc);
-        own_frame(&spans).map_or_else(|| self.ptx_span(pc), |own| spans[own].clone())
-    }
-
-    /// Adds a label at an instruction's source line, and a note that names its PTX line.
-    pub fn label(&self, diagnostic: Diagnostic, pc: Pc, text: impl Into<String>) -> Diagnostic {
-        let spans = self.source_spans(pc);
-        let Some(own) = own_frame(&spans) else {
-            return diagnostic.with_label(self.ptx_span(pc), text);
-        };
-        // What a library's function calls in turn would only bury the user's lines.
-        let callee = spans[..own].last().map(|span| format!(", by way of {span}"));
-        let callers = spans[own + 1..].iter().take(8).map(|span| format!(", called from {span}"));
-        let frames: String = callee.into_iter().chain(callers).collect();
-        let note =
-            format!("{}{frames} is `{}` at {}", spans[own], self.opcode(pc), self.ptx_span(pc));
-        let is_new = !diagnostic.notes().contains(&note);
-        let diagnostic = diagnostic.with_label(spans[own].clone(), text);
-        if is_new { diagnostic.with_note(note) } else { diagnostic }
-    }
-
     pub fn block_name(&self, cluster: u32, rank: usize) -> String {
         match self.block_id(cluster, rank) {
             [x, _, _] if self.launch.grid[1..] == [1, 1] => format!("block {x}"),
@@ -291,16 +255,6 @@ impl Setup<'_> {
 
 /// How many names a byte gets, if allocations take turns in it.
 const OWNERS_SHOWN: usize = 4;
-
-/// The innermost of `frames` that is in the kernel's file, or in a file known to be beside it.
-fn own_frame(frames: &[Span]) -> Option<usize> {
-    let folder = |span: &Span| span.file().rsplit_once(['/', '\\']).map(|it| it.0.to_owned());
-    let kernel = frames.last()?;
-    let home = folder(kernel);
-    frames
-        .iter()
-        .position(|it| it.file() == kernel.file() || (home.is_some() && folder(it) == home))
-}
 
 /// nvcc calls a kernel's variable `tile` something like `_ZZ6kernelPfE4tile`.
 pub fn readable(name: &str) -> &str {

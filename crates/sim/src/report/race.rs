@@ -57,6 +57,25 @@ fn other_way(earlier: &Event, later: &Event, place: Place) -> &'static str {
     }
 }
 
+impl Problem {
+    /// The one that [`Setup::race`] gives it.
+    pub fn code(self) -> Code {
+        match self {
+            Problem::Unordered
+            | Problem::NotCovered
+            | Problem::OutOfScope
+            | Problem::ReleasedByOtherWarp
+            | Problem::MapInUse => codes::DATA_RACE,
+            Problem::OtherDepth => codes::EVAL_UNFINISHED,
+            Problem::NoProxyFence
+            | Problem::NoFenceBeforeSync
+            | Problem::NoFenceAfterSync
+            | Problem::NoMapAcquire
+            | Problem::NoMapRelease => codes::MISSING_PROXY_FENCE,
+        }
+    }
+}
+
 impl Setup<'_> {
     fn barrier_between(&self, a: &Event, b: &Event) -> &'static str {
         if a.cluster != b.cluster {
@@ -115,8 +134,12 @@ impl Setup<'_> {
     }
 
     fn with_both_accesses(&self, diagnostic: Diagnostic, conflict: &Conflict) -> Diagnostic {
-        let culprits = self.culprits(conflict).into_iter();
-        culprits.fold(diagnostic, |diagnostic, it| self.label(diagnostic, it.who.pc, it.text))
+        let sides = self.shown_together([conflict.later.0.pc, conflict.earlier.0.pc]);
+        let call = self.common_call(sides).into_iter();
+        let diagnostic =
+            call.fold(diagnostic, |it, span| it.with_label(span, "both are in this call"));
+        let culprits = self.culprits(conflict).into_iter().zip(sides);
+        culprits.fold(diagnostic, |diagnostic, (it, side)| self.label_at(diagnostic, side, it.text))
     }
 
     /// A code, a message and a help text. `cluster` is the one whose memory `place` is.
@@ -200,6 +223,7 @@ impl Setup<'_> {
 
     pub fn race(&self, conflict: &Conflict, place: Place) -> Diagnostic {
         let (code, message, help) = self.explain(conflict, place);
+        debug_assert_eq!(code, conflict.problem.code());
         let fault = self.with_both_accesses(Diagnostic::error(code, message), conflict);
         if let Some(evidence) = &self.evidence {
             evidence.blame(&fault, self.culprits(conflict).into());

@@ -1,5 +1,9 @@
 //! Decides whether an access may follow a history.
 
+mod past;
+
+pub use past::Past;
+
 use super::history::{EMPTY, EventId, Histories, History, holds};
 use super::{Access, Effect, Event, Memory, Proxy, Remarks};
 use crate::lanes::{self, Mask};
@@ -111,7 +115,12 @@ impl<'a> Checker<'a> {
         }
         (self.judge.cell, self.judge.is_general) = (cell, true);
         (self.judge.is_twin, self.judge.is_all_twin) = (false, false);
-        self.check(old)?;
+        let checked = self.check(old);
+        if (checked.is_err() || event.is_allowed)
+            && let Some(next) = self.go_past(checked, old)?
+        {
+            return Ok((next, self.judge.is_general));
+        }
 
         let is_general = self.judge.is_general;
         let next = if event.is_plain_write() && !self.judge.is_twin {
@@ -143,6 +152,7 @@ impl<'a> Checker<'a> {
             (false, true) => holds::STRONG_WRITE,
             (false, false) => 0,
         };
+        let rivals = rivals | holds::OVERWRITTEN;
         if node.holds & (rivals | holds::TWINS) == 0 {
             let write = histories.events.get(node.write as usize);
             return write.map_or(Ok(()), |write| judge.against(write, remarks));
@@ -154,7 +164,7 @@ impl<'a> Checker<'a> {
         } else if let Some(newest) = writes.next()
             && let Err(conflict) = judge.against(newest, remarks)
             // They all stored the same value, so one of them is enough.
-            && writes.all(|twin| judge.against(twin, remarks).is_err())
+            && (judge.access.goes_on || writes.all(|twin| judge.against(twin, remarks).is_err()))
         {
             return Err(conflict);
         }

@@ -42,6 +42,10 @@ pub struct Event {
     pub proxy: Proxy,
     /// The manual allows the access, but no known GPU makes it. Its conflicts are only warnings.
     pub is_presumed: bool,
+    /// An allowance names its instruction.
+    pub is_allowed: bool,
+    /// A write that is kept only for the races that it may yet have.
+    pub is_overwritten: bool,
     /// K of the `tcgen05.mma` whose accumulator it is, or 0. Only those of one K stay in order.
     pub depth: u8,
     pub base: u64,
@@ -69,7 +73,7 @@ impl Event {
     }
 
     pub fn is_plain_write(&self) -> bool {
-        self.writes() && self.scope == Scope::Weak
+        self.writes() && self.scope == Scope::Weak && !self.is_overwritten
     }
 
     /// A weak store by a thread itself.
@@ -110,6 +114,8 @@ pub struct Access<'a> {
     /// The warp's time when it ran the instruction.
     pub now: u32,
     pub pedantic: bool,
+    /// Whether conflicts are remarks, and the access is recorded in spite of them.
+    pub goes_on: bool,
     pub unchanged: Option<Unchanged<'a>>,
     /// The view at the last `tcgen05.fence::after_thread_sync`.
     pub at_tensor_fence: Option<&'a View>,

@@ -1,8 +1,8 @@
 //! Histories, as lists that share their tails.
 
 use super::{Effect, Event, Page};
-use crate::program::Scope;
-use rustc_hash::FxHashMap;
+use crate::program::{Pc, Scope};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub type History = u32;
 pub type EventId = u32;
@@ -19,6 +19,7 @@ pub mod holds {
     pub const NARROW: u8 = 8;
     /// More plain writes, of the same value.
     pub const TWINS: u8 = 16;
+    pub const OVERWRITTEN: u8 = 32;
 }
 
 /// A history is thinned when it gets this long, and then whenever it doubles.
@@ -61,13 +62,20 @@ const ROOT: Node = Node {
 pub struct Histories {
     pub nodes: Vec<Node>,
     pub events: Vec<Event>,
+    /// The later and the earlier instruction of each conflict that the run has gone past.
+    pub raced: FxHashSet<[Pc; 2]>,
     /// How many nodes the last collection kept.
     survivors: usize,
 }
 
 impl Default for Histories {
     fn default() -> Histories {
-        Histories { nodes: vec![ROOT], events: Vec::new(), survivors: 0 }
+        Histories {
+            nodes: vec![ROOT],
+            events: Vec::new(),
+            raced: FxHashSet::default(),
+            survivors: 0,
+        }
     }
 }
 
@@ -76,6 +84,7 @@ impl Histories {
         self.nodes.clear();
         self.nodes.push(ROOT);
         self.events.clear();
+        self.raced.clear();
         self.survivors = 0;
     }
 
@@ -96,6 +105,7 @@ impl Histories {
         let mut node =
             Node { event: id, earlier, room: before.room - 1, renamed_by: NO_EVENT, ..before };
         node.holds |= match (event.effect, event.scope) {
+            _ if event.is_overwritten => holds::OVERWRITTEN,
             (Effect::Read, Scope::Weak) => holds::WEAK_READ,
             (Effect::Read, _) => holds::STRONG_READ,
             (_, Scope::Weak) if before.write != NO_EVENT => holds::TWINS,
@@ -118,7 +128,8 @@ impl Histories {
             .filter(|&id| {
                 let event = &self.events[id as usize];
                 let kind = (event.effect as u8, event.scope as u8, event.is_presumed);
-                let key = (event.cluster, event.epoch.actor, kind);
+                let key =
+                    (event.cluster, event.epoch.actor, kind, event.is_allowed.then_some(event.pc));
                 let (count, newer) = seen.entry(key).or_insert((0, id));
                 let later = &self.events[*newer as usize];
                 let is_same = (later.lanes, later.base) == (event.lanes, event.base)

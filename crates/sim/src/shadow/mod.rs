@@ -81,6 +81,7 @@ pub struct Remarks {
     /// The first byte that was read before anything wrote it.
     pub unwritten: Option<u64>,
     pub pedantic: Option<Box<Conflict>>,
+    pub past: Option<Box<check::Past>>,
 }
 
 #[derive(Default)]

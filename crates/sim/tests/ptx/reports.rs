@@ -22,6 +22,7 @@ error[E0701]: race on byte 132 of shared `tile`: nothing orders a read and a wri
   |
   = note: swap.cu:1 is `st.shared.u32` at test.ptx:16
   = note: swap.cu:2, by way of util.h:30 is `ld.shared.u32` at test.ptx:19
+  = note: if this is meant, give `E0701@swap.cu:1` to `--allow`, or to `allow` in Python or Rust
   = help: order the two with `bar.sync`, or an mbarrier that every thread involved arrives on or is synchronised with
   = more: `smalti explain E0701`";
     assert_eq!(report.to_string(), expected);
@@ -76,10 +77,7 @@ fn inlined_code_is_shown_at_the_users_innermost_line() {
         report.span().into_iter().chain(labels).map(|it| (it.file(), it.line())).collect();
     places.dedup();
     assert_eq!(places, [("app/a.cu", 18), ("app/a.cuh", 5)]);
-    assert_says(
-        &report,
-        &["app/a.cuh:5, by way of app/vendor/lib.h:70, called from app/a.cu:23 is"],
-    );
+    assert_says(&report, &["a.cuh:5, by way of lib.h:70, called from a.cu:23 is"]);
 }
 
 #[test]

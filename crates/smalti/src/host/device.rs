@@ -35,6 +35,14 @@ pub struct Run {
     pub printed: String,
 }
 
+impl Run {
+    /// How many distinct faults it went past because they were [allowed](SimulatorOptions::allow).
+    /// One of the warnings lists them.
+    pub fn allowed_faults(&self) -> usize {
+        smalti_sim::allowed_faults(&self.warnings)
+    }
+}
+
 impl Device {
     /// The first GPU if there is one that smalti compiles for, and otherwise the simulator.
     /// [`Device::gpu`] says why a GPU was passed over.

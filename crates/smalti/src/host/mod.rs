@@ -14,5 +14,6 @@ pub use device::{
 };
 pub(crate) use kernel::conversion_help;
 pub use kernel::{Access, Kernel, Param, evaluate_with_report, ir_of};
-pub use simulator::{SimulatorOptions, parse_ptx, simulate_module};
+pub use simulator::{PTX_NAME, SimulatorOptions, parse_ptx, simulate_module};
 pub use target::{Feature, Target, features_of};
+pub use undefined::is_passable_fault;

@@ -2,7 +2,7 @@ use super::undefined::with_verdict;
 use super::{Compiled, Kernel, Target, ir_of, launch_of};
 use smalti_diag::{Diagnostic, Result, Source, codes};
 use smalti_launch::Launch;
-use smalti_sim::{Module, Numerics, Report};
+use smalti_sim::{Allowance, Module, Numerics, Report};
 use std::time::{Duration, Instant};
 
 /// How the simulator runs a kernel. Start from the default or from [`new`](Self::new), and set fields.
@@ -18,6 +18,10 @@ pub struct SimulatorOptions {
     pub checks: bool,
     /// Whether to warn of what the PTX manual forbids but working compilers do.
     pub pedantic: bool,
+    /// Whether to go on after a fault where that is possible. The error then has each distinct one.
+    pub keep_going: bool,
+    /// Faults that neither stop the run nor fail it.
+    pub allow: Vec<Allowance>,
     /// How matrix products are added up.
     pub numerics: Numerics,
     /// The most instructions that the warps of one block may run in all.
@@ -46,6 +50,8 @@ impl SimulatorOptions {
             schedules,
             checks,
             pedantic,
+            keep_going: false,
+            allow: Vec::new(),
             numerics,
             step_limit,
             multiprocessors,
@@ -58,7 +64,7 @@ impl SimulatorOptions {
         (raw.seed, raw.schedules, raw.step_limit) = (self.seed, self.schedules, self.step_limit);
         (raw.checks, raw.pedantic, raw.multiprocessors) =
             (self.checks, self.pedantic, self.multiprocessors);
-        raw.numerics = self.numerics;
+        (raw.numerics, raw.keep_going, raw.allow) = (self.numerics, self.keep_going, self.allow);
         raw
     }
 }
@@ -82,9 +88,12 @@ pub(super) fn simulate(
     Ok((start.elapsed(), report.warnings, report.printed))
 }
 
+/// What reports call the PTX that smalti has made.
+pub const PTX_NAME: &str = "kernel.ptx";
+
 /// Reads PTX that smalti has made.
 pub fn parse_ptx(ptx: &str) -> Result<Module> {
-    Module::parse(&Source::new("kernel.ptx", ptx.to_owned())).map_err(|error| error.map(reword))
+    Module::parse(&Source::new(PTX_NAME, ptx.to_owned())).map_err(|error| error.map(reword))
 }
 
 /// Simulates what `kernel` compiled to. Every front comes here, so that all report the same.

@@ -5,7 +5,7 @@
 //! as it was written, and says whether the value decides anything or reaches an output.
 
 use super::{Access, Kernel, ir_of};
-use smalti_diag::{Diagnostic, Error, Kind, Result, codes};
+use smalti_diag::{Diagnostic, Error, Kind, Result, Severity, codes};
 use smalti_ir::Op;
 use smalti_ir::analysis::Reach;
 use smalti_sim::{Options, Report, Undefined, Unwritten};
@@ -36,20 +36,70 @@ pub(super) fn with_verdict(
 
     let was_seen = undefined.was_seen.load(Relaxed) || !undefined.is_fault && may_go_unseen(ir);
     match outcome {
-        Ok(mut report) => {
-            report.warnings.extend(match was_seen {
-                true => evaluate(kernel, buffers, before, &options, report.instructions)?,
-                false => report.unwritten.iter().map(|it| warning(kernel, it)).collect(),
-            });
+        Ok(mut report) if !was_seen => {
+            report.warnings.extend(report.unwritten.iter().map(|it| warning(kernel, it)));
             Ok(report)
         }
+        Ok(mut report) => {
+            let has_allowed = |it: &Diagnostic| it.code() == codes::FAULTS_ALLOWED;
+            let allowed = report.warnings.iter().position(has_allowed);
+            match (evaluate(kernel, buffers, before, &options, report.instructions), allowed) {
+                (Ok(warnings), _) => report.warnings.extend(warnings),
+                // The evaluator can't go past what the simulator was allowed to.
+                (Err(stop), Some(at)) if is_passable_fault(&stop) => {
+                    report.warnings[at] = without_verdict(report.warnings[at].clone(), &stop);
+                }
+                (Err(fault), _) => {
+                    let about_allowances = report.warnings.iter().filter(|it| has_allowed(it));
+                    return joined(fault.diagnostics().iter().chain(about_allowances));
+                }
+            }
+            Ok(report)
+        }
+        Err(fault) if !was_seen => Err(fault),
+        Err(fault) if options.keep_going && fault.code().kind() != Kind::Usage => {
+            let (mut faults, warnings) = faults_and_warnings(&fault);
+            match evaluate(kernel, buffers, before, &options, 0) {
+                Err(verdict) if is_about_undefined(&verdict) => {
+                    faults.extend_from_slice(verdict.diagnostics())
+                }
+                Err(stop) if stop.code() == codes::INTERRUPTED => return Err(stop),
+                Err(stop) => {
+                    let last = faults.pop().map(|it| without_verdict(it, &stop));
+                    faults.extend(last);
+                }
+                Ok(_) => {}
+            }
+            joined(faults.iter().chain(&warnings))
+        }
         // An undefined address or branch may have led to it. A race is more likely their cause.
-        Err(fault) if was_seen && fault.code().kind() != Kind::Race => {
+        Err(fault) if fault.code().kind() != Kind::Race => {
             let cause = evaluate(kernel, buffers, before, &options, 0).err();
-            Err(cause.filter(is_about_undefined).unwrap_or(fault))
+            let Some(cause) = cause.filter(is_about_undefined) else { return Err(fault) };
+            joined(cause.diagnostics().iter().chain(&faults_and_warnings(&fault).1))
         }
         Err(fault) => Err(fault),
     }
+}
+
+fn faults_and_warnings(error: &Error) -> (Vec<Diagnostic>, Vec<Diagnostic>) {
+    error.diagnostics().iter().cloned().partition(|it| it.severity() == Severity::Error)
+}
+
+fn joined<'a>(diagnostics: impl Iterator<Item = &'a Diagnostic>) -> Result<Report> {
+    Error::if_any(diagnostics.cloned().collect()).map(|()| Report::default())
+}
+
+fn without_verdict(diagnostic: Diagnostic, stop: &Error) -> Diagnostic {
+    diagnostic.with_note(format!(
+        "undefined values weren't judged to the end: the evaluator does that, and it stopped at {}",
+        stop.code()
+    ))
+}
+
+/// Whether the evaluator stopped at a kind of fault that the simulator finds too, and can go past.
+pub fn is_passable_fault(stop: &Error) -> bool {
+    matches!(stop.code().kind(), Kind::Race | Kind::OutOfBounds | Kind::BarrierMisuse)
 }
 
 /// Whether memory can be undefined while the simulator sees an earlier write in it: another array's,

@@ -1,5 +1,5 @@
 use crate::support::{compile, counting};
-use smalti::{DType, Device, Kernel, Target, Tensor};
+use smalti::{DType, Device, Kernel, SimulatorOptions, Target, Tensor};
 
 fn axpy() -> Kernel {
     Kernel::build("axpy", |k| {
@@ -45,4 +45,24 @@ fn targets_parse_by_name() {
 fn the_simulator_has_no_device_pointers() {
     let error = Device::simulator().load(&compile(&axpy())).err().unwrap();
     assert_eq!(error.code().to_string(), "E0009");
+}
+
+#[test]
+fn the_simulator_can_go_past_faults() {
+    let text = "kernel twice(in x: f32[2, 128], out y: f32[128], out z: f32[128]) grid [2] {
+        %i = block_index 0
+        %tile = load %x[%i]
+        store %y, %tile
+        store %z, %tile
+    }";
+    let compiled = Kernel::parse("k.smalti", text).unwrap().compile(Target::Sm90a);
+    let x = Tensor::random(DType::F32, &[2, 128], 1).unwrap();
+    let run = |keep_going, allow: &[&str]| {
+        let mut options = SimulatorOptions::default();
+        options.keep_going = keep_going;
+        options.allow = allow.iter().map(|it| it.parse().unwrap()).collect();
+        Device::simulator_with(options).run(compiled.as_ref().unwrap(), &[&x])
+    };
+    assert_eq!([false, true].map(|it| run(it, &[]).unwrap_err().diagnostics().len()), [1, 2]);
+    assert_eq!(run(false, &["E0701@k.smalti:4", "E0701@k.smalti:5"]).unwrap().allowed_faults(), 2);
 }

@@ -192,3 +192,12 @@ fn a_failure_of_the_driver_is_the_error_of_the_call() {
         assert_eq!(xla.download(&buffers[1]), eight(6.0));
     });
 }
+
+#[test]
+fn a_gpu_refuses_to_go_past_faults() {
+    on_gpu(0, |xla| {
+        let mut call = call_of_scale([0; 3]);
+        call.description = call.description.replace("\"keep_going\":false", "\"keep_going\":true");
+        assert!(xla.prepare(&call).unwrap_err().contains("mean nothing on a GPU"));
+    });
+}
