@@ -106,6 +106,16 @@ impl Diagnostic {
         self
     }
 
+    /// Replaces its message, and the text of each label and note.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn map_text(mut self, replace: impl Fn(&str) -> String) -> Diagnostic {
+        let Fields { message, labels, notes, .. } = &mut *self.0;
+        let labels = labels.iter_mut().map(|label| &mut label.text);
+        labels.chain(notes).chain([message]).for_each(|text| *text = replace(text));
+        self
+    }
+
     /// The same, as an error.
     #[must_use]
     #[doc(hidden)]

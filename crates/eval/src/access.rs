@@ -1,10 +1,10 @@
 //! Operations that make memory, or read and write it at once.
 
 use crate::asynchronous::Use;
-use crate::element::Element;
+use crate::element::{Element, Undefined, all_bits};
 use crate::machine::{Machine, Outcome, Site};
 use crate::thread::{Actor, Thread, Tile, element};
-use crate::undefined::BRANCH;
+use crate::undefined::{BRANCH, Cause};
 use crate::view::{Home, View, coordinates};
 use crate::{describe, print};
 use smalti_diag::{Diagnostic, codes};
@@ -26,7 +26,10 @@ impl Machine<'_, '_, '_> {
     }
 
     pub(crate) fn load(&mut self, site: Site, source: &View) -> Outcome<Vec<Element>> {
-        self.check_use(site.actor, source, Use::Read)?;
+        match self.options.allows_loads_during_copies {
+            true => self.check_made(site.actor, source)?,
+            false => self.check_use(site.actor, source, Use::Read)?,
+        }
         let mut elements = self.memory.read(source, site);
         if self.kernel.array(source.root).dtype == DType::Bool {
             elements.iter_mut().for_each(|byte| *byte = byte.cast(DType::U8, DType::Bool));
@@ -37,6 +40,33 @@ impl Machine<'_, '_, '_> {
     pub(crate) fn store(&mut self, actor: Actor, target: &View, elements: &[Element]) -> Outcome {
         self.check_use(actor, target, Use::Write)?;
         self.memory.write(target, elements)
+    }
+
+    pub(crate) fn load_masked(
+        &mut self,
+        site: Site,
+        source: &View,
+        mask: &[Element],
+    ) -> Outcome<Vec<Element>> {
+        let (found, root) = (self.load(site, &masked(source, mask))?, source.root);
+        let dtype = self.kernel.array(root).dtype;
+        let origin = self.memory.origins.add(site, Cause::Masked { root });
+        let skipped = Element { bits: 0, undefined: Some(Undefined::new(all_bits(dtype), origin)) };
+        let choose = |(&holds, x)| Element::select(holds, dtype, x, skipped);
+        Ok(mask.iter().zip(found).map(choose).collect())
+    }
+
+    pub(crate) fn store_masked(
+        &mut self,
+        site: Site,
+        target: &View,
+        elements: &[Element],
+        mask: &[Element],
+    ) -> Outcome {
+        let (target, dtype) = (masked(target, mask), self.kernel.array(target.root).dtype);
+        self.check_use(site.actor, &target, Use::Write)?;
+        let new = |at, old| Element::select(mask[at], dtype, element(elements, at), old);
+        self.update(site, &target, new).map(drop)
     }
 
     pub(crate) fn scatter(
@@ -124,6 +154,14 @@ impl Machine<'_, '_, '_> {
         self.updates += u64::from(new.iter().zip(&old).any(|(new, old)| new.bits != old.bits));
         Ok(old)
     }
+}
+
+/// The elements for which the mask holds, or may hold.
+fn masked(view: &View, mask: &[Element]) -> View {
+    let pick = |(at, holds): (usize, &Element)| {
+        (holds.bits == 1 || holds.undefined.is_some()).then_some(at)
+    };
+    view.pick(&mask.iter().enumerate().map(pick).collect::<Vec<_>>())
 }
 
 /// For each index, the row-major position in `source` that it picks, or `None` to fill.

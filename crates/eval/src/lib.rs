@@ -70,6 +70,8 @@ pub struct Options {
     pub checks_undefined: bool,
     /// Whether a block may end with a copy or an MMA that nothing has waited for.
     pub allows_unfinished: bool,
+    /// Whether a load may read what a copy is still writing. It finds what was there before.
+    pub allows_loads_during_copies: bool,
 }
 
 impl Default for Options {
@@ -83,6 +85,7 @@ impl Default for Options {
             tpu_rules: false,
             checks_undefined: true,
             allows_unfinished: false,
+            allows_loads_during_copies: false,
         }
     }
 }
@@ -93,7 +96,7 @@ impl Default for Options {
 pub struct Report {
     /// One for each output that has elements to which the kernel gave no value.
     pub warnings: Vec<Diagnostic>,
-    /// By the position of each parameter that is warned of, whether each of its elements is undefined.
+    /// By the position of each parameter that has undefined elements, whether each is one.
     pub undefined: BTreeMap<usize, Vec<bool>>,
     /// The lines that the kernel printed.
     pub printed: String,

@@ -10,7 +10,7 @@ use crate::view::View;
 use smalti_ir::{Access, Definition, Kernel, Op, Value, Verified};
 use smalti_tensor::memory;
 use smalti_tensor::number::{read_element, write_element};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 const UNDEFINED: &str = "the evaluator's record of undefined values";
@@ -20,6 +20,8 @@ pub(crate) struct Memory<'a, 'b> {
     buffers: &'a mut [&'b mut [u8]],
     /// For each parameter.
     params: Vec<Marks>,
+    /// The parameters that the caller throws away.
+    discarded: BTreeSet<Value>,
     /// Each is made when it is first used.
     allocations: BTreeMap<(BlockId, Holder), Storage>,
     /// For an allocation that has aliases, the arrays that it has been written through, latest last.
@@ -107,6 +109,7 @@ impl<'a, 'b> Memory<'a, 'b> {
             kernel,
             buffers,
             params: marks.collect::<Outcome<_>>()?,
+            discarded: BTreeSet::new(),
             allocations: BTreeMap::new(),
             writers: BTreeMap::new(),
             aliases: Aliases::of(kernel),
@@ -186,18 +189,27 @@ impl<'a, 'b> Memory<'a, 'b> {
         self.place(view).marks.written.fill(0);
     }
 
+    pub fn discard(&mut self, param: Value) {
+        self.discarded.insert(param);
+    }
+
     /// Adds what the outputs hold at exit to the report, unless that is a fault.
     pub fn judge_outputs(&self, Report { warnings, undefined, .. }: &mut Report) -> Outcome {
         for (index, (param, marks)) in self.kernel.params().iter().zip(&self.params).enumerate() {
             let unwritten = (0..marks.written.len()).filter(|&at| marks.written[at] == 0);
-            let judged = self.origins.judge_output(self.kernel, param, &marks.undefined, unwritten);
-            let Some(warning) = judged? else { continue };
+            if !self.discarded.contains(&param.value) {
+                let judged =
+                    self.origins.judge_output(self.kernel, param, &marks.undefined, unwritten);
+                let Some(warning) = judged? else { continue };
+                warnings.push(warning);
+            } else if marks.undefined.is_empty() {
+                continue;
+            }
             let is_undefined = |at| {
                 !marks.is_written(at, 1) || marks.undefined.get(at).is_some_and(Option::is_some)
             };
             let all = (0..param.array.elements() as usize).map(is_undefined);
             undefined.insert(index, memory::collect(all, UNDEFINED)?);
-            warnings.push(warning);
         }
         Ok(())
     }

@@ -45,11 +45,20 @@ impl Machine<'_, '_, '_> {
     }
 }
 
-pub(crate) fn assert(kernel: &Kernel, thread: &Thread, condition: Value, message: &str) -> Outcome {
+pub(crate) fn assert(
+    kernel: &Kernel,
+    thread: &Thread,
+    condition: Value,
+    message: &str,
+    shown: Option<Value>,
+) -> Outcome {
     let Some(at) = thread.tile(condition).iter().position(|holds| holds.bits == 0) else {
         return Ok(());
     };
     let error = Diagnostic::error(codes::EVAL_ASSERTION, format!("an assertion failed: {message}"));
+    let shown =
+        shown.map(|x| format!("the assertion fails for {}", thread.tile(x)[at].bits as i32));
+    let error = shown.into_iter().fold(error, Diagnostic::with_note);
     Err(match kernel.ty(condition).shape() {
         [] => error,
         shape => {

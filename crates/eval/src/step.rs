@@ -151,6 +151,14 @@ impl Machine<'_, '_, '_> {
             &Op::Store { target, value } => {
                 self.store(actor, &thread.view(target), &thread.tile(value))?
             }
+            &Op::LoadMasked { source, mask } => {
+                let elements = self.load_masked(site, &thread.view(source), &thread.tile(mask))?;
+                self.define(thread, result(), elements.into());
+            }
+            &Op::StoreMasked { target, value, mask } => {
+                let (value, mask) = (thread.tile(value), thread.tile(mask));
+                self.store_masked(site, &thread.view(target), &value, &mask)?
+            }
             &Op::Gather { source, indices, axis, out_of_range } => {
                 let picks = picks(kernel, thread, source, indices, axis, out_of_range)?;
                 let found = self.load(site, &thread.view(source).pick(&picks))?;
@@ -193,11 +201,12 @@ impl Machine<'_, '_, '_> {
             }
 
             Op::Print { format, values } => self.print(thread, format, values)?,
-            Op::Assert { condition, message } => {
-                print::assert(kernel, thread, *condition, message)?
+            Op::Assert { condition, message, shown } => {
+                print::assert(kernel, thread, *condition, message, *shown)?
             }
 
             &Op::Forget { target } => self.memory.forget(&thread.view(target)),
+            &Op::Discard { target } => self.memory.discard(target),
             Op::Promise { x, limit, message, .. } => print::promise(thread, *x, *limit, message)?,
 
             Op::For { start, init, .. } => {

@@ -28,6 +28,9 @@ pub(crate) enum Cause {
     PastAnEdge {
         root: Value,
     },
+    Masked {
+        root: Value,
+    },
     Division {
         dtype: DType,
         x: u64,
@@ -60,6 +63,11 @@ impl Origins {
                     "anything may lie there, even NaN: replace it with `select`, or in Pallas \
                      `jnp.where`, before computing with it",
                 )
+            }
+            Cause::Masked { root } => {
+                let message = format!("a mask leaves out an element of {}", describe(kernel, root));
+                Diagnostic::error(codes::EVAL_UNINITIALIZED, message)
+                    .with_help("replace those elements with `select`, before computing with them")
             }
             Cause::Division { dtype, x, y } => {
                 let (x, y) = (scalar::integer(dtype, x), scalar::integer(dtype, y));

@@ -75,6 +75,11 @@ pub(crate) fn survey(kernel: &Kernel, target: Target) -> Result<Vec<Fallback>, D
                     instead,
                 ));
             }
+            Op::LoadMasked { .. } | Op::StoreMasked { .. } => {
+                let instead = "use `gather` or `scatter`, with an index out of range for each element that the mask leaves out";
+                let what = format!("the kernel has `{}`", op.name());
+                return Err(for_tpus(&what, kernel.span_of(inst), instead));
+            }
             Op::Dot { full: true, .. } => {}
             Op::CommitMma { .. } if !target.has(Feature::TensorMemory) => {
                 return Err(refuse(

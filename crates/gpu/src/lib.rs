@@ -18,6 +18,7 @@ mod sync;
 mod target;
 mod tensor_memory;
 
+pub use ptx::unescaped;
 pub use smalti_ir::Fallback;
 pub use target::{Feature, Features, Target};
 
@@ -28,7 +29,7 @@ use layouts::{RegisterLayouts, SharedLayouts};
 use route::Routes;
 use smalti_diag::Result;
 use smalti_ir::analysis::{Facts, Reach};
-use smalti_ir::passes::{add_checks, remove_unreached, simplify};
+use smalti_ir::passes::{add_checks, allow_undefined_operands, remove_unreached, simplify};
 use smalti_ir::{Kernel, Verified};
 use smalti_launch::{Buffer, Launch, Param};
 use smalti_layout::LANES;
@@ -77,6 +78,7 @@ fn compile_and(
     let target = options.target;
     let mut kernel = Kernel::clone(verified);
     limits::check_tiles(&kernel)?;
+    allow_undefined_operands(&mut kernel);
     add_checks(&mut kernel);
     remove_unreached(&mut kernel);
     simplify(&mut kernel);

@@ -257,6 +257,19 @@ pub enum Op {
         value: Value,
     },
 
+    /// As [`Op::Load`] from shared memory, but it reads only where the `bool` tile `mask` holds, so a DMA
+    /// may be writing the other elements. They are undefined in the result.
+    LoadMasked {
+        source: Value,
+        mask: Value,
+    },
+    /// As [`Op::Store`] to shared memory, but it leaves alone the elements where `mask` doesn't hold.
+    StoreMasked {
+        target: Value,
+        value: Value,
+        mask: Value,
+    },
+
     /// NumPy's `take_along_axis` on a reference: at each position of `indices`, an `i32` tile, the
     /// element of `source` at that position with the index in place of `axis`. A negative index counts
     /// from the end. The other axes have the same sizes in both.
@@ -447,6 +460,8 @@ pub enum Op {
     Assert {
         condition: Value,
         message: String,
+        /// An `i32` of the same shape. The report gives its element where the condition fails.
+        shown: Option<Value>,
     },
     /// A fault, unless every element of the `i32` tile `x` is from 0 to less than `limit`. Only the
     /// evaluator and the simulator check it, so it costs nothing on hardware. `message` has the
@@ -455,12 +470,17 @@ pub enum Op {
         x: Value,
         limit: u32,
         message: String,
-        /// If false, breaking it only shows that the next operation gives undefined elements.
-        /// [`add_checks`](crate::passes::add_checks) alone makes those.
+        /// If false, breaking it only shows that there may be undefined elements, which the
+        /// evaluator must judge. Only [passes](crate::passes) make those.
         is_fault: bool,
     },
     /// Leaves an [`Op::Smem`] holding nothing, as when it was made. Hardware does nothing for it.
     Forget {
+        target: Value,
+    },
+    /// Says that the caller throws away an `inout` or `zeroed` parameter, so undefined values may be
+    /// left in it. Hardware does nothing for it.
+    Discard {
         target: Value,
     },
 

@@ -46,15 +46,16 @@ macro_rules! visit_operands {
             | Op::Wait { barrier: x }
             | Op::CommitMma { barrier: x, .. }
             | Op::Cancelled { response: x }
-            | Op::Assert { condition: x, .. }
             | Op::Promise { x, .. }
             | Op::Forget { target: x }
+            | Op::Discard { target: x }
             | Op::If { condition: x, .. } => $visit(x),
             Op::Binary { x, y, .. }
             | Op::Compare { x, y, .. }
             | Op::Dot { a: x, b: y, .. }
             | Op::Peer { source: x, block: y }
             | Op::Store { target: x, value: y }
+            | Op::LoadMasked { source: x, mask: y }
             | Op::ArriveExpectTx { barrier: x, bytes: y }
             | Op::CompleteTx { barrier: x, bytes: y }
             | Op::Signal { semaphore: x, amount: y }
@@ -62,6 +63,7 @@ macro_rules! visit_operands {
             | Op::TryCancel { response: x, barrier: y } => [x, y].into_iter().for_each($visit),
             Op::Select { condition: x, x: y, y: z }
             | Op::Fma { x, y, z }
+            | Op::StoreMasked { target: x, value: y, mask: z }
             | Op::Dma { source: x, target: y, semaphore: z }
             | Op::WaitDma { source: x, target: y, semaphore: z }
             | Op::Scatter { target: x, indices: y, value: z, .. } => {
@@ -93,6 +95,9 @@ macro_rules! visit_operands {
             }
             Op::CopyOut { source, target, rows, predicate, .. } => {
                 [source, target].into_iter().chain(rows).chain(predicate).for_each($visit)
+            }
+            Op::Assert { condition, shown, .. } => {
+                [condition].into_iter().chain(shown).for_each($visit)
             }
             Op::Arrive { barrier, block } => [barrier].into_iter().chain(block).for_each($visit),
             Op::Mma { accumulator, a, b, accumulate, .. } => {
@@ -169,7 +174,7 @@ impl Op {
 
     /// Whether it is only for the evaluator and the simulator.
     pub fn is_check(&self) -> bool {
-        matches!(self, Op::Promise { .. } | Op::Forget { .. })
+        matches!(self, Op::Promise { .. } | Op::Forget { .. } | Op::Discard { .. })
     }
 
     /// The reference that it makes a view of.
@@ -190,11 +195,13 @@ impl Op {
         match *self {
             Op::Load { source }
             | Op::LoadOverlapped { accumulator: source }
+            | Op::LoadMasked { source, .. }
             | Op::Gather { source, .. }
             | Op::Cancelled { response: source } => Some((source, false)),
-            Op::Store { target, .. } | Op::Scatter { target, .. } | Op::Atomic { target, .. } => {
-                Some((target, true))
-            }
+            Op::Store { target, .. }
+            | Op::StoreMasked { target, .. }
+            | Op::Scatter { target, .. }
+            | Op::Atomic { target, .. } => Some((target, true)),
             _ => None,
         }
     }
@@ -258,6 +265,8 @@ impl Op {
             Op::Reduce { .. } => "reduce",
             Op::Load { .. } => "load",
             Op::LoadOverlapped { .. } => "load_overlapped",
+            Op::LoadMasked { .. } => "load_masked",
+            Op::StoreMasked { .. } => "store_masked",
             Op::Store { .. } => "store",
             Op::CopyIn { completion: Completion::Arrival, .. } => "copy_async",
             Op::CopyIn { completion: Completion::Bytes, .. } => "copy_async_tx",
@@ -302,6 +311,7 @@ impl Op {
             Op::Assert { .. } => "assert",
             Op::Promise { .. } => "promise",
             Op::Forget { .. } => "forget",
+            Op::Discard { .. } => "discard",
             Op::While { .. } => "while",
             Op::WarpMap { .. } => "warp_map",
             Op::Custom { .. } => "custom",

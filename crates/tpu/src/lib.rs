@@ -18,7 +18,7 @@ pub use target::{Features, LANES, SUBLANES, Target};
 
 use signature::Signature;
 use smalti_diag::Result;
-use smalti_ir::passes::{remove_checks, remove_unreached, simplify};
+use smalti_ir::passes::{allow_undefined_operands, remove_checks, remove_unreached, simplify};
 use smalti_ir::{Fallback, Kernel, Verified, verify};
 
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +47,7 @@ pub fn compile(verified: &Verified, options: Options) -> Result<Output> {
     let (target, mut fallbacks) = (options.target, Vec::new());
     let mut kernel = Kernel::clone(verified);
     support::check_header(&kernel)?;
+    allow_undefined_operands(&mut kernel);
     remove_unreached(&mut kernel);
     remove_checks(&mut kernel);
     simplify(&mut kernel);

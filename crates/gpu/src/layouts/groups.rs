@@ -55,7 +55,7 @@ impl Groups {
             Op::TileGather { indices, .. } => join(results, &[*indices]),
             op if op.is_elementwise()
                 || op.accessed().is_some()
-                || matches!(op, Op::Print { .. }) =>
+                || matches!(op, Op::Print { .. } | Op::Assert { .. }) =>
             {
                 let operands = op.operands();
                 let mut spread =

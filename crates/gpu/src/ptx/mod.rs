@@ -13,6 +13,7 @@ pub(crate) use instruction::{
     Operand, Ordering, Reg, Rounding, Special, Symbol, Ty, Update, Wgmma,
 };
 pub(crate) use module::print;
+pub use module::unescaped;
 pub(crate) use writer::{Scope, Writer};
 
 use crate::Target;

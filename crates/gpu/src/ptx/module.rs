@@ -49,7 +49,13 @@ impl Display for Function {
         let count = self.buffers.len() + self.tensor_maps;
         let comma = |position: usize| if position + 1 < count { "," } else { "" };
         for (index, name) in self.buffers.iter().enumerate() {
-            writeln!(f, "\t.param .u64 {}{} // {name}", Symbol::Buffer(index), comma(index))?;
+            writeln!(
+                f,
+                "\t.param .u64 {}{} // {}",
+                Symbol::Buffer(index),
+                comma(index),
+                escaped(name)
+            )?;
         }
         for index in 0..self.tensor_maps {
             let comma = comma(self.buffers.len() + index);
@@ -82,7 +88,7 @@ impl Display for Function {
         }
         for Allocated { name, is_barriers, offset, bytes } in &self.allocations {
             let kind = if *is_barriers { "mbarriers" } else { "array" };
-            let name = name.as_ref().map_or(String::new(), |name| format!(": {}", plain(name)));
+            let name = name.as_ref().map_or(String::new(), |name| format!(": {}", escaped(name)));
             writeln!(f, "\t// {kind} {bytes} bytes at {offset}{name}")?;
         }
         let mut shown = None;
@@ -102,7 +108,7 @@ impl Display for Function {
                 }
                 Opcode::Promise { message, is_fault } => {
                     let word = if is_fault { "promise" } else { "undefined unless" };
-                    let message = plain(&self.body.messages[message as usize]);
+                    let message = escaped(&self.body.messages[message as usize]);
                     let colon = if message.is_empty() { "" } else { ": " };
                     writeln!(f, "\t// {word} {instruction}{colon}{message}")?
                 }
@@ -122,6 +128,26 @@ fn plain(name: &str) -> String {
         _ => '_',
     };
     name.chars().map(plain).collect()
+}
+
+/// As [`plain`], for a comment. A character outside ASCII is spelt as `\u{e9}`, so reports can restore it.
+fn escaped(text: &str) -> String {
+    let spell = |c: char| match c.is_ascii() {
+        true => plain(&c.to_string()),
+        false => c.escape_unicode().to_string(),
+    };
+    text.chars().map(spell).collect()
+}
+
+/// A report that quotes the module's comments, with the characters that they had to escape.
+pub fn unescaped(text: &str) -> String {
+    let restore = |piece: &str| {
+        let (digits, rest) = piece.split_once('}')?;
+        Some(format!("{}{rest}", char::from_u32(u32::from_str_radix(digits, 16).ok()?)?))
+    };
+    let mut pieces = text.split("\\u{");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |all, it| all + &restore(it).unwrap_or_else(|| format!("\\u{{{it}")))
 }
 
 impl Callee {

@@ -56,28 +56,40 @@ impl Selector<'_> {
                 let elements =
                     columns.iter().map(|(dtype, elements)| (*dtype, elements[register as usize]));
                 let numbers: Vec<_> = indices.chain(elements).collect();
-                for (offset, &number) in (0..).step_by(8).zip(&arguments) {
-                    let (dtype, argument) = numbers[number];
-                    let argument = this.promoted(dtype, argument);
-                    this.ptx.emit(
-                        Opcode::St { memory: Memory::Local, ty: Ty::B64, offset },
-                        &[],
-                        &[buffer, argument],
-                    );
-                }
-                let generic = this.ptx.pure(Opcode::Cvta(Memory::Local), Class::B64, &[buffer]);
-                this.ptx.emit(Opcode::Call(Callee::Print), &[], &[text, generic.into()]);
+                this.call_print(text, buffer, arguments.iter().map(|&number| numbers[number]));
             });
         }
     }
 
-    pub(super) fn assert(&mut self, inst: Inst, condition: Value, message: &str) {
+    fn call_print(
+        &mut self,
+        text: Operand,
+        buffer: Operand,
+        arguments: impl IntoIterator<Item = (DType, Operand)>,
+    ) {
+        for (offset, (dtype, argument)) in (0..).step_by(8).zip(arguments) {
+            let argument = self.promoted(dtype, argument);
+            let store = Opcode::St { memory: Memory::Local, ty: Ty::B64, offset };
+            self.ptx.emit(store, &[], &[buffer, argument]);
+        }
+        let generic = self.ptx.pure(Opcode::Cvta(Memory::Local), Class::B64, &[buffer]);
+        self.ptx.emit(Opcode::Call(Callee::Print), &[], &[text, generic.into()]);
+    }
+
+    pub(super) fn assert(
+        &mut self,
+        inst: Inst,
+        condition: Value,
+        message: &str,
+        shown: Option<Value>,
+    ) {
         let (layout, span) = (self.plan.registers.of(condition), self.kernel.span_of(inst));
-        let mut fails = None;
+        let (mut fails, mut failures) = (None, Vec::new());
         for (register, holds) in (0..).zip(self.elements(condition)) {
             let is_false = self.ptx.pure(Opcode::Alu(Alu::Not, Ty::Pred), Class::Pred, &[holds]);
             let is_real = self.element_position(layout, register).1;
             let own = self.ptx.both(is_real, is_false);
+            failures.push(own);
             fails = Some(fails.map_or(own, |other: Reg| {
                 self.ptx.pure(
                     Opcode::Alu(Alu::Or, Ty::Pred),
@@ -88,7 +100,18 @@ impl Selector<'_> {
         }
         let first_replica = self.first_replica(layout);
         let guard = self.ptx.all(fails, first_replica);
+        let shown = shown.map(|x| self.elements(x));
         self.only_where(guard, |this| {
+            // `__assertfail` formats nothing, so the lane's first such element is printed before it.
+            if let Some(elements) = shown {
+                let candidates = failures.iter().zip(&elements).rev();
+                let first = candidates.fold(elements[0], |later, (&fails, &own)| {
+                    this.choose_element(DType::I32, fails.into(), own, later)
+                });
+                let text = this.text("the assertion fails for %lld\n");
+                let buffer = this.ptx.argument_buffer(8);
+                this.call_print(text, buffer, [(DType::I32, first)]);
+            }
             let [message, file, function] =
                 [message, span.file(), &this.kernel.name].map(|text| this.text(text));
             this.ptx.emit(

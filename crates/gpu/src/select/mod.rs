@@ -206,7 +206,9 @@ impl Selector<'_> {
             Op::TryCancel { response, barrier } => self.try_cancel(response, barrier),
             Op::Cancelled { response } => self.cancelled(inst, response),
             Op::Print { ref format, ref values } => self.print(format, values),
-            Op::Assert { condition, ref message } => self.assert(inst, condition, message),
+            Op::Assert { condition, ref message, shown } => {
+                self.assert(inst, condition, message, shown)
+            }
             Op::Forget { target } => self.mark_fresh(inst, target),
             Op::Promise { x, limit, ref message, is_fault } => {
                 self.promise(x, limit, message, is_fault)

@@ -26,14 +26,21 @@ pub fn add_checks(kernel: &mut Kernel) {
     let found = kernel.walk().map(|inst| (inst, checks_of(kernel, &views, inst)));
     let mut checks: FxHashMap<_, _> = found.filter(|(_, checks)| !checks.is_empty()).collect();
     rewrite(kernel, |e, inst| {
+        // Only the evaluator judges what outputs hold.
+        if matches!(e.kernel.op(inst), Op::Discard { .. }) {
+            return Some(Vec::new());
+        }
         checks.remove(&inst)?.into_iter().for_each(|check| emit(e, check));
         None
     });
 }
 
-/// For a target that has no simulator.
+/// For a target that has no simulator, and on which a load may read what it then discards.
 pub fn remove_checks(kernel: &mut Kernel) {
-    rewrite(kernel, |e, inst| e.kernel.op(inst).is_check().then(Vec::new));
+    rewrite(kernel, |e, inst| match *e.kernel.op(inst) {
+        Op::LoadMasked { source, .. } => Some(vec![e.value(Op::Load { source })]),
+        ref op => op.is_check().then(Vec::new),
+    });
 }
 
 fn checks_of(kernel: &Kernel, views: &Views, inst: Inst) -> Vec<Check> {

@@ -28,6 +28,7 @@ fn has_effect(kernel: &Kernel, inst: Inst) -> bool {
         | Op::DmaSemaphores { .. }
         | Op::Accumulator { .. }
         | Op::Gather { .. }
+        | Op::LoadMasked { .. }
         | Op::Cancelled { .. } => false,
         // Reading an accumulator is also a wait.
         Op::Load { source } => kernel.ty(*source).space() == Some(Space::Accumulator),

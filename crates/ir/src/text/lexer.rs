@@ -4,9 +4,9 @@ use logos::Logos;
 #[logos(skip r"[ \t\r]+")]
 #[logos(skip(r"//[^\n]*", allow_greedy = true))]
 pub(super) enum Kind {
-    #[regex("[A-Za-z_][A-Za-z0-9_]*")]
+    #[regex(r"[\p{Alphabetic}_][\p{Alphabetic}\p{N}_]*")]
     Word,
-    #[regex("%[A-Za-z0-9_]+")]
+    #[regex(r"%[\p{Alphabetic}\p{N}_]+")]
     Name,
     /// Anything that starts like a number, so that a malformed one is reported whole.
     #[regex("-?[0-9]([0-9A-Za-z_.]|[eE][+-])*")]

@@ -109,6 +109,7 @@ const OPERATIONS: &[(&str, Syntax)] = &[
         Ok(Op::Assert {
             condition: p.value(None)?,
             message: p.comma()?.cursor.string("a message in quotes")?,
+            shown: p.clause(",", |p| p.value(I32))?,
         })
     }),
     ("promise", |p| {
@@ -117,6 +118,7 @@ const OPERATIONS: &[(&str, Syntax)] = &[
         Ok(Op::Promise { x, limit, message, is_fault: true })
     }),
     ("forget", |p| Ok(Op::Forget { target: p.reference()? })),
+    ("discard", |p| Ok(Op::Discard { target: p.reference()? })),
     ("ptx", |p| p.ptx()),
     ("return", |p| Ok(Op::Return { values: p.yielded()? })),
     ("barrier", |p| p.barriers(None)),
@@ -163,6 +165,14 @@ const OPERATIONS: &[(&str, Syntax)] = &[
     ("store", |p| {
         let target = p.reference()?;
         Ok(Op::Store { target, value: p.comma()?.value_like(target)? })
+    }),
+    ("load_masked", |p| {
+        Ok(Op::LoadMasked { source: p.reference()?, mask: p.comma()?.value(None)? })
+    }),
+    ("store_masked", |p| {
+        let target = p.reference()?;
+        let value = p.comma()?.value_like(target)?;
+        Ok(Op::StoreMasked { target, value, mask: p.comma()?.value(None)? })
     }),
     ("copy_async", |p| p.copy_in(Completion::Arrival)),
     ("copy_async_tx", |p| p.copy_in(Completion::Bytes)),

@@ -202,7 +202,7 @@ impl Printer<'_> {
             self.unnamed += 1;
             return format!("%{}", self.unnamed - 1);
         };
-        let base = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let base = name.replace(|c: char| !c.is_alphanumeric(), "_");
         let mut name = base.clone();
         while self.suffixes.contains_key(&name) {
             let suffix = self.suffixes.entry(base.clone()).or_default();

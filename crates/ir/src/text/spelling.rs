@@ -131,8 +131,9 @@ impl Printer<'_> {
             Op::Print { format, values } => values
                 .iter()
                 .fold(quote(format), |text, &value| format!("{text}, {}", self.value(value))),
-            Op::Assert { condition, message } => {
-                format!("{}, {}", self.value(*condition), quote(message))
+            Op::Assert { condition, message, shown } => {
+                let shown = shown.map_or(String::new(), |x| format!(", {}", self.value(x)));
+                format!("{}, {}{shown}", self.value(*condition), quote(message))
             }
             Op::Promise { x, limit, message, .. } => {
                 format!("{} below {limit}, {}", self.value(*x), quote(message))
@@ -185,9 +186,12 @@ impl Printer<'_> {
             | Op::Peer { .. }
             | Op::Load { .. }
             | Op::LoadOverlapped { .. }
+            | Op::LoadMasked { .. }
             | Op::Store { .. }
+            | Op::StoreMasked { .. }
             | Op::Prefetch { .. }
             | Op::Forget { .. }
+            | Op::Discard { .. }
             | Op::Dma { .. }
             | Op::WaitDma { .. }
             | Op::CommitCopies

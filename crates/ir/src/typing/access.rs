@@ -13,6 +13,14 @@ impl Rule<'_> {
         self.fills(target, value).map(drop)
     }
 
+    /// The type of a tile for all of `memory`.
+    pub(super) fn masked(&self, memory: Value, role: &str, mask: Value) -> Checked<Type> {
+        let array = self.reference(memory, role, &[Space::Shared])?;
+        self.condition(mask)?;
+        self.same_shape(memory, mask)?;
+        self.new_tile(array.dtype, &array.shape)
+    }
+
     /// `value` is a scalar or a tile for all of `target`.
     fn fills(&self, target: Value, value: Value) -> Checked<Type> {
         if !self.tile(value)?.shape.is_empty() {

@@ -2,7 +2,9 @@
 
 use super::{Checked, Rule, Types};
 use crate::format::{Piece, pieces};
-use crate::{Argument, Array, Form, NamedLayout, Op, Space, Type, Value, limits};
+use crate::{
+    Access, Argument, Array, Definition, Form, NamedLayout, Op, Space, Type, Value, limits,
+};
 use smalti_diag::{Diagnostic, codes};
 use smalti_layout::RegisterLayout;
 use smalti_tensor::DType;
@@ -182,6 +184,16 @@ impl Rule<'_> {
             "a whole `smem`",
             "pass the allocation itself",
         ))
+    }
+
+    pub(super) fn discard(&self, target: Value) -> Checked {
+        if let Definition::Param(at) = self.kernel.definition(target)
+            && matches!(self.kernel.params()[at].access, Access::InOut | Access::Zeroed)
+        {
+            return Ok(());
+        }
+        let wanted = "a whole `inout` or `zeroed` parameter";
+        Err(self.wrong_operand(target, "the target", wanted, "pass the parameter itself"))
     }
 
     pub(super) fn message(&self, text: &str) -> Checked {

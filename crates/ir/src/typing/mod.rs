@@ -34,6 +34,7 @@ pub(crate) fn result_count(kernel: &Kernel, op: &Op) -> usize {
         | Op::Accumulator { .. }
         | Op::Load { .. }
         | Op::LoadOverlapped { .. }
+        | Op::LoadMasked { .. }
         | Op::Gather { .. }
         | Op::Dot { .. }
         | Op::Atomic { fetch: true, .. } => 1,
@@ -135,6 +136,11 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
             one(rule.new_tile(array.dtype, &array.shape))
         }
         Op::Store { target, value } => none(rule.store(*target, *value)),
+        Op::LoadMasked { source, mask } => one(rule.masked(*source, "the source", *mask)),
+        Op::StoreMasked { target, value, mask } => {
+            rule.masked(*target, "the target", *mask)?;
+            none(rule.store(*target, *value))
+        }
         Op::Gather { source, indices, axis, out_of_range } => {
             rule.reference(*source, "the source", MEMORY)?;
             one(rule.gather(*source, *indices, *axis, *out_of_range))
@@ -184,11 +190,17 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
                 .collect())
         }
         Op::Print { format, values } => none(rule.print(format, values)),
-        Op::Assert { condition, message } => {
-            none(rule.condition(*condition).and_then(|()| rule.message(message)))
+        Op::Assert { condition, message, shown } => {
+            rule.condition(*condition)?;
+            if let Some(x) = *shown {
+                rule.promise(x, message)?;
+                rule.same_shape(*condition, x)?;
+            }
+            none(rule.message(message))
         }
         Op::Promise { x, message, .. } => none(rule.promise(*x, message)),
         Op::Forget { target } => none(rule.forget(*target)),
+        Op::Discard { target } => none(rule.discard(*target)),
         Op::SetRegisters { count } => none(rule.set_registers(*count)),
         Op::For { start, end, step, init, body } => {
             rule.scalar(*start, "the start", DType::I32)?;

@@ -8,7 +8,7 @@ use smalti_diag::{Diagnostic, codes};
 
 pub(super) fn check(kernel: &Kernel) -> Vec<Diagnostic> {
     let own = [
-        check_name(&kernel.name),
+        check_kernel_name(&kernel.name),
         check_grid(kernel.grid),
         check_cluster(kernel),
         check_threads(kernel.threads),
@@ -28,13 +28,25 @@ pub(super) fn check(kernel: &Kernel) -> Vec<Diagnostic> {
     errors
 }
 
+/// It becomes a symbol of PTX or MLIR.
+fn check_kernel_name(name: &str) -> Result<(), Diagnostic> {
+    if name.is_ascii() {
+        return check_name(name);
+    }
+    Err(bad_name(name).with_help("write a kernel's name in ASCII"))
+}
+
 fn check_name(name: &str) -> Result<(), Diagnostic> {
-    let starts_well = name.starts_with(|c: char| c.is_ascii_alphabetic());
-    if starts_well && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+    if name.starts_with(char::is_alphabetic)
+        && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+    {
         return Ok(());
     }
-    Err(Diagnostic::error(codes::BAD_NAME, format!("{name:?} can't name a kernel or a parameter"))
-        .with_help("start with an ASCII letter, and go on with letters, digits and `_`"))
+    Err(bad_name(name).with_help("start with a letter, and go on with letters, digits and `_`"))
+}
+
+fn bad_name(name: &str) -> Diagnostic {
+    Diagnostic::error(codes::BAD_NAME, format!("{name:?} can't name a kernel or a parameter"))
 }
 
 fn check_grid(grid: [u32; 3]) -> Result<(), Diagnostic> {

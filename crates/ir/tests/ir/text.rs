@@ -65,14 +65,14 @@ fn errors_point_at_the_location_even_from_an_inline_slice() {
 fn any_name_from_a_front_end_prints_as_a_name() {
     let mut kernel = Kernel::new("k", Span::caller());
     let mut x = kernel.push_value(kernel.body(), Op::ThreadIndex, Span::caller());
-    for name in ["a b", "a_b", "", "0", "é"] {
+    for name in ["a b", "a_b", "", "0", "€", "é"] {
         x = kernel.push_value(kernel.body(), Op::Unary { op: UnaryOp::Neg, x }, Span::caller());
         kernel.set_name(x, name);
     }
     let text = round_trip(&kernel);
     let names: Vec<_> = text.lines().filter_map(|line| line.trim().split_once(" =")).collect();
     let names: Vec<_> = names.iter().map(|(name, _)| *name).collect();
-    assert_eq!(names, ["%0", "%a_b", "%a_b_1", "%1", "%2", "%_"]);
+    assert_eq!(names, ["%0", "%a_b", "%a_b_1", "%1", "%2", "%_", "%é"]);
 }
 
 #[test]

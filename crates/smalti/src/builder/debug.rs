@@ -15,7 +15,24 @@ impl<'k> Builder {
     /// Stops the kernel with `message`, unless every element of `condition` holds.
     #[track_caller]
     pub fn assert(&'k self, condition: impl Operand<'k, bool>, message: &str) {
-        self.push(Op::Assert { condition: self.operand(condition), message: message.to_owned() });
+        self.push(Op::Assert {
+            condition: self.operand(condition),
+            message: message.to_owned(),
+            shown: None,
+        });
+    }
+
+    /// As [`assert`](Self::assert), and the report gives the element of `x` where `condition` fails.
+    /// They have one shape.
+    #[track_caller]
+    pub fn assert_showing(
+        &'k self,
+        condition: impl Operand<'k, bool>,
+        message: &str,
+        x: impl Operand<'k, i32>,
+    ) {
+        let (condition, shown) = (self.operand(condition), Some(self.operand(x)));
+        self.push(Op::Assert { condition, message: message.to_owned(), shown });
     }
 
     /// Promises that every element of `x` is from 0 to less than `limit`. The evaluator and the
@@ -33,5 +50,12 @@ impl<T: Element> Ref<'_, T> {
     #[track_caller]
     pub fn forget(self) {
         self.0.k.push(Op::Forget { target: self.0.value });
+    }
+
+    /// Says that the caller throws away this whole `inout` or `zeroed` parameter, so undefined values
+    /// may be left in it. It costs nothing on hardware.
+    #[track_caller]
+    pub fn discard(self) {
+        self.0.k.push(Op::Discard { target: self.0.value });
     }
 }

@@ -1,5 +1,5 @@
 use super::view::at_first_axis;
-use super::{Builder, Handle, Operand, Ref, shape_of};
+use super::{Builder, Handle, Operand, Ref, Tile, shape_of};
 use smalti_ir::Op;
 use smalti_tensor::Element;
 
@@ -37,6 +37,23 @@ impl<'k> DmaSemaphores<'k> {
     /// and neither may pass an edge.
     pub fn dma<T: Element>(self, source: Ref<'k, T>, target: Ref<'k, T>) -> Dma<'k> {
         Dma { source: source.0, target: target.0, semaphore: self.0 }
+    }
+}
+
+/// Accesses to a TPU's shared memory that leave some of a view to DMAs.
+impl<'k, T: Element> Ref<'k, T> {
+    /// Reads only where `mask` holds. The other elements of the result are undefined.
+    #[track_caller]
+    pub fn load_masked(self, mask: Tile<'k, bool>) -> Tile<'k, T> {
+        let Handle { k, value: source } = self.0;
+        Tile::new(k.value(Op::LoadMasked { source, mask: k.operand(mask) }))
+    }
+
+    /// Writes only where `mask` holds.
+    #[track_caller]
+    pub fn store_masked(self, value: impl Operand<'k, T>, mask: Tile<'k, bool>) {
+        let Handle { k, value: target } = self.0;
+        k.push(Op::StoreMasked { target, value: k.operand(value), mask: k.operand(mask) });
     }
 }
 

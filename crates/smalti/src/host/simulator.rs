@@ -111,6 +111,7 @@ pub fn simulate_module(
 
 /// The simulator advises in PTX, which the kernel's author didn't write.
 fn reword(fault: Diagnostic) -> Diagnostic {
+    let fault = fault.map_text(smalti_gpu::unescaped);
     let help = match fault.code() {
         codes::PTX_SYNTAX | codes::INVALID_PTX => {
             "correct the kernel's inline PTX, ending each instruction with `;`; if it has none, this \
@@ -144,7 +145,9 @@ fn reword(fault: Diagnostic) -> Diagnostic {
 fn race_help(race: &Diagnostic) -> &'static str {
     if race.help().is_some_and(|help| help.contains("blocks run in any order")) {
         "blocks run in any order: give each its own elements, by its index or in Pallas by \
-         `out_specs`, or combine them with an atomic, or order them with a semaphore"
+         `out_specs`, or combine them with an atomic, or order them with a semaphore; if steps of a \
+         `pallas_call` revisit a block, make that axis sequential, as with \
+         `plgpu.CompilerParams(dimension_semantics=[\"parallel\", \"sequential\"])`"
     } else if race.message().contains("asynchronous") {
         "wait for the copy or the MMA first, and don't start one on memory that is still in use; if \
          two threads are involved, have one `arrive` when it has finished and the other `wait`"

@@ -103,7 +103,7 @@ impl<'a> Shapes<'a> {
                  {size}; correct it, or use `mode=fill` or `mode=clip`"
             );
             // Past a ragged edge `picks` are zero, which is in range.
-            k.assert(picks.ge(-(size as i64) as i32) & picks.lt(size), &message);
+            k.assert_showing(picks.ge(-(size as i64) as i32) & picks.lt(size), &message, picks);
         }
         match self.mode {
             GatherMode::Clip => OutOfRange::Clip,

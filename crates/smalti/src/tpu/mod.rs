@@ -157,12 +157,16 @@ impl Compiled {
         is_cancelled: IsCancelled,
     ) -> Result<Run> {
         let (start, output) = (Instant::now(), &self.output);
-        let run =
-            |ir, originals, checks| self.run(ir, originals, inputs, checks, is_cancelled.clone());
+        let mut options = smalti_eval::Options::default();
+        (options.tpu_rules, options.is_cancelled) = (true, Some(is_cancelled));
+        options.checks_undefined = checks;
+        options.max_shared_bytes =
+            options.max_shared_bytes.max(self.target.own().features().vmem_bytes);
         // Legalising keeps values, but not every fault: it fills memory, joins slices, and turns
-        // casts into arithmetic.
-        let (_, as_written) = run(ir_of(&self.kernel), &[], checks)?;
-        let (outputs, report) = run(&output.legal, &output.originals, false)?;
+        // casts into arithmetic. It also widens loads, and discards what they weren't asked for.
+        let (_, as_written) = self.run(ir_of(&self.kernel), &[], inputs, &options)?;
+        (options.checks_undefined, options.allows_loads_during_copies) = (false, true);
+        let (outputs, report) = self.run(&output.legal, &output.originals, inputs, &options)?;
         let warnings = as_written.warnings;
         Ok(Run { outputs, time: start.elapsed(), warnings, printed: report.printed })
     }
@@ -173,14 +177,8 @@ impl Compiled {
         ir: &Verified,
         originals: &[usize],
         inputs: &[&Tensor],
-        checks_undefined: bool,
-        is_cancelled: IsCancelled,
+        options: &smalti_eval::Options,
     ) -> Result<(Vec<Tensor>, smalti_eval::Report)> {
-        let mut options = smalti_eval::Options::default();
-        (options.tpu_rules, options.is_cancelled) = (true, Some(is_cancelled));
-        options.checks_undefined = checks_undefined;
-        options.max_shared_bytes =
-            options.max_shared_bytes.max(self.target.own().features().vmem_bytes);
         self.kernel.with_buffers(inputs, |buffers| {
             let copy = |&param: &usize| memory::copy(buffers[param], "a copy of an input");
             let mut copies = originals.iter().map(copy).collect::<Result<Vec<_>, _>>()?;
@@ -189,7 +187,7 @@ impl Compiled {
                 .map(|buffer| &mut **buffer)
                 .chain(copies.iter_mut().map(Vec::as_mut_slice))
                 .collect();
-            smalti_eval::run(ir, &mut all, &options)
+            smalti_eval::run(ir, &mut all, options)
         })
     }
 }

@@ -220,3 +220,60 @@ fn a_harmless_undefined_value_brings_no_other_verdict() {
     let (compiled, inputs) = (kernel.compile(Target::Sm90a).unwrap(), small_inputs(&kernel));
     smalti::Device::simulator().run(&compiled, &[&inputs[0]]).unwrap();
 }
+
+#[test]
+fn an_undefined_index_breaks_no_promise_until_its_result_is_kept() {
+    let text = |first: i32, kept: u32| {
+        format!(
+            r#"kernel k(in x: i32[3], out y: i32[{kept}]) undefined_edges {{
+                 %padded = load %x[0:4]
+                 %stray = add %padded, 1000
+                 %own = iota [4] axis 0
+                 %shifted = add %own, {first}
+                 %is_last = eq %own, 3
+                 %indices = select %is_last, %stray, %shifted
+                 %tens = mul %own, 10
+                 %found = gather %tens, %indices axis 0 promised
+                 promise %indices below 4, "index {{}}"
+                 store %y[0:4], %found
+               }}"#
+        )
+    };
+    assert_eq!(clean(&text(1, 3)), [10.0, 20.0, 30.0]);
+    for (first, kept, code) in [(2, 3, "E0510"), (1, 4, "E0503")] {
+        let kernel = parse(&text(first, kept));
+        let compiled = kernel.compile(Target::Sm90a).unwrap();
+        let fault = simulate(&compiled, &small_inputs(&kernel), 0).unwrap_err();
+        assert!(fault.contains(code), "{fault}");
+    }
+}
+
+#[test]
+fn a_discarded_parameter_may_be_left_undefined() {
+    let run = |discards: bool| {
+        let kernel = smalti::Kernel::build("k", |k| {
+            let spare = k.zeroed::<f32>("spare", [4]);
+            spare.store(k.smem::<f32>([4]).load() * 2.0);
+            if discards {
+                spare.discard();
+            }
+        });
+        simulate(&kernel.unwrap().compile(Target::Sm90a).unwrap(), &[], 0)
+    };
+    run(true).unwrap();
+    assert!(run(false).unwrap_err().contains("E0503"));
+}
+
+#[test]
+fn a_gpu_refuses_masked_accesses() {
+    let kernel = parse(
+        "kernel k(out y: f32) {
+           %s = smem f32
+           store_masked %s, 1.0, true
+           %kept = load %s
+           store %y, %kept
+         }",
+    );
+    let refusal = kernel.compile(Target::Sm90a).unwrap_err().to_string();
+    assert!(refusal.contains("`store_masked`, but only TPUs have that"), "{refusal}");
+}

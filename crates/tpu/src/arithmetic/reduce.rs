@@ -12,10 +12,11 @@ pub(super) fn legalize(kernel: &mut Kernel) {
         Op::Reduce { op, x, axes } => {
             Some(vec![reduce(e, op, x, &axes, &e.shape(e.kernel.result(inst)))])
         }
-        Op::Assert { condition, message } => {
+        // A TPU's message can't hold a value.
+        Op::Assert { condition, message, .. } => {
             let axes = Vec::from_iter(0..e.shape(condition).len() as u32);
             let condition = reduce(e, BinaryOp::And, condition, &axes, &[]);
-            e.push(Op::Assert { condition, message });
+            e.push(Op::Assert { condition, message, shown: None });
             Some(Vec::new())
         }
         _ => None,

@@ -71,11 +71,14 @@ impl Pass<'_> {
         inst: Inst,
         target: Value,
         value: Value,
+        mask: Option<Value>,
     ) -> Checked {
         let (buffer, place, route) = self.route(e, inst, target)?;
         let (mut shape, target) = (route.shape.clone(), route.view(e, &buffer));
         route.detours.iter().for_each(|(axis, _, side)| shape[*axis] = side.size);
-        let mut value = if buffer.is_scalar { value } else { place.disarrange(e, value, &shape) };
+        let mut placed =
+            |tile| if buffer.is_scalar { tile } else { place.disarrange(e, tile, &shape) };
+        let (mut value, mut mask) = (placed(value), mask.map(placed));
 
         let mut is_written = None;
         for (axis, start, side) in &route.detours {
@@ -83,7 +86,8 @@ impl Pass<'_> {
             shape[*axis] = route.shape[*axis];
             let offsets = e.count(&shape, *axis, back, 1);
             let positions = e.with(BinaryOp::Div, offsets, side.step.into());
-            value = pick(e, self.target, value, positions, *axis, Known::Nothing);
+            let mut spread = |tile| pick(e, self.target, tile, positions, *axis, Known::Nothing);
+            (value, mask) = (spread(value), mask.map(spread));
 
             let offsets = e.count(&route.shape, *axis, back, 1);
             let is_within = e.is_below(offsets, side.extent());
@@ -94,8 +98,18 @@ impl Pass<'_> {
                 is_written = e.also(is_written, is_on_a_step);
             }
         }
+        if let Some(mask) = mask {
+            is_written = e.also(is_written, mask);
+        }
+        // Mosaic masks only vectors of words. Any other store writes back what its mask leaves out.
+        let masks = mask.is_some() && !buffer.is_scalar && e.dtype(value).bits() == 32;
+        if let Some(mask) = is_written.filter(|_| masks) {
+            let mask = e.broadcast(mask, &route.shape);
+            e.push(Op::StoreMasked { target, value, mask });
+            return Ok(());
+        }
         if let Some(is_written) = is_written {
-            if self.copied.contains(&place.root) {
+            if !route.detours.is_empty() && self.copied.contains(&place.root) {
                 let message = "a store that isn't aligned to tiles would rewrite its neighbours, which a DMA may be using";
                 return Err(unsupported(message, ALIGN));
             }

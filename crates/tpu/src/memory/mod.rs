@@ -107,7 +107,10 @@ impl Pass<'_> {
             }
             Op::Load { source } => vec![self.load(e, inst, source)?],
             Op::Store { target, value } => {
-                self.store(e, inst, target, value).map(|()| Vec::new())?
+                self.store(e, inst, target, value, None).map(|()| Vec::new())?
+            }
+            Op::StoreMasked { target, value, mask } => {
+                self.store(e, inst, target, value, Some(mask)).map(|()| Vec::new())?
             }
             Op::Dma { .. } | Op::WaitDma { .. } => self.dma(e, inst).map(|()| Vec::new())?,
             _ => return Ok(None),

@@ -21,7 +21,10 @@ impl Writer<'_> {
                 }
             }
             Op::Load { source } => self.load(source),
-            Op::Store { target, value } => return self.store(target, value),
+            Op::Store { target, value } => return self.store(target, value, None),
+            Op::StoreMasked { target, value, mask } => {
+                return self.store(target, value, Some(mask));
+            }
             Op::Dma { .. } | Op::WaitDma { .. } => return self.dma(op),
             // Memory comes as arguments, and a view is printed where it is used.
             Op::Smem { .. }
@@ -33,7 +36,7 @@ impl Writer<'_> {
             Op::For { .. } | Op::While { .. } | Op::If { .. } | Op::Scope { .. } => {
                 return self.control(inst);
             }
-            Op::Assert { condition, ref message } => {
+            Op::Assert { condition, ref message, .. } => {
                 let condition = self.get(condition);
                 return self.statement(
                     "cf.assert",

@@ -23,7 +23,7 @@ impl<'a> Writer<'a> {
         self.emit("arith.cmpi", &operands, "predicate = 1 : i64", &type_of(array))
     }
 
-    pub(super) fn store(&mut self, target: Value, value: Value) {
+    pub(super) fn store(&mut self, target: Value, value: Value, mask: Option<Value>) {
         let (Array { dtype, shape }, mut operands) =
             (self.kernel.array(target), self.address(target));
         let mut value = self.spread(value, shape);
@@ -32,12 +32,16 @@ impl<'a> Writer<'a> {
             value = self.emit("arith.trunci", &[value], "", &vector(shape, DType::I8));
         }
         operands.insert(0, value);
+        operands.extend(mask.map(|mask| self.spread(mask, shape)));
+        let masks = usize::from(mask.is_some());
         match shape.len() {
             0 => self.statement("memref.store", &operands, ""),
             rank => self.statement(
                 "tpu.vector_store",
                 &operands,
-                &format!("operandSegmentSizes = array<i32: 1, 1, {rank}, 0>, strides = array<i32>"),
+                &format!(
+                    "operandSegmentSizes = array<i32: 1, 1, {rank}, {masks}>, strides = array<i32>"
+                ),
             ),
         }
     }

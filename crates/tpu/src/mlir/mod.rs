@@ -41,7 +41,9 @@ pub(crate) fn print(kernel: &Kernel, signature: &Signature) -> String {
         let name = format!(
             "position_{}_of_{}",
             windows.len(),
-            kernel.params()[parameter_of(kernel, source)].name
+            kernel.params()[parameter_of(kernel, source)]
+                .name
+                .replace(|c: char| !c.is_ascii(), "_")
         );
         let mut writer = Writer::new(kernel, &facts);
         let params = writer.enter(signature.prefetched.iter());

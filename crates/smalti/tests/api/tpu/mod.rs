@@ -249,3 +249,27 @@ fn an_unaligned_load_keeps_to_the_tiles_that_it_may_be_in() {
         (0..3).flat_map(|block| (0..512).map(move |at| f64::from(block * 256 + at))).collect();
     everywhere(&kernel, &[counting(DType::F32, &[16, 256])], &want);
 }
+
+#[test]
+fn masks_leave_the_other_rows_to_a_dma() {
+    let kernel = |rows: i32| {
+        Kernel::build("k", |k| {
+            let (x, y) = (k.input::<f32>("x", [16, 128]), k.output::<f32>("y", [16, 128]));
+            let (staged, done) = (k.smem::<f32>([16, 128]), k.dma_semaphores([]));
+            let half = |n: i32| done.dma(x.tile([8, 128], [n, 0]), staged.tile([8, 128], [n, 0]));
+            half(0).start();
+            half(0).wait();
+            half(1).start();
+            let is_early = k.iota([16, 128], 0).lt(rows);
+            staged.store_masked(-staged.load_masked(is_early), is_early);
+            half(1).wait();
+            y.store(staged.load());
+        })
+        .unwrap()
+    };
+    let x = counting(DType::F32, &[16, 128]);
+    let mut want = x.to_f64();
+    want[..8 * 128].iter_mut().for_each(|it| *it = -*it);
+    assert_eq!(compile(&kernel(8)).evaluate(&[&x]).unwrap().outputs[0].to_f64(), want);
+    assert!(compile(&kernel(9)).evaluate(&[&x]).unwrap_err().to_string().contains("E0506"));
+}

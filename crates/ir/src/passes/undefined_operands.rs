@@ -1,0 +1,69 @@
+//! An undefined value breaks no promise, since what comes of it may yet be discarded.
+//!
+//! Compiled code can't tell such a value from a wrong one. So where an operand may be undefined, a
+//! promise only asks for the evaluator's verdict, and a `promised` gather from a tile clips its
+//! indices, which keeps it inside the tile.
+
+use super::rewrite;
+use crate::analysis::maybe_undefined;
+use crate::verify::Views;
+use crate::{BinaryOp, EntitySet, Kernel, Op, OutOfRange, Value};
+
+/// The kernel must be verified.
+pub fn allow_undefined_operands(kernel: &mut Kernel) {
+    let has = |wanted: fn(&Op) -> bool| kernel.walk().any(|inst| wanted(kernel.op(inst)));
+    // The evaluator can't run inline PTX, so there making an undefined value is already the fault.
+    if !has(|op| promised(op).is_some()) || has(|op| matches!(op, Op::Ptx { .. })) {
+        return;
+    }
+    let views = Views::of_verified(kernel);
+    let (undefined, addresses) =
+        (maybe_undefined(kernel, |view| views.of(view)), addresses(kernel));
+    rewrite(kernel, |e, inst| {
+        let x = promised(e.kernel.op(inst))?;
+        if !undefined.contains(x) || addresses.contains(x) {
+            return None;
+        }
+        match e.kernel.op_mut(inst) {
+            Op::Promise { is_fault, .. } => *is_fault = false,
+            &mut Op::TileGather { x: source, axis, ref mut out_of_range, .. } => {
+                *out_of_range = OutOfRange::Clip;
+                let size = e.kernel.ty(source).shape()[axis as usize];
+                let least = e.index(size);
+                let x = e.binary(BinaryOp::Add, x, least);
+                let message = "a `promised` index is out of range".to_owned();
+                e.push(Op::Promise { x, limit: 2 * size, message, is_fault: false });
+            }
+            _ => unreachable!("it promises nothing"),
+        }
+        None
+    });
+}
+
+/// The operand that is promised to be in range, unless the operation takes it as an address.
+fn promised(op: &Op) -> Option<Value> {
+    match *op {
+        Op::Promise { x, .. }
+        | Op::TileGather { indices: x, out_of_range: OutOfRange::Promised, .. } => Some(x),
+        _ => None,
+    }
+}
+
+/// The scalars that slices start from, and their terms. An undefined one is a fault in any case.
+fn addresses(kernel: &Kernel) -> EntitySet<Value> {
+    let (mut found, mut left) = (EntitySet::new(), Vec::new());
+    for inst in kernel.walk() {
+        if let Op::Slice { indices, .. } | Op::TileSlice { indices, .. } = kernel.op(inst) {
+            left.extend(indices.iter().map(|index| index.start()));
+        }
+    }
+    while let Some(value) = left.pop() {
+        if found.insert(value)
+            && let Some(&Op::Binary { op: BinaryOp::Add | BinaryOp::Mul, x, y }) =
+                kernel.defining_op(value)
+        {
+            left.extend([x, y]);
+        }
+    }
+    found
+}
