@@ -249,6 +249,22 @@ def masked_stores_into_fresh_memory():
 
 
 @case
+def masked_stores_into_part_of_a_tile():
+    def body(at_ref, x_ref, y_ref):
+        y_ref[...] = x_ref[...]
+        x = x_ref[:3]
+        pltpu.store(y_ref.at[pl.ds(at_ref[0], 3)], -x, mask=x > 0)
+        pltpu.store(y_ref.at[0], x[1], mask=x[1] < 0)
+
+    x = whole_numbers((16, 256))
+    expected = x.copy()
+    expected[6:9] = np.where(x[:3] > 0, -x[:3], x[6:9])
+    expected[0] = np.where(x[1] < 0, x[1], x[0])
+    specs = [pl.BlockSpec(memory_space=pltpu.SMEM), pl.BlockSpec()]
+    return Case(pl.pallas_call(body, like(x), in_specs=specs), [np.int32([6]), x], expected)
+
+
+@case
 def double_buffered_dmas():
     def body(x_ref, y_ref):
         def copy(step, buffers, done):

@@ -25,6 +25,7 @@ def test_gather_reports_an_index_out_of_range_unless_it_fills_or_clips(call, tar
         with pytest.raises(Exception, match="out of range for axis 1") as raised:
             gather([0, stray])
         assert isinstance(smalti.Error.find(raised.value), smalti.Fault)
+        assert f"the assertion fails for {stray}" in str(raised.value)
 
 
 def test_eps_is_finite_and_not_negative(call, target):

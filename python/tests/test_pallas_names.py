@@ -24,7 +24,7 @@ def names(kernel, *arrays, target="sm_90a"):
     allocations = re.findall(
         r"%(\w+) = (?:smem|barriers?|accumulator|dma_semaphores)\b", compiled.ir
     )
-    return re.findall(r"(?:in|out|zeroed) (\w+):", compiled.ir), allocations
+    return re.findall(r"(?:inout|in|out|zeroed) (\w+):", compiled.ir), allocations
 
 
 def staged_copy(source, result, staged, arrived):
@@ -52,20 +52,53 @@ def test_names_pass_through_partials_and_trees():
     assert names(kernel, (X, X))[0] == ["pair_refs_0", "pair_refs_1", "y_ref"]
 
 
-def test_no_name_is_better_than_a_wrong_one():
+def test_where_a_signature_leaves_doubt_the_uses_give_the_names():
     def body(scale, x, y):
-        y[...] = x[...] * scale
+        row = x.at[0]
+        y[0] = row[...]
+        pl.when(scale > 1)(lambda: y.set(x[...] * scale))
 
     kernel = plgpu.kernel(functools.partial(body, 2), out_type=like(X))
-    assert names(kernel, X)[0] == ["input0", "output0"]
+    assert names(kernel, X)[0] == ["x", "y"]
 
-    def with_a_default(x, y, bias_ref=None):
+    def with_a_default(x, unused, y, bias_ref=None):
         y[...] = x[...]
 
-    assert names(plgpu.kernel(with_a_default, out_type=like(X)), X)[0] == ["input0", "output0"]
+    assert names(plgpu.kernel(with_a_default, out_type=like(X)), X, X)[0] == ["x", "input0", "y"]
 
 
-def test_names_that_repeat_or_that_the_language_lacks_still_compile():
+def test_a_reference_that_a_kernel_closes_over_keeps_its_name():
+    def copies(x):
+        table = jax.new_ref(x)
+
+        @plgpu.kernel(out_type=like(X), scratch_types=SCRATCH)
+        def kernel(result, staged, arrived):
+            plgpu.copy_gmem_to_smem(table.at[:], staged, arrived)
+            plgpu.barrier_wait(arrived)
+            result[...] = staged[...]
+
+        return kernel()
+
+    assert names(copies, X) == (["table", "result"], ["staged", "arrived"])
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "tpu_v5e"])
+def test_reports_keep_names_outside_ascii(target):
+    def body(位置, größe, λ_ref):
+        λ_ref[...] = größe[...]
+        größe[...] = λ_ref[位置[0]][None].repeat(8, 0)
+
+    x = np.ones((8, 128), np.float32)
+    spec = pltpu.PrefetchScalarGridSpec(1, scratch_shapes=[pltpu.VMEM(x.shape, x.dtype)])
+    kernel = pl.pallas_call(body, like(x), grid_spec=spec)
+    (compiled,) = smalti.jax.compile(kernel, np.int32([8]), target=target)
+    assert [param.name for param in compiled.params] == ["位置", "größe"]
+    assert target == "tpu_v5e" or compiled.ptx.isascii()
+    with smalti.jax.use(target), pytest.raises(jax.errors.JaxRuntimeError, match="`%λ_ref`"):
+        kernel(np.int32([8])).block_until_ready()
+
+
+def test_names_that_repeat_or_start_oddly_still_compile():
     def body(_x, é, smem):
         @functools.partial(pl.run_scoped, smem=SCRATCH[0])
         def _(smem):
@@ -76,7 +109,7 @@ def test_names_that_repeat_or_that_the_language_lacks_still_compile():
         é[...] = smem[...]
 
     kernel = pl.pallas_call(body, like(X), scratch_shapes=SCRATCH[:1])
-    assert names(kernel, X) == (["x", "output0"], ["smem", "smem_2"])
+    assert names(kernel, X) == (["x", "é"], ["smem", "smem_2"])
 
 
 def test_the_simulator_names_the_scratch_and_the_barrier():

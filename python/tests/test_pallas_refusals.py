@@ -28,6 +28,8 @@ REFUSED = [
     ("`F64_F64_F64`", lambda ref: jnp.dot(ref[...], ref[...], precision="F64_F64_F64")),
     ("for f32 and f32", lambda ref: jnp.dot(ref[...], ref[...], precision="ANY_F8_ANY_F8_F32")),
     ("splits its factors", lambda ref: jnp.dot(ref[...], ref[...], precision=IN_THREE_PASSES)),
+    ("`accuracy` in `lax.exp`", lambda ref: lax.exp(ref[...], accuracy=lax.Tolerance(ulps=1))),
+    ("`accuracy` in `lax.tanh`", lambda ref: lax.tanh(ref[0], accuracy=lax.AccuracyMode.HIGHEST)),
     ("a product of i32", lambda ref: 1.0 * (ref[...].astype(int) @ ref[0].astype(int))),
     (
         "made an array",

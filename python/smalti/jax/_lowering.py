@@ -9,12 +9,25 @@ import jax
 
 import smalti
 from smalti._errors import error
+from smalti._kernel import Fallback
 from smalti._simulation import Simulation
 
 from . import _ffi, _hooks, _options, _tpu_call
 from ._tpu_call import Requests
 
 _collected: ContextVar[list[smalti.Compiled] | None] = ContextVar("collected", default=None)
+
+
+class _Translated(smalti.Compiled):
+    """A Pallas kernel, whose translation may have taken fallbacks before the compiler's."""
+
+    def __init__(self, compiled: smalti.Compiled, fallbacks: Sequence[Fallback]) -> None:
+        super().__init__(compiled.kernel, compiled.target, compiled._native)
+        self._fallbacks = tuple(fallbacks)
+
+    @property
+    def fallbacks(self) -> tuple[Fallback, ...]:
+        return self._fallbacks + super().fallbacks
 
 
 def register() -> None:
@@ -59,8 +72,10 @@ def _replacement(primitive: Any, params: dict[str, Any], platform: str) -> _hook
     choices = _pallas.Choices(options.is_tpu, platform == "cpu" and not options.simulation.checks)
     requests = Requests.of(params)
 
-    def launch_text(text: str, arrays: list[jax.Array], place: _pallas.Place) -> list[jax.Array]:
-        compiled = smalti.Kernel.parse(text).compile(options.target)
+    def launch_text(
+        text: str, arrays: list[jax.Array], place: _pallas.Place, fallbacks: Sequence[Fallback]
+    ) -> list[jax.Array]:
+        compiled = _Translated(smalti.Kernel.parse(text).compile(options.target), fallbacks)
         if options.is_tpu:
             _tpu_call.check_vmem(compiled, requests, place)
         return launch(compiled, arrays, options.simulation_of(compiled), requests)

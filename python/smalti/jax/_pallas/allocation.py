@@ -127,19 +127,19 @@ def _shared(t: Translator, aval: Any, word: str) -> Ref:
     return Ref(name, dtype, aval.shape, "shared", line=len(t.lines) - 1)
 
 
-def shared_like(t: Translator, ref: Ref) -> Ref:
+def shared_like(t: Translator, ref: Ref, role: str = "copy") -> Ref:
     """Shared memory for a copy of the reference."""
-    word = f"{ref.parameter.name}_copy" if ref.parameter else ""
+    word = f"{ref.parameter.name}_{role}" if ref.parameter else ""
     name = t.name(f"smem {array_type(ref.dtype, ref.shape)}", word)
     return Ref(name, ref.dtype, ref.shape, "shared")
 
 
-def buffer_like(t: Translator, ref: Ref) -> Ref:
+def buffer_like(t: Translator, ref: Ref, role: str = "copy") -> Ref:
     """As `shared_like`, but a large one is the block's own part of a workspace in global memory."""
     if math.prod(ref.shape) * bits(ref.dtype) // 8 <= _MOST_SHARED_COPY_BYTES or not ref.parameter:
-        return shared_like(t, ref)
+        return shared_like(t, ref, role)
     shape = (*t.grid.sizes.values(), *ref.shape)
-    whole = t.parameter("zeroed", ref.dtype, shape, word=f"{ref.parameter.name}_copy")
+    whole = t.parameter("zeroed", ref.dtype, shape, word=f"{ref.parameter.name}_{role}")
     own = [views.Range(t.grid.indices[name], None) for name in t.grid.sizes]
     return replace(views.sliced(t, whole, own + views.ranges_of(t, ref.shape, ())), bounds=())
 

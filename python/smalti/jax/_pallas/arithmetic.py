@@ -27,6 +27,10 @@ _RENAMED = {
     "_copysign": "copysign",
 }
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+ELEMENTWISE = {*_SAME_NAME, *_RENAMED, *_COMPARISONS, "convert_element_type", "integer_pow"}
+"""Primitives that keep each element in its place. Each formula adds its own."""
 
 
 def _aligned(t: Translator, equation: Equation, operands: tuple[Value, ...]) -> list[Value]:
@@ -40,6 +44,7 @@ def _formula(*primitives: str) -> Callable[[Formula], Formula]:
 
     def register(formula: Formula) -> Formula:
         rule(*primitives)(lambda t, equation, *xs: formula(t, *_aligned(t, equation, xs)))
+        ELEMENTWISE.update(primitives)
         return formula
 
     return register
@@ -86,7 +91,7 @@ def _fused(t: Translator, name: str, x: Value, y: Value) -> Value:
     return t.apply(name, x, y)
 
 
-@rule("eq", "ne", "lt", "le", "gt", "ge")
+@rule(*_COMPARISONS)
 def _compare(t: Translator, equation: Equation, *operands: Value) -> Value:
     x, y = _aligned(t, equation, operands)
     if x.dtype == "bool":

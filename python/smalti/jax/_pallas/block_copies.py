@@ -8,12 +8,13 @@ that an output aliases. What it then sees depends on what the kernel was written
   the last one left. Of an aliased pair, the input's writes are kept if it has any.
 """
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from .. import _internals
 from .._internals import Equation, Jaxpr
+from . import nesting
+from .footprints import Footprints
 
 
 @dataclass
@@ -27,83 +28,68 @@ class Copies:
     """These two are copied into a buffer."""
     views: set[int] = field(default_factory=set)
     """They must be views otherwise, even if their specs ask for shared memory."""
-    is_sequential: bool = False
-    """Whether a step may see what an earlier one wrote, so that they must run in order."""
+    in_order: dict[int, set[int]] = field(default_factory=dict)
+    """For an input, the axes of the grid along which a step may see what an earlier one wrote."""
+    same_as: dict[int, int] = field(default_factory=dict)
+    """For such an input, an output that aliases it, in blocks of the same shape."""
 
 
 def needed(params: dict[str, Any]) -> Copies:
-    copies, mapping, jaxpr = Copies(), params["grid_mapping"], params["jaxpr"]
+    copies, mapping = Copies(), params["grid_mapping"]
     is_for_tpu = isinstance(params["compiler_params"], _internals.TpuParams)
     if params["compiler_params"] is not None and not is_for_tpu:
         return copies
-    specs, variables = mapping.block_mappings, jaxpr.invars[mapping.slice_block_ops]
-    written = _internals.written_inputs(jaxpr)
     aliases = {
         input - mapping.num_index_operands: mapping.num_inputs + output
         for input, output in params["input_output_aliases"]
     }
-    for input, spec in enumerate(specs[: mapping.num_inputs]):
-        if is_for_tpu and stays_in_hbm(spec):
-            continue
-        is_written, output = variables[input] in written, aliases.get(input)
-        is_private = _is_private(spec, mapping.grid)
-        if is_for_tpu or output is None:
-            # A view has no room for what is written to a ragged block's padding.
-            if is_written and is_private and _is_ragged(spec):
-                copies.at_each_step.add(input)
-            elif is_written and not is_private and is_for_tpu:
-                copies.on_moving.add(input)
-            elif is_written and not is_private:
-                copies.views.add(input)
-                copies.is_sequential = True
-        if output is None:
-            continue
-        copied, kept = (output, input) if is_written and not is_for_tpu else (input, output)
-        is_private &= are_alike(spec, specs[output])
-        if not is_for_tpu and (is_written or not is_private):
-            copies.views |= {input, output}
-        is_late = variables[copied] in written or _is_read_late(
-            jaxpr, variables[copied], variables[kept]
-        )
-        is_used = variables[copied] in _internals.used_variables(jaxpr)
-        if is_used and (is_late if is_private else is_for_tpu):
-            copies.whole.add(copied)
-        elif is_late and not is_private:
-            copies.at_each_step.add(copied)
-            copies.is_sequential = True
+    for input in range(mapping.num_inputs):
+        (_as_on_a_tpu if is_for_tpu else _as_interpreted)(copies, params, input, aliases.get(input))
     return copies
 
 
-def stays_in_hbm(spec: Any) -> bool:
-    return _internals.space_name(spec.block_aval.memory_space) in ("any", "hbm")
+def _as_on_a_tpu(copies: Copies, params: dict[str, Any], input: int, output: int | None) -> None:
+    jaxpr, specs = params["jaxpr"], params["grid_mapping"].block_mappings
+    variables = jaxpr.invars[params["grid_mapping"].slice_block_ops]
+    if _internals.space_name(specs[input].block_aval.memory_space) in ("any", "hbm"):
+        return
+    is_written = variables[input] in _internals.written_inputs(jaxpr)
+    if is_written and Footprints(params, [input]).axes_sharing_blocks():
+        copies.on_moving.add(input)
+    if output is None or variables[input] not in _internals.used_variables(jaxpr):
+        return
+    if (
+        is_written
+        or _is_read_late(jaxpr, variables[input], variables[output])
+        or Footprints(params, [input, output]).axes_sharing_blocks()
+    ):
+        copies.whole.add(input)
 
 
-def are_alike(first: Any, second: Any) -> bool:
-    """Whether two block specs are plainly the same."""
-    maps = str(first.index_map_jaxpr), str(second.index_map_jaxpr)
-    return bool(first.block_shape == second.block_shape) and maps[0] == maps[1]
-
-
-def _is_private(spec: Any, grid: tuple[int, ...]) -> bool:
-    """Whether it is plain that no two steps have an element in common."""
-    index_map = spec.index_map_jaxpr
-    positions = [
-        position
-        for position, dimension in zip(index_map.outvars, spec.block_shape, strict=True)
-        if type(dimension).__name__ != "Element"
-    ]
-    axes = zip(index_map.invars, grid, strict=False)
-    return math.prod(grid) == 1 or all(
-        size == 1 or any(index is position for position in positions) for index, size in axes
-    )
-
-
-def _is_ragged(spec: Any) -> bool:
-    sides = zip(spec.block_shape, spec.array_aval.shape, strict=True)
-    return any(
-        type(side).__name__ == "Element" or extent % getattr(side, "block_size", 1)
-        for side, extent in sides
-    )
+def _as_interpreted(copies: Copies, params: dict[str, Any], input: int, output: int | None) -> None:
+    jaxpr, specs = params["jaxpr"], params["grid_mapping"].block_mappings
+    variables = jaxpr.invars[params["grid_mapping"].slice_block_ops]
+    written = _internals.written_inputs(jaxpr)
+    is_written = variables[input] in written
+    if output is None and not is_written:
+        return
+    blocks = [input] if output is None else [input, output]
+    footprints, used = Footprints(params, blocks), _internals.used_variables(jaxpr)
+    sharing = footprints.axes_sharing_blocks()
+    if sharing or (is_written and output is not None):
+        copies.views.update(blocks)
+    # Steps that meet only in an output race, as they do when nothing aliases it.
+    in_order = footprints.axes_sharing_elements() if variables[input] in used else set()
+    if output is not None:
+        copied, kept = (output, input) if is_written else (input, output)
+        if variables[copied] in written or _is_read_late(jaxpr, variables[copied], variables[kept]):
+            # A step's copy takes all of its block.
+            in_order = sharing if in_order else in_order
+            (copies.at_each_step if in_order else copies.whole).add(copied)
+        if in_order and specs[input].block_shape == specs[output].block_shape:
+            copies.same_as[input] = output
+    if in_order:
+        copies.in_order[input] = in_order
 
 
 def _is_read_late(jaxpr: Jaxpr, read: Any, other: Any) -> bool:
@@ -121,16 +107,7 @@ def _is_read_late(jaxpr: Jaxpr, read: Any, other: Any) -> bool:
 
 def _is_late_within(equation: Equation, read: Any, other: Any) -> bool:
     """For an equation that uses both. Any but these may run its body more than once."""
-    match equation.primitive.name:
-        case "cond":
-            bodies, operands = equation.params["branches"], equation.invars[1:]
-        case "jit" | "run_scoped":
-            bodies, operands = [equation.params["jaxpr"]], equation.invars
-        case _:
-            return True
-    for body in bodies:
-        variables = [*body.constvars, *body.invars]
-        inner = {id(operand): it for operand, it in zip(operands, variables, strict=False)}
-        if _is_read_late(body, inner[id(read)], inner[id(other)]):
-            return True
-    return False
+    return equation.primitive.name not in ("cond", "jit", "run_scoped") or any(
+        _is_read_late(body.jaxpr, body.variables_for(read)[0], body.variables_for(other)[0])
+        for body in nesting.bodies(equation)
+    )

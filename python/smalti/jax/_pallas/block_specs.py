@@ -10,10 +10,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .. import _internals
-from . import allocation, block_copies, memory, views
+from .._internals import Jaxpr
+from . import allocation, block_copies, memory, padding, views
 from .grid import Grid
 from .translator import Translator
 from .values import Ref, Unsupported, Value, constant
+from .writer import Place
 
 
 class Axis(NamedTuple):
@@ -56,8 +58,8 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     is_for_tpu = isinstance(params["compiler_params"], _internals.TpuParams)
     copies = block_copies.needed(params)
     axes = axes_of(params, default="arbitrary" if is_for_tpu else "parallel")
-    if copies.is_sequential:
-        axes = [axis._replace(is_parallel=False) for axis in axes]
+    in_order = {axis for own in copies.in_order.values() for axis in own}
+    axes = [it._replace(is_parallel=False) if i in in_order else it for i, it in enumerate(axes)]
     names = [axis.name for axis in axes]
     t.grid = Grid(t, {name: size for name, size, is_parallel in axes if is_parallel})
     sequential = {name: size for name, size, is_parallel in axes if not is_parallel}
@@ -84,6 +86,9 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     outgoing = [block for block in blocks[len(inputs) :] if block.is_transferred]
     used = _internals.used_variables(params["jaxpr"])
     variables = params["jaxpr"].invars[mapping.slice_block_ops]
+    for input, own in copies.in_order.items():
+        _note_order(t, inputs[input], blocks[input].place, own)
+    _keep_padding(t, params["jaxpr"], blocks, variables, copies)
     scalars = own_scalars(t, params, prefetched, axes, None)
     scratch = allocation.scratch(t, mapping.scratch_avals, names)
     landed = t.name(f"barrier arrivals {len(incoming)}") if incoming else None
@@ -112,6 +117,10 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
             if variable in used:
                 block.promise_inside(positions[block])
         parts = {block: block.part(positions[block]) for block in blocks}
+        for block in blocks:
+            if block.padding and not block.padding.is_lasting:
+                with t.when(changes(block, -1)), t.at(block.place):
+                    block.padding.clear()
         for i, block in enumerate(blocks):
             if block.buffer and not block.is_transferred:
                 with t.when(changes(block, -1) if i in copies.on_moving else None):
@@ -144,6 +153,47 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
             t.do(f"copy_out {block.buffer}, {parts[block]} if {changes(block, 1)}")
         if outgoing:
             t.do("wait_copy_out 0")
+
+
+def _note_order(t: Translator, array: Ref, place: Place, axes: set[int]) -> None:
+    which = f"{'axes' if len(axes) > 1 else 'axis'} {' and '.join(map(str, sorted(axes)))}"
+    t.fall_back(
+        place,
+        f"`pallas_call` uses a loop over {which} of its grid, because one step may write elements "
+        f"of `{array.text[1:]}` that another uses",
+        "give each step a block of its own, or if steps never meet, read and write only through "
+        "the reference of an output that aliases it",
+    )
+
+
+def _keep_padding(
+    t: Translator,
+    jaxpr: Jaxpr,
+    blocks: list["_BufferedBlock"],
+    variables: list[Any],
+    copies: block_copies.Copies,
+) -> None:
+    """Gives buffers to the views that need them."""
+    for i, block in enumerate(blocks):
+        group = [i, copies.same_as[i]] if i in copies.same_as else [i]
+        if (
+            block.padding
+            or not padding.is_ragged(block.spec)
+            or all(blocks[it].buffer for it in group)
+            or not padding.is_read_back(jaxpr, [variables[it] for it in group])
+        ):
+            continue
+        # Steps that run in order for the interpreter's sake may come back to a block's padding.
+        with t.at(block.place):
+            buffer = padding.Buffer(t, block.array, block.spec, is_lasting=bool(copies.in_order))
+        for it in group:
+            blocks[it].padding = buffer
+        t.fall_back(
+            block.place,
+            f"`pallas_call` uses a buffer beside `{block.array.text[1:]}`, because the kernel may "
+            "read what it has written to a ragged block's padding",
+            "keep that value in a variable or in scratch, or use blocks that divide the array",
+        )
 
 
 def own_array(t: Translator, array: Ref) -> Ref:
@@ -201,6 +251,7 @@ class Block:
         self._t, self.array, self.spec, self._prefetched = t, array, spec, prefetched
         self.place = _internals.definition_of(spec.index_map_jaxpr) or t.place
         """The line of its `BlockSpec`."""
+        self.padding: padding.Buffer | None = None
 
     def positions(self, indices: dict[Hashable, Value]) -> list[Value]:
         """What its index map gives."""
@@ -242,8 +293,13 @@ class Block:
         sizes = [getattr(dimension, "block_size", None) for dimension in self.spec.block_shape]
         ranges = [views.Range(start, size) for start, size in zip(starts, sizes, strict=True)]
         with self._t.at(self.place):
-            # A last block may be ragged.
-            return replace(views.sliced(self._t, self.array, ranges), bounds=())
+            part = (
+                self.padding.block(ranges)
+                if self.padding
+                else views.sliced(self._t, self.array, ranges)
+            )
+        # A last block may be ragged.
+        return replace(part, bounds=())
 
 
 class _BufferedBlock(Block):

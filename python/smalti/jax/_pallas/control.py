@@ -70,7 +70,7 @@ def _scan(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
         raise Unsupported("a scan over arrays", "carry an index, and load and store with it")
     if length == 1:
         return t.evaluate(jaxpr, operands, is_last=False)
-    counts = bool(initial) and _counts(jaxpr, fixed, 0)
+    counts = bool(initial) and counts_up(jaxpr, fixed, 0)
     counters, rest = initial[:counts], initial[counts:]
 
     # The loop itself counts from 0, since the counter may wrap.
@@ -111,7 +111,7 @@ def _while(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
     return results
 
 
-def _counts(body: Jaxpr, fixed: int, position: int) -> bool:
+def counts_up(body: Jaxpr, fixed: int, position: int) -> bool:
     """Whether the carried value is an `i32` to which each step adds 1."""
     before, after = body.invars[fixed + position], body.outvars[position]
     if before.aval.shape or before.aval.dtype != "int32":
@@ -133,7 +133,7 @@ def _bound(test: Jaxpr, body: Jaxpr, tested: int, fixed: int) -> int | None:
         return None
     carried = position - tested
     is_fixed = carried < 0 or body.outvars[carried] is body.invars[fixed + carried]
-    return position if x is test.invars[tested] and is_fixed and _counts(body, fixed, 0) else None
+    return position if x is test.invars[tested] and is_fixed and counts_up(body, fixed, 0) else None
 
 
 def _for(

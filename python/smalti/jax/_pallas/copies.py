@@ -1,21 +1,24 @@
 """Asynchronous copies."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from .. import _internals
 from .._internals import Equation
-from . import memory, views
+from . import edges, memory, views
 from .translator import Translator, rule
-from .values import Barriers, Ref, Unsupported, Value, constant, counts
+from .values import Barriers, Ref, Unsupported, Value, counts
 
 
 @rule("copy_gmem_to_smem")
 def _copy_in(t: Translator, equation: Equation, source: Ref, target: Ref, *rest: Any) -> None:
     params, leaves = equation.params, iter(rest)
     barriers = next(leaves) if params["has_barrier"] else None
-    array, transforms = source, views.take(leaves, params["src_transforms_treedef"])
-    source, rows = views.view_of_rows(t, array, transforms)
+    if barriers is None and getattr(params["oob_mode"], "name", "ZEROS") == "ZEROS":
+        # It becomes a load, which alone would leave those elements undefined.
+        source = edges.zero_padded(t, source)
+    source, rows = views.view_of_rows(
+        t, source, views.take(leaves, params["src_transforms_treedef"])
+    )
     target = views.view(t, target, views.take(leaves, params["dst_transforms_treedef"]))
     picks = views.take(leaves, params["barrier_transforms_treedef"])
     predicate = next(leaves, None)
@@ -24,10 +27,7 @@ def _copy_in(t: Translator, equation: Equation, source: Ref, target: Ref, *rest:
             raise Unsupported("a copy of rows with no barrier", "pass a barrier, and wait on it")
         # It has landed by any later `wait_gmem_to_smem`.
         with t.when(predicate):
-            x = memory.load(t, source)
-            if getattr(params["oob_mode"], "name", "ZEROS") == "ZEROS":
-                x = _zero_past_edges(t, x, array, transforms)
-            memory.store(t, target, x)
+            memory.copy(t, source, target)
         return
     operands = (
         f"{memory.plain(source)}, {memory.plain(target)}, {views.barrier(t, barriers, picks)}"
@@ -40,22 +40,6 @@ def _copy_in(t: Translator, equation: Equation, source: Ref, target: Ref, *rest:
                 arrives = t.apply("and", arrives, t.compare("eq", t.grid.positions[axis], 0))
         with t.when(arrives):
             t.do(f"arrive {views.barrier(t, barriers, picks)}")
-
-
-def _zero_past_edges(t: Translator, x: Value, array: Ref, transforms: Sequence[Any]) -> Value:
-    """A plain load leaves those elements undefined."""
-    if any(type(transform).__name__ != "NDIndexer" for transform in transforms):
-        return x
-    axes, zero = iter(range(len(x.shape))), constant(0, x.dtype)
-    for (start, size, stride), extent in zip(
-        views.ranges_of(t, array.shape, transforms), array.shape, strict=True
-    ):
-        axis = None if size is None else next(axes)
-        if start.known is not None and 0 <= start.known < extent - ((size or 1) - 1) * stride:
-            continue
-        at = start if axis is None else t.offset(start, t.iota(x.shape, axis), stride)
-        x = t.apply("select", t.compare("lt", t.convert(at, "u32"), extent), x, zero)
-    return x
 
 
 def _sharing(t: Translator, params: dict[str, Any], rows: Value | None) -> str:

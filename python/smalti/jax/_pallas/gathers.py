@@ -55,6 +55,10 @@ def _gather(t: Translator, equation: Equation, x: Value, indices: Value) -> Valu
         if sizes[axis] > 1:
             start = t.apply("add", start, t.iota(shape, along[axis]))
         positions = t.offset(start, positions, x.shape[axis])
+    # JAX promises the slices of a batched `dynamic_slice` too, and relies on their being clamped.
+    if mode == "promised" and all(sizes[axis] == 1 for axis in indexed):
+        is_outside = t.convert(t.apply("not", is_inside), "i32")
+        t.promise(is_outside, 1, "an index of a gather is out of range")
     found = _take(t, x, indexed, carried, positions, "promised")
     if fill is None:
         return found

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from smalti._errors import Refusal
+from smalti._kernel import Fallback
 
 from .. import _internals
 from . import allocation, block_specs, memory, naming, windows
@@ -18,7 +19,7 @@ from .translator import Choices, Translator, refusal
 from .values import Ref, Unsupported, Value, array_type, type_name
 from .writer import Place, location
 
-Launch = Callable[[str, list[jax.Array], Place], list[jax.Array]]
+Launch = Callable[[str, list[jax.Array], Place, Sequence[Fallback]], list[jax.Array]]
 """Runs a kernel's text on its `in` and `inout` arrays, and returns all but the `in` ones."""
 
 _MISPLACED_SET_REGISTERS = "E0312"
@@ -75,13 +76,17 @@ def _translate_and_launch(
         raise refusal(unsupported, place) from None
 
     written = [p.name for p in t.parameters if p.access != "in"]
+    names = [ref.text.removeprefix("%") for ref in outputs]
+    t.settle()
+    for name in written:
+        if name not in names:
+            t.do(f"discard %{name}")
     if 0 in t.grid.sizes.values():
         results = {p.name: p.array for p in t.parameters if p.array is not None}
     else:
         text = _text(t, params["name"] or jaxpr.debug_info.func_name, location(place))
         supplied = [p.array for p in t.parameters if p.array is not None]
-        results = dict(zip(written, launch(text, supplied, place), strict=True))
-    names = [ref.text.removeprefix("%") for ref in outputs]
+        results = dict(zip(written, launch(text, supplied, place, t.fallbacks), strict=True))
     return [
         results[name] if name in results else jnp.zeros(aval.shape, aval.dtype)
         for name, aval in zip(names, params["out_avals"], strict=True)

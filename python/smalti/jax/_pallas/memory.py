@@ -1,13 +1,16 @@
 """Loads, stores, atomics and semaphores."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from .. import _internals
 from .._internals import Equation
-from . import reinterpretation, views
+from . import edges, reinterpretation, views
 from .translator import Translator, rule
-from .values import Ref, Unsupported, Value, constant
+from .values import Ref, Shape, Unsupported, Value, constant
 
 _MOST_COPIED_ELEMENTS = 16384
 
@@ -43,8 +46,15 @@ def plain(ref: Ref) -> Ref:
     return ref
 
 
-def load(t: Translator, ref: Ref) -> Value:
-    held = t.value(f"load {ref}", ref.held or ref.dtype, ref.shape)
+def load(t: Translator, ref: Ref, mask: Value | None = None) -> Value:
+    """With a `mask`, the elements that it leaves out are undefined."""
+    operation = f"load {ref}"
+    if mask is not None and not mask.known and ref.space == "shared":
+        operation = f"load_masked {ref}, {t.whole(mask)}"
+    held = t.value(operation, ref.held or ref.dtype, ref.shape)
+    if ref.padding and not (is_inside := edges.is_inside(t, ref.padding, ref.shape)).known:
+        other = load(t, ref.padding.buffer) if ref.padding.buffer else constant(0, held.dtype)
+        held = t.apply("select", is_inside, held, other)
     x = t.convert(held, ref.dtype, ref.conversion)
     if ref.held and ref.conversion == "cast" and ref.space == "global":
         # A TPU's index maps compute only in 32 bits.
@@ -53,28 +63,44 @@ def load(t: Translator, ref: Ref) -> Value:
 
 
 def store(t: Translator, ref: Ref, x: Value) -> None:
-    t.do(f"store {stored_to(t, ref)}, {t.convert(x, ref.held or ref.dtype, ref.conversion)}")
+    held = t.convert(x, ref.held or ref.dtype, ref.conversion)
+    t.do(f"store {stored_to(t, ref)}, {held}")
+    if ref.padding and ref.padding.buffer:
+        store(t, ref.padding.buffer, held)
 
 
 def copy(t: Translator, source: Ref, target: Ref) -> None:
     """By loads and stores, in pieces that fit the registers."""
+    with _each_piece(t, target.shape) as ranges:
+        store(t, views.sliced(t, target, ranges), load(t, views.sliced(t, source, ranges)))
+
+
+def fill(t: Translator, target: Ref, x: Value) -> None:
+    """With a scalar, in such pieces."""
+    with _each_piece(t, target.shape) as ranges:
+        store(t, views.sliced(t, target, ranges), x)
+
+
+@contextmanager
+def _each_piece(t: Translator, shape: Shape) -> Iterator[list[views.Range] | None]:
     piece: list[int] = []
-    for size in reversed(source.shape):
+    for size in reversed(shape):
         most = _MOST_COPIED_ELEMENTS // math.prod(piece)
         piece.insert(0, next(n for n in range(min(size, most), 0, -1) if size % n == 0))
-    counts = [size // n for size, n in zip(source.shape, piece, strict=True)]
+    counts = [size // n for size, n in zip(shape, piece, strict=True)]
     if math.prod(counts) == 1:
-        store(t, target, load(t, source))
+        yield None
         return
     position = Value(t.fresh(), "i32")
     with t.region(f"for {position} = 0 to {math.prod(counts)}"):
         indices = zip(t.unravel(position, counts), piece, strict=True)
-        ranges = [views.Range(t.offset(constant(0), index, n), n) for index, n in indices]
-        store(t, views.sliced(t, target, ranges), load(t, views.sliced(t, source, ranges)))
+        yield [views.Range(t.offset(constant(0), index, n), n) for index, n in indices]
 
 
 def update(t: Translator, ref: Ref, operation: str, x: Value) -> None:
     t.do(f"atomic {combining(operation)} {stored_to(t, plain(ref))}, {x}")
+    if ref.padding and ref.padding.buffer:
+        update(t, ref.padding.buffer, operation, x)
 
 
 def combining(operation: str) -> str:
@@ -98,7 +124,7 @@ def _get(t: Translator, equation: Equation, ref: Ref | Value, *leaves: Any) -> V
     ref = kept_in_view(t, views.view(t, ref, transforms[:count]))
     if count == len(transforms):
         return load(t, ref)
-    return reinterpretation.loaded(t, ref, transforms[count:], lambda part: load(t, part))
+    return reinterpretation.loaded(t, ref, transforms[count:], partial(load, t))
 
 
 @rule("store", "async_store_tmem")
@@ -124,7 +150,8 @@ def _masked_load(t: Translator, equation: Equation, *leaves: Any) -> Value:
     if mask is None:
         return load(t, ref)
     other = constant(0, ref.dtype) if other is None else _spread(t, other, ref)
-    return t.apply("select", _spread(t, mask, ref), load(t, ref), t.convert(other, ref.dtype))
+    mask = _spread(t, mask, ref)
+    return t.apply("select", mask, load(t, ref, mask), t.convert(other, ref.dtype))
 
 
 @rule("masked_swap")
@@ -133,9 +160,14 @@ def _masked_swap(t: Translator, equation: Equation, *leaves: Any) -> Value | Non
     ref = views.view(t, ref, transforms)
     if mask is None:
         return _swapped(t, equation, ref, x)
-    # The elements that the mask leaves out are read and written back.
-    old = load(t, ref)
-    store(t, ref, t.apply("select", _spread(t, mask, ref), x, old))
+    mask = _spread(t, mask, ref)
+    if ref.space != "shared":
+        whole = load(t, ref)
+        store(t, ref, t.apply("select", mask, x, whole))
+        return whole
+    old = load(t, ref) if t.is_used(equation.outvars[0]) else None
+    held = t.convert(x, ref.held or ref.dtype, ref.conversion)
+    t.do(f"store_masked {written(ref)}, {held}, {t.whole(mask)}")
     return old
 
 

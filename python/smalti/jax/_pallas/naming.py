@@ -4,12 +4,15 @@ import ast
 import inspect
 import linecache
 import re
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from types import CodeType
+from typing import Any
 
 from .. import _internals
 from .._internals import Equation, Jaxpr
+from . import nesting
 
 _POSITION = re.compile(r"refs\[(\d+)\](.*)")
 _LIKE_A_REFERENCE = re.compile(r"(^|_)(refs?|gmem|hbm)($|_)")
@@ -18,14 +21,14 @@ _LIKE_A_REFERENCE = re.compile(r"(^|_)(refs?|gmem|hbm)($|_)")
 @lru_cache(maxsize=1024)
 def word(name: str) -> str:
     """As the language can spell it, so `bars[0]` is `bars_0`. It may be empty."""
-    return re.sub(r"^[^A-Za-z]+|_+$", "", re.sub(r"\W+", "_", name, flags=re.ASCII))
+    return re.sub(r"^[\d_]+|_+$", "", re.sub(r"\W+", "_", name))
 
 
 def arguments(jaxpr: Jaxpr, count: int) -> list[str]:
     """A word for each of its last `count` inputs."""
     names = _internals.argument_names(jaxpr)
     names = [""] * (count - len(names)) + list(names)
-    return [word(name) for name in names[len(names) - count :]]
+    return _completed(jaxpr, [word(name) for name in names[len(names) - count :]])
 
 
 def kernel_arguments(jaxpr: Jaxpr) -> tuple[list[str], list[str] | None]:
@@ -55,7 +58,72 @@ def kernel_arguments(jaxpr: Jaxpr) -> tuple[list[str], list[str] | None]:
 
     own = [""] * (len(jaxpr.invars) - len(places)) + [named(place, 0, "") for place in places]
     rest = [named(place, taken, name) for place, name in zip(later, scratch, strict=True)]
-    return own, rest if len(rest) == count else [""] * count
+    return _completed(jaxpr, own), _completed(body, rest if len(rest) == count else [""] * count)
+
+
+def _completed(jaxpr: Jaxpr, words: list[str]) -> list[str]:
+    """Words for its last inputs. One that no signature gave is what the code calls it in a use."""
+    variables = jaxpr.invars[len(jaxpr.invars) - len(words) :]
+    return [
+        known or next(filter(None, _names_in_uses(jaxpr, variable)), "")
+        for known, variable in zip(words, variables, strict=True)
+    ]
+
+
+def _names_in_uses(jaxpr: Jaxpr, ref: Any) -> Iterator[str]:
+    for equation in jaxpr.eqns:
+        if not any(operand is ref for operand in equation.invars):
+            continue
+        for body in nesting.bodies(equation):
+            for variable in body.variables_for(ref):
+                yield from _names_in_uses(body.jaxpr, variable)
+        refs = [it for it in equation.invars if isinstance(it.aval, _internals.AbstractRef)]
+        position = next((i for i, operand in enumerate(refs) if operand is ref), None)
+        if position is not None and (frame := _internals.user_frame(equation)):
+            written = _references(equation, _expression(*frame))
+            yield _name_of(written[position], frame[0]) if position < len(written) else ""
+
+
+def _expression(code: CodeType, instruction: int) -> ast.expr | None:
+    """The source of one instruction, if it can be had."""
+    first, last, start, end = next(islice(code.co_positions(), instruction // 2, None))
+    if first is None or last is None or start is None or end is None:
+        return None
+    lines = [line.encode() for line in linecache.getlines(code.co_filename)[first - 1 : last]]
+    text = b"".join([*lines[:-1], *(line[:end] for line in lines[-1:])])[start:]
+    try:
+        return ast.parse(b"(" + text + b")", mode="eval").body
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _references(equation: Equation, expression: ast.expr | None) -> Sequence[ast.expr]:
+    """What the user wrote for the equation's references, in order, where that is plain."""
+    name = equation.primitive.name
+    match expression:
+        case ast.Subscript(ref) if nesting.indexing(equation) is not None:
+            return [ref]
+        case ast.Call(ast.Attribute(ast.Call(ast.Attribute(attr="make_async_copy"), given))):
+            return given
+        case ast.Call(ast.Attribute(attr=called) | ast.Name(called), given):
+            is_own = called == name or (name == "dma_start" and called.endswith("sync_copy"))
+            return given if is_own else []
+    return []
+
+
+def _name_of(ref: ast.expr, code: CodeType) -> str:
+    """Of what a view is taken from. A local variable may be only a view, so it doesn't count."""
+    match ref:
+        case ast.Name(name):
+            own = code.co_varnames[code.co_argcount + code.co_kwonlyargcount :]
+            return "" if name in own else word(name)
+        case ast.Subscript(ast.Attribute(whole, "at")) | ast.Call(
+            ast.Attribute(whole, "reshape" | "bitcast" | "transpose")
+        ):
+            return _name_of(whole, code)
+        case ast.Subscript(ast.Name(name), ast.Constant(key)):
+            return word(f"{name}_{key!s}")
+    return ""
 
 
 def _positional(code: CodeType, count: int, scratch: list[str]) -> list[str]:

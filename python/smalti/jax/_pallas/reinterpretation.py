@@ -1,17 +1,37 @@
 """Loads through references that a TPU's views can't express.
 
-The rows that hold what is asked for are loaded, and the transforms are applied to the tile.
+The rows that hold what is asked for are loaded, and the transforms are applied to the tile. A
+mask says which of those elements the user named, since a DMA may be filling the others.
 """
 
 import math
 import operator
 from collections.abc import Callable, Sequence
 from itertools import accumulate, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import arithmetic, shapes, views
 from .translator import Translator
 from .values import Ref, Shape, Unsupported, Value, bits, constant, resized, type_name
+
+
+class _Index(NamedTuple):
+    ranges: Sequence[views.Range]
+
+
+class _Transpose(NamedTuple):
+    axes: Sequence[int]
+
+
+class _Bitcast(NamedTuple):
+    dtype: str
+
+
+class _Reshape(NamedTuple):
+    shape: Shape
+
+
+_Step = _Index | _Transpose | _Bitcast | _Reshape
 
 
 def viewable(dtype: str, shape: Shape, transforms: Sequence[Any]) -> int:
@@ -36,9 +56,9 @@ def _boundaries(shape: Shape) -> set[int]:
 
 
 def loaded(
-    t: Translator, ref: Ref, transforms: Sequence[Any], load: Callable[[Ref], Value]
+    t: Translator, ref: Ref, transforms: Sequence[Any], load: Callable[[Ref, Value], Value]
 ) -> Value:
-    """Only part of the reference where it can, since a DMA may be filling the rest."""
+    """`load` takes a part of the reference, and a mask."""
     kinds = ("BitcastTransform", "ReshapeTransform")
     steps = list(takewhile(lambda it: type(it).__name__ in kinds, transforms))
     indexers = list(
@@ -47,7 +67,9 @@ def loaded(
     shapes = _shapes(ref, steps)
     ranges = views.ranges_of(t, shapes[-1], indexers, "a reshaped or bitcast reference")
     if not steps or not indexers or not all(shapes) or any(start.shape for start, _, _ in ranges):
-        return _applied(t, load(ref), transforms)
+        chain = [_step(t, transform) for transform in transforms]
+        return _applied(t, load(ref, _read_by(t, ref.shape, ref.dtype, chain)), chain)
+    rest = [_step(t, transform) for transform in transforms[len(steps) + len(indexers) :]]
 
     if all(type(step).__name__ == "ReshapeTransform" for step in steps):
         ref, shape, ranges = _slot_of(t, ref, shapes[-1], ranges)
@@ -61,26 +83,31 @@ def loaded(
         first, size, last, ranges[axis] = _groups_of(t, ranges[axis], shapes[-1][axis] // count)
         needed.append((first, size))
 
-    def part(picks: Sequence[tuple[Value, int]]) -> Value:
+    def part(picks: Sequence[tuple[Value, int]]) -> Ref:
         own = views.ranges_of(t, ref.shape, ())
         for axis, (first, size) in enumerate(picks):
             rows = ref.shape[axis] // groups[axis]
             own[axis] = views.Range(t.offset(constant(0), first, rows), size * rows)
-        return load(views.sliced(t, ref, own))
+        return views.sliced(t, ref, own)
 
-    x = part(needed)
-    if last is not None:
-        x = t.concat([x, part([*needed[:-1], (last, 1)])], len(groups) - 1)
-    scales = list(zip(x.shape, ref.shape[: len(groups)], strict=False))
+    parts = [part(needed), *([] if last is None else [part([*needed[:-1], (last, 1)])])]
+    axis = len(groups) - 1
+    sizes = [it.shape[axis] for it in parts]
+    together = resized(parts[0].shape, axis, sum(sizes))
+    scales = list(zip(together, ref.shape[: len(groups)], strict=False))
+    chain = []
     for step, shape in zip(steps, shapes[1:], strict=True):
         leading = [size * some // whole for size, (some, whole) in zip(shape, scales, strict=False)]
         is_reshape = type(step).__name__ == "ReshapeTransform"
-        x = (
-            t.reshape(x, (*leading, *shape[len(groups) :]))
-            if is_reshape
-            else _applied(t, x, [step])
-        )
-    return _applied(t, _indexed(t, x, ranges), transforms[len(steps) + len(indexers) :])
+        chain.append(_Reshape((*leading, *shape[len(groups) :])) if is_reshape else _step(t, step))
+    chain += [_Index(ranges), *rest]
+
+    mask = _read_by(t, together, ref.dtype, chain)
+    tiles = [
+        load(it, t.part(mask, axis, start, size))
+        for it, start, size in zip(parts, (0, sizes[0]), sizes, strict=False)
+    ]
+    return _applied(t, t.concat(tiles, axis), chain)
 
 
 def _slot_of(
@@ -108,9 +135,13 @@ def _shapes(ref: Ref, steps: Sequence[Any]) -> list[Shape]:
         if type(step).__name__ == "ReshapeTransform":
             shapes.append(tuple(step.shape))
             continue
-        shape, old, dtype = shapes[-1], dtype, type_name(step.dtype)
-        shapes.append(resized(shape, len(shape) - 2, shape[-2] * bits(old) // bits(dtype)))
+        old, dtype = dtype, type_name(step.dtype)
+        shapes.append(_after_bitcast(shapes[-1], old, dtype))
     return shapes
+
+
+def _after_bitcast(shape: Shape, old: str, new: str) -> Shape:
+    return resized(shape, len(shape) - 2, shape[-2] * bits(old) // bits(new))
 
 
 def _groups_of(
@@ -132,25 +163,85 @@ def _groups_of(
     return t.apply("div", start, size), math.ceil(extent / size), last, moved
 
 
-def _applied(t: Translator, x: Value, transforms: Sequence[Any]) -> Value:
-    for transform in transforms:
-        match type(transform).__name__:
-            case "NDIndexer":
-                x = _indexed(t, x, views.ranges_of(t, x.shape, [transform]))
-            case "TransposeTransform":
-                x = t.transpose(x, transform.permutation)
-            case "BitcastTransform":
-                x = arithmetic.bitcast_along(t, x, type_name(transform.dtype), len(x.shape) - 2)
-            case "ReshapeTransform":
-                x = t.reshape(x, tuple(transform.shape))
-            case kind:
-                raise Unsupported(f"the transform `{kind}` here", "apply it before the others")
+def _step(t: Translator, transform: Any) -> _Step:
+    match type(transform).__name__:
+        case "NDIndexer":
+            ranges = views.ranges_of(t, transform.shape, [transform])
+            if any(start.shape for start, _, _ in ranges):
+                raise Unsupported("an array of indices here", "load the reference and index that")
+            return _Index(ranges)
+        case "TransposeTransform":
+            return _Transpose(transform.permutation)
+        case "BitcastTransform":
+            return _Bitcast(type_name(transform.dtype))
+        case "ReshapeTransform":
+            return _Reshape(tuple(transform.shape))
+        case kind:
+            raise Unsupported(f"the transform `{kind}` here", "apply it before the others")
+
+
+def _applied(t: Translator, x: Value, chain: Sequence[_Step]) -> Value:
+    for step in chain:
+        match step:
+            case _Index(ranges):
+                x = _indexed(t, x, ranges)
+            case _Transpose(axes):
+                x = t.transpose(x, axes)
+            case _Bitcast(dtype):
+                x = arithmetic.bitcast_along(t, x, dtype, len(x.shape) - 2)
+            case _Reshape(shape):
+                x = t.reshape(x, shape)
     return x
 
 
+def _read_by(t: Translator, shape: Shape, dtype: str, chain: Sequence[_Step]) -> Value:
+    """Whether each element of a tile has a part in what the chain makes of it."""
+    if not chain:
+        return constant(True, "bool", shape)
+    rest = chain[1:]
+    match chain[0]:
+        case _Index(ranges):
+            picked = tuple(size for _, size, _ in ranges if size is not None)
+            return _before_indexing(t, _read_by(t, picked, dtype, rest), ranges, shape)
+        case _Transpose(axes):
+            mask = _read_by(t, tuple(shape[axis] for axis in axes), dtype, rest)
+            return t.transpose(mask, sorted(range(len(axes)), key=axes.__getitem__))
+        case _Bitcast(new):
+            return _before_bitcast(
+                t, _read_by(t, _after_bitcast(shape, dtype, new), new, rest), shape
+            )
+        case _Reshape(other):
+            return t.reshape(_read_by(t, other, dtype, rest), shape)
+
+
+def _before_indexing(
+    t: Translator, mask: Value, ranges: Sequence[views.Range], shape: Shape
+) -> Value:
+    mask = t.reshape(mask, tuple(1 if size is None else size for _, size, _ in ranges))
+    for axis, (start, _, stride) in enumerate(ranges):
+        size, grown = mask.shape[axis], resized(mask.shape, axis, shape[axis])
+        if size == shape[axis]:
+            continue
+        offsets = t.apply("sub", t.iota(grown, axis), start)
+        is_on_a_step = t.compare("eq", t.apply("rem", offsets, stride), 0)
+        is_picked = t.apply("and", t.compare("ge", offsets, 0), is_on_a_step)
+        positions = t.apply("select", is_picked, t.apply("div", offsets, stride), size)
+        mask = t.gather(mask, positions, axis, "fill false")
+    return mask
+
+
+def _before_bitcast(t: Translator, mask: Value, shape: Shape) -> Value:
+    axis, rows, own = len(shape) - 2, mask.shape[-2], shape[-2]
+    if mask.is_uniform or rows == own:
+        return t.broadcast(mask, shape, ())
+    if rows < own:
+        return t.gather(mask, t.apply("div", t.iota(shape, axis), own // rows), axis, "clip")
+    split = t.reshape(mask, (math.prod(shape[:-1]), rows // own, shape[-1]))
+    joined = t.value(f"reduce or {split} axes [1]", "bool", (split.shape[0], shape[-1]))
+    return t.reshape(joined, shape)
+
+
 def _indexed(t: Translator, x: Value, ranges: Sequence[views.Range]) -> Value:
-    if any(start.shape for start, _, _ in ranges):
-        raise Unsupported("an array of indices here", "load the reference and index that")
     extents = tuple(1 if size is None else (size - 1) * stride + 1 for _, size, stride in ranges)
     x = t.slice(x, [start for start, _, _ in ranges], extents)
     for axis, (_, size, stride) in enumerate(ranges):

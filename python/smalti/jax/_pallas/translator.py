@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from smalti._errors import Error, error
+from smalti._kernel import Fallback
 
 from .. import _internals
 from .._internals import Equation, Jaxpr, Literal
 from . import naming
 from .grid import Grid
 from .values import Parameter, Ref, Shape, Unsupported, Value, constant, type_name
-from .writer import Writer, location
+from .writer import Place, Writer, location
 
 Rule = Callable[..., Any]
 """Takes the translator, the equation and its operands. Returns a result, a list of them or None."""
@@ -51,6 +52,8 @@ class Translator(Writer):
         """Those of each product that a sum may be fused with."""
         self.has_auto_barriers = not getattr(compiler_params, "unsafe_no_auto_barriers", False)
         self.parameters: list[Parameter] = []
+        self.fallbacks: list[Fallback] = []
+        """The slower ways that the translation itself has taken."""
         self.program: Sequence[tuple[Value, int | None]] = []
         """The index of each axis that `program_id` counts, and its size if that is known."""
         self.is_last = True
@@ -79,6 +82,9 @@ class Translator(Writer):
         parameter = Parameter(name[1:], dtype, tuple(shape), access, array)
         self.parameters.append(parameter)
         return Ref(name, dtype, parameter.shape, "global", parameter=parameter)
+
+    def fall_back(self, place: Place, message: str, help: str) -> None:
+        self.fallbacks.append(Fallback(*(place or ("<kernel>", 1)), message, help))
 
     def place_at_first_use(self, name: str) -> None:
         """For the allocation just written. A kernel's scratch has no line of its own in a jaxpr."""
@@ -121,6 +127,8 @@ class Translator(Writer):
                 self._place_allocations(found)
             self.is_last = is_last and equation is equations[-1]
             try:
+                if equation.params.get("accuracy") is not None:
+                    _check_accuracy(self, equation)
                 results = _RULES.get(name, _refuse)(self, equation, *found)
             except Unsupported as unsupported:
                 raise refusal(unsupported, place) from None
@@ -150,6 +158,14 @@ class Translator(Writer):
 def refusal(unsupported: Unsupported, place: tuple[str, int] | None) -> Error:
     message = f"smalti doesn't support {unsupported.what}"
     return error("unsupported-pallas", message, unsupported.help, place)
+
+
+def _check_accuracy(t: Translator, equation: Equation) -> None:
+    if getattr(equation.params["accuracy"], "name", None) != "DEFAULT":
+        raise Unsupported(
+            f"`accuracy` in {t.written_as(equation)}",
+            "leave it out: docs/language.md gives each function's error",
+        )
 
 
 def _refuse(t: Translator, equation: Equation, *operands: Any) -> None:

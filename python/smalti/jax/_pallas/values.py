@@ -1,9 +1,9 @@
 """What a jaxpr's variables stand for in the kernel that is being written."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,6 +64,24 @@ class Bound:
     """Whether other elements of the array lie beyond it, and the language won't see it left."""
 
 
+class Position(NamedTuple):
+    """Along one axis, for each element of a tile."""
+
+    at: Value
+    among: range | None
+    """The numbers that it stays among, if they are known."""
+
+
+@dataclass(slots=True)
+class Padding:
+    """What lies past the array's edges in a view of global memory, if it isn't undefined."""
+
+    buffer: "Ref | None"
+    """It has the view's shape. Without one, the padding is zeros."""
+    is_inside: Callable[[Sequence[Position]], Value]
+    """Takes a position along each of the view's axes."""
+
+
 @dataclass(slots=True)
 class Ref:
     """A view of memory, or an accumulator."""
@@ -84,6 +102,7 @@ class Ref:
     """Of a whole allocation or block."""
     bounds: "tuple[Bound, ...]" = ()
     """What a store to it must keep to, in global memory, where the language would mask it."""
+    padding: Padding | None = None
 
     def __str__(self) -> str:
         return self.text

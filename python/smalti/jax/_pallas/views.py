@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from .._internals import Slice, TransformedRef
+from . import edges
 from .translator import Translator
 from .values import (
     Barriers,
@@ -108,6 +109,11 @@ def sliced(t: Translator, ref: Ref, ranges: Sequence[Range] | None) -> Ref:
     if any(stride != 1 for stride in strides):
         text = t.name(f"stride {text} {counts(strides)}")
     view = _like(ref, text, shape)
+    view.padding = edges.carried(
+        ref.padding,
+        lambda buffer: sliced(t, buffer, ranges),
+        lambda positions: edges.before_slicing(t, positions, ranges),
+    )
     if ref.space == "global":
         is_whole = ref.parameter is not None and ref.text == f"%{ref.parameter.name}"
         view.bounds += _bounds(ranges, ref.shape, is_of_view=not is_whole)
@@ -253,11 +259,23 @@ def _transformed(t: Translator, ref: Ref, transform: Any) -> Ref:
 
 def _transposed(t: Translator, ref: Ref, axes: Sequence[int]) -> Ref:
     shape = [ref.shape[axis] for axis in axes]
-    return _like(ref, t.name(f"transpose {ref} {counts(axes)}"), shape)
+    view = _like(ref, t.name(f"transpose {ref} {counts(axes)}"), shape)
+    view.padding = edges.carried(
+        ref.padding,
+        lambda buffer: _transposed(t, buffer, axes),
+        lambda positions: [positions[axes.index(axis)] for axis in range(len(axes))],
+    )
+    return view
 
 
 def _reshaped(t: Translator, ref: Ref, shape: Sequence[int]) -> Ref:
-    return _like(ref, t.name(f"reshape {ref} to {counts(shape)}"), shape)
+    view = _like(ref, t.name(f"reshape {ref} to {counts(shape)}"), shape)
+    view.padding = edges.carried(
+        ref.padding,
+        lambda buffer: _reshaped(t, buffer, shape),
+        lambda positions: edges.before_reshaping(t, positions, shape, ref.shape),
+    )
+    return view
 
 
 def _like(ref: Ref, text: str, shape: Sequence[int]) -> Ref:

@@ -7,7 +7,7 @@ from typing import Any
 from smalti import _dtypes
 
 from .. import _internals
-from . import allocation, block_copies, block_specs, memory
+from . import allocation, block_specs, footprints, memory
 from .block_specs import Block
 from .grid import SteppedGrid
 from .translator import Translator
@@ -113,7 +113,7 @@ class _Operand:
         if (
             alias
             and alias._has_window
-            and block_copies.are_alike(alias._block.spec, self._block.spec)
+            and footprints.are_alike(alias._block.spec, self._block.spec)
         ):
             return self._copy_of(alias.ref())
         if alias:
