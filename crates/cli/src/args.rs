@@ -29,7 +29,7 @@ pub enum Command {
     /// Write a kernel's PTX and launch file, or for a TPU its Mosaic text
     Compile(Compile),
     /// Print a kernel in the text form
-    Print(KernelChoice),
+    Print(Print),
     /// Run and check any compiler's PTX on the simulator
     Sim(Sim),
     /// Run every library kernel and example on the GPU and the simulator, and compare them
@@ -104,6 +104,15 @@ pub struct Bench {
     /// Don't compare the result with a reference
     #[arg(long)]
     pub no_reference: bool,
+}
+
+#[derive(Args)]
+pub struct Print {
+    #[command(flatten)]
+    pub choice: KernelChoice,
+    /// Print it as this stage of the compiler leaves it, such as simplify, layouts or hoist
+    #[arg(long, value_name = "STAGE")]
+    pub after: Option<String>,
 }
 
 #[derive(Args)]

@@ -7,8 +7,8 @@
 use crate::Target;
 use crate::barriers::Barriers;
 use crate::copies::SHARED_ALIGNMENT;
+use crate::lane::Allocated;
 use crate::layouts::{CHUNK_BYTES, SharedLayouts};
-use crate::ptx::Allocated;
 use crate::route::Routes;
 use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, codes};

@@ -1,10 +1,12 @@
 //! What the back end decided about a kernel, for showing to its author.
 
 use crate::allocate::BARRIER_BYTES;
+use crate::legalize::legalize;
 use crate::route::{Route, replica_bits};
 use crate::{Options, Plan, Target};
 use smalti_diag::{Result, Span};
 use smalti_ir::analysis::View;
+use smalti_ir::passes::Stages;
 use smalti_ir::{Inst, Level, Op, Type, Value, Verified};
 use smalti_layout::{LANES, MemoryLayout, RegisterLayout};
 
@@ -80,7 +82,7 @@ pub struct Swizzle {
 pub fn describe(verified: &Verified, target: Target) -> Result<Description> {
     let mut description = Description::default();
     let options = Options { target, allow_fallback: true };
-    crate::compile_and(verified, options, &mut |plan| description.fill(plan))?;
+    description.fill(&Plan::of(legalize(verified, options, &mut Stages::default())?, target)?);
     Ok(description)
 }
 

@@ -31,6 +31,10 @@ impl Routes {
         &self.0[&inst]
     }
 
+    pub fn get(&self, inst: Inst) -> Option<&Route> {
+        self.0.get(&inst)
+    }
+
     /// The scratch space that an operation needs, if any.
     pub fn scratch_bytes(&self, inst: Inst) -> Option<u64> {
         match self.0.get(&inst)? {

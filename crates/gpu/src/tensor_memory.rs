@@ -80,7 +80,9 @@ impl TensorMemory {
             check_view(kernel, facts, view)?;
         }
         let paired = match *op {
-            Op::Mma { accumulator, a, paired, .. } if is_tensor(accumulator) => {
+            Op::Mma { accumulator, a, b: _, tf32: _, accumulate: _, paired }
+                if is_tensor(accumulator) =>
+            {
                 check_rows(kernel, accumulator, a)?;
                 check_columns(
                     kernel.array(accumulator).shape[1],
@@ -169,7 +171,10 @@ fn check_shapes_agree(
 ) -> Result<(), Diagnostic> {
     let mut cuts = FxHashMap::default();
     for inst in kernel.walk() {
-        let Op::Mma { accumulator, b, .. } = *kernel.op(inst) else { continue };
+        let Op::Mma { accumulator, a: _, b, tf32: _, accumulate: _, paired: _ } = *kernel.op(inst)
+        else {
+            continue;
+        };
         if kernel.ty(accumulator).space() != Some(Space::Tensor) {
             continue;
         }

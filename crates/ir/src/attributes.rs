@@ -57,6 +57,8 @@ pub struct Sharing {
     /// With it, the source is cut along this axis into a part for each block, in the order of their
     /// ranks. Only the barrier of the group's first block is signalled, once, for all the parts.
     pub partition: Option<u32>,
+    /// Whether the source is already only the block's own part. A back end makes it so.
+    pub is_cut: bool,
 }
 
 /// What a gather does with an index that is out of range, even after counting from the end.

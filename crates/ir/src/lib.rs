@@ -6,6 +6,7 @@
 
 pub mod analysis;
 mod attributes;
+pub mod effects;
 mod fallback;
 pub mod format;
 mod kernel;
@@ -26,4 +27,4 @@ pub use op::Op;
 pub use scalar_op::{BinaryOp, CompareOp, UnaryOp};
 pub use smalti_layout::{NamedLayout, Step};
 pub use types::{Array, Literal, Shape, Space, Type, show_shape};
-pub use verify::{RegisterPlan, Verified, check_register_use, limits, verify};
+pub use verify::{RegisterPlan, Verified, check_register_use, limits, verify, verify_rewritten};

@@ -1,72 +1,72 @@
-//! What each operation uses, what kind it is, and what it is called.
+//! What each operation uses, and what it is called.
 
 use crate::{Argument, AtomicOp, Completion, Index, Op, OutOfRange, Region, Value};
 use smallvec::{SmallVec, smallvec};
 
-/// Lists each operand once, for both shared and mutable access.
+/// Lists each operand once, for both shared and mutable access. With no `..`, none can be left out unnoticed.
 macro_rules! visit_operands {
     ($op:expr, $visit:ident) => {
         match $op {
-            Op::BlockIndex { .. }
-            | Op::StepIndex { .. }
-            | Op::DmaSemaphores { .. }
+            Op::BlockIndex { axis: _ }
+            | Op::StepIndex { axis: _ }
+            | Op::DmaSemaphores { shape: _ }
             | Op::ThreadIndex
             | Op::LaneIndex
-            | Op::Iota { .. }
-            | Op::Smem { .. }
-            | Op::Tmem { .. }
-            | Op::Barriers { .. }
-            | Op::Accumulator { .. }
-            | Op::WaitCopyOut { .. }
+            | Op::Iota { shape: _, axis: _ }
+            | Op::Smem { array: _, layout: _ }
+            | Op::Tmem { array: _ }
+            | Op::Barriers { count: _, arrivals: _ }
+            | Op::Accumulator { array: _ }
+            | Op::WaitCopyOut { pending: _, reads_only: _ }
             | Op::CommitCopies
             | Op::CommitSmem
-            | Op::WaitMma { .. }
-            | Op::SetRegisters { .. }
-            | Op::Scope { .. }
-            | Op::WarpMap { .. } => {}
-            Op::Unary { x, .. }
-            | Op::Cast { x, .. }
-            | Op::CastOverflowing { x, .. }
-            | Op::Bitcast { x, .. }
-            | Op::Splat { x, .. }
-            | Op::Broadcast { x, .. }
-            | Op::TileTranspose { x, .. }
-            | Op::Reshape { x, .. }
-            | Op::Reduce { x, .. }
-            | Op::Relayout { x, .. }
-            | Op::Alias { source: x, .. }
+            | Op::WaitMma { pending: _ }
+            | Op::SetRegisters { count: _ }
+            | Op::Scope { body: _ }
+            | Op::WarpMap { body: _, auto_barriers: _ } => {}
+            Op::Unary { op: _, x }
+            | Op::Cast { x, dtype: _ }
+            | Op::CastOverflowing { x, dtype: _ }
+            | Op::Bitcast { x, dtype: _ }
+            | Op::Splat { x, shape: _ }
+            | Op::Broadcast { x, shape: _, axes: _ }
+            | Op::TileTranspose { x, permutation: _ }
+            | Op::Reshape { x, shape: _ }
+            | Op::Reduce { op: _, x, axes: _ }
+            | Op::Relayout { x, layout: _ }
+            | Op::Alias { source: x, offset: _, array: _, layout: _ }
             | Op::Window { source: x }
-            | Op::Transpose { source: x, .. }
-            | Op::ReshapeView { source: x, .. }
-            | Op::Stride { source: x, .. }
-            | Op::Swizzle { source: x, .. }
+            | Op::Transpose { source: x, permutation: _ }
+            | Op::ReshapeView { source: x, shape: _ }
+            | Op::Stride { source: x, steps: _ }
+            | Op::Swizzle { source: x, bytes: _ }
             | Op::Load { source: x }
             | Op::LoadOverlapped { accumulator: x }
             | Op::Prefetch { source: x }
             | Op::Wait { barrier: x }
-            | Op::CommitMma { barrier: x, .. }
+            | Op::CommitMma { barrier: x, paired: _ }
             | Op::Cancelled { response: x }
-            | Op::Promise { x, .. }
+            | Op::Promise { x, limit: _, message: _, is_fault: _ }
             | Op::Forget { target: x }
             | Op::Discard { target: x }
-            | Op::If { condition: x, .. } => $visit(x),
-            Op::Binary { x, y, .. }
-            | Op::Compare { x, y, .. }
-            | Op::Dot { a: x, b: y, .. }
+            | Op::If { condition: x, then: _, otherwise: _ } => $visit(x),
+            Op::Binary { op: _, x, y }
+            | Op::Compare { op: _, x, y }
+            | Op::Dot { a: x, b: y, tf32: _, full: _ }
             | Op::Peer { source: x, block: y }
             | Op::Store { target: x, value: y }
             | Op::LoadMasked { source: x, mask: y }
             | Op::ArriveExpectTx { barrier: x, bytes: y }
             | Op::CompleteTx { barrier: x, bytes: y }
             | Op::Signal { semaphore: x, amount: y }
-            | Op::WaitSignal { semaphore: x, amount: y, .. }
+            | Op::WaitSignal { semaphore: x, amount: y, keep: _ }
             | Op::TryCancel { response: x, barrier: y } => [x, y].into_iter().for_each($visit),
             Op::Select { condition: x, x: y, y: z }
             | Op::Fma { x, y, z }
             | Op::StoreMasked { target: x, value: y, mask: z }
             | Op::Dma { source: x, target: y, semaphore: z }
             | Op::WaitDma { source: x, target: y, semaphore: z }
-            | Op::Scatter { target: x, indices: y, value: z, .. } => {
+            | Op::Scatter { target: x, indices: y, value: z, axis: _ } => {
                 [x, y, z].into_iter().for_each($visit)
             }
             Op::Slice { source, indices } | Op::TileSlice { x: source, indices } => {
@@ -75,50 +75,50 @@ macro_rules! visit_operands {
                     $visit(start);
                 }
             }
-            Op::Gather { source, indices, out_of_range, .. }
-            | Op::TileGather { x: source, indices, out_of_range, .. } => {
+            Op::Gather { source, indices, axis: _, out_of_range }
+            | Op::TileGather { x: source, indices, axis: _, out_of_range } => {
                 $visit(source);
                 $visit(indices);
                 if let OutOfRange::Fill(fill) = out_of_range {
                     $visit(fill);
                 }
             }
-            Op::Atomic { op, target, value, .. } => {
+            Op::Atomic { op, target, value, fetch: _ } => {
                 $visit(target);
                 $visit(value);
                 if let AtomicOp::CompareSwap(expected) = op {
                     $visit(expected);
                 }
             }
-            Op::CopyIn { source, target, barrier, rows, predicate, .. } => {
+            Op::CopyIn { source, target, barrier, completion: _, rows, sharing: _, predicate } => {
                 [source, target, barrier].into_iter().chain(rows).chain(predicate).for_each($visit)
             }
-            Op::CopyOut { source, target, rows, predicate, .. } => {
+            Op::CopyOut { source, target, rows, reduce: _, predicate, deferred: _ } => {
                 [source, target].into_iter().chain(rows).chain(predicate).for_each($visit)
             }
-            Op::Assert { condition, shown, .. } => {
+            Op::Assert { condition, message: _, shown } => {
                 [condition].into_iter().chain(shown).for_each($visit)
             }
             Op::Arrive { barrier, block } => [barrier].into_iter().chain(block).for_each($visit),
-            Op::Mma { accumulator, a, b, accumulate, .. } => {
+            Op::Mma { accumulator, a, b, tf32: _, accumulate, paired: _ } => {
                 [accumulator, a, b].into_iter().chain(accumulate).for_each($visit)
             }
-            Op::For { start, end, init, .. } => {
+            Op::For { start, end, step: _, init, body: _ } => {
                 [start, end].into_iter().chain(init).for_each($visit)
             }
-            Op::While { condition, init, .. } => {
+            Op::While { condition, init, body: _ } => {
                 [condition].into_iter().chain(init).for_each($visit)
             }
-            Op::Custom { arguments, .. } => {
+            Op::Custom { arguments, results: _, body: _ } => {
                 for Argument { value, .. } in arguments {
                     $visit(value);
                 }
             }
             Op::Yield { values }
             | Op::Return { values }
-            | Op::Print { values, .. }
-            | Op::Ptx { operands: values, .. }
-            | Op::Concat { parts: values, .. } => values.into_iter().for_each($visit),
+            | Op::Print { format: _, values }
+            | Op::Ptx { template: _, operands: values, results: _, version: _ }
+            | Op::Concat { parts: values, axis: _ } => values.into_iter().for_each($visit),
         }
     };
 }
@@ -148,93 +148,6 @@ impl Op {
             Op::If { then, otherwise, .. } => smallvec![then, otherwise],
             _ => smallvec![],
         }
-    }
-
-    /// Whether the result depends on the operands alone, and nothing else happens.
-    pub fn is_pure(&self) -> bool {
-        self.is_elementwise()
-            || self.rearranges()
-            || self.viewed().is_some()
-            || matches!(
-                self,
-                Op::BlockIndex { .. }
-                    | Op::StepIndex { .. }
-                    | Op::ThreadIndex
-                    | Op::LaneIndex
-                    | Op::Splat { .. }
-                    | Op::Iota { .. }
-                    | Op::Alias { .. }
-            )
-    }
-
-    /// Whether hardware does nothing for it but compute a result. No plan may depend on a check.
-    pub fn is_inert(&self) -> bool {
-        self.is_pure() || self.is_check()
-    }
-
-    /// Whether it is only for the evaluator and the simulator.
-    pub fn is_check(&self) -> bool {
-        matches!(self, Op::Promise { .. } | Op::Forget { .. } | Op::Discard { .. })
-    }
-
-    /// The reference that it makes a view of.
-    pub fn viewed(&self) -> Option<Value> {
-        match *self {
-            Op::Slice { source, .. }
-            | Op::Transpose { source, .. }
-            | Op::ReshapeView { source, .. }
-            | Op::Stride { source, .. }
-            | Op::Swizzle { source, .. }
-            | Op::Peer { source, .. } => Some(source),
-            _ => None,
-        }
-    }
-
-    /// The reference that it reads or writes at once, through registers, and whether it writes.
-    pub fn accessed(&self) -> Option<(Value, bool)> {
-        match *self {
-            Op::Load { source }
-            | Op::LoadOverlapped { accumulator: source }
-            | Op::LoadMasked { source, .. }
-            | Op::Gather { source, .. }
-            | Op::Cancelled { response: source } => Some((source, false)),
-            Op::Store { target, .. }
-            | Op::StoreMasked { target, .. }
-            | Op::Scatter { target, .. }
-            | Op::Atomic { target, .. } => Some((target, true)),
-            _ => None,
-        }
-    }
-
-    /// Whether it makes a tile from elements at other positions of other tiles.
-    pub fn rearranges(&self) -> bool {
-        matches!(
-            self,
-            Op::Broadcast { .. }
-                | Op::TileTranspose { .. }
-                | Op::TileSlice { .. }
-                | Op::Reshape { .. }
-                | Op::Concat { .. }
-                | Op::Reduce { .. }
-                | Op::Bitcast { .. }
-                | Op::Relayout { .. }
-                | Op::TileGather { .. }
-        )
-    }
-
-    /// Whether each element of the result comes from the same element of each operand.
-    pub fn is_elementwise(&self) -> bool {
-        use Op::{Binary, Cast, CastOverflowing, Compare, Fma, Select, Unary};
-        matches!(
-            self,
-            Unary { .. }
-                | Binary { .. }
-                | Compare { .. }
-                | Select { .. }
-                | Fma { .. }
-                | Cast { .. }
-                | CastOverflowing { .. }
-        )
     }
 
     /// The spelling in the text form, which messages use too.

@@ -53,7 +53,7 @@ pub mod internal {
     pub use crate::host::{
         PTX_NAME, capability_of, evaluate_with_report, features_of, ir_of, is_passable_fault,
         launch_of, parse_ptx, program_of, retargeted, runs_target, simulate_module,
-        simulator_like_gpu, simulator_of, simulator_with_raw,
+        simulator_like_gpu, simulator_of, simulator_with_raw, text_after,
     };
     pub use crate::library::catalog::{CATALOG, Entry, Input, Settings, Timing, Work};
     pub use crate::library::expected::Expected;

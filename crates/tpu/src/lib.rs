@@ -1,6 +1,6 @@
 //! The TPU back end: verified IR in, Mosaic TPU text out.
 //!
-//! [`compile`] lists the stages in order. All but the last rewrite the IR into a smaller part of
+//! [`compile_in_stages`] lists the stages in order. All but the last rewrite the IR into a smaller part of
 //! itself, so the evaluator can run what is printed.
 
 mod arithmetic;
@@ -18,7 +18,9 @@ pub use target::{Features, LANES, SUBLANES, Target};
 
 use signature::Signature;
 use smalti_diag::Result;
-use smalti_ir::passes::{allow_undefined_operands, remove_checks, remove_unreached, simplify};
+use smalti_ir::passes::{
+    Stages, allow_undefined_operands, remove_checks, remove_unreached, simplify,
+};
 use smalti_ir::{Fallback, Kernel, Verified, verify};
 
 #[derive(Clone, Copy, Debug)]
@@ -44,37 +46,52 @@ pub struct Output {
 }
 
 pub fn compile(verified: &Verified, options: Options) -> Result<Output> {
-    let (target, mut fallbacks) = (options.target, Vec::new());
-    let mut kernel = Kernel::clone(verified);
-    support::check_header(&kernel)?;
-    allow_undefined_operands(&mut kernel);
-    remove_unreached(&mut kernel);
-    remove_checks(&mut kernel);
-    simplify(&mut kernel);
-    support::check_operations(&kernel)?;
+    compile_in_stages(verified, options, &mut Stages::default())
+}
 
-    gather::legalize(&mut kernel, target, &mut fallbacks);
-    simplify(&mut kernel);
-    let originals = memory::legalize(&mut kernel, target, &mut fallbacks)?;
-    shapes::expand_into_gathers(&mut kernel, target, &mut fallbacks);
-    arithmetic::legalize(&mut kernel, target, &mut fallbacks);
-    shapes::legalize(&mut kernel);
-    simplify(&mut kernel);
+/// As [`compile`], and shows `stages` the kernel after each.
+pub fn compile_in_stages(
+    verified: &Verified,
+    options: Options,
+    stages: &mut Stages,
+) -> Result<Output> {
+    let (target, mut fallbacks) = (options.target, Vec::new());
+    let mut rewritten = Kernel::clone(verified);
+    let kernel = &mut rewritten;
+    support::check_header(kernel)?;
+    stages.rewrite("simplify", kernel, |kernel| {
+        allow_undefined_operands(kernel);
+        remove_unreached(kernel);
+        remove_checks(kernel);
+        simplify(kernel);
+    });
+    support::check_operations(kernel)?;
+
+    stages.rewrite("gathers", kernel, |kernel| {
+        gather::legalize(kernel, target, &mut fallbacks);
+        simplify(kernel);
+    });
+    let originals = stages
+        .rewrite("memory", kernel, |kernel| memory::legalize(kernel, target, &mut fallbacks))?;
+    stages.rewrite("shapes-to-gathers", kernel, |kernel| {
+        shapes::expand_into_gathers(kernel, target, &mut fallbacks)
+    });
+    stages.rewrite("arithmetic", kernel, |kernel| {
+        arithmetic::legalize(kernel, target, &mut fallbacks)
+    });
+    stages.rewrite("shapes", kernel, |kernel| {
+        shapes::legalize(kernel);
+        simplify(kernel);
+    });
     if !options.allow_fallback {
         Fallback::forbid(&fallbacks, target.features().name)?;
     }
 
-    let legal = verify(kernel)?;
+    let legal = verify(rewritten)?;
     let signature = Signature::of(&legal, &originals)?;
     let vmem_bytes = signature.check_memory(&legal, target)?;
     let (operands, results) = signature.buffers();
-    Ok(Output {
-        mlir: mlir::print(&legal, &signature),
-        legal,
-        originals,
-        operands,
-        results,
-        vmem_bytes,
-        fallbacks,
-    })
+    let mlir = mlir::print(&legal, &signature);
+    stages.record("mosaic", || mlir.clone());
+    Ok(Output { mlir, legal, originals, operands, results, vmem_bytes, fallbacks })
 }

@@ -4,7 +4,7 @@ use crate::destinations::check_distinct;
 use crate::report::{Report, count};
 use crate::request::Request;
 use serde_json::json;
-use smalti::internal::launch_of;
+use smalti::internal::{AnyTarget, launch_of, text_after};
 use smalti::{CompileOptions, Compiled, Device, Fallback, Param, Result, SimulatorOptions};
 use smalti_tensor::file::write_atomically;
 use std::path::{Path, PathBuf};
@@ -56,10 +56,17 @@ fn write(files: &[(&Path, &str)], report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-pub fn print(choice: &KernelChoice, report: &mut Report) -> Result<()> {
-    let text = match args::named_tpu(choice) {
-        Some(target) => Request::for_tpu(choice, target)?.kernel.to_string(),
-        None => Request::new(choice, &device_for(choice)?)?.kernel.to_string(),
+pub fn print(args::Print { choice, after }: &args::Print, report: &mut Report) -> Result<()> {
+    let (kernel, target) = match args::named_tpu(choice) {
+        Some(target) => (Request::for_tpu(choice, target)?.kernel, AnyTarget::Tpu(target)),
+        None => {
+            let request = Request::new(choice, &device_for(choice)?)?;
+            (request.kernel, AnyTarget::Gpu(request.target))
+        }
+    };
+    let text = match after {
+        Some(stage) => text_after(&kernel, target, stage)?,
+        None => kernel.to_string(),
     };
     report.line(text.trim_end());
     report.field("text", text);

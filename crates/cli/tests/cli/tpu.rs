@@ -41,3 +41,11 @@ fn what_means_nothing_on_the_target_is_refused() {
     sandbox.smalti("run matmul --target v6e").expect(2, &["use tpu_v6e"]);
     sandbox.smalti("selftest --target tpu_v6e").expect(2, &["needs a GPU"]);
 }
+
+#[test]
+fn either_kind_of_target_prints_a_kernel_after_a_stage() {
+    let sandbox = Sandbox::new();
+    sandbox.smalti(&format!("print {GATHER} --after mosaic")).expect(0, &["func.func"]);
+    sandbox.smalti("print matmul --target sm_90a --after hoist").expect(0, &["loop {", "wgmma"]);
+    sandbox.smalti(&format!("print {GATHER} --after hoist")).expect(2, &["no stage", "arithmetic"]);
+}

@@ -16,7 +16,7 @@ const PIECE_ELEMENTS: u32 = 8;
 
 pub(super) fn expand_copies(kernel: &mut Kernel, reach: &Reach, copies: &Copies) {
     rewrite(kernel, |e, inst| {
-        let op = e.kernel.op_mut(inst);
+        let op = e.kernel.op(inst);
         let (is_load, reduce) = match *op {
             Op::CopyIn { .. } => (true, None),
             Op::CopyOut { reduce, .. } => (false, reduce),
@@ -31,8 +31,7 @@ pub(super) fn expand_copies(kernel: &mut Kernel, reach: &Reach, copies: &Copies)
             return None;
         }
         let (predicate, piece) = (*predicate, PIECE_ELEMENTS << reach.level(inst).lane_bits());
-        let mover =
-            Mover { source: *source, target: *target, rows: rows.take(), is_load, reduce, piece };
+        let mover = Mover { source: *source, target: *target, rows: *rows, is_load, reduce, piece };
         match predicate {
             Some(predicate) => e.when(predicate, |e| mover.all(e, copies)),
             None => mover.all(e, copies),

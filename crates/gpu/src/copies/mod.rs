@@ -35,8 +35,8 @@ pub(crate) struct Copies {
     pub has_warp_store: bool,
     /// Whether a TMA store may be left in an open group.
     pub has_deferred_store: bool,
-    /// Whether some copy becomes loads and stores.
-    pub needs_expansion: bool,
+    /// The copies that become loads and stores.
+    pub expanded: EntitySet<Inst>,
     /// The parameters and allocations that TMA writes.
     written_by_tma: EntitySet<Value>,
     /// The parameters that TMA reads.
@@ -54,17 +54,20 @@ struct Planner<'a> {
 }
 
 impl Copies {
+    /// The copies that are `expanded` already have only their signals left.
     pub fn plan(
         kernel: &Kernel,
         facts: &Facts,
         reach: &Reach,
         layouts: &SharedLayouts,
         target: Target,
+        expanded: EntitySet<Inst>,
     ) -> Copies {
-        let mut planner =
-            Planner { kernel, facts, reach, layouts, target, copies: Copies::default() };
+        let copies = Copies { expanded, ..Copies::default() };
+        let mut planner = Planner { kernel, facts, reach, layouts, target, copies };
         for inst in kernel.walk() {
             match *kernel.op(inst) {
+                _ if planner.copies.expanded.contains(inst) => {}
                 Op::CopyIn { source, target, .. } => planner.copy(inst, source, target),
                 Op::CopyOut { source, target, .. } => planner.copy(inst, target, source),
                 Op::Prefetch { source } => planner.prefetch(inst, source),
@@ -78,6 +81,10 @@ impl Copies {
     /// `None` if the copy was expanded, or is a prefetch that does nothing.
     pub fn method(&self, inst: Inst) -> Option<&Method> {
         self.methods.get(&inst)
+    }
+
+    pub fn has_expanded(&self) -> bool {
+        !self.expanded.is_empty()
     }
 
     pub fn is_by_tma(&self, inst: Inst) -> bool {
@@ -128,7 +135,7 @@ impl Planner<'_> {
             Op::CopyOut { reduce: Some(_), .. } => "loads and atomics",
             _ => "loads and stores",
         };
-        self.copies.needs_expansion |= method.is_none();
+        self.copies.expanded.extend(method.is_none().then_some(inst));
         self.copies.methods.extend(method.map(|method| (inst, method)));
         self.fall_back(inst, obstacle, instead);
     }
@@ -163,7 +170,7 @@ impl Planner<'_> {
             Op::CopyIn { rows: Some(_), .. } | Op::CopyOut { rows: Some(_), .. } => {
                 return Err(by_index());
             }
-            Op::CopyIn { sharing: Some(Sharing { ref axes, partition: Some(_) }), .. } => {
+            Op::CopyIn { sharing: Some(Sharing { ref axes, partition: Some(_), .. }), .. } => {
                 need(Feature::TensorMemory).map_err(|lacking| Obstacle {
                     cause: format!("TMA on {target} can't signal another block's barrier"),
                     ..lacking

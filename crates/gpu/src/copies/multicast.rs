@@ -16,7 +16,7 @@ impl Planner<'_> {
                 source,
                 target,
                 barrier,
-                sharing: Some(Sharing { ref axes, partition: None }),
+                sharing: Some(Sharing { ref axes, partition: None, .. }),
                 ..
             } => {
                 let roots = [source, target, barrier].map(|it| root_of(kernel, it));

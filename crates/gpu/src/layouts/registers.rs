@@ -153,7 +153,9 @@ fn demands_of(
     let mut demand = |value, demand| demands.push((value, demand, level));
     match *kernel.op(inst) {
         Op::Accumulator { .. } => demand(kernel.result(inst), Demand::TensorCores { run: 2 }),
-        Op::Mma { a, .. } if kernel.ty(a).space().is_none() => {
+        Op::Mma { accumulator: _, a, b: _, tf32: _, accumulate: _, paired: _ }
+            if kernel.ty(a).space().is_none() =>
+        {
             demand(a, Demand::TensorCores { run: 32 / kernel.array(a).dtype.bits() })
         }
         Op::Relayout { ref layout, .. } if is_spread(&kernel.result(inst)) => {

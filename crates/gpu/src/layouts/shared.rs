@@ -76,7 +76,7 @@ impl SharedLayouts {
                         ));
                     }
                 }
-                Op::Mma { accumulator, a, b, paired, .. } => {
+                Op::Mma { accumulator, a, b, tf32: _, accumulate: _, paired } => {
                     let rows = if kernel.ty(accumulator).space() == Some(Space::Tensor) {
                         kernel.array(accumulator).shape[0]
                     } else {
@@ -142,7 +142,7 @@ fn add_demands(
     demands: &mut FxHashMap<Value, Demands>,
 ) -> Result<(), Diagnostic> {
     match *kernel.op(inst) {
-        Op::Mma { a, b, .. } => {
+        Op::Mma { accumulator: _, a, b, tf32: _, accumulate: _, paired: _ } => {
             for operand in shared_operands(kernel, facts, a, b) {
                 operand.check()?;
                 let (own, last) =

@@ -1,40 +1,77 @@
-//! Rewrites what the later stages don't know into what they do.
+//! Every rewrite of the tile IR: what the later stages don't know becomes what they do.
 
 mod allocations;
 mod copies;
 mod dot;
 mod nibbles;
 mod relayout;
+mod shared_memory;
 mod window;
 
-use crate::{Feature, Target};
-use smalti_diag::Diagnostic;
-use smalti_ir::analysis::DeclaredLayouts;
-use smalti_ir::passes::{emulate_fp8_casts, expand_maths, simplify};
-use smalti_ir::{EntityRef, Kernel, Op, Value};
+use crate::layouts::SharedLayouts;
+use crate::{Fallback, Feature, Options, byte_counts, fallback, limits};
+use smalti_diag::Result;
+use smalti_ir::passes::{
+    Stages, add_checks, allow_undefined_operands, emulate_fp8_casts, expand_maths,
+    remove_unreached, simplify,
+};
+use smalti_ir::{EntityRef, EntitySet, Inst, Kernel, Op, Value, Verified, verify_rewritten};
 
-/// The kernel is simplified before and after.
+/// A kernel that is verified again and changes no more, and what its last rewrite took for granted.
+pub(crate) struct Legal {
+    pub kernel: Kernel,
+    pub shared: SharedLayouts,
+    /// The copies that loads and stores now do. They only signal.
+    pub expanded: EntitySet<Inst>,
+    pub fallbacks: Vec<Fallback>,
+}
+
 pub(crate) fn legalize(
-    kernel: &mut Kernel,
-    declared: &DeclaredLayouts,
-    target: Target,
-) -> Result<(), Diagnostic> {
-    let before = kernel.value_count();
-    window::expand(kernel);
-    allocations::record_layouts(kernel, declared);
-    copies::normalize(kernel, target);
-    dot::expand(kernel)?;
-    nibbles::pair_up(kernel)?;
-    allocations::join_axes(kernel, target)?;
-    expand_maths(kernel);
-    if !target.has(Feature::Fp8) {
-        emulate_fp8_casts(kernel);
-    }
-    relayout::isolate(kernel);
-    if kernel.value_count() > before {
+    verified: &Verified,
+    options: Options,
+    stages: &mut Stages,
+) -> Result<Legal> {
+    let (target, mut rewritten) = (options.target, Kernel::clone(verified));
+    let kernel = &mut rewritten;
+    limits::check_tiles(verified)?;
+    stages.rewrite("checks", kernel, |kernel| {
+        allow_undefined_operands(kernel);
+        add_checks(kernel);
+    });
+    stages.rewrite("simplify", kernel, |kernel| {
+        remove_unreached(kernel);
+        simplify(kernel);
+    });
+    let mut fallbacks = fallback::survey(kernel, target)?;
+    byte_counts::check(kernel)?;
+
+    let values_before = kernel.value_count();
+    stages.rewrite("windows", kernel, window::expand);
+    allocations::record_layouts(kernel, verified.declared_layouts());
+    stages.rewrite("normalize-copies", kernel, |kernel| copies::normalize(kernel, target));
+    stages.rewrite("dot", kernel, dot::expand)?;
+    stages.rewrite("nibbles", kernel, nibbles::pair_up)?;
+    stages.rewrite("join-axes", kernel, |kernel| allocations::join_axes(kernel, target))?;
+    stages.rewrite("maths", kernel, |kernel| {
+        expand_maths(kernel);
+        if !target.has(Feature::Fp8) {
+            emulate_fp8_casts(kernel);
+        }
+    });
+    stages.rewrite("relayout", kernel, relayout::isolate);
+    if kernel.value_count() > values_before {
         simplify(kernel);
     }
-    Ok(())
+
+    let (shared, mut copies) = stages.rewrite("expand-copies", kernel, |kernel| {
+        shared_memory::lay_out_and_expand_copies(kernel, verified.registers(), target)
+    })?;
+    fallbacks.append(&mut copies.fallbacks);
+    if !options.allow_fallback {
+        Fallback::forbid(&fallbacks, target.features().name)?;
+    }
+    verify_rewritten(kernel, "expand-copies")?;
+    Ok(Legal { kernel: rewritten, shared, expanded: copies.expanded, fallbacks })
 }
 
 fn has(kernel: &Kernel, is_wanted: impl Fn(&Op) -> bool) -> bool {

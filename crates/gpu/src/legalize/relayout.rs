@@ -11,7 +11,7 @@ pub(super) fn isolate(kernel: &mut Kernel) {
     if !super::has(kernel, |op| {
         matches!(*op, Op::Custom { .. })
             || matches!(op, Op::Tmem { .. })
-            || matches!(*op, Op::Mma { a, .. } if has_own_layout(kernel, a))
+            || matches!(*op, Op::Mma { accumulator: _, a, b: _, tf32: _, accumulate: _, paired: _ } if has_own_layout(kernel, a))
     }) {
         return;
     }
@@ -20,7 +20,9 @@ pub(super) fn isolate(kernel: &mut Kernel) {
         let mut op = e.kernel.op(inst).clone();
         let mut declared = Vec::new();
         match &mut op {
-            Op::Mma { a, .. } if has_own_layout(e.kernel, *a) => {
+            Op::Mma { accumulator: _, a, b: _, tf32: _, accumulate: _, paired: _ }
+                if has_own_layout(e.kernel, *a) =>
+            {
                 // The tensor cores' demand decides the layout, so any will do here.
                 *a = e.value(Op::Relayout { x: *a, layout: NamedLayout::Wgmma });
             }

@@ -4,7 +4,7 @@
 //! a constant for each register. As much of the constant as possible ends up in the instruction.
 
 use super::Selector;
-use crate::ptx::{Alu, Class, Comparison, Memory, Opcode, Operand, Reg, Rounding, Ty};
+use crate::lane::{Alu, Class, Comparison, Memory, Opcode, Operand, Reg, Rounding, Ty};
 use smallvec::{SmallVec, smallvec};
 use smalti_ir::analysis::{Fact, Origin, View};
 use smalti_ir::{Space, Value};
@@ -128,14 +128,14 @@ impl Selector<'_> {
 
     /// The address of the same place in the shared memory of the block that has this rank.
     pub(super) fn in_block(&mut self, address: Operand, rank: Operand) -> Operand {
-        self.ptx.pure(Opcode::Mapa, Class::B32, &[address, rank]).into()
+        self.code.pure(Opcode::Mapa, Class::B32, &[address, rank]).into()
     }
 
     /// An index and what is known of it.
     pub(super) fn origin(&mut self, origin: &Origin) -> (Operand, Fact) {
         let mut terms: Terms =
             origin.terms.iter().map(|&(value, scale)| (self.scalar(value), scale)).collect();
-        let sum = self.ptx.sum(Operand::Int(origin.constant.into()), &mut terms);
+        let sum = self.code.sum(Operand::Int(origin.constant.into()), &mut terms);
         (sum, origin.fact(self.kernel, &self.plan.facts))
     }
 
@@ -148,7 +148,7 @@ impl Selector<'_> {
             if size > 1 && scale > 0 {
                 let ((sum, most), apart) = &mut cursor.lane[along];
                 (*sum, *most) = (
-                    self.ptx.scale_add(part, scale, *sum),
+                    self.code.scale_add(part, scale, *sum),
                     most.saturating_add(bits.saturating_mul(scale)),
                 );
                 *apart = apart
@@ -161,7 +161,7 @@ impl Selector<'_> {
 
     pub(super) fn lane_part(&mut self, bases: &LaneBases, axis: usize) -> LanePart {
         let map: Linear = bases.iter().map(|basis| basis[axis]).collect();
-        (self.ptx.apply(&map, self.lanes.id), map.reach())
+        (self.code.apply(&map, self.lanes.id), map.reach())
     }
 
     /// The address of the element `step` from the cursor, along the array's axes.
@@ -171,7 +171,7 @@ impl Selector<'_> {
             _ => {
                 let Sum { mut terms, constant } = self.shared_offset(cursor, step);
                 Address {
-                    base: self.ptx.sum(cursor.window.base, &mut terms),
+                    base: self.code.sum(cursor.window.base, &mut terms),
                     offset: constant as i32,
                 }
             }
@@ -192,8 +192,8 @@ impl Selector<'_> {
     ) -> Operand {
         match (space, Operand::Int(offset.into())) {
             (_, Operand::Int(0)) => base,
-            (Memory::Global, offset) => self.ptx.alu(Alu::Add, Ty::S64, &[base, offset]),
-            (_, offset) => self.ptx.add(base, offset),
+            (Memory::Global, offset) => self.code.alu(Alu::Add, Ty::S64, &[base, offset]),
+            (_, offset) => self.code.add(base, offset),
         }
     }
 
@@ -229,21 +229,21 @@ impl Selector<'_> {
                 (lane, origin)
             } else {
                 varying_bits |= within.reach();
-                let start = self.ptx.add(origin, lane);
-                (self.ptx.add(start, (step % side).into()), 0.into())
+                let start = self.code.add(origin, lane);
+                (self.code.add(start, (step % side).into()), 0.into())
             };
-            let term = self.ptx.apply(&within, coordinate);
-            swizzled = self.ptx.xor(swizzled, term);
+            let term = self.code.apply(&within, coordinate);
+            swizzled = self.code.xor(swizzled, term);
             let stays_in_atom = lane_bits.is_some() && most < side;
             for part in
                 [if stays_in_atom { 0.into() } else { coordinate }, aligned_part, step.into()]
             {
-                let atoms = self.ptx.shift(part, -(side.ilog2() as i32));
+                let atoms = self.code.shift(part, -(side.ilog2() as i32));
                 sum.add(atoms, memory.stride(axis) as u32 * bytes);
             }
         }
         // Where no lane has a bit, XOR with it is an addition.
-        let swizzled = self.ptx.xor(swizzled, (swizzled_constant & varying_bits).into());
+        let swizzled = self.code.xor(swizzled, (swizzled_constant & varying_bits).into());
         sum.add(swizzled, 1);
         sum.add((swizzled_constant & !varying_bits).into(), 1);
         sum
@@ -258,9 +258,9 @@ impl Selector<'_> {
                 * window.dtype.bytes() as i64;
             let (origin, lane) = (window.origin[axis].0, cursor.lane[axis].0.0);
             // In a loop, the lane's part is added beforehand.
-            let parts = match self.ptx.depth_of(origin) > self.ptx.depth_of(lane) {
+            let parts = match self.code.depth_of(origin) > self.code.depth_of(lane) {
                 true => [origin, lane, step.into()],
-                false => [self.ptx.add(origin, lane), 0.into(), step.into()],
+                false => [self.code.add(origin, lane), 0.into(), step.into()],
             };
             for part in parts {
                 match part {
@@ -271,21 +271,21 @@ impl Selector<'_> {
                 }
             }
         }
-        terms.sort_by_key(|&(term, _)| self.ptx.depth_of(term));
+        terms.sort_by_key(|&(term, _)| self.code.depth_of(term));
         let mut base = window.base;
         for (index, pitch) in terms {
             let term = if i32::try_from(pitch).is_ok() {
-                self.ptx.alu(Alu::MulWide, Ty::S32, &[index, Operand::Int(pitch)])
+                self.code.alu(Alu::MulWide, Ty::S32, &[index, Operand::Int(pitch)])
             } else {
-                let wide = self.ptx.convert(Rounding::Exact, Ty::S64, Ty::S32, index);
-                self.ptx.alu(Alu::Mul, Ty::S64, &[wide, Operand::Int(pitch)])
+                let wide = self.code.convert(Rounding::Exact, Ty::S64, Ty::S32, index);
+                self.code.alu(Alu::Mul, Ty::S64, &[wide, Operand::Int(pitch)])
             };
-            base = self.ptx.alu(Alu::Add, Ty::S64, &[base, term]);
+            base = self.code.alu(Alu::Add, Ty::S64, &[base, term]);
         }
         match i32::try_from(constant) {
             Ok(offset) => Address { base, offset },
             Err(_) => Address {
-                base: self.ptx.alu(Alu::Add, Ty::S64, &[base, Operand::Int(constant)]),
+                base: self.code.alu(Alu::Add, Ty::S64, &[base, Operand::Int(constant)]),
                 offset: 0,
             },
         }
@@ -296,7 +296,7 @@ impl Selector<'_> {
         let mut mask = None;
         for ((axis, &lane), &at) in cursor.window.axes.iter().zip(&cursor.own).zip(position) {
             let inside = self.unpadded(lane, at, axis.size);
-            mask = self.ptx.all(mask, inside);
+            mask = self.code.all(mask, inside);
         }
         mask
     }
@@ -309,11 +309,11 @@ impl Selector<'_> {
             let size = window.memory.layout().shape()[axis];
             let furthest = start.max + (i64::from(step) + i64::from(most)).min(window.reach(axis));
             if start.min + i64::from(step) < 0 || furthest >= size.into() {
-                let first = self.ptx.add(origin, lane);
-                let index = self.ptx.add(first, step.into());
+                let first = self.code.add(origin, lane);
+                let index = self.code.add(first, step.into());
                 // As an unsigned number, a negative index is too large as well.
-                let inside = self.ptx.compare(Comparison::Lt, Ty::U32, index, size.into());
-                mask = Some(self.ptx.both(mask, inside));
+                let inside = self.code.compare(Comparison::Lt, Ty::U32, index, size.into());
+                mask = Some(self.code.both(mask, inside));
             }
         }
         mask
@@ -327,7 +327,7 @@ impl Selector<'_> {
         extent: u32,
     ) -> Option<Reg> {
         let room = extent.saturating_sub(step);
-        (most >= room).then(|| self.ptx.compare(Comparison::Lt, Ty::U32, lane, room.into()))
+        (most >= room).then(|| self.code.compare(Comparison::Lt, Ty::U32, lane, room.into()))
     }
 }
 

@@ -3,7 +3,7 @@
 use super::address::Address;
 use super::{Selector, arithmetic_type, class_of};
 use crate::Feature;
-use crate::ptx::{
+use crate::lane::{
     Alu, Atomic, Class, Comparison, Memory, Opcode, Operand, Ordering, Reg, Ty, Update,
 };
 use crate::route::Route;
@@ -67,10 +67,10 @@ impl Selector<'_> {
                 memory: window.space,
                 dtype: window.dtype,
                 address,
-                guard: self.ptx.all(mask, first_replica),
+                guard: self.code.all(mask, first_replica),
             };
-            let old = self.ptx.new_reg(site.bits().class());
-            self.ptx.assign(old, 0.into());
+            let old = self.code.new_reg(site.bits().class());
+            self.code.assign(old, 0.into());
             match self.native_update(op, site.dtype) {
                 Some((update, ty)) => {
                     let inputs = expected.get(register).into_iter().chain([&operand]);
@@ -78,7 +78,7 @@ impl Selector<'_> {
                         inputs.map(|&input| self.in_own_bits(site.dtype, input)).collect();
                     operands.insert(0, address.base);
                     let has_result = fetch || matches!(update, Update::Exch | Update::Cas);
-                    self.ptx.emit_if(
+                    self.code.emit_if(
                         site.guard,
                         site.opcode(update, ty),
                         &[old][..usize::from(has_result)],
@@ -126,10 +126,13 @@ impl Selector<'_> {
 
     /// `old` is a guess at first. The first swap that fails tells the truth, so nothing is loaded.
     fn retry_until_swapped(&mut self, site: &Site, op: AtomicOp, operand: Operand, old: Reg) {
-        let (retry, done, scope) =
-            (self.ptx.new_label(), self.ptx.new_label(), self.ptx.open_scope());
-        site.guard.into_iter().for_each(|guard| self.ptx.branch_unless(guard, done));
-        self.ptx.place(retry);
+        self.only_where(site.guard, |this| {
+            this.retry(|this| this.try_swap(site, op, operand, old))
+        });
+    }
+
+    /// Gives whether `old` was right, and leaves in it what was there.
+    fn try_swap(&mut self, site: &Site, op: AtomicOp, operand: Operand, old: Reg) -> Reg {
         let new = match op {
             AtomicOp::Combine(op) => {
                 let wide = crate::route::partial_type(site.dtype);
@@ -140,23 +143,21 @@ impl Selector<'_> {
             }
             _ => operand,
         };
-        let (new, found) = (self.in_own_bits(site.dtype, new), self.ptx.new_reg(old.class));
-        self.ptx.emit(
+        let (new, found) = (self.in_own_bits(site.dtype, new), self.code.new_reg(old.class));
+        self.code.emit(
             site.opcode(Update::Cas, site.bits()),
             &[found],
             &[site.address.base, old.into(), new],
         );
-        let swapped = self.ptx.compare(Comparison::Eq, site.bits(), found.into(), old.into());
-        self.ptx.assign(old, found.into());
-        self.ptx.branch_unless(swapped, retry);
-        self.ptx.close_scope(scope);
-        self.ptx.place(done);
+        let swapped = self.code.compare(Comparison::Eq, site.bits(), found.into(), old.into());
+        self.code.assign(old, found.into());
+        swapped
     }
 
     fn in_own_bits(&mut self, dtype: DType, x: Operand) -> Operand {
         match dtype {
-            DType::I16 | DType::U16 => self.ptx.truncate(x),
-            _ => self.ptx.in_reg(class_of(dtype), x).into(),
+            DType::I16 | DType::U16 => self.code.truncate(x),
+            _ => self.code.in_reg(class_of(dtype), x).into(),
         }
     }
 
@@ -164,13 +165,13 @@ impl Selector<'_> {
         if !matches!(dtype, DType::I16 | DType::U16) {
             return x.into();
         }
-        let word = self.ptx.widen(x.into());
+        let word = self.code.widen(x.into());
         self.extend(dtype, word)
     }
 
     pub(super) fn signal(&mut self, semaphore: Value, amount: Value) {
         let (Address { base, offset }, is_inside) = self.semaphore(semaphore);
-        let (guard, amount) = (self.ptx.both(is_inside, self.lanes.leader), self.scalar(amount));
+        let (guard, amount) = (self.code.both(is_inside, self.lanes.leader), self.scalar(amount));
         let add = Atomic {
             memory: Memory::Global,
             ordering: Ordering::ReleaseGpu,
@@ -178,38 +179,41 @@ impl Selector<'_> {
             ty: Ty::S32,
             offset,
         };
-        self.ptx.emit_if(Some(guard), Opcode::Atomic(add), &[], &[base, amount]);
+        self.code.emit_if(Some(guard), Opcode::Atomic(add), &[], &[base, amount]);
     }
 
     /// The leader polls, and the others wait for it. A semaphore past an edge stays 0.
     pub(super) fn wait_signal(&mut self, inst: Inst, semaphore: Value, amount: Value, keep: bool) {
         let ((Address { base, offset }, is_inside), amount) =
             (self.semaphore(semaphore), self.scalar(amount));
-        let (poll, done, scope) =
-            (self.ptx.new_label(), self.ptx.new_label(), self.ptx.open_scope());
-        let (seen, found) = (self.ptx.new_reg(Class::B32), self.ptx.new_reg(Class::B32));
-        self.ptx.branch_unless(self.lanes.leader, done);
-        self.ptx.assign(seen, 0.into());
-        self.ptx.place(poll);
-        self.ptx.emit_if(is_inside, Opcode::LdAcquire { offset }, &[seen], &[base]);
-        let is_enough = self.ptx.compare(Comparison::Ge, Ty::S32, seen.into(), amount);
-        self.ptx.branch_unless(is_enough, poll);
-        if !keep {
-            let left = self.ptx.alu(Alu::Sub, Ty::S32, &[seen.into(), amount]);
-            let take = Atomic {
+        let (seen, found) = (self.code.new_reg(Class::B32), self.code.new_reg(Class::B32));
+        let poll = |this: &mut Self| {
+            this.code.emit_if(is_inside, Opcode::LdAcquire { offset }, &[seen], &[base]);
+            this.code.compare(Comparison::Ge, Ty::S32, seen.into(), amount)
+        };
+        let take = |this: &mut Self| {
+            this.retry(poll);
+            let left = this.code.alu(Alu::Sub, Ty::S32, &[seen.into(), amount]);
+            let swap = Atomic {
                 memory: Memory::Global,
                 ordering: Ordering::AcquireGpu,
                 update: Update::Cas,
                 ty: Ty::B32,
                 offset,
             };
-            self.ptx.assign(found, 0.into());
-            self.ptx.emit_if(is_inside, Opcode::Atomic(take), &[found], &[base, seen.into(), left]);
-            let is_taken = self.ptx.compare(Comparison::Eq, Ty::B32, found.into(), seen.into());
-            self.ptx.branch_unless(is_taken, poll);
-        }
-        self.ptx.close_scope(scope);
-        self.ptx.place(done);
+            this.code.assign(found, 0.into());
+            this.code.emit_if(
+                is_inside,
+                Opcode::Atomic(swap),
+                &[found],
+                &[base, seen.into(), left],
+            );
+            this.code.compare(Comparison::Eq, Ty::B32, found.into(), seen.into())
+        };
+        self.only_where(Some(self.lanes.leader), |this| {
+            this.code.assign(seen, 0.into());
+            if keep { this.retry(poll) } else { this.retry(take) }
+        });
         self.meet(inst);
     }
 

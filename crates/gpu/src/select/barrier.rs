@@ -3,7 +3,7 @@
 use super::Selector;
 use crate::Feature;
 use crate::allocate::BARRIER_BYTES;
-use crate::ptx::{
+use crate::lane::{
     Alu, Atomic, Class, Comparison, Fence, Memory, Opcode, Operand, Ordering, Reg, Rounding, Ty,
     Update,
 };
@@ -22,7 +22,7 @@ impl Selector<'_> {
     pub(super) fn arrive(&mut self, inst: Inst, barrier: Value, block: Option<Value>) {
         let row = root_of(self.kernel, barrier);
         if let Some((name, lanes)) = self.plan.barriers.meeting(row) {
-            return self.ptx.emit(Opcode::BarSync, &[], &[name.into(), lanes.into()]);
+            return self.code.emit(Opcode::BarSync, &[], &[name.into(), lanes.into()]);
         }
         let arrivals = self.plan.barriers.arrivals_per_thread(row);
         if arrivals == 1 && block.is_none() {
@@ -30,9 +30,9 @@ impl Selector<'_> {
         }
         // Each warp's elected lane speaks for it, or a leader that runs alone for them all.
         let lane = Some(if arrivals == 1 { self.lanes.leader } else { self.lanes.elected });
-        let count = (self.is_solo && arrivals > 1).then(|| arrivals.into());
-        if self.sync.has_warp_sync_before(inst) && !self.is_solo {
-            self.ptx.emit(Opcode::WarpSync, &[], &[]);
+        let count = (self.is_leader_only && arrivals > 1).then(|| arrivals.into());
+        if self.sync.has_warp_sync_before(inst) && !self.is_leader_only {
+            self.code.emit(Opcode::WarpSync, &[], &[]);
         }
         let mut address = self.barrier_address(barrier);
         let mut arrive = Opcode::MbarrierArrive { remote: block.is_some() };
@@ -42,12 +42,12 @@ impl Selector<'_> {
             // A full release waits for the lane's accesses to reach the whole GPU. The lighter pattern
             // is the last example under `fence` in the PTX manual.
             if self.sync.orders_only_shared {
-                self.ptx.emit_if(lane, Opcode::Fence(Fence::ReleaseShared), &[], &[]);
+                self.code.emit_if(lane, Opcode::Fence(Fence::ReleaseShared), &[], &[]);
                 arrive = Opcode::MbarrierArriveRelaxed;
             }
         }
         let operands: Vec<_> = [address].into_iter().chain(count).collect();
-        self.ptx.emit_if(lane, arrive, &[], &operands);
+        self.code.emit_if(lane, arrive, &[], &operands);
     }
 
     /// Signals a barrier of this block, in the one lane where `guard` holds.
@@ -63,7 +63,7 @@ impl Selector<'_> {
                 (Opcode::MbarrierCompleteTx { remote: false }, &[address, bytes])
             }
         };
-        self.ptx.emit_if(Some(guard), opcode, &[], operands);
+        self.code.emit_if(Some(guard), opcode, &[], operands);
     }
 
     /// The counter is the phase's arrivals times 2^32, plus the bytes expected, less those completed.
@@ -76,16 +76,16 @@ impl Selector<'_> {
             unreachable!("nothing else makes barriers")
         };
         let (arrival, complete) = (Operand::Int(1 << 32), i64::from(arrivals) << 32);
-        let mut wide = |bytes| self.ptx.convert(Rounding::Exact, Ty::S64, Ty::S32, bytes);
+        let mut wide = |bytes| self.code.convert(Rounding::Exact, Ty::S64, Ty::S32, bytes);
         let change = match signal {
             Signal::Arrive => arrival,
             Signal::ArriveExpecting(bytes) => {
                 let bytes = wide(bytes);
-                self.ptx.alu(Alu::Add, Ty::S64, &[bytes, arrival])
+                self.code.alu(Alu::Add, Ty::S64, &[bytes, arrival])
             }
             Signal::Complete(bytes) => {
                 let bytes = wide(bytes);
-                self.ptx.alu(Alu::Neg, Ty::S64, &[bytes])
+                self.code.alu(Alu::Neg, Ty::S64, &[bytes])
             }
         };
         let offset = (count.unwrap_or(1) * BARRIER_BYTES) as i32;
@@ -96,15 +96,15 @@ impl Selector<'_> {
             ty: Ty::U64,
             offset,
         });
-        let [old, spent] = [(); 2].map(|()| self.ptx.new_reg(Class::B64));
-        self.ptx.assign(old, Operand::Int(complete));
-        self.ptx.emit_if(Some(guard), add, &[old], &[address, change]);
-        let new = self.ptx.alu(Alu::Add, Ty::S64, &[old.into(), change]);
+        let [old, spent] = [(); 2].map(|()| self.code.new_reg(Class::B64));
+        self.code.assign(old, Operand::Int(complete));
+        self.code.emit_if(Some(guard), add, &[old], &[address, change]);
+        let new = self.code.alu(Alu::Add, Ty::S64, &[old.into(), change]);
         let [was_open, is_complete] = [(Comparison::Ne, old.into()), (Comparison::Eq, new)]
-            .map(|(test, value)| self.ptx.compare(test, Ty::S64, value, Operand::Int(complete)));
-        let completes = Some(self.ptx.both(Some(was_open), is_complete));
-        self.ptx.emit_if(completes, add, &[spent], &[address, Operand::Int(-complete)]);
-        self.ptx.emit_if(completes, Opcode::MbarrierArrive { remote: false }, &[], &[address]);
+            .map(|(test, value)| self.code.compare(test, Ty::S64, value, Operand::Int(complete)));
+        let completes = Some(self.code.both(Some(was_open), is_complete));
+        self.code.emit_if(completes, add, &[spent], &[address, Operand::Int(-complete)]);
+        self.code.emit_if(completes, Opcode::MbarrierArrive { remote: false }, &[], &[address]);
     }
 
     /// Each lane keeps a word for the row, whose bit `31 - i` is the parity that barrier `i` is in. The
@@ -114,27 +114,27 @@ impl Selector<'_> {
             return;
         }
         let (address, (root, index)) = (self.barrier_address(barrier), self.barrier_index(barrier));
-        let phases = self.ptx.in_reg(Class::B32, self.values[root][0]);
-        let (mut parity, mut bit, complete) = (phases, 1.into(), self.ptx.new_reg(Class::Pred));
+        let phases = self.code.in_reg(Class::B32, self.values[root][0]);
+        let (mut parity, mut bit, complete) = (phases, 1.into(), self.code.new_reg(Class::Pred));
         if self.kernel.ty(root).shape().iter().any(|&count| count > 1) {
             (parity, bit) = (
-                self.ptx.new_reg(Class::B32),
-                self.ptx.alu(Alu::Shr, Ty::U32, &[(1u32 << 31).into(), index]),
+                self.code.new_reg(Class::B32),
+                self.code.alu(Alu::Shr, Ty::U32, &[(1u32 << 31).into(), index]),
             );
-            self.ptx.emit(Opcode::Alu(Alu::Shl, Ty::B32), &[parity], &[phases.into(), index]);
-            self.ptx.emit(Opcode::Alu(Alu::Shr, Ty::U32), &[parity], &[parity.into(), 31.into()]);
+            self.code.emit(Opcode::Alu(Alu::Shl, Ty::B32), &[parity], &[phases.into(), index]);
+            self.code.emit(Opcode::Alu(Alu::Shr, Ty::U32), &[parity], &[parity.into(), 31.into()]);
         }
-        let retry = self.ptx.new_label();
         let poll = match self.plan.target.has(Feature::ByteCounts) {
             true => {
                 Opcode::MbarrierTryWait { across_blocks: self.plan.barriers.is_across_blocks(root) }
             }
             false => Opcode::MbarrierTestWait,
         };
-        self.ptx.place(retry);
-        self.ptx.emit(poll, &[complete], &[address, parity.into()]);
-        self.ptx.branch_unless(complete, retry);
-        self.ptx.emit(Opcode::Alu(Alu::Xor, Ty::B32), &[phases], &[phases.into(), bit]);
+        self.retry(|this| {
+            this.code.emit(poll, &[complete], &[address, parity.into()]);
+            complete
+        });
+        self.code.emit(Opcode::Alu(Alu::Xor, Ty::B32), &[phases], &[phases.into(), bit]);
         if self.plan.barriers.is_committed(root) {
             self.pass_on_tensor_order();
         }
@@ -143,8 +143,8 @@ impl Selector<'_> {
     pub(super) fn barrier_address(&mut self, barrier: Value) -> Operand {
         let ((root, index), base) = (self.barrier_index(barrier), self.shared_base());
         // With the constant last, rows share a sum, and ptxas puts the constant in the instruction.
-        let within = self.ptx.scale_add(index, BARRIER_BYTES, base);
-        self.ptx.add(within, self.plan.allocation.offset(root).into())
+        let within = self.code.scale_add(index, BARRIER_BYTES, base);
+        self.code.add(within, self.plan.allocation.offset(root).into())
     }
 
     fn barrier_index(&mut self, barrier: Value) -> (Value, Operand) {
@@ -153,6 +153,6 @@ impl Selector<'_> {
     }
 
     pub(super) fn by_leader(&mut self, opcode: Opcode, operands: &[Operand]) {
-        self.ptx.emit_if(Some(self.lanes.leader), opcode, &[], operands);
+        self.code.emit_if(Some(self.lanes.leader), opcode, &[], operands);
     }
 }

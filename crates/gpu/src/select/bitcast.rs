@@ -1,7 +1,7 @@
 //! The same bits as another type. Wide elements are split before they move, or joined afterwards.
 
 use super::{Selector, class_of};
-use crate::ptx::{Alu, Class, Operand, Rounding, Ty};
+use crate::lane::{Alu, Class, Operand, Rounding, Ty};
 use crate::route::narrow_sides;
 use smalti_ir::{Inst, Value};
 use smalti_layout::RegisterLayout;
@@ -32,13 +32,13 @@ impl Selector<'_> {
         {
             let (mut bits, ty) = (self.bits_of(from, element), word_type(to));
             if ty != word_type(from) {
-                bits = self.ptx.convert(Rounding::Exact, Ty::U64, Ty::U32, bits);
+                bits = self.code.convert(Rounding::Exact, Ty::U64, Ty::U32, bits);
             }
             words[register] = match part {
                 0 if words[register] == Operand::Int(0) => bits,
                 _ => {
-                    let shifted = self.ptx.alu(Alu::Shl, ty, &[bits, (part * from.bits()).into()]);
-                    self.ptx.alu(Alu::Or, ty, &[shifted, words[register]])
+                    let shifted = self.code.alu(Alu::Shl, ty, &[bits, (part * from.bits()).into()]);
+                    self.code.alu(Alu::Or, ty, &[shifted, words[register]])
                 }
             };
         }
@@ -47,11 +47,11 @@ impl Selector<'_> {
 
     /// An element's bits, extended with zeros to a word of 32 or 64.
     fn bits_of(&mut self, dtype: DType, x: Operand) -> Operand {
-        let x = self.ptx.in_reg(class_of(dtype), x);
+        let x = self.code.in_reg(class_of(dtype), x);
         match (x.class, dtype.bits()) {
-            (Class::B16, _) => self.ptx.widen(x.into()),
+            (Class::B16, _) => self.code.widen(x.into()),
             (_, bits @ ..32) if dtype.is_signed_int() => {
-                self.ptx.alu(Alu::And, Ty::B32, &[x.into(), ((1u32 << bits) - 1).into()])
+                self.code.alu(Alu::And, Ty::B32, &[x.into(), ((1u32 << bits) - 1).into()])
             }
             _ => x.into(),
         }
@@ -59,17 +59,17 @@ impl Selector<'_> {
 
     /// The element of `narrow` that is this `part` of the bits of a `wide` one.
     fn field(&mut self, word: Operand, wide: DType, narrow: DType, mut part: u32) -> Operand {
-        let mut word = self.ptx.in_reg(word_type(wide).class(), word).into();
+        let mut word = self.code.in_reg(word_type(wide).class(), word).into();
         if word_type(wide) != word_type(narrow) {
             let per_half = 32 / narrow.bits();
-            let half = self.ptx.alu(Alu::Shr, Ty::U64, &[word, (part / per_half * 32).into()]);
+            let half = self.code.alu(Alu::Shr, Ty::U64, &[word, (part / per_half * 32).into()]);
             (word, part) =
-                (self.ptx.convert(Rounding::Exact, Ty::U32, Ty::U64, half), part % per_half);
+                (self.code.convert(Rounding::Exact, Ty::U32, Ty::U64, half), part % per_half);
         }
         match class_of(narrow) {
             Class::B16 => {
-                let low = self.ptx.shift(word, -16 * part as i32);
-                self.ptx.truncate(low)
+                let low = self.code.shift(word, -16 * part as i32);
+                self.code.truncate(low)
             }
             _ => self.narrow_field(narrow, word, part),
         }

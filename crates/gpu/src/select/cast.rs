@@ -2,7 +2,7 @@
 
 use super::{Selector, arithmetic_type, class_of, storage_type};
 use crate::Feature;
-use crate::ptx::{Alu, Class, Comparison, Opcode, Operand, Rounding, Ty};
+use crate::lane::{Alu, Class, Comparison, Opcode, Operand, Rounding, Ty};
 use smalti_ir::Value;
 use smalti_tensor::{DType, number};
 
@@ -33,10 +33,10 @@ impl Selector<'_> {
         let (pairs, odd) = elements.as_chunks();
         let mut results = Vec::with_capacity(elements.len());
         for &[low, high] in pairs {
-            let operands = [high, low].map(|x| self.ptx.in_reg(Class::B32, x).into());
+            let operands = [high, low].map(|x| self.code.in_reg(Class::B32, x).into());
             let convert = Opcode::Cvt { rounding: Rounding::Nearest, to: pair_type, from: Ty::F32 };
-            let word = self.ptx.pure(convert, Class::B32, &operands);
-            results.extend(self.ptx.unpack(word));
+            let word = self.code.pure(convert, Class::B32, &operands);
+            results.extend(self.code.unpack(word));
         }
         results.extend(odd.iter().map(|&x| self.convert(x, from, to)));
         results
@@ -46,31 +46,31 @@ impl Selector<'_> {
     fn convert_fp8(&mut self, [low, high]: [Operand; 2], from: DType, to: DType) -> [Operand; 2] {
         let pair_type = if [from, to].contains(&DType::F8E4M3) { Ty::E4M3x2 } else { Ty::E5M2x2 };
         if from == DType::F32 {
-            let operands = [high, low].map(|x| self.ptx.in_reg(Class::B32, x).into());
+            let operands = [high, low].map(|x| self.code.in_reg(Class::B32, x).into());
             let convert =
                 Opcode::Cvt { rounding: Rounding::Saturating, to: pair_type, from: Ty::F32 };
-            let pair = self.ptx.pure(convert, Class::B16, &operands);
-            let Operand::Reg(word) = self.ptx.widen(pair.into()) else {
+            let pair = self.code.pure(convert, Class::B16, &operands);
+            let Operand::Reg(word) = self.code.widen(pair.into()) else {
                 unreachable!("it is computed")
             };
             let bytes = self.unpack_words(to, &[word], 2);
             return [bytes[0], bytes[1]];
         }
         let word = self.pack_words(from, &[low, high])[0];
-        let pair = self.ptx.truncate(word);
+        let pair = self.code.truncate(word);
         let convert = Opcode::Cvt { rounding: Rounding::Nearest, to: Ty::F16x2, from: pair_type };
-        let halves = self.ptx.pure(convert, Class::B32, &[pair]);
-        self.ptx.unpack(halves).map(|half| self.convert(half, DType::F16, DType::F32))
+        let halves = self.code.pure(convert, Class::B32, &[pair]);
+        self.code.unpack(halves).map(|half| self.convert(half, DType::F16, DType::F32))
     }
 
     /// An integer as an `f32` that is odd if it is inexact, so that rounding it again is as good as
     /// rounding the integer once.
     fn rounded_to_odd(&mut self, x: Operand, source: Ty) -> Operand {
-        let single = self.ptx.convert(Rounding::Zero, Ty::F32, source, x);
-        let back = self.ptx.convert(Rounding::IntZero, source, Ty::F32, single);
-        let is_inexact = self.ptx.compare(Comparison::Ne, source, back, x);
-        let odd = self.ptx.alu(Alu::Or, Ty::B32, &[single, 1.into()]);
-        self.ptx.alu(Alu::Selp, Ty::B32, &[odd, single, is_inexact.into()])
+        let single = self.code.convert(Rounding::Zero, Ty::F32, source, x);
+        let back = self.code.convert(Rounding::IntZero, source, Ty::F32, single);
+        let is_inexact = self.code.compare(Comparison::Ne, source, back, x);
+        let odd = self.code.alu(Alu::Or, Ty::B32, &[single, 1.into()]);
+        self.code.alu(Alu::Selp, Ty::B32, &[odd, single, is_inexact.into()])
     }
 
     pub(super) fn convert(&mut self, x: Operand, from: DType, to: DType) -> Operand {
@@ -82,16 +82,16 @@ impl Selector<'_> {
             }
             (DType::Bool, _) => {
                 let one = Operand::Int(number::encode(to, 1.0) as i64);
-                self.ptx.alu(Alu::Selp, class_of(to).bits(), &[one, 0.into(), x])
+                self.code.alu(Alu::Selp, class_of(to).bits(), &[one, 0.into(), x])
             }
             (DType::F16 | DType::BF16, _) => {
-                let exact = self.ptx.convert(Rounding::Exact, Ty::F32, storage_type(from), x);
+                let exact = self.code.convert(Rounding::Exact, Ty::F32, storage_type(from), x);
                 self.convert(exact, DType::F32, to)
             }
             (DType::F32, DType::Bool) => {
-                self.ptx.compare(Comparison::Neu, source, x, 0f32.into()).into()
+                self.code.compare(Comparison::Neu, source, x, 0f32.into()).into()
             }
-            (_, DType::Bool) => self.ptx.compare(Comparison::Ne, source, x, 0.into()).into(),
+            (_, DType::Bool) => self.code.compare(Comparison::Ne, source, x, 0.into()).into(),
             (_, DType::BF16) if from.is_int() && !self.plan.target.has(Feature::Conveniences) => {
                 let single = self.rounded_to_odd(x, source);
                 self.convert(single, DType::F32, to)
@@ -99,21 +99,21 @@ impl Selector<'_> {
             (DType::F32, DType::I4 | DType::U4) => {
                 let (integer, least) =
                     (self.convert(x, from, DType::I32), if to == DType::I4 { -8 } else { 0 });
-                let raised = self.ptx.alu(Alu::Max, Ty::S32, &[integer, Operand::Int(least)]);
-                self.ptx.alu(Alu::Min, Ty::S32, &[raised, Operand::Int(least + 15)])
+                let raised = self.code.alu(Alu::Max, Ty::S32, &[integer, Operand::Int(least)]);
+                self.code.alu(Alu::Min, Ty::S32, &[raised, Operand::Int(least + 15)])
             }
-            _ if to.is_float() => self.ptx.convert(Rounding::Nearest, target, source, x),
+            _ if to.is_float() => self.code.convert(Rounding::Nearest, target, source, x),
             (DType::F32, DType::I64 | DType::U64) => {
                 // To 64 bits, the instruction turns NaN into 1 << 63.
-                let integer = self.ptx.convert(Rounding::IntZero, target, source, x);
-                let is_number = self.ptx.compare(Comparison::Eq, source, x, x);
-                self.ptx.alu(Alu::Selp, Ty::B64, &[integer, 0.into(), is_number.into()])
+                let integer = self.code.convert(Rounding::IntZero, target, source, x);
+                let is_number = self.code.compare(Comparison::Eq, source, x, x);
+                self.code.alu(Alu::Selp, Ty::B64, &[integer, 0.into(), is_number.into()])
             }
-            (DType::F32, _) => self.ptx.convert(Rounding::IntZero, target, source, x),
+            (DType::F32, _) => self.code.convert(Rounding::IntZero, target, source, x),
             _ => {
                 let resized = match source.class() == target.class() {
-                    true => self.ptx.in_reg(source.class(), x).into(),
-                    false => self.ptx.convert(Rounding::Exact, arithmetic_type(to), source, x),
+                    true => self.code.in_reg(source.class(), x).into(),
+                    false => self.code.convert(Rounding::Exact, arithmetic_type(to), source, x),
                 };
                 self.extend(to, resized)
             }
@@ -128,7 +128,7 @@ impl Selector<'_> {
     /// The element at position `index` of a word that has several side by side.
     pub(super) fn narrow_field(&mut self, dtype: DType, word: Operand, index: u32) -> Operand {
         match dtype.bits() {
-            bits @ ..32 => self.ptx.alu(
+            bits @ ..32 => self.code.alu(
                 Alu::Bfe,
                 arithmetic_type(dtype),
                 &[word, (index * bits).into(), bits.into()],

@@ -1,8 +1,7 @@
 //! Loops, branches and scopes.
 
 use super::{Selector, class_of};
-use crate::ptx::Label;
-use crate::ptx::{Alu, Class, Comparison, Opcode, Operand, Reg, Ty};
+use crate::lane::{Alu, Block, Class, Comparison, Condition, LoopKind, Opcode, Operand, Reg, Ty};
 use smalti_ir::{Inst, Level, Region, Value};
 
 impl Selector<'_> {
@@ -17,42 +16,48 @@ impl Selector<'_> {
         let kernel = self.kernel;
         let [first, last] = bounds.map(|bound| self.plan.facts.get(kernel, bound));
         let [start, end] = bounds.map(|bound| self.scalar(bound));
-        let (top, done) = (self.ptx.new_label(), self.ptx.new_label());
 
-        self.ptx.enter_loop();
+        self.code.enter_loop();
         let carried = self.variables(kernel.results(inst));
         self.assign_all(&carried, init);
-        let index = self.ptx.new_reg(Class::B32);
-        self.ptx.assign(index, start);
+        let index = self.code.new_reg(Class::B32);
+        self.code.assign(index, start);
         let params = kernel.region_params(body);
         self.values[params[0]] = vec![index.into()];
-        if first.max >= last.min {
-            let is_empty = self.ptx.compare(Comparison::Ge, Ty::S32, start, end);
-            self.jump(Some((is_empty, true)), done);
-        }
+        let has_rounds = (first.max >= last.min).then(|| {
+            let is_empty = self.code.compare(Comparison::Ge, Ty::S32, start, end);
+            !self.condition(is_empty)
+        });
+        self.only_if(has_rounds, |this| {
+            this.repeat(LoopKind::Kernel, |this| {
+                this.round(inst, body, &carried, (&params[1..], &carried));
+                let may_wrap = last.max + i64::from(step) > i32::MAX.into();
+                let again = this.advance(index, step, end, may_wrap);
+                this.condition(again)
+            })
+        });
+        self.bind(kernel.results(inst), &carried);
+    }
 
-        self.loop_body(top, body, &carried, (&params[1..], &carried));
-
-        self.ptx.locate(kernel.span_of(inst));
-        let again = self.ptx.new_reg(Class::Pred);
+    /// Steps a loop's index, and gives whether it is still less than `end`.
+    fn advance(&mut self, index: Reg, step: u32, end: Operand, may_wrap: bool) -> Reg {
+        let again = self.code.new_reg(Class::Pred);
         let advance = [index.into(), step.into()];
-        if last.max + i64::from(step) <= i32::MAX.into() {
-            self.ptx.emit(Opcode::Alu(Alu::Add, Ty::S32), &[index], &advance);
-            self.ptx.emit(Opcode::Setp(Comparison::Lt, Ty::S32), &[again], &[index.into(), end]);
+        if !may_wrap {
+            self.code.emit(Opcode::Alu(Alu::Add, Ty::S32), &[index], &advance);
+            self.code.emit(Opcode::Setp(Comparison::Lt, Ty::S32), &[again], &[index.into(), end]);
         } else {
             // The next index might wrap, but the distance to the end can't.
-            let left = self.ptx.new_reg(Class::B32);
-            self.ptx.emit(Opcode::Alu(Alu::Sub, Ty::S32), &[left], &[end, index.into()]);
-            self.ptx.emit(
+            let left = self.code.new_reg(Class::B32);
+            self.code.emit(Opcode::Alu(Alu::Sub, Ty::S32), &[left], &[end, index.into()]);
+            self.code.emit(
                 Opcode::Setp(Comparison::Gt, Ty::U32),
                 &[again],
                 &[left.into(), step.into()],
             );
-            self.ptx.emit(Opcode::Alu(Alu::Add, Ty::S32), &[index], &advance);
+            self.code.emit(Opcode::Alu(Alu::Add, Ty::S32), &[index], &advance);
         }
-        self.jump(Some((again, true)), top);
-        self.ptx.place(done);
-        self.bind(kernel.results(inst), &carried);
+        again
     }
 
     pub(super) fn while_loop(
@@ -62,57 +67,89 @@ impl Selector<'_> {
         init: &[Value],
         body: Region,
     ) {
-        let (kernel, top, done) = (self.kernel, self.ptx.new_label(), self.ptx.new_label());
-        self.ptx.enter_loop();
+        let kernel = self.kernel;
+        self.code.enter_loop();
         let mut carried = self.variables(kernel.results(inst));
-        carried.insert(0, self.ptx.new_reg(Class::Pred));
+        carried.insert(0, self.code.new_reg(Class::Pred));
         self.assign_all(&carried, &[&[condition], init].concat());
-        self.jump(Some((carried[0], false)), done);
-
-        self.loop_body(top, body, &carried, (kernel.region_params(body), &carried[1..]));
-        self.ptx.locate(kernel.span_of(inst));
-        self.jump(Some((carried[0], true)), top);
-        self.ptx.place(done);
+        self.only_if(Some(self.condition(carried[0])), |this| {
+            this.repeat(LoopKind::Kernel, |this| {
+                this.round(inst, body, &carried, (kernel.region_params(body), &carried[1..]));
+                this.condition(carried[0])
+            })
+        });
         self.bind(kernel.results(inst), &carried[1..]);
     }
 
-    fn loop_body(
+    fn round(
         &mut self,
-        top: Label,
+        inst: Inst,
         body: Region,
         carried: &[Reg],
         (params, theirs): (&[Value], &[Reg]),
     ) {
-        let scope = self.ptx.open_scope();
-        self.ptx.place(top);
-        self.ptx.emit(Opcode::NoUnroll, &[], &[]);
         self.bind(params, theirs);
         self.region(body);
         self.assign_all(carried, self.kernel.yields(body));
-        self.ptx.leave_loop();
-        self.ptx.close_scope(scope);
+        self.code.leave_loop();
+        self.code.locate(self.kernel.span_of(inst));
     }
 
     /// In a custom primitive, the lanes of a warp may go different ways.
-    fn jump(&mut self, condition: Option<(Reg, bool)>, to: Label) {
-        self.ptx.branch_as(self.level != Level::Lane, condition, to);
+    fn condition(&self, predicate: Reg) -> Condition {
+        Condition { is_uniform: self.level != Level::Lane, ..self.code.uniform(predicate) }
     }
 
     pub(super) fn branch(&mut self, inst: Inst, condition: Value, then: Region, otherwise: Region) {
         let results = self.variables(self.kernel.results(inst));
-        let condition = self.predicate(condition);
-        let second = self.ptx.new_label();
-        self.jump(Some((condition, false)), second);
-        self.arm(then, &results);
-        if self.kernel.insts(otherwise).is_empty() {
-            return self.ptx.place(second);
-        }
-        let done = self.ptx.new_label();
-        self.jump(None, done);
-        self.ptx.place(second);
-        self.arm(otherwise, &results);
-        self.ptx.place(done);
+        let predicate = self.predicate(condition);
+        let condition = self.condition(predicate);
+        let [then, otherwise] = [then, otherwise].map(|region| {
+            self.block(|this| {
+                this.region(region);
+                this.assign_all(&results, this.kernel.yields(region));
+            })
+        });
+        self.code.push_if(condition, then, otherwise);
         self.bind(self.kernel.results(inst), &results);
+    }
+
+    fn block(&mut self, fill: impl FnOnce(&mut Self)) -> Block {
+        let open = self.code.open_block();
+        fill(self);
+        self.code.close_block(open)
+    }
+
+    /// With no condition it always runs. Either way, later code reuses none of its expressions.
+    pub(super) fn only_if(&mut self, condition: Option<Condition>, fill: impl FnOnce(&mut Self)) {
+        let Some(condition) = condition else {
+            let scope = self.code.open_scope();
+            fill(self);
+            return self.code.close_scope(scope);
+        };
+        let then = self.block(fill);
+        self.code.push_if(condition, then, Block::default());
+    }
+
+    /// `round` gives the condition for another.
+    pub(super) fn repeat(&mut self, kind: LoopKind, round: impl FnOnce(&mut Self) -> Condition) {
+        let open = self.code.open_block();
+        let again = round(self);
+        let body = self.code.close_block(open);
+        self.code.push_loop(kind, body, again);
+    }
+
+    /// Each lane repeats `attempt` until the predicate that it gives holds.
+    pub(super) fn retry(&mut self, attempt: impl FnOnce(&mut Self) -> Reg) {
+        self.repeat(LoopKind::Retry, |this| {
+            let succeeded = attempt(this);
+            !this.code.divergent(succeeded)
+        });
+    }
+
+    /// Only the lanes in which `guard` holds run it.
+    pub(super) fn only_where(&mut self, guard: Option<Reg>, fill: impl FnOnce(&mut Self)) {
+        self.only_if(guard.map(|guard| self.code.divergent(guard)), fill);
     }
 
     pub(super) fn scope(&mut self, inst: Inst, body: Region) {
@@ -120,13 +157,6 @@ impl Selector<'_> {
         for (&result, &value) in self.kernel.results(inst).iter().zip(self.kernel.yields(body)) {
             self.values[result] = self.elements(value);
         }
-    }
-
-    fn arm(&mut self, region: Region, results: &[Reg]) {
-        let scope = self.ptx.open_scope();
-        self.region(region);
-        self.assign_all(results, self.kernel.yields(region));
-        self.ptx.close_scope(scope);
     }
 
     /// Whether a variable holds it two to a word. ptxas would not keep single halves together.
@@ -147,7 +177,7 @@ impl Selector<'_> {
                 true => Class::B32,
                 false => class_of(self.kernel.array(value).dtype),
             };
-            all.extend((0..self.variable_count(value)).map(|_| self.ptx.new_reg(class)));
+            all.extend((0..self.variable_count(value)).map(|_| self.code.new_reg(class)));
         }
         all
     }
@@ -158,7 +188,7 @@ impl Selector<'_> {
             let own =
                 variables.split_off(..self.variable_count(value)).expect("they were made for it");
             self.values[value] = match self.is_held_in_pairs(value) {
-                true => own.iter().flat_map(|&word| self.ptx.unpack(word)).collect(),
+                true => own.iter().flat_map(|&word| self.code.unpack(word)).collect(),
                 false => own.iter().map(|&reg| reg.into()).collect(),
             };
         }
@@ -182,12 +212,12 @@ impl Selector<'_> {
                 continue;
             }
             if overwritten.contains(&source) {
-                let saved = self.ptx.new_reg(target.class);
-                self.ptx.assign(saved, source);
+                let saved = self.code.new_reg(target.class);
+                self.code.assign(saved, source);
                 source = saved.into();
             }
             moves.push((target, source));
         }
-        moves.into_iter().for_each(|(target, source)| self.ptx.assign(target, source));
+        moves.into_iter().for_each(|(target, source)| self.code.assign(target, source));
     }
 }

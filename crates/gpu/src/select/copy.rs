@@ -5,8 +5,8 @@ use super::barrier::Signal;
 use super::cluster::Group;
 use crate::Feature;
 use crate::copies::{Dimension, Method, TmaCopy};
+use crate::lane::{Alu, Class, Comparison, Fence, Memory, Opcode, Operand, Reg, Ty, Update};
 use crate::layouts::CHUNK_BYTES;
-use crate::ptx::{Alu, Class, Comparison, Fence, Memory, Opcode, Operand, Reg, Ty, Update};
 use smalti_ir::analysis::root_of;
 use smalti_ir::{BinaryOp, Completion, Inst, Op, Value};
 use smalti_layout::RegisterLayout;
@@ -32,8 +32,10 @@ impl Selector<'_> {
             unreachable!("it is a copy in")
         };
         let predicate = predicate.map(|predicate| self.predicate(predicate));
-        let (guard, bytes) =
-            (self.ptx.both(predicate, self.lanes.leader), self.kernel.array(target).bytes() as u32);
+        let (guard, bytes) = (
+            self.code.both(predicate, self.lanes.leader),
+            self.kernel.array(target).bytes() as u32,
+        );
         let (group, method) = (
             sharing.as_ref().map(|sharing| self.group(&sharing.axes)),
             self.plan.copies.method(inst),
@@ -44,12 +46,12 @@ impl Selector<'_> {
 
         let mut address = self.barrier_address(barrier);
         let is_first =
-            parts.map(|group| self.ptx.compare(Comparison::Eq, Ty::U32, group.member, 0.into()));
+            parts.map(|group| self.code.compare(Comparison::Eq, Ty::U32, group.member, 0.into()));
         if completion == Completion::Arrival
             && (parts.is_some() || matches!(method, Some(Method::Tma { .. })))
         {
             let (announcer, all) =
-                (self.ptx.both(is_first, guard), bytes * parts.map_or(1, |group| group.size));
+                (self.code.both(is_first, guard), bytes * parts.map_or(1, |group| group.size));
             self.signal_barrier(announcer, barrier, Signal::ArriveExpecting(all.into()));
         }
         if let Some(group) = parts {
@@ -79,7 +81,7 @@ impl Selector<'_> {
                 let counts =
                     self.plan.barriers.lane_arrivals(root_of(self.kernel, barrier)).is_some();
                 if !counts || self.plan.barriers.ends_run(inst) {
-                    self.ptx.emit_if(predicate, Opcode::CpAsyncArrive { counts }, &[], &[address]);
+                    self.code.emit_if(predicate, Opcode::CpAsyncArrive { counts }, &[], &[address]);
                 }
                 if counts {
                     return;
@@ -94,8 +96,8 @@ impl Selector<'_> {
         // Acquire Patterns"), so whoever waits sees the data.
         match (parts, completion) {
             (Some(_), _) => {
-                self.ptx.emit_if(Some(guard), Opcode::Fence(Fence::ReleaseCluster), &[], &[]);
-                self.ptx.emit_if(
+                self.code.emit_if(Some(guard), Opcode::Fence(Fence::ReleaseCluster), &[], &[]);
+                self.code.emit_if(
                     Some(guard),
                     Opcode::MbarrierCompleteTx { remote: true },
                     &[],
@@ -105,7 +107,7 @@ impl Selector<'_> {
             (None, Completion::Arrival) => self.signal_barrier(guard, barrier, Signal::Arrive),
             (None, Completion::Bytes) => {
                 if !self.plan.barriers.is_counted(root_of(self.kernel, barrier)) {
-                    self.ptx.emit_if(Some(guard), Opcode::Fence(Fence::Release), &[], &[]);
+                    self.code.emit_if(Some(guard), Opcode::Fence(Fence::Release), &[], &[]);
                 }
                 self.signal_barrier(guard, barrier, Signal::Complete(bytes.into()));
             }
@@ -125,7 +127,7 @@ impl Selector<'_> {
         });
         let (bytes, first_replica) =
             (width * from.window.dtype.bytes() as u32, self.first_replica(layout));
-        let always = self.ptx.all(predicate, first_replica);
+        let always = self.code.all(predicate, first_replica);
         for register in (0..layout.registers()).step_by(width as usize) {
             let position = layout.position(0, register);
             let (source, target) = (from.window.step(&position), to.window.step(&position));
@@ -133,11 +135,11 @@ impl Selector<'_> {
             let (source, target) = (self.address(&from, &source), self.address(&to, &target));
             // What is not read is filled with zeros.
             let read = in_array.map(|inside| {
-                self.ptx.alu(Alu::Selp, Ty::B32, &[bytes.into(), 0.into(), inside.into()])
+                self.code.alu(Alu::Selp, Ty::B32, &[bytes.into(), 0.into(), inside.into()])
             });
             let operands: Vec<_> = [target.base, source.base].into_iter().chain(read).collect();
-            let guard = self.ptx.all(always, in_view);
-            self.ptx.emit_if(
+            let guard = self.code.all(always, in_view);
+            self.code.emit_if(
                 guard,
                 Opcode::CpAsync { bytes, offsets: [target.offset, source.offset] },
                 &[],
@@ -164,7 +166,7 @@ impl Selector<'_> {
             });
             let predicate = predicate.map(|predicate| self.predicate(predicate));
             let (opcode, guard) =
-                (Opcode::TensorStore(update), self.ptx.both(predicate, self.lanes.leader));
+                (Opcode::TensorStore(update), self.code.both(predicate, self.lanes.leader));
             self.boxes(Boxes {
                 opcode,
                 map,
@@ -215,7 +217,7 @@ impl Selector<'_> {
     /// then keeps the loop around it out of uniform registers.
     fn on_groups(&mut self, opcode: Opcode, operands: &[Operand]) {
         if self.plan.copies.has_tma_store {
-            self.ptx.emit(opcode, &[], operands);
+            self.code.emit(opcode, &[], operands);
         }
     }
 
@@ -223,7 +225,7 @@ impl Selector<'_> {
         if self.plan.target.has(Feature::Tma) {
             let fence =
                 if self.sync.fences_every_space { Fence::AnyProxy } else { Fence::SharedProxy };
-            self.ptx.emit(Opcode::Fence(fence), &[], &[]);
+            self.code.emit(Opcode::Fence(fence), &[], &[]);
         }
     }
 
@@ -239,7 +241,7 @@ impl Selector<'_> {
                     global_step[dimension.along],
                     matches!(opcode, Opcode::TensorStore(_)),
                 );
-                operands.push(self.ptx.in_reg(Class::B32, coordinate).into());
+                operands.push(self.code.in_reg(Class::B32, coordinate).into());
             }
             if let Some(shared) = &shared {
                 let address = self.address(shared, shared_step);
@@ -247,10 +249,15 @@ impl Selector<'_> {
             }
             operands.extend(&rest);
             let is_own = group.map(|group| {
-                self.ptx.compare(Comparison::Eq, Ty::U32, group.member, (index % group.size).into())
+                self.code.compare(
+                    Comparison::Eq,
+                    Ty::U32,
+                    group.member,
+                    (index % group.size).into(),
+                )
             });
-            let guard = self.ptx.both(is_own, guard);
-            self.ptx.emit_if(Some(guard), opcode, &[], &operands);
+            let guard = self.code.both(is_own, guard);
+            self.code.emit_if(Some(guard), opcode, &[], &operands);
         }
     }
 
@@ -263,7 +270,7 @@ impl Selector<'_> {
     ) -> Operand {
         let &Dimension { along, scale, size, wraps } = dimension;
         let (origin, start) = self.origin(&copy.global.origin[along]);
-        let mut index = self.ptx.add(origin, step.into());
+        let mut index = self.code.add(origin, step.into());
         if is_store && start.max + i64::from(step) > i32::MAX.into() {
             // It is past the edge either way, but a store may not be negative.
             let chunk = CHUNK_BYTES / self.kernel.array(copy.global.root).dtype.bytes() as u32;
@@ -275,13 +282,13 @@ impl Selector<'_> {
                 1
             });
             index =
-                self.ptx.alu(Alu::Min, Ty::U32, &[index, (i32::MAX as u32 / unit * unit).into()]);
+                self.code.alu(Alu::Min, Ty::U32, &[index, (i32::MAX as u32 / unit * unit).into()]);
         }
         let quotient = match index {
             Operand::Int(index) => Operand::Int(index.div_euclid(scale.into())),
             _ if scale == 1 => index,
             _ if scale.is_power_of_two() => {
-                self.ptx.alu(Alu::Shr, Ty::S32, &[index, scale.ilog2().into()])
+                self.code.alu(Alu::Shr, Ty::S32, &[index, scale.ilog2().into()])
             }
             _ => self.quotient(index, u32::MAX, scale),
         };

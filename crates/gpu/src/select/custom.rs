@@ -1,7 +1,7 @@
 //! Regions that warps or lanes run on their own, and inline PTX.
 
 use super::{Selector, class_of};
-use crate::ptx::{Alu, Opcode, Operand, Ty};
+use crate::lane::{Alu, Opcode, Operand, Ty};
 use smalti_ir::{Argument, Form, Inst, Level, Region, Type, Value};
 use smalti_layout::LANES;
 
@@ -10,14 +10,14 @@ impl Selector<'_> {
         if auto_barriers {
             self.meet(inst);
         }
-        let warp = self.ptx.alu(Alu::And, Ty::B32, &[self.lanes.warp, 3.into()]);
+        let warp = self.code.alu(Alu::And, Ty::B32, &[self.lanes.warp, 3.into()]);
         self.values[self.kernel.region_params(body)[0]] = vec![warp];
         let leader = std::mem::replace(&mut self.lanes.leader, self.lanes.elected);
         self.level = Level::Warp;
         self.region(body);
         (self.level, self.lanes.leader) = (Level::Thread, leader);
-        self.ptx.locate(self.kernel.span_of(inst));
-        if auto_barriers { self.meet(inst) } else { self.ptx.emit(Opcode::WarpSync, &[], &[]) }
+        self.code.locate(self.kernel.span_of(inst));
+        if auto_barriers { self.meet(inst) } else { self.code.emit(Opcode::WarpSync, &[], &[]) }
     }
 
     /// A tile's registers only change their order on the way in and out.
@@ -50,7 +50,7 @@ impl Selector<'_> {
     }
 
     pub(super) fn lane_index(&mut self) -> Operand {
-        self.ptx.alu(Alu::And, Ty::B32, &[self.lanes.id, (LANES - 1).into()])
+        self.code.alu(Alu::And, Ty::B32, &[self.lanes.id, (LANES - 1).into()])
     }
 
     pub(super) fn inline_ptx(
@@ -64,7 +64,7 @@ impl Selector<'_> {
         let register = |&value: &Value| match kernel.ty(value) {
             Type::Tile(array) => {
                 let element = self.scalar(value);
-                self.ptx.in_reg(class_of(array.dtype), element).into()
+                self.code.in_reg(class_of(array.dtype), element).into()
             }
             Type::Barrier(_) => self.barrier_address(value),
             _ => self.first_address(value),
@@ -73,12 +73,12 @@ impl Selector<'_> {
         let results: Vec<_> = kernel
             .results(inst)
             .iter()
-            .map(|&it| self.ptx.new_reg(class_of(kernel.array(it).dtype)))
+            .map(|&it| self.code.new_reg(class_of(kernel.array(it).dtype)))
             .collect();
-        self.ptx.inline(template, version, &results, &operands);
+        self.code.inline(template, version, &results, &operands);
         for (&result, register) in kernel.results(inst).iter().zip(results) {
             let dtype = kernel.array(result).dtype;
-            let is_in_word = register.class == crate::ptx::Class::B32;
+            let is_in_word = register.class == crate::lane::Class::B32;
             self.values[result] = vec![if is_in_word {
                 self.extend(dtype, register.into())
             } else {

@@ -3,7 +3,7 @@
 
 use super::Selector;
 use crate::Plan;
-use crate::ptx::{Alu, Callee, Class, Memory, Opcode, Operand, Reg, Rounding, Symbol, Ty};
+use crate::lane::{Alu, Callee, Class, Memory, Opcode, Operand, Reg, Rounding, Symbol, Ty};
 use smalti_ir::analysis::root_of;
 use smalti_ir::format::{Piece, pieces};
 use smalti_ir::{Inst, Value};
@@ -47,10 +47,10 @@ impl Selector<'_> {
             })
             .collect();
         let (buffer, first_replica) =
-            (self.ptx.argument_buffer(8 * arguments.len() as u32), self.first_replica(&layout));
+            (self.code.argument_buffer(8 * arguments.len() as u32), self.first_replica(&layout));
         for register in 0..layout.registers() {
             let (position, is_real) = self.element_position(&layout, register);
-            let guard = self.ptx.all(first_replica, is_real);
+            let guard = self.code.all(first_replica, is_real);
             self.only_where(guard, |this| {
                 let indices = position.into_iter().map(|index| (DType::I32, index));
                 let elements =
@@ -70,10 +70,10 @@ impl Selector<'_> {
         for (offset, (dtype, argument)) in (0..).step_by(8).zip(arguments) {
             let argument = self.promoted(dtype, argument);
             let store = Opcode::St { memory: Memory::Local, ty: Ty::B64, offset };
-            self.ptx.emit(store, &[], &[buffer, argument]);
+            self.code.emit(store, &[], &[buffer, argument]);
         }
-        let generic = self.ptx.pure(Opcode::Cvta(Memory::Local), Class::B64, &[buffer]);
-        self.ptx.emit(Opcode::Call(Callee::Print), &[], &[text, generic.into()]);
+        let generic = self.code.pure(Opcode::Cvta(Memory::Local), Class::B64, &[buffer]);
+        self.code.emit(Opcode::Call(Callee::Print), &[], &[text, generic.into()]);
     }
 
     pub(super) fn assert(
@@ -86,12 +86,12 @@ impl Selector<'_> {
         let (layout, span) = (self.plan.registers.of(condition), self.kernel.span_of(inst));
         let (mut fails, mut failures) = (None, Vec::new());
         for (register, holds) in (0..).zip(self.elements(condition)) {
-            let is_false = self.ptx.pure(Opcode::Alu(Alu::Not, Ty::Pred), Class::Pred, &[holds]);
+            let is_false = self.code.pure(Opcode::Alu(Alu::Not, Ty::Pred), Class::Pred, &[holds]);
             let is_real = self.element_position(layout, register).1;
-            let own = self.ptx.both(is_real, is_false);
+            let own = self.code.both(is_real, is_false);
             failures.push(own);
             fails = Some(fails.map_or(own, |other: Reg| {
-                self.ptx.pure(
+                self.code.pure(
                     Opcode::Alu(Alu::Or, Ty::Pred),
                     Class::Pred,
                     &[other.into(), own.into()],
@@ -99,7 +99,7 @@ impl Selector<'_> {
             }));
         }
         let first_replica = self.first_replica(layout);
-        let guard = self.ptx.all(fails, first_replica);
+        let guard = self.code.all(fails, first_replica);
         let shown = shown.map(|x| self.elements(x));
         self.only_where(guard, |this| {
             // `__assertfail` formats nothing, so the lane's first such element is printed before it.
@@ -109,12 +109,12 @@ impl Selector<'_> {
                     this.choose_element(DType::I32, fails.into(), own, later)
                 });
                 let text = this.text("the assertion fails for %lld\n");
-                let buffer = this.ptx.argument_buffer(8);
+                let buffer = this.code.argument_buffer(8);
                 this.call_print(text, buffer, [(DType::I32, first)]);
             }
             let [message, file, function] =
                 [message, span.file(), &this.kernel.name].map(|text| this.text(text));
-            this.ptx.emit(
+            this.code.emit(
                 Opcode::Call(Callee::AssertFail),
                 &[],
                 &[message, file, span.line().into(), function, 1.into()],
@@ -126,7 +126,7 @@ impl Selector<'_> {
         let layout = self.plan.registers.of(x);
         for (register, element) in (0..).zip(self.elements(x)) {
             let is_real = self.element_position(layout, register).1;
-            self.ptx.promise(is_real, element, limit, message, is_fault);
+            self.code.promise(is_real, element, limit, message, is_fault);
         }
     }
 
@@ -140,7 +140,7 @@ impl Selector<'_> {
         }
         let bytes =
             shared.of_root(root).size() as u32 * self.kernel.array(root).dtype.bytes() as u32;
-        self.ptx.emit(Opcode::Fresh, &[], &[bytes.into(), allocation.offset(root).into()]);
+        self.code.emit(Opcode::Fresh, &[], &[bytes.into(), allocation.offset(root).into()]);
     }
 
     /// The position of a lane's register, and where that is no padding.
@@ -155,34 +155,26 @@ impl Selector<'_> {
         {
             let lane = self.lane_part(&layout.lane_bases(), axis);
             let inside = self.unpadded(lane, step, size);
-            is_real = self.ptx.all(is_real, inside);
-            position.push(self.ptx.add(lane.0, step.into()));
+            is_real = self.code.all(is_real, inside);
+            position.push(self.code.add(lane.0, step.into()));
         }
         (position, is_real)
-    }
-
-    fn only_where(&mut self, guard: Option<Reg>, emit: impl FnOnce(&mut Self)) {
-        let (done, scope) = (self.ptx.new_label(), self.ptx.open_scope());
-        guard.into_iter().for_each(|guard| self.ptx.branch_unless(guard, done));
-        emit(self);
-        self.ptx.close_scope(scope);
-        self.ptx.place(done);
     }
 
     /// An element in 64 bits, as C passes it.
     fn promoted(&mut self, dtype: DType, x: Operand) -> Operand {
         if dtype.is_float() {
             let single = self.convert(x, dtype, DType::F32);
-            return self.ptx.convert(Rounding::Exact, Ty::F64, Ty::F32, single);
+            return self.code.convert(Rounding::Exact, Ty::F64, Ty::F32, single);
         }
         let wide = self.convert(x, dtype, DType::I64);
-        self.ptx.in_reg(Class::B64, wide).into()
+        self.code.in_reg(Class::B64, wide).into()
     }
 
     /// The generic address of a constant string.
     fn text(&mut self, text: &str) -> Operand {
-        let symbol = Operand::Symbol(Symbol::Text(self.ptx.add_text(text)));
-        let address = self.ptx.in_reg(Class::B64, symbol);
-        self.ptx.pure(Opcode::Cvta(Memory::Global), Class::B64, &[address.into()]).into()
+        let symbol = Operand::Symbol(Symbol::Text(self.code.add_text(text)));
+        let address = self.code.in_reg(Class::B64, symbol);
+        self.code.pure(Opcode::Cvta(Memory::Global), Class::B64, &[address.into()]).into()
     }
 }

@@ -2,28 +2,28 @@
 //! general division takes a dozen instructions, in every step of a ring of three stages.
 
 use super::Selector;
-use crate::ptx::{Alu, Operand, Ty};
+use crate::lane::{Alu, Operand, Ty};
 
 impl Selector<'_> {
     /// `x / by`, for an `x` of at most `largest`.
     pub(super) fn quotient(&mut self, x: Operand, largest: u32, by: u32) -> Operand {
         if by.is_power_of_two() {
-            return self.ptx.shift(x, -(by.ilog2() as i32));
+            return self.code.shift(x, -(by.ilog2() as i32));
         }
         let Some((multiplier, shift)) = reciprocal(largest, by) else {
-            return self.ptx.alu(Alu::Div, Ty::U32, &[x, by.into()]);
+            return self.code.alu(Alu::Div, Ty::U32, &[x, by.into()]);
         };
-        let high = self.ptx.alu(Alu::MulHi, Ty::U32, &[x, multiplier.into()]);
-        self.ptx.shift(high, -(shift as i32))
+        let high = self.code.alu(Alu::MulHi, Ty::U32, &[x, multiplier.into()]);
+        self.code.shift(high, -(shift as i32))
     }
 
     /// `x % by`, for an `x` of at most `largest`.
     pub(super) fn remainder(&mut self, x: Operand, largest: u32, by: u32) -> Operand {
         if by.is_power_of_two() {
-            return self.ptx.alu(Alu::And, Ty::B32, &[x, (by - 1).into()]);
+            return self.code.alu(Alu::And, Ty::B32, &[x, (by - 1).into()]);
         }
         let quotient = self.quotient(x, largest, by);
-        self.ptx.scale_add(quotient, by.wrapping_neg(), x)
+        self.code.scale_add(quotient, by.wrapping_neg(), x)
     }
 }
 

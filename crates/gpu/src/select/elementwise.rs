@@ -2,7 +2,7 @@
 //! for `+ - × ÷` and square roots. Narrow integers are computed in 32 bits and extended again.
 
 use super::{Selector, arithmetic_type, class_of};
-use crate::ptx::{Alu, Class, Comparison, Opcode, Operand, Rounding, Ty};
+use crate::lane::{Alu, Class, Comparison, Opcode, Operand, Rounding, Ty};
 use smalti_ir::{BinaryOp, CompareOp, Inst, Op, UnaryOp, Value};
 use smalti_tensor::DType;
 use std::f32::consts::{LN_2, LOG2_E};
@@ -32,13 +32,13 @@ impl Selector<'_> {
         let own = if unused == 0 {
             x
         } else {
-            self.ptx.alu(Alu::And, ty, &[x, (u32::MAX >> unused).into()])
+            self.code.alu(Alu::And, ty, &[x, (u32::MAX >> unused).into()])
         };
         let (alu, surplus) = if op == UnaryOp::Clz { (Alu::Clz, unused) } else { (Alu::Popc, 0) };
-        let count = self.ptx.pure(Opcode::Alu(alu, ty), Class::B32, &[own]);
-        let count = self.ptx.add(count.into(), Operand::Int(-i64::from(surplus)));
+        let count = self.code.pure(Opcode::Alu(alu, ty), Class::B32, &[own]);
+        let count = self.code.add(count.into(), Operand::Int(-i64::from(surplus)));
         if ty == Ty::B64 {
-            self.ptx.convert(Rounding::Exact, Ty::U64, Ty::U32, count)
+            self.code.convert(Rounding::Exact, Ty::U64, Ty::U32, count)
         } else {
             count
         }
@@ -46,11 +46,13 @@ impl Selector<'_> {
 
     pub(super) fn fma(&mut self, inst: Inst, operands: [Value; 3]) -> Vec<Operand> {
         let [xs, ys, zs] = operands.map(|value| self.widened(inst, value));
-        (0..xs.len()).map(|at| self.ptx.alu(Alu::Mad, Ty::F32, &[xs[at], ys[at], zs[at]])).collect()
+        (0..xs.len())
+            .map(|at| self.code.alu(Alu::Mad, Ty::F32, &[xs[at], ys[at], zs[at]]))
+            .collect()
     }
 
     fn unary_element(&mut self, op: UnaryOp, ty: Ty, x: Operand) -> Operand {
-        let ptx = &mut self.ptx;
+        let ptx = &mut self.code;
         match (op, ty) {
             (UnaryOp::Abs, Ty::U32 | Ty::U64) => x,
             (UnaryOp::Neg, Ty::U32 | Ty::U64) => ptx.alu(Alu::Sub, ty, &[0.into(), x]),
@@ -136,9 +138,9 @@ impl Selector<'_> {
         }
         // ptxas refuses a constant divisor of 0, even in code that never runs.
         if matches!(alu, Alu::Div | Alu::Rem) && y == Operand::Int(0) {
-            y = self.ptx.in_reg(ty.class(), y).into();
+            y = self.code.in_reg(ty.class(), y).into();
         }
-        self.ptx.alu(alu, ty, &[x, y])
+        self.code.alu(alu, ty, &[x, y])
     }
 
     /// PTX takes the amount as a `u32`, and clamps it to the width.
@@ -146,8 +148,8 @@ impl Selector<'_> {
         match (class, amount) {
             (_, Operand::Int(amount)) => Operand::Int((amount as u64).min(64) as i64),
             (Class::B64, _) => {
-                let clamped = self.ptx.alu(Alu::Min, Ty::U64, &[amount, 64.into()]);
-                self.ptx.convert(Rounding::Exact, Ty::U32, Ty::U64, clamped)
+                let clamped = self.code.alu(Alu::Min, Ty::U64, &[amount, 64.into()]);
+                self.code.convert(Rounding::Exact, Ty::U32, Ty::U64, clamped)
             }
             _ => amount,
         }
@@ -173,10 +175,10 @@ impl Selector<'_> {
         let pairs = self.widened(inst, x).into_iter().zip(self.widened(inst, y));
         let compare = |(x, y)| {
             if ty != Ty::Pred {
-                return self.ptx.compare(comparison, ty, x, y).into();
+                return self.code.compare(comparison, ty, x, y).into();
             }
-            let differ = self.ptx.alu(Alu::Xor, ty, &[x, y]);
-            if op == CompareOp::Eq { self.ptx.alu(Alu::Not, ty, &[differ]) } else { differ }
+            let differ = self.code.alu(Alu::Xor, ty, &[x, y]);
+            if op == CompareOp::Eq { self.code.alu(Alu::Not, ty, &[differ]) } else { differ }
         };
         pairs.map(compare).collect()
     }
@@ -204,17 +206,17 @@ impl Selector<'_> {
     ) -> Operand {
         let ty = if dtype == DType::F32 { Ty::F32 } else { class_of(dtype).bits() };
         if ty != Ty::Pred {
-            return self.ptx.alu(Alu::Selp, ty, &[x, y, condition]);
+            return self.code.alu(Alu::Selp, ty, &[x, y, condition]);
         }
-        let differ = self.ptx.alu(Alu::Xor, ty, &[x, y]);
-        let flip = self.ptx.alu(Alu::And, ty, &[differ, condition]);
-        self.ptx.alu(Alu::Xor, ty, &[y, flip])
+        let differ = self.code.alu(Alu::Xor, ty, &[x, y]);
+        let flip = self.code.alu(Alu::And, ty, &[differ, condition]);
+        self.code.alu(Alu::Xor, ty, &[y, flip])
     }
 
     pub(super) fn iota(&mut self, inst: Inst, axis: usize) -> Vec<Operand> {
         let layout = self.plan.registers.of(self.kernel.result(inst));
         let (from_lane, _) = self.lane_part(&layout.lane_bases(), axis);
-        let index = |register| self.ptx.add(from_lane, layout.position(0, register)[axis].into());
+        let index = |register| self.code.add(from_lane, layout.position(0, register)[axis].into());
         (0..layout.registers()).map(index).collect()
     }
 

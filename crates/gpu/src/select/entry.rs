@@ -2,9 +2,8 @@
 
 use super::Selector;
 use crate::allocate::BARRIER_BYTES;
-use crate::ptx::{
-    Alu, Class, Comparison, Fence, Label, Memory, Opcode, Operand, Reg, Scope, Special, Symbol, Ty,
-    Writer,
+use crate::lane::{
+    Alu, Builder, Class, Comparison, Fence, Memory, Opcode, Operand, Reg, Special, Symbol, Ty,
 };
 use crate::{Feature, Target};
 use smalti_ir::{Inst, Level, Op};
@@ -27,28 +26,21 @@ pub(super) struct Lanes {
     pub leader: Reg,
 }
 
-/// What to return to when the leader has finished on its own.
-pub(super) struct Solo {
-    end: Label,
-    scope: Scope,
-    lanes: Lanes,
-}
-
 impl Lanes {
-    pub fn new(ptx: &mut Writer, threads: u32, target: Target) -> Lanes {
-        let id = ptx.in_reg(Class::B32, Operand::Special(Special::Tid)).into();
+    pub fn new(code: &mut Builder, threads: u32, target: Target) -> Lanes {
+        let id = code.in_reg(Class::B32, Operand::Special(Special::Tid)).into();
         // The shuffle shows ptxas that a warp agrees on this, so that what follows from it can
         // live in uniform registers.
-        let warp = ptx.shift(id, -5);
-        let warp = ptx.pure(Opcode::Broadcast, Class::B32, &[warp]).into();
-        let thread = if threads == 1 { 0.into() } else { ptx.shift(warp, 5 - LANE_BITS as i32) };
-        let warp_in_group = ptx.alu(Alu::And, Ty::B32, &[warp, 3.into()]);
-        let is_first_warp = ptx.compare(Comparison::Eq, Ty::U32, warp_in_group, 0.into());
+        let warp = code.shift(id, -5);
+        let warp = code.pure(Opcode::Broadcast, Class::B32, &[warp]).into();
+        let thread = if threads == 1 { 0.into() } else { code.shift(warp, 5 - LANE_BITS as i32) };
+        let warp_in_group = code.alu(Alu::And, Ty::B32, &[warp, 3.into()]);
+        let is_first_warp = code.compare(Comparison::Eq, Ty::U32, warp_in_group, 0.into());
         let elected = match target.has(Feature::Conveniences) {
-            true => ptx.pure(Opcode::Elect, Class::Pred, &[]),
+            true => code.pure(Opcode::Elect, Class::Pred, &[]),
             false => {
-                let lane = ptx.alu(Alu::And, Ty::B32, &[id, 31.into()]);
-                ptx.compare(Comparison::Eq, Ty::U32, lane, 0.into())
+                let lane = code.alu(Alu::And, Ty::B32, &[id, 31.into()]);
+                code.compare(Comparison::Eq, Ty::U32, lane, 0.into())
             }
         };
         Lanes {
@@ -57,7 +49,7 @@ impl Lanes {
             thread,
             is_first_warp,
             elected,
-            leader: ptx.both(Some(is_first_warp), elected),
+            leader: code.both(Some(is_first_warp), elected),
         }
     }
 }
@@ -67,8 +59,8 @@ impl Selector<'_> {
         for (index, param) in self.kernel.params().iter().enumerate() {
             let load = Opcode::Ld { memory: Memory::Param, ty: Ty::U64, offset: 0 };
             let generic =
-                self.ptx.pure(load, Class::B64, &[Operand::Symbol(Symbol::Buffer(index))]);
-            let global = self.ptx.pure(Opcode::CvtaToGlobal, Class::B64, &[generic.into()]);
+                self.code.pure(load, Class::B64, &[Operand::Symbol(Symbol::Buffer(index))]);
+            let global = self.code.pure(Opcode::CvtaToGlobal, Class::B64, &[generic.into()]);
             self.values[param.value] = vec![global.into()];
         }
         let is_barriers = |&inst: &Inst| {
@@ -77,8 +69,8 @@ impl Selector<'_> {
         };
         let barriers: Vec<_> = self.kernel.walk().filter(is_barriers).collect();
         for &inst in &barriers {
-            let phases = self.ptx.new_reg(Class::B32);
-            self.ptx.assign(phases, 0.into());
+            let phases = self.code.new_reg(Class::B32);
+            self.code.assign(phases, 0.into());
             self.values[self.kernel.result(inst)] = vec![phases.into()];
         }
         let (has_tensor_memory, has_peers) =
@@ -98,15 +90,25 @@ impl Selector<'_> {
 
         // The first warp's leader sets the block up. Its scope keeps the addresses made here out of
         // later code, where ptxas would then hold them in ordinary registers, not uniform ones.
-        let is_first_warp = self.ptx.compare(Comparison::Eq, Ty::U32, self.lanes.warp, 0.into());
-        let (ready, scope) = (self.ptx.new_label(), self.ptx.open_scope());
-        self.ptx.branch(Some((is_first_warp, false)), ready);
+        let is_first_warp = self.code.compare(Comparison::Eq, Ty::U32, self.lanes.warp, 0.into());
+        self.only_if(Some(self.code.uniform(is_first_warp)), |this| this.set_up_block(&barriers));
+        if !barriers.is_empty() || has_tensor_memory || has_peers {
+            self.sync_all();
+        }
+        if has_tensor_memory {
+            self.find_tensor_memory();
+        }
+    }
+
+    fn set_up_block(&mut self, barriers: &[Inst]) {
+        let (has_tensor_memory, has_peers) =
+            (self.plan.tensor_memory.columns > 0, self.has_peers());
         for map in 0..self.plan.copies.maps.len() {
             let address = self.tensor_map(map);
             self.by_leader(Opcode::PrefetchTensorMap, &[address]);
         }
         barriers.iter().for_each(|&inst| self.initialize_barriers(inst));
-        self.ptx.locate(&self.kernel.span);
+        self.code.locate(&self.kernel.span);
         let is_signalled_by_hardware = !self.plan.copies.maps.is_empty()
             || has_tensor_memory
             || self.kernel.walk().any(|inst| matches!(self.kernel.op(inst), Op::TryCancel { .. }));
@@ -119,14 +121,6 @@ impl Selector<'_> {
         }
         if has_tensor_memory {
             self.allocate_tensor_memory();
-        }
-        self.ptx.close_scope(scope);
-        self.ptx.place(ready);
-        if !barriers.is_empty() || has_tensor_memory || has_peers {
-            self.sync_all();
-        }
-        if has_tensor_memory {
-            self.find_tensor_memory();
         }
     }
 
@@ -151,13 +145,13 @@ impl Selector<'_> {
         if self.has_peers() {
             self.sync_cluster()
         } else {
-            self.ptx.emit(Opcode::BarSync, &[], &[0.into()])
+            self.code.emit(Opcode::BarSync, &[], &[0.into()])
         }
     }
 
     fn initialize_barriers(&mut self, inst: Inst) {
         let Op::Barriers { count, arrivals } = *self.kernel.op(inst) else { return };
-        self.ptx.locate(self.kernel.span_of(inst));
+        self.code.locate(self.kernel.span_of(inst));
         let (root, base) = (self.kernel.result(inst), self.shared_base());
         let is_counted = self.plan.barriers.is_counted(root);
         let arrivals = match self.plan.barriers.lane_arrivals(root) {
@@ -167,12 +161,12 @@ impl Selector<'_> {
         };
         for index in 0..count.unwrap_or(1) {
             let offset = self.plan.allocation.offset(root) + index * BARRIER_BYTES;
-            let address = self.ptx.add(base, offset.into());
+            let address = self.code.add(base, offset.into());
             self.by_leader(Opcode::MbarrierInit, &[address, arrivals.into()]);
             if is_counted {
                 let (offset, zero) = (
                     (count.unwrap_or(1) * BARRIER_BYTES) as i32,
-                    self.ptx.in_reg(Class::B64, 0.into()),
+                    self.code.in_reg(Class::B64, 0.into()),
                 );
                 self.by_leader(
                     Opcode::St { memory: Memory::Shared, ty: Ty::B64, offset },
@@ -183,7 +177,7 @@ impl Selector<'_> {
     }
 
     pub(super) fn epilogue(&mut self) {
-        self.ptx.locate(&self.kernel.span);
+        self.code.locate(&self.kernel.span);
         self.finish_copies_out();
         let has_tensor_memory = self.plan.tensor_memory.columns > 0;
         if has_tensor_memory || self.has_peers() {
@@ -192,7 +186,7 @@ impl Selector<'_> {
         if has_tensor_memory {
             self.free_tensor_memory();
         }
-        self.ptx.emit(Opcode::Return, &[], &[]);
+        self.code.emit(Opcode::Return, &[], &[]);
     }
 
     /// The index of the thread that runs `inst`, which is a constant if only one does.
@@ -204,51 +198,48 @@ impl Selector<'_> {
     /// warpgroup has one after it.
     pub(super) fn meet(&mut self, inst: Inst) {
         match self.level {
-            _ if self.is_solo => {}
+            _ if self.is_leader_only => {}
             Level::Thread => {
                 let thread = self.thread(inst);
-                let barrier = self.ptx.add(thread, 1.into());
-                self.ptx.emit(Opcode::BarSync, &[], &[barrier, LANES.into()]);
+                let barrier = self.code.add(thread, 1.into());
+                self.code.emit(Opcode::BarSync, &[], &[barrier, LANES.into()]);
             }
-            Level::Warp => self.ptx.emit(Opcode::WarpSync, &[], &[]),
+            Level::Warp => self.code.emit(Opcode::WarpSync, &[], &[]),
             Level::Lane => {}
         }
     }
 
-    /// Leaves what follows to the thread's leader, up to [`Selector::end_solo`].
-    pub(super) fn begin_solo(&mut self) -> Solo {
-        let solo =
-            Solo { end: self.ptx.new_label(), scope: self.ptx.open_scope(), lanes: self.lanes };
+    /// Only the thread's leader runs it, and its warp then reconverges.
+    pub(super) fn leader_only(&mut self, fill: impl FnOnce(&mut Self)) {
+        let lanes = self.lanes;
         // ptxas uses uniform registers behind a branch on `elect` itself, and not on what follows from it.
-        self.ptx.branch(Some((self.lanes.is_first_warp, false)), solo.end);
-        let elected = self.ptx.new_reg(Class::Pred);
-        self.ptx.emit(Opcode::Elect, &[elected], &[]);
-        self.ptx.branch_unless(elected, solo.end);
-        let always = self.ptx.in_reg(Class::Pred, Operand::Int(-1));
-        (self.lanes.leader, self.lanes.elected, self.is_solo) = (always, always, true);
-        solo
-    }
-
-    pub(super) fn end_solo(&mut self, Solo { end, scope, lanes }: Solo) {
-        (self.lanes, self.is_solo) = (lanes, false);
-        self.ptx.close_scope(scope);
-        self.ptx.place(end);
-        self.ptx.emit(Opcode::WarpSync, &[], &[]);
+        self.only_if(Some(self.code.uniform(lanes.is_first_warp)), |this| {
+            let elected = this.code.new_reg(Class::Pred);
+            this.code.emit(Opcode::Elect, &[elected], &[]);
+            this.only_where(Some(elected), |this| {
+                let always = this.code.in_reg(Class::Pred, Operand::Int(-1));
+                (this.lanes.leader, this.lanes.elected, this.is_leader_only) =
+                    (always, always, true);
+                fill(this);
+            });
+        });
+        (self.lanes, self.is_leader_only) = (lanes, false);
+        self.code.emit(Opcode::WarpSync, &[], &[]);
     }
 
     pub(super) fn set_registers(&mut self, count: u32) {
         if count != self.registers.at_entry && self.plan.target.has(Feature::SetRegisters) {
             let increase = count > self.registers.at_entry;
-            self.ptx.emit(Opcode::SetMaxNReg { increase }, &[], &[count.into()]);
+            self.code.emit(Opcode::SetMaxNReg { increase }, &[], &[count.into()]);
         }
     }
 
     pub(super) fn shared_base(&mut self) -> Operand {
-        self.ptx.in_reg(Class::B32, Operand::Symbol(Symbol::SharedMemory)).into()
+        self.code.in_reg(Class::B32, Operand::Symbol(Symbol::SharedMemory)).into()
     }
 
     pub(super) fn tensor_map(&mut self, index: usize) -> Operand {
-        let param = self.ptx.in_reg(Class::B64, Operand::Symbol(Symbol::TensorMap(index)));
-        self.ptx.pure(Opcode::Cvta(Memory::Param), Class::B64, &[param.into()]).into()
+        let param = self.code.in_reg(Class::B64, Operand::Symbol(Symbol::TensorMap(index)));
+        self.code.pure(Opcode::Cvta(Memory::Param), Class::B64, &[param.into()]).into()
     }
 }

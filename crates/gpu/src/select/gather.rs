@@ -5,7 +5,7 @@
 use super::Selector;
 use super::address::Window;
 use super::memory::Moves;
-use crate::ptx::{Alu, Class, Comparison, Operand, Reg, Ty};
+use crate::lane::{Alu, Class, Comparison, Operand, Reg, Ty};
 use smalti_ir::analysis::Fact;
 use smalti_ir::{BinaryOp, OutOfRange, Value};
 use smalti_layout::{Axis, Transfer};
@@ -80,13 +80,13 @@ impl Selector<'_> {
             let (index, in_range) =
                 self.index_within(picks[register as usize], size, mode, in_view);
             if let Some(start) = start {
-                cursor.window.origin[along].0 = self.ptx.scale_add(index, scale, start);
+                cursor.window.origin[along].0 = self.code.scale_add(index, scale, start);
             }
             let step = cursor.window.step(&position);
             let (address, in_array) = (self.address(&cursor, &step), self.in_array(&cursor, &step));
             let mask = [in_range, in_array]
                 .into_iter()
-                .fold(in_view, |mask, more| self.ptx.all(mask, more));
+                .fold(in_view, |mask, more| self.code.all(mask, more));
             places.push((address, mask));
             tests.push(in_range);
         }
@@ -101,20 +101,20 @@ impl Selector<'_> {
         mode: OutOfRange,
         is_real: Option<Reg>,
     ) -> (Operand, Option<Reg>) {
-        let pick = self.ptx.in_reg(Class::B32, pick).into();
-        let sign = self.ptx.alu(Alu::Shr, Ty::S32, &[pick, 31.into()]);
-        let wrap = self.ptx.alu(Alu::And, Ty::B32, &[sign, size.into()]);
-        let index = self.ptx.add(pick, wrap);
+        let pick = self.code.in_reg(Class::B32, pick).into();
+        let sign = self.code.alu(Alu::Shr, Ty::S32, &[pick, 31.into()]);
+        let wrap = self.code.alu(Alu::And, Ty::B32, &[sign, size.into()]);
+        let index = self.code.add(pick, wrap);
         match mode {
             OutOfRange::Fill(_) => {
-                (index, Some(self.ptx.compare(Comparison::Lt, Ty::U32, index, size.into())))
+                (index, Some(self.code.compare(Comparison::Lt, Ty::U32, index, size.into())))
             }
             OutOfRange::Clip => {
-                let natural = self.ptx.alu(Alu::Max, Ty::S32, &[index, 0.into()]);
-                (self.ptx.alu(Alu::Min, Ty::S32, &[natural, (size - 1).into()]), None)
+                let natural = self.code.alu(Alu::Max, Ty::S32, &[index, 0.into()]);
+                (self.code.alu(Alu::Min, Ty::S32, &[natural, (size - 1).into()]), None)
             }
             OutOfRange::Promised => {
-                self.ptx.promise(is_real, index, size, "", true);
+                self.code.promise(is_real, index, size, "", true);
                 (index, None)
             }
         }

@@ -4,7 +4,7 @@ use super::Selector;
 use super::address::{Address, Window};
 use super::pack::words_for;
 use crate::Feature;
-use crate::ptx::{Alu, Comparison, Memory, Opcode, Operand, Reg, Ty};
+use crate::lane::{Alu, Comparison, Memory, Opcode, Operand, Reg, Ty};
 use crate::route::replica_bits;
 use smallvec::SmallVec;
 use smalti_ir::{Inst, Value};
@@ -73,15 +73,15 @@ impl Selector<'_> {
         let mut elements = Vec::new();
         for (Address { base, offset }, mask) in places {
             let words: SmallVec<[Reg; 4]> =
-                (0..count).map(|_| self.ptx.new_reg(ty.class())).collect();
+                (0..count).map(|_| self.code.new_reg(ty.class())).collect();
             if mask.is_some() {
-                words.iter().for_each(|&word| self.ptx.assign(word, 0.into()));
+                words.iter().for_each(|&word| self.code.assign(word, 0.into()));
             }
             let opcode = match transfer {
                 Transfer::Vector { .. } => Opcode::Ld { memory, ty, offset },
                 Transfer::Matrix { transposed, .. } => Opcode::LdMatrix { transposed, offset },
             };
-            self.ptx.emit_if(mask, opcode, &words, &[base]);
+            self.code.emit_if(mask, opcode, &words, &[base]);
             elements.extend(self.unpack_words(dtype, &words, transfer.registers()));
         }
         elements
@@ -102,20 +102,20 @@ impl Selector<'_> {
         {
             let mut operands = self.pack_words(dtype, run);
             operands.insert(0, base);
-            let mask = self.ptx.all(mask, first_replica);
+            let mask = self.code.all(mask, first_replica);
             let opcode = match transfer {
                 Transfer::Vector { .. } => Opcode::St { memory, ty, offset },
                 Transfer::Matrix { transposed, .. } => Opcode::StMatrix { transposed, offset },
             };
-            self.ptx.emit_if(mask, opcode, &[], &operands);
+            self.code.emit_if(mask, opcode, &[], &operands);
         }
     }
 
     /// Of the lanes that hold the same elements, the one that acts on them. `None` is every lane.
     pub(super) fn first_replica(&mut self, layout: &RegisterLayout) -> Option<Reg> {
         Some(replica_bits(layout, self.level)).filter(|&bits| bits != 0).map(|bits| {
-            let replica = self.ptx.alu(Alu::And, Ty::B32, &[self.lanes.id, bits.into()]);
-            self.ptx.compare(Comparison::Eq, Ty::U32, replica, 0.into())
+            let replica = self.code.alu(Alu::And, Ty::B32, &[self.lanes.id, bits.into()]);
+            self.code.compare(Comparison::Eq, Ty::U32, replica, 0.into())
         })
     }
 
@@ -137,7 +137,7 @@ impl Selector<'_> {
                 self.in_view(&cursor, &position),
                 self.in_array(&cursor, &step),
             );
-            (address, self.ptx.all(in_view, in_array))
+            (address, self.code.all(in_view, in_array))
         };
         let runs = (0..layout.registers()).step_by(transfer.registers() as usize);
         Moves { places: runs.map(locate).collect(), transfer }

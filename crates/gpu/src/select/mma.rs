@@ -3,9 +3,9 @@
 use super::address::{Cursor, Sum};
 use super::{Selector, class_of, storage_type};
 use crate::Feature;
+use crate::lane::{Alu, Class, Opcode, Operand, Reg, Ty, Wgmma};
 use crate::layouts::{Descriptor, MmaOperand, Side};
 use crate::limits::WORKING_REGISTERS;
-use crate::ptx::{Alu, Class, Opcode, Operand, Reg, Ty, Wgmma};
 use smalti_ir::{Inst, Value};
 use smalti_tensor::DType;
 
@@ -66,8 +66,8 @@ impl Selector<'_> {
         for held in self.accumulator_words(accumulator) {
             let word = self.copied(&[elements[held[0]]])[0];
             if let [low, high] = held[..] {
-                let word = self.ptx.in_reg(Class::B32, word);
-                [elements[low], elements[high]] = self.ptx.unpack(word);
+                let word = self.code.in_reg(Class::B32, word);
+                [elements[low], elements[high]] = self.code.unpack(word);
             } else {
                 elements[held[0]] = word;
             }
@@ -79,11 +79,11 @@ impl Selector<'_> {
         let elements = self.spread(value, self.register_count(accumulator));
         for held in self.accumulator_words(accumulator) {
             let word = match held[..] {
-                [low, high] => self.ptx.pack(elements[low], elements[high]).into(),
+                [low, high] => self.code.pack(elements[low], elements[high]).into(),
                 _ => elements[held[0]],
             };
-            let target = self.ptx.in_reg(Class::B32, self.values[accumulator][held[0]]);
-            self.ptx.assign(target, word);
+            let target = self.code.in_reg(Class::B32, self.values[accumulator][held[0]]);
+            self.code.assign(target, word);
         }
     }
 
@@ -102,7 +102,7 @@ impl Selector<'_> {
 
     pub(super) fn wait_mma(&mut self, pending: u32) {
         if self.plan.target.has(Feature::Wgmma) {
-            self.ptx.emit(Opcode::WgmmaWait, &[], &[pending.into()]);
+            self.code.emit(Opcode::WgmmaWait, &[], &[pending.into()]);
         }
     }
 
@@ -133,8 +133,8 @@ impl Selector<'_> {
                         let copies = self.copied(&words);
                         if !self.sync.mma_waits.outlast_a_round.contains(inst) {
                             copies.iter().for_each(|&copy| {
-                                let copy = self.ptx.in_reg(Class::B32, copy);
-                                self.ptx.may_share(copy)
+                                let copy = self.code.in_reg(Class::B32, copy);
+                                self.code.may_share(copy)
                             });
                         }
                         copies
@@ -157,11 +157,11 @@ impl Selector<'_> {
                 }
             }
         }
-        self.ptx.emit(Opcode::WgmmaFence, &[], &[]);
+        self.code.emit(Opcode::WgmmaFence, &[], &[]);
         for (shape, fragment, operands) in instructions {
-            self.ptx.emit(Opcode::Wgmma(shape), &fragment, &operands);
+            self.code.emit(Opcode::Wgmma(shape), &fragment, &operands);
         }
-        self.ptx.emit(Opcode::WgmmaCommit, &[], &[]);
+        self.code.emit(Opcode::WgmmaCommit, &[], &[]);
     }
 
     /// The registers of the 64 rows and `columns` columns at a position, in the instruction's order.
@@ -174,7 +174,7 @@ impl Selector<'_> {
     ) -> Vec<Reg> {
         let per_word = 4 / self.kernel.array(accumulator).dtype.bytes();
         let order = self.fragment_order(accumulator, [row, column], columns, 2);
-        let word = |element: usize| self.ptx.in_reg(Class::B32, self.values[accumulator][element]);
+        let word = |element: usize| self.code.in_reg(Class::B32, self.values[accumulator][element]);
         order.into_iter().step_by(per_word).map(word).collect()
     }
 
@@ -184,7 +184,7 @@ impl Selector<'_> {
         let order =
             self.fragment_order(tile, [row, depth], MmaOperand::depth(dtype), 32 / dtype.bits());
         let register =
-            |element: usize| self.ptx.in_reg(class_of(dtype), self.values[tile][element]);
+            |element: usize| self.code.in_reg(class_of(dtype), self.values[tile][element]);
         order.into_iter().map(register).map(Operand::Reg).collect()
     }
 
@@ -230,24 +230,24 @@ impl Selector<'_> {
         let (mut units, mut bytes): (Vec<_>, Vec<_>) =
             terms.drain(..).partition(|(_, factor)| factor.is_multiple_of(16));
         units.iter_mut().for_each(|(_, factor)| *factor /= 16);
-        let base = self.ptx.sum(window.base, &mut bytes);
-        let start = self.ptx.alu(Alu::Bfe, Ty::U32, &[base, 4.into(), 14.into()]);
-        let start = self.ptx.add(start, (matrix.fields as u32 + window.offset / 16).into());
-        let low = self.ptx.sum(start, &mut units);
-        let high = self.ptx.in_reg(Class::B32, ((matrix.fields >> 32) as u32).into());
-        let first = self.ptx.pure(Opcode::Pack(Ty::B64), Class::B64, &[low, high.into()]).into();
+        let base = self.code.sum(window.base, &mut bytes);
+        let start = self.code.alu(Alu::Bfe, Ty::U32, &[base, 4.into(), 14.into()]);
+        let start = self.code.add(start, (matrix.fields as u32 + window.offset / 16).into());
+        let low = self.code.sum(start, &mut units);
+        let high = self.code.in_reg(Class::B32, ((matrix.fields >> 32) as u32).into());
+        let first = self.code.pure(Opcode::Pack(Ty::B64), Class::B64, &[low, high.into()]).into();
         // One 64-bit addition is one instruction, where a new pair of words is two.
         match constant.wrapping_sub(window.offset) as i32 >> 4 {
             0 => first,
-            distance => self.ptx.alu(Alu::Add, Ty::S64, &[first, Operand::Int(distance.into())]),
+            distance => self.code.alu(Alu::Add, Ty::S64, &[first, Operand::Int(distance.into())]),
         }
     }
 
     /// Fresh registers that hold `elements`. ptxas drops the moves that turn out to be needless.
     fn copied(&mut self, elements: &[Operand]) -> Vec<Operand> {
         let copy = |&element: &Operand| {
-            let reg = self.ptx.new_reg(Class::B32);
-            self.ptx.assign(reg, element);
+            let reg = self.code.new_reg(Class::B32);
+            self.code.assign(reg, element);
             reg.into()
         };
         elements.iter().map(copy).collect()

@@ -5,8 +5,8 @@ use super::address::Window;
 use super::mma::{operand_type, sum_type};
 use super::{Selector, class_of};
 use crate::Feature;
+use crate::lane::{Alu, Class, Comparison, Opcode, Operand, Ty};
 use crate::layouts::MmaOperand;
-use crate::ptx::{Alu, Class, Comparison, Opcode, Operand, Ty};
 use smalti_ir::Value;
 use smalti_layout::{RegisterLayout, coords};
 use smalti_tensor::DType;
@@ -47,7 +47,7 @@ impl Selector<'_> {
                     for (row, lefts) in (0..).step_by(ROWS as usize).zip(&lefts) {
                         let fragment = self.fragment(accumulator, row, column, COLUMNS);
                         for ((left_type, left), (right_type, right)) in lefts.iter().zip(&rights) {
-                            self.ptx.emit(
+                            self.code.emit(
                                 Opcode::MmaSync(sum_type(sum.dtype), [*left_type, *right_type]),
                                 &fragment,
                                 &[&left[..], right].concat(),
@@ -87,26 +87,26 @@ impl Selector<'_> {
         let mut pick = |first: usize| {
             halves
                 .chunks(4)
-                .map(|word| self.ptx.pack(word[first], word[first + 1]).into())
+                .map(|word| self.code.pack(word[first], word[first + 1]).into())
                 .collect()
         };
         vec![(Ty::F16, pick(0)), (Ty::F16, pick(2))]
     }
 
     fn fp8_as_half(&mut self, dtype: DType, byte: Operand) -> Operand {
-        let byte = self.ptx.in_reg(class_of(dtype), byte).into();
+        let byte = self.code.in_reg(class_of(dtype), byte).into();
         if dtype == DType::F8E5M2 {
-            let bits = self.ptx.shift(byte, 8);
-            return self.ptx.truncate(bits);
+            let bits = self.code.shift(byte, 8);
+            return self.code.truncate(bits);
         }
         // With its fields in place in an `f32`, only the exponent's bias is wrong, by 120.
         let [sign, rest] =
-            [0x80, 0x7f].map(|mask: u32| self.ptx.alu(Alu::And, Ty::B32, &[byte, mask.into()]));
-        let fields = self.ptx.shift(rest, 20);
-        let bits = self.ptx.scale_add(sign, 1 << 24, fields);
-        let value = self.ptx.alu(Alu::Mul, Ty::F32, &[bits, 2f32.powi(120).into()]);
-        let is_nan = self.ptx.compare(Comparison::Eq, Ty::U32, rest, 0x7f.into());
-        let single = self.ptx.pure(
+            [0x80, 0x7f].map(|mask: u32| self.code.alu(Alu::And, Ty::B32, &[byte, mask.into()]));
+        let fields = self.code.shift(rest, 20);
+        let bits = self.code.scale_add(sign, 1 << 24, fields);
+        let value = self.code.alu(Alu::Mul, Ty::F32, &[bits, 2f32.powi(120).into()]);
+        let is_nan = self.code.compare(Comparison::Eq, Ty::U32, rest, 0x7f.into());
+        let single = self.code.pure(
             Opcode::Alu(Alu::Selp, Ty::F32),
             Class::B32,
             &[f32::NAN.into(), value, is_nan.into()],

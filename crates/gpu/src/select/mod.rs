@@ -22,7 +22,7 @@ mod rearrange;
 mod reduce;
 mod tcgen05;
 
-use crate::ptx::{Body, Class, Operand, Reg, Special, Ty, Writer};
+use crate::lane::{Body, Builder, Class, Operand, Reg, Special, Ty};
 use crate::sync::Synchronization;
 use crate::{Feature, Plan};
 use barrier::Signal;
@@ -34,18 +34,18 @@ use smalti_tensor::DType;
 
 pub(crate) fn select(plan: &Plan, sync: &Synchronization, registers: &RegisterPlan) -> Body {
     let kernel = &plan.kernel;
-    let mut ptx = Writer::default();
-    ptx.locate(&kernel.span);
-    let lanes = Lanes::new(&mut ptx, kernel.threads, plan.target);
+    let mut code = Builder::default();
+    code.locate(&kernel.span);
+    let lanes = Lanes::new(&mut code, kernel.threads, plan.target);
     let mut selector = Selector {
         plan,
         kernel,
         sync,
         registers,
-        ptx,
+        code,
         lanes,
         level: Level::Thread,
-        is_solo: false,
+        is_leader_only: false,
         tensor_memory: 0.into(),
         whole_words: Default::default(),
         values: SecondaryMap::new(),
@@ -53,7 +53,7 @@ pub(crate) fn select(plan: &Plan, sync: &Synchronization, registers: &RegisterPl
     selector.prologue();
     selector.region(kernel.body());
     selector.epilogue();
-    selector.ptx.finish(registers.at_entry)
+    selector.code.finish()
 }
 
 struct Selector<'a> {
@@ -61,14 +61,14 @@ struct Selector<'a> {
     kernel: &'a Kernel,
     sync: &'a Synchronization,
     registers: &'a RegisterPlan,
-    ptx: Writer,
+    code: Builder,
     lanes: Lanes,
     level: Level,
     /// Whether the leader runs alone.
-    is_solo: bool,
+    is_leader_only: bool,
     /// The address of the block's tensor memory.
     tensor_memory: Operand,
-    /// The words that narrow elements were loaded in. Whatever can use those can use these.
+    /// The words that narrow elements were loaded in. Packing the same elements again gives that word.
     whole_words: rustc_hash::FxHashMap<Vec<Operand>, Reg>,
     /// What each lane holds: a tile's or an accumulator's elements in its layout's order, a
     /// parameter's address, or the phases of a row of barriers.
@@ -78,31 +78,34 @@ struct Selector<'a> {
 impl Selector<'_> {
     /// Selects a region's operations, apart from its `yield`, which its owner handles.
     fn region(&mut self, region: Region) {
-        let mut solo = None;
-        for &inst in self.kernel.insts(region) {
-            self.ptx.locate(self.kernel.span_of(inst));
-            if self.sync.starts_solo(inst) {
-                solo = Some(self.begin_solo());
-            }
-            if self.sync.has_barrier_before(inst) {
-                self.meet(inst);
-            }
-            if let Some(&pending) = self.sync.mma_waits.before.get(&inst) {
-                self.wait_mma(pending);
-            }
-            // The IR already shares these, and remembering every element would outgrow the caches.
-            let scope = self.is_float_arithmetic(inst).then(|| self.ptx.open_scope());
-            let result = self.operation(inst);
-            scope.into_iter().for_each(|scope| self.ptx.close_scope(scope));
-            if let Some(elements) = result {
-                self.values[self.kernel.result(inst)] = elements;
-            }
-        }
-        if let Some(solo) = solo {
-            self.end_solo(solo);
+        let insts = self.kernel.insts(region);
+        let start = insts.iter().position(|&inst| self.sync.starts_leader_only(inst));
+        let (for_all, for_leader) = insts.split_at(start.unwrap_or(insts.len()));
+        for_all.iter().for_each(|&inst| self.inst(inst));
+        if let Some(&first) = for_leader.first() {
+            self.code.locate(self.kernel.span_of(first));
+            self.leader_only(|this| for_leader.iter().for_each(|&inst| this.inst(inst)));
         }
         if let Some(&pending) = self.sync.mma_waits.at_end.get(&region) {
             self.wait_mma(pending);
+        }
+    }
+
+    /// An operation, after the barrier and the wait that it needs.
+    fn inst(&mut self, inst: Inst) {
+        self.code.locate(self.kernel.span_of(inst));
+        if self.sync.has_barrier_before(inst) {
+            self.meet(inst);
+        }
+        if let Some(&pending) = self.sync.mma_waits.before.get(&inst) {
+            self.wait_mma(pending);
+        }
+        // The IR already shares these, and remembering every element would outgrow the caches.
+        let scope = self.is_float_arithmetic(inst).then(|| self.code.open_scope());
+        let result = self.operation(inst);
+        scope.into_iter().for_each(|scope| self.code.close_scope(scope));
+        if let Some(elements) = result {
+            self.values[self.kernel.result(inst)] = elements;
         }
     }
 
@@ -111,7 +114,7 @@ impl Selector<'_> {
         let space = |value| self.kernel.ty(value).space();
         Some(match *self.kernel.op(inst) {
             Op::BlockIndex { axis } => {
-                vec![self.ptx.in_reg(Class::B32, Operand::Special(Special::Ctaid(axis))).into()]
+                vec![self.code.in_reg(Class::B32, Operand::Special(Special::Ctaid(axis))).into()]
             }
             Op::ThreadIndex => vec![self.lanes.thread],
             Op::LaneIndex => vec![self.lane_index()],
@@ -196,10 +199,14 @@ impl Selector<'_> {
             Op::Mma { accumulator, .. } if space(accumulator) == Some(Space::Tensor) => {
                 self.tensor_mma(inst)
             }
-            Op::Mma { accumulator, a, b, .. } if self.plan.target.has(Feature::Wgmma) => {
+            Op::Mma { accumulator, a, b, tf32: _, accumulate: _, paired: _ }
+                if self.plan.target.has(Feature::Wgmma) =>
+            {
                 self.wgmma(inst, accumulator, a, b)
             }
-            Op::Mma { accumulator, a, b, .. } => self.mma_sync(accumulator, a, b),
+            Op::Mma { accumulator, a, b, tf32: _, accumulate: _, paired: _ } => {
+                self.mma_sync(accumulator, a, b)
+            }
             Op::CommitMma { barrier, paired } => self.commit_mma(barrier, paired),
             Op::WaitMma { pending } => self.wait_mma(pending),
             Op::SetRegisters { count } => self.set_registers(count),
@@ -260,18 +267,18 @@ impl Selector<'_> {
 
     fn predicate(&mut self, value: Value) -> Reg {
         let operand = self.scalar(value);
-        self.ptx.in_reg(Class::Pred, operand)
+        self.code.in_reg(Class::Pred, operand)
     }
 
     fn literal(&mut self, literal: Literal) -> Operand {
         match (literal.dtype(), literal.as_int()) {
             (DType::Bool, Some(holds)) => {
-                self.ptx.in_reg(Class::Pred, Operand::Int(-holds as i64)).into()
+                self.code.in_reg(Class::Pred, Operand::Int(-holds as i64)).into()
             }
             (_, Some(value)) => Operand::Int(value as i64),
             (DType::F32, _) => Operand::F32(literal.raw() as u32),
             (DType::F8E4M3 | DType::F8E5M2, _) => Operand::Int(literal.raw() as i64),
-            _ => self.ptx.in_reg(Class::B16, Operand::Int(literal.raw() as i64)).into(),
+            _ => self.code.in_reg(Class::B16, Operand::Int(literal.raw() as i64)).into(),
         }
     }
 }

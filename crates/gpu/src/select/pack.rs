@@ -1,7 +1,7 @@
 //! Between one element to a register, and the words that memory instructions move.
 
 use super::{Selector, class_of};
-use crate::ptx::{Alu, Class, Operand, Reg, Ty};
+use crate::lane::{Alu, Class, Operand, Reg, Ty};
 use smalti_tensor::DType;
 
 /// The type and the number of the words that hold `count` neighbours.
@@ -24,14 +24,14 @@ impl Selector<'_> {
                     let bytes = self.convert_all(parts, DType::Bool, DType::U8);
                     self.join(&bytes, 1)
                 }
-                (DType::F16 | DType::BF16, &[low, high]) => self.ptx.pack(low, high).into(),
+                (DType::F16 | DType::BF16, &[low, high]) => self.code.pack(low, high).into(),
                 _ => self
                     .whole_words
                     .get(parts)
                     .map(|&word| word.into())
                     .unwrap_or_else(|| self.join(parts, dtype.bytes())),
             };
-            self.ptx.in_reg(words_for(dtype, parts.len() as u32).0.class(), word).into()
+            self.code.in_reg(words_for(dtype, parts.len() as u32).0.class(), word).into()
         };
         elements.chunks(per_word).map(&mut word).collect()
     }
@@ -44,7 +44,7 @@ impl Selector<'_> {
         let (low, high) = parts.split_at(parts.len() / 2);
         let selector: u32 = if low.len() * bytes == 1 { 0x0040 } else { 0x5410 };
         let [low, high] = [low, high].map(|half| self.join(half, bytes));
-        self.ptx.alu(Alu::Prmt, Ty::B32, &[low, high, selector.into()])
+        self.code.alu(Alu::Prmt, Ty::B32, &[low, high, selector.into()])
     }
 
     pub(super) fn unpack_words(&mut self, dtype: DType, words: &[Reg], count: u32) -> Vec<Operand> {
@@ -54,7 +54,7 @@ impl Selector<'_> {
                 self.convert_all(&bytes, DType::U8, DType::Bool)
             }
             DType::F16 | DType::BF16 if count > 1 => {
-                words.iter().flat_map(|&word| self.ptx.unpack(word)).collect()
+                words.iter().flat_map(|&word| self.code.unpack(word)).collect()
             }
             _ if class_of(dtype) == Class::B32 && dtype.bits() < 32 => {
                 let per_word = (32 / dtype.bits()).min(count);

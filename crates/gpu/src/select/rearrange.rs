@@ -2,8 +2,8 @@
 
 use super::Selector;
 use super::address::Window;
+use crate::lane::Operand;
 use crate::layouts::{broadcast_axes, source_axes};
-use crate::ptx::Operand;
 use crate::route::{self, Renaming, Route};
 use smalti_ir::analysis::Fact;
 use smalti_ir::{Inst, Level, Op};
@@ -99,7 +99,7 @@ impl Selector<'_> {
             DType::U4 => DType::U8,
             _ => dtype,
         };
-        Window::whole(unpacked, memory, self.ptx.scale_add(member, bytes, base), offset)
+        Window::whole(unpacked, memory, self.code.scale_add(member, bytes, base), offset)
     }
 }
 

@@ -6,8 +6,8 @@
 use super::address::Window;
 use super::rearrange::renamed;
 use super::{Selector, arithmetic_type, class_of};
+use crate::lane::{Class, Opcode, Operand, Ty};
 use crate::layouts::source_axes;
-use crate::ptx::{Class, Opcode, Operand, Ty};
 use crate::route::{Route, partial_type};
 use smalti_ir::analysis::Fact;
 use smalti_ir::{BinaryOp, Inst, Literal, Value};
@@ -115,16 +115,18 @@ impl Selector<'_> {
             }
             Class::B64 => {
                 let (whole, halves) = (
-                    self.ptx.in_reg(Class::B64, x),
-                    [(); 2].map(|()| self.ptx.new_reg(Class::B32)),
+                    self.code.in_reg(Class::B64, x),
+                    [(); 2].map(|()| self.code.new_reg(Class::B32)),
                 );
-                self.ptx.emit(Opcode::Unpack(Ty::B64), &halves, &[whole.into()]);
+                self.code.emit(Opcode::Unpack(Ty::B64), &halves, &[whole.into()]);
                 let others = halves.map(|half| self.butterfly(DType::U32, half.into(), distance));
-                self.ptx.pure(Opcode::Pack(Ty::B64), Class::B64, &others).into()
+                self.code.pure(Opcode::Pack(Ty::B64), Class::B64, &others).into()
             }
             _ => {
-                let word = self.ptx.in_reg(Class::B32, x);
-                self.ptx.pure(Opcode::Butterfly, Class::B32, &[word.into(), distance.into()]).into()
+                let word = self.code.in_reg(Class::B32, x);
+                self.code
+                    .pure(Opcode::Butterfly, Class::B32, &[word.into(), distance.into()])
+                    .into()
             }
         }
     }

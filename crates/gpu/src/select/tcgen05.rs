@@ -5,8 +5,8 @@
 
 use super::Selector;
 use super::mma::DescriptorFormat;
+use crate::lane::{Alu, Class, Comparison, Fence, Memory, MmaKind, Opcode, Operand, Reg, Ty};
 use crate::layouts::{MmaOperand, Side, TensorLayout, WIDEST_ACCESS};
-use crate::ptx::{Alu, Class, Comparison, Fence, Memory, MmaKind, Opcode, Operand, Reg, Ty};
 use crate::tensor_memory::{WIDEST_MMA, per_column};
 use smalti_ir::analysis::View;
 use smalti_ir::{Inst, Op, Space, Value};
@@ -17,53 +17,52 @@ impl Selector<'_> {
     /// By the block's first warp, before the barrier at entry.
     pub(super) fn allocate_tensor_memory(&mut self) {
         let (slot, plan) = (self.tensor_memory_slot(), &self.plan.tensor_memory);
-        self.ptx.emit(
+        self.code.emit(
             Opcode::TensorAllocate { paired: plan.is_paired },
             &[],
             &[slot, plan.columns.into()],
         );
-        self.ptx.emit(Opcode::TensorRelinquish { paired: plan.is_paired }, &[], &[]);
-        self.ptx.emit(Opcode::Fence(Fence::BeforeThreadSync), &[], &[]);
+        self.code.emit(Opcode::TensorRelinquish { paired: plan.is_paired }, &[], &[]);
+        self.code.emit(Opcode::Fence(Fence::BeforeThreadSync), &[], &[]);
     }
 
     /// After the barrier at entry.
     pub(super) fn find_tensor_memory(&mut self) {
-        let (slot, base) = (self.tensor_memory_slot(), self.ptx.new_reg(Class::B32));
-        self.ptx.emit(
+        let (slot, base) = (self.tensor_memory_slot(), self.code.new_reg(Class::B32));
+        self.code.emit(
             Opcode::Ld { memory: Memory::Shared, ty: Ty::B32, offset: 0 },
             &[base],
             &[slot],
         );
         // The shuffle shows ptxas that a warp agrees on it.
-        self.tensor_memory = self.ptx.pure(Opcode::Broadcast, Class::B32, &[base.into()]).into();
+        self.tensor_memory = self.code.pure(Opcode::Broadcast, Class::B32, &[base.into()]).into();
     }
 
     /// After the barrier at exit.
     pub(super) fn free_tensor_memory(&mut self) {
         let (is_first_warp, plan) = (
-            self.ptx.compare(Comparison::Eq, Ty::U32, self.lanes.warp, 0.into()),
+            self.code.compare(Comparison::Eq, Ty::U32, self.lanes.warp, 0.into()),
             &self.plan.tensor_memory,
         );
-        let done = self.ptx.new_label();
-        self.ptx.branch(Some((is_first_warp, false)), done);
-        self.ptx.emit(Opcode::Fence(Fence::AfterThreadSync), &[], &[]);
-        self.ptx.emit(
-            Opcode::TensorFree { paired: plan.is_paired },
-            &[],
-            &[self.tensor_memory, plan.columns.into()],
-        );
-        self.ptx.place(done);
+        self.only_if(Some(self.code.uniform(is_first_warp)), |this| {
+            this.code.emit(Opcode::Fence(Fence::AfterThreadSync), &[], &[]);
+            this.code.emit(
+                Opcode::TensorFree { paired: plan.is_paired },
+                &[],
+                &[this.tensor_memory, plan.columns.into()],
+            );
+        });
     }
 
     /// For a thread that has seen MMAs finish, and may tell others so.
     pub(super) fn pass_on_tensor_order(&mut self) {
-        self.ptx.emit(Opcode::Fence(Fence::AfterThreadSync), &[], &[]);
-        self.ptx.emit(Opcode::Fence(Fence::BeforeThreadSync), &[], &[]);
+        self.code.emit(Opcode::Fence(Fence::AfterThreadSync), &[], &[]);
+        self.code.emit(Opcode::Fence(Fence::BeforeThreadSync), &[], &[]);
     }
 
     fn tensor_memory_slot(&mut self) -> Operand {
         let base = self.shared_base();
-        self.ptx.add(base, self.plan.allocation.tensor_memory_address().into())
+        self.code.add(base, self.plan.allocation.tensor_memory_address().into())
     }
 
     /// The address of a view's first column, in row 0.
@@ -72,9 +71,9 @@ impl Selector<'_> {
         let (start, _) = self.origin(&origin[1]);
         let sharing =
             per_column(self.kernel.array(root).dtype) * TensorLayout::of(self.kernel, root).folds();
-        let column = self.ptx.shift(start, -(sharing.ilog2() as i32));
-        let array = self.ptx.add(self.tensor_memory, self.plan.tensor_memory.offset(root).into());
-        self.ptx.add(array, column)
+        let column = self.code.shift(start, -(sharing.ilog2() as i32));
+        let array = self.code.add(self.tensor_memory, self.plan.tensor_memory.offset(root).into());
+        self.code.add(array, column)
     }
 
     /// The pieces of a view that this warp's instructions take: each one's address, and a lane's words.
@@ -85,16 +84,16 @@ impl Selector<'_> {
             TensorLayout::Half => (layout.run(self.kernel, view) / unit, 2),
             _ => (WIDEST_ACCESS, 1),
         };
-        let warp = self.ptx.alu(Alu::And, Ty::B32, &[self.lanes.warp, 3.into()]);
+        let warp = self.code.alu(Alu::And, Ty::B32, &[self.lanes.warp, 3.into()]);
         let (own_rows, words) =
-            (self.ptx.scale_add(warp, 32 << 16, first), self.tensor_share(view) / unit);
+            (self.code.scale_add(warp, 32 << 16, first), self.tensor_share(view) / unit);
         let (mut pieces, mut done) = (Vec::new(), 0);
         while done < words {
             let width = 1 << (words - done).min(widest).ilog2();
-            pieces.push((self.ptx.add(own_rows, (halves * done).into()), width));
+            pieces.push((self.code.add(own_rows, (halves * done).into()), width));
             done += width;
         }
-        self.ptx.emit(Opcode::Fence(Fence::AfterThreadSync), &[], &[]);
+        self.code.emit(Opcode::Fence(Fence::AfterThreadSync), &[], &[]);
         pieces
     }
 
@@ -108,8 +107,8 @@ impl Selector<'_> {
         let in_halves = TensorLayout::of(self.kernel, source) == TensorLayout::Half;
         let mut words: Vec<Reg> = Vec::new();
         for (address, width) in self.tensor_pieces(source) {
-            let piece: Vec<_> = (0..width).map(|_| self.ptx.new_reg(Class::B32)).collect();
-            self.ptx.emit(Opcode::TensorLd { in_halves }, &piece, &[address]);
+            let piece: Vec<_> = (0..width).map(|_| self.code.new_reg(Class::B32)).collect();
+            self.code.emit(Opcode::TensorLd { in_halves }, &piece, &[address]);
             words.extend(piece);
         }
         self.finish_tensor_access(false);
@@ -130,18 +129,19 @@ impl Selector<'_> {
         for (address, width) in self.tensor_pieces(target) {
             let operands: Vec<_> =
                 [address].into_iter().chain(words.by_ref().take(width as usize)).collect();
-            self.ptx.emit(Opcode::TensorSt { in_halves }, &[], &operands);
+            self.code.emit(Opcode::TensorSt { in_halves }, &[], &operands);
         }
         self.finish_tensor_access(true);
     }
 
     fn finish_tensor_access(&mut self, stores: bool) {
-        self.ptx.emit(Opcode::TensorWait { stores }, &[], &[]);
-        self.ptx.emit(Opcode::Fence(Fence::BeforeThreadSync), &[], &[]);
+        self.code.emit(Opcode::TensorWait { stores }, &[], &[]);
+        self.code.emit(Opcode::Fence(Fence::BeforeThreadSync), &[], &[]);
     }
 
     pub(super) fn tensor_mma(&mut self, inst: Inst) {
-        let Op::Mma { accumulator, a, b, accumulate, paired, .. } = *self.kernel.op(inst) else {
+        let Op::Mma { accumulator, a, b, tf32: _, accumulate, paired } = *self.kernel.op(inst)
+        else {
             unreachable!("it is an `mma`")
         };
         let (format, types) =
@@ -154,16 +154,16 @@ impl Selector<'_> {
         };
         let (blocks, widest) = (1 + u32::from(paired), WIDEST_MMA.min(right.reach));
         let rows = self.kernel.array(accumulator).shape[0];
-        let always = self.ptx.in_reg(Class::Pred, Operand::Int(-1));
+        let always = self.code.in_reg(Class::Pred, Operand::Int(-1));
         let first_step = accumulate.map_or(always, |flag| self.predicate(flag));
 
-        self.ptx.emit(Opcode::Fence(Fence::AfterThreadSync), &[], &[]);
+        self.code.emit(Opcode::Fence(Fence::AfterThreadSync), &[], &[]);
         for k in (0..depth).step_by(MmaOperand::depth(types[0]) as usize) {
             let first = match &left {
                 Some(left) => self.descriptor(left, 0, k),
                 None => {
                     let start = self.tensor_address(a);
-                    self.ptx.add(start, (k / per_column(types[0])).into())
+                    self.code.add(start, (k / per_column(types[0])).into())
                 }
             };
             for column in (0..columns).step_by(widest as usize) {
@@ -186,9 +186,9 @@ impl Selector<'_> {
                     | transposes[0] << 15
                     | transposes[1] << 16;
                 let (target, second) =
-                    (self.ptx.add(sum, column.into()), self.descriptor(&right, column, k));
+                    (self.code.add(sum, column.into()), self.descriptor(&right, column, k));
                 let (fields, adds) = (
-                    self.ptx.in_reg(Class::B32, fields.into()),
+                    self.code.in_reg(Class::B32, fields.into()),
                     if k == 0 { first_step } else { always },
                 );
                 let opcode = Opcode::TensorMma { kind, paired, a_in_tensor_memory: left.is_none() };

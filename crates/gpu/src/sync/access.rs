@@ -4,6 +4,7 @@ use crate::route::replica_bits;
 use crate::{Feature, Plan};
 use smallvec::SmallVec;
 use smalti_ir::analysis::{View, allocation_of};
+use smalti_ir::effects::Proxy;
 use smalti_ir::{Definition, Inst, Kernel, Op, Shape, Space, Value};
 use smalti_layout::{Axis, RegisterLayout};
 use std::rc::Rc;
@@ -71,18 +72,19 @@ impl Access {
             |&value: &Value| !matches!(kernel.ty(value).space(), None | Some(Space::Accumulator));
         let mut accesses: SmallVec<[Access; 1]> = match *kernel.op(inst) {
             Op::Custom { body, .. } => {
-                let inner = |inst| match kernel.op(inst) {
-                    Op::Ptx { operands, .. } => {
-                        operands.iter().copied().filter(is_memory).map(|it| (it, true)).collect()
-                    }
-                    op => Vec::from_iter(op.accessed()),
-                };
-                kernel.walk_region(body).flat_map(inner).map(anywhere).collect()
+                let inner =
+                    kernel.walk_region(body).flat_map(|it| kernel.op(it).effects().accesses);
+                inner
+                    .filter(|it| is_memory(&it.reference))
+                    .map(|it| anywhere((it.reference, it.may_write())))
+                    .collect()
             }
-            Op::Mma { accumulator, a, b, .. }
+            // `mma.sync` takes its operands from registers.
+            ref op @ Op::Mma { accumulator, .. }
                 if !plan.target.has(Feature::Wgmma) && !is_memory(&accumulator) =>
             {
-                [a, b].into_iter().filter(is_memory).map(|it| anywhere((it, false))).collect()
+                let operands = op.effects().through(Proxy::TensorCores).map(|it| it.reference);
+                operands.filter(is_memory).map(|it| anywhere((it, false))).collect()
             }
             ref op => op
                 .accessed()

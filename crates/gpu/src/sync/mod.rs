@@ -14,17 +14,18 @@
 
 mod access;
 mod flow;
+mod leader_only;
 mod mma_waits;
-mod solo;
 
 use crate::copies::{Method, global_side};
 use crate::{Feature, Plan};
 use access::Access;
 use flow::State;
+use leader_only::LeaderOnly;
 use mma_waits::MmaWaits;
 use smalti_ir::analysis::{allocation_of, root_of};
+use smalti_ir::effects::{Effects, MemoryAccess, Proxy, Until};
 use smalti_ir::{EntitySet, Inst, Kernel, Op, Region, SecondaryMap, Space, Value};
-use solo::Solos;
 
 /// Beyond this many, accesses are remembered only by their root, to keep the analysis linear.
 const MOST_ACCESSES: usize = 64;
@@ -32,7 +33,7 @@ const MOST_ACCESSES: usize = 64;
 pub(crate) struct Synchronization {
     barrier_before: EntitySet<Inst>,
     warp_sync_before: EntitySet<Inst>,
-    solos: Solos,
+    leader_only: LeaderOnly,
     /// Whether a proxy fence has to cover more than the block's own shared memory: a parameter that
     /// both TMA and ordinary accesses use, or another block's memory.
     pub fences_every_space: bool,
@@ -51,20 +52,19 @@ impl Synchronization {
         let (mut ordinary, mut by_tma, mut has_peers) = (EntitySet::new(), Vec::new(), false);
         for inst in kernel.walk() {
             let op = kernel.op(inst);
-            match *op {
-                Op::Mma { a, b, .. } if has_wgmma => [a, b]
-                    .into_iter()
-                    .filter(|&x| kernel.ty(x).space().is_some())
-                    .for_each(|x| mma_reads.add(Access::anywhere(root(x), false))),
-                Op::Peer { .. } => has_peers = true,
-                _ => {}
-            }
-            let inline = if let Op::Ptx { operands, .. } = op { &operands[..] } else { &[] };
-            for (view, writes) in
-                op.accessed().into_iter().chain(inline.iter().map(|&it| (it, true)))
-            {
-                ordinary.insert(root(view));
-                stores[root(view)].extend(writes.then_some(inst));
+            has_peers |= matches!(op, Op::Peer { .. });
+            for access in memory_accesses(kernel, op) {
+                let root = root(access.reference);
+                match access.proxy {
+                    Proxy::Generic => {
+                        ordinary.insert(root);
+                        stores[root].extend(access.may_write().then_some(inst));
+                    }
+                    Proxy::TensorCores if has_wgmma && !access.may_write() => {
+                        mma_reads.add(Access::anywhere(root, false))
+                    }
+                    Proxy::TensorCores | Proxy::CopyEngine => {}
+                }
             }
             by_tma
                 .extend(global_side(kernel, op).filter(|_| plan.copies.is_by_tma(inst)).map(root));
@@ -73,7 +73,7 @@ impl Synchronization {
         let result = Synchronization {
             barrier_before: EntitySet::new(),
             warp_sync_before: EntitySet::new(),
-            solos: Solos::of(plan),
+            leader_only: LeaderOnly::of(plan),
             fences_every_space: has_peers || by_tma.into_iter().any(is_mixed),
             orders_only_shared: kernel.walk().all(|inst| stays_in_block(plan, inst)),
             mma_waits: if has_wgmma {
@@ -93,8 +93,8 @@ impl Synchronization {
     }
 
     /// Whether the leader runs alone, from the operation to the end of its region.
-    pub fn starts_solo(&self, inst: Inst) -> bool {
-        self.solos.starts.contains(inst)
+    pub fn starts_leader_only(&self, inst: Inst) -> bool {
+        self.leader_only.starts.contains(inst)
     }
 
     /// Whether a warp's lanes meet before one of them arrives for all.
@@ -170,7 +170,7 @@ impl flow::Analysis for Analysis<'_> {
 
     fn step(&mut self, inst: Inst, pending: &mut Pending) {
         // The other lanes skip it, so they can't meet there, and what is pending stays so.
-        if self.result.solos.covered.contains(inst) {
+        if self.result.leader_only.covered.contains(inst) {
             return;
         }
         let accesses = Access::of(self.plan, inst);
@@ -212,10 +212,11 @@ impl Analysis<'_> {
                 |earlier: &Access| accesses.iter().any(|access| earlier.conflicts_with(access));
             return pending.leader_ahead || pending.accesses.iter().any(conflicts);
         }
-        let touches = |views: &[Value]| {
-            views.iter().any(|&view| pending.touches(allocation_of(kernel, view)))
-        };
-        match *kernel.op(inst) {
+        let op = kernel.op(inst);
+        let is_touched =
+            |access: &MemoryAccess| pending.touches(allocation_of(kernel, access.reference));
+        let touches = || memory_accesses(kernel, op).any(|access| is_touched(&access));
+        match *op {
             // What the first round needs is then not repeated in every other.
             Op::For { body, .. } | Op::While { body, .. } => {
                 let first =
@@ -226,58 +227,61 @@ impl Analysis<'_> {
             }
             Op::CopyOut { .. } if !copies.is_by_tma(inst) => false,
             // The lanes each signal, or else meet between starting their pieces and signalling.
-            Op::CopyIn { source, target, .. }
-                if matches!(copies.method(inst), Some(Method::Lanes { .. })) =>
-            {
-                touches(&[source, target])
+            Op::CopyIn { .. } if matches!(copies.method(inst), Some(Method::Lanes { .. })) => {
+                touches()
             }
-            Op::CopyIn { source, target, .. } | Op::CopyOut { source, target, .. } => {
-                let signals = matches!(kernel.op(inst), Op::CopyIn { .. });
+            Op::CopyOut { .. } => {
                 // Each warp waits for its own copies out, which this one must not overtake.
-                let follows_warps = signals || copies.has_warp_store;
-                pending.fenced || follows_warps && pending.warps_apart || touches(&[source, target])
+                pending.fenced || copies.has_warp_store && pending.warps_apart || touches()
             }
             // Copies may be loads and stores, which no fence or wait orders with other warps'.
             Op::CommitSmem => pending.warps_loose,
-            Op::WaitCopyOut { .. } => pending.warps_loose && copies.needs_expansion,
+            Op::WaitCopyOut { .. } => pending.warps_loose && copies.has_expanded(),
             // Every warp may rely on a wait for the thread's copies out, whichever lanes made them.
             Op::WarpMap { auto_barriers: false, .. } => {
-                pending.leader_ahead || copies.needs_expansion && !pending.accesses.is_empty()
-            }
-            Op::TryCancel { response, .. } => {
-                pending.fenced || pending.warps_apart || touches(&[response])
+                pending.leader_ahead || copies.has_expanded() && !pending.accesses.is_empty()
             }
             Op::Arrive { barrier, .. }
                 if self.arrives_by_warps(barrier) || self.is_meeting(barrier) =>
             {
                 false
             }
-            Op::Arrive { .. } | Op::ArriveExpectTx { .. } | Op::Signal { .. } => {
-                pending.is_anything()
-            }
             // The warps must meet between two of them (PTX manual, `setmaxnreg`).
             Op::SetRegisters { .. } => {
                 self.plan.reach.is_in_loop(inst) && self.plan.target.has(Feature::SetRegisters)
             }
-            Op::WaitSignal { semaphore, .. } => touches(&[semaphore]),
             Op::CompleteTx { .. } | Op::CommitMma { .. } => pending.warps_apart,
-            Op::Mma { accumulator, a, b, .. } => {
+            Op::Mma { .. } => {
                 let is_own = |&store: &Inst| {
                     self.plan.reach.threads(store).meets(self.plan.reach.threads(inst))
                 };
-                let wrote =
-                    |operand| self.stores[allocation_of(kernel, operand)].iter().any(is_own);
-                let in_tensor_memory = |&view: &Value| {
-                    kernel.ty(view).space() == Some(Space::Tensor) && touches(&[view])
-                };
-                pending.fenced && (wrote(a) || wrote(b))
-                    || [accumulator, a].iter().any(in_tensor_memory)
+                memory_accesses(kernel, op).any(|access| {
+                    match kernel.ty(access.reference).space() {
+                        Some(Space::Tensor) if is_touched(&access) => true,
+                        _ => {
+                            pending.fenced
+                                && !access.may_write()
+                                && self.stores[allocation_of(kernel, access.reference)]
+                                    .iter()
+                                    .any(is_own)
+                        }
+                    }
+                })
             }
             // Its bytes were another allocation's, which the accesses above don't know.
             Op::Smem { .. } if self.plan.allocation.is_recycled(kernel.result(inst)) => {
                 !pending.accesses.is_empty() || pending.leader_ahead || pending.warps_loose
             }
-            _ => false,
+            // The leader does the rest for the whole thread.
+            _ => {
+                let Effects { accesses, signals, .. } = op.effects();
+                let is_asynchronous = accesses.iter().any(|access| access.proxy != Proxy::Generic);
+                match (is_asynchronous, signals.is_some()) {
+                    (true, _) => pending.fenced || pending.warps_apart || touches(),
+                    (false, true) => pending.is_anything(),
+                    (false, false) => touches(),
+                }
+            }
         }
     }
 
@@ -347,6 +351,11 @@ impl Analysis<'_> {
     }
 }
 
+/// Its accesses to references, accumulators among them.
+fn memory_accesses(kernel: &Kernel, op: &Op) -> impl Iterator<Item = MemoryAccess> {
+    op.effects().accesses.into_iter().filter(|access| kernel.ty(access.reference).space().is_some())
+}
+
 /// Whether nothing that it does outside the block's shared memory can be ordered before anything.
 fn stays_in_block(plan: &Plan, inst: Inst) -> bool {
     let kernel = &plan.kernel;
@@ -358,19 +367,14 @@ fn stays_in_block(plan: &Plan, inst: Inst) -> bool {
         Op::Peer { .. }
         | Op::Ptx { .. }
         | Op::Tmem { .. }
-        | Op::Signal { .. }
-        | Op::WaitSignal { .. }
         | Op::WaitCopyOut { reads_only: false, .. } => false,
-        Op::CopyIn { source, .. } => is_private(source),
-        ref op => op.accessed().is_none_or(|(view, _)| is_private(view)),
+        // Only a wait for a copy's writes could order those.
+        ref op => memory_accesses(kernel, op)
+            .all(|it| it.until == Until::CopyGroup || is_private(it.reference)),
     }
 }
 
 fn waits_for_mma(kernel: &Kernel, op: &Op) -> bool {
-    match *op {
-        Op::Load { source: memory } | Op::Store { target: memory, .. } => {
-            kernel.ty(memory).space() == Some(Space::Accumulator)
-        }
-        _ => matches!(op, Op::WaitMma { .. } | Op::LoadOverlapped { .. }),
-    }
+    let is_accumulator = |(memory, _)| kernel.ty(memory).space() == Some(Space::Accumulator);
+    matches!(op, Op::WaitMma { .. }) || op.accessed().is_some_and(is_accumulator)
 }

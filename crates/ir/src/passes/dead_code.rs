@@ -1,3 +1,4 @@
+use crate::effects::Kind;
 use crate::{EntitySet, Inst, Kernel, Op, Region, Space, Value};
 
 /// Removes operations that have no effect and whose results nothing uses.
@@ -21,21 +22,22 @@ fn sweep(kernel: &mut Kernel, region: Region, used: &mut EntitySet<Value>) {
 }
 
 fn has_effect(kernel: &Kernel, inst: Inst) -> bool {
-    match kernel.op(inst) {
-        Op::Smem { .. }
-        | Op::Tmem { .. }
-        | Op::Barriers { .. }
-        | Op::DmaSemaphores { .. }
-        | Op::Accumulator { .. }
-        | Op::Gather { .. }
-        | Op::LoadMasked { .. }
-        | Op::Cancelled { .. } => false,
-        // Reading an accumulator is also a wait.
-        Op::Load { source } => kernel.ty(*source).space() == Some(Space::Accumulator),
-        Op::Yield { values } => !values.is_empty(),
-        op @ (Op::For { .. } | Op::If { .. } | Op::Scope { .. }) => {
-            op.regions().iter().any(|&region| !kernel.insts(region).is_empty())
+    let (op, effects) = (kernel.op(inst), kernel.op(inst).effects());
+    match effects.kind {
+        Kind::Elementwise | Kind::Rearrangement | Kind::View(_) | Kind::Pure | Kind::Allocation => {
+            false
         }
-        op => !op.is_pure(),
+        // Reading an accumulator is also a wait.
+        Kind::LoadOrStore => effects.accesses.iter().any(|access| {
+            access.may_write() || kernel.ty(access.reference).space() == Some(Space::Accumulator)
+        }),
+        Kind::Control => match op {
+            Op::Yield { values } => !values.is_empty(),
+            Op::For { .. } | Op::If { .. } | Op::Scope { .. } => {
+                op.regions().iter().any(|&region| !kernel.insts(region).is_empty())
+            }
+            _ => true,
+        },
+        Kind::Check | Kind::Action => true,
     }
 }

@@ -6,6 +6,7 @@ mod fold;
 mod maths;
 mod rewrite;
 mod simplify;
+mod stages;
 mod undefined_operands;
 mod unreached;
 
@@ -13,5 +14,6 @@ pub use checks::{add_checks, remove_checks};
 pub use maths::{Formula, Term, emulate_fp8_casts, expand_maths, expand_some_maths};
 pub use rewrite::{Emitter, rewrite};
 pub use simplify::simplify;
+pub use stages::{Stages, broken_by};
 pub use undefined_operands::allow_undefined_operands;
 pub use unreached::remove_unreached;

@@ -7,7 +7,7 @@ use smalti_diag::Span;
 
 /// Folds constants and whatever ranges decide, shares common subexpressions, drops dead code, and
 /// joins slices and transposes of views. In a custom primitive, it puts each argument that is not a
-/// tile in place of its parameter, which the verifier would refuse.
+/// tile in place of its parameter, which only [`verify_rewritten`](crate::verify_rewritten) accepts.
 ///
 /// The kernel must be well formed. Values that survive keep their handles.
 pub fn simplify(kernel: &mut Kernel) {

@@ -38,7 +38,7 @@ impl Parser<'_> {
             None => self.cursor.eat("multicast"),
         };
         let axes = is_shared.then(|| self.cursor.counts("an axis of the cluster")).transpose()?;
-        let sharing = axes.map(|axes| Sharing { axes, partition });
+        let sharing = axes.map(|axes| Sharing { axes, partition, is_cut: false });
         let predicate = self.clause("if", |p| p.value(None))?;
         Ok(Op::CopyIn { source, target, barrier, completion, rows, sharing, predicate })
     }

@@ -16,7 +16,7 @@ mod printer;
 mod region;
 mod spelling;
 
-use crate::{Kernel, Verified, verify};
+use crate::{Inst, Kernel, Verified, verify};
 pub use operation::operation_names;
 use smalti_diag::{Diagnostic, Result, Source, codes};
 
@@ -45,10 +45,15 @@ pub fn parse(source: &Source) -> Result<Verified> {
 
 /// The kernel as text. It need not be valid.
 pub fn print(kernel: &Kernel) -> String {
-    printer::print(kernel, false)
+    print_with_notes(kernel, |_| Vec::new())
 }
 
 /// As [`print()`], with `@ "file":line` after the kernel, each parameter and each operation.
 pub fn print_with_locations(kernel: &Kernel) -> String {
-    printer::print(kernel, true)
+    printer::print(kernel, true, &|_| Vec::new())
+}
+
+/// As [`print()`], with comments before operations.
+pub fn print_with_notes(kernel: &Kernel, notes: impl Fn(Inst) -> Vec<String>) -> String {
+    printer::print(kernel, false, &notes)
 }

@@ -11,9 +11,12 @@ use smalti_diag::Span;
 /// A header wider than this gets a line for each parameter.
 const WIDTH: usize = 100;
 
-pub(super) fn print(kernel: &Kernel, with_locations: bool) -> String {
+type Notes<'a> = &'a dyn Fn(Inst) -> Vec<String>;
+
+pub(super) fn print(kernel: &Kernel, with_locations: bool, notes: Notes) -> String {
     let mut printer = Printer {
         kernel,
+        notes,
         with_locations,
         inlined: inlined_slices(kernel, with_locations),
         names: SecondaryMap::new(),
@@ -81,6 +84,7 @@ fn reference_operands(op: &Op) -> usize {
 pub(super) struct Printer<'a> {
     pub kernel: &'a Kernel,
     with_locations: bool,
+    notes: Notes<'a>,
     inlined: EntitySet<Value>,
     names: SecondaryMap<Value, Option<String>>,
     /// Every name in use, with the last suffix that was tried on it.
@@ -141,7 +145,9 @@ impl Printer<'_> {
 
     fn statement(&mut self, inst: Inst, depth: usize) {
         let (kernel, op) = (self.kernel, self.kernel.op(inst));
-        self.text += &"  ".repeat(depth);
+        let indent = "  ".repeat(depth);
+        self.text.extend((self.notes)(inst).iter().map(|note| format!("{indent}// {note}\n")));
+        self.text += &indent;
         if !kernel.results(inst).is_empty() {
             let results = self.values(kernel.results(inst));
             self.text += &format!("{results} = ");

@@ -97,8 +97,11 @@ impl Printer<'_> {
             }
             &Op::CopyIn { source, target, barrier, rows, ref sharing, predicate, .. } => {
                 let sharing = match sharing {
-                    Some(Sharing { axes, partition: Some(axis) }) => {
-                        format!(" partition {axis} across {axes:?}")
+                    Some(Sharing { axes, partition: Some(axis), is_cut }) => {
+                        format!(
+                            " partition {axis} across {axes:?}{}",
+                            if *is_cut { " cut" } else { "" }
+                        )
                     }
                     Some(Sharing { axes, .. }) => format!(" multicast {axes:?}"),
                     None => String::new(),

@@ -195,9 +195,9 @@ impl Rule<'_> {
                 return Err(Diagnostic::error(codes::WRONG_OPERAND, message)
                     .with_help("copy the rows one by one, in a loop"));
             }
-            Op::CopyIn { sharing: Some(Sharing { axes, partition }), .. } => {
+            Op::CopyIn { sharing: Some(Sharing { axes, partition, is_cut }), .. } => {
                 self.rising_axes_of("a cluster", axes, 3)?;
-                if let Some(axis) = *partition {
+                if let Some(axis) = partition.filter(|_| !is_cut) {
                     self.rising_axes(&[axis], wanted.len())?;
                     let parts = self.kernel.group_size(axes);
                     wanted[axis as usize] = wanted[axis as usize].saturating_mul(parts);

@@ -24,7 +24,7 @@ use crate::Kernel;
 use crate::analysis::{DeclaredLayouts, Reach};
 pub use regions::check_register_use;
 pub use registers::RegisterPlan;
-use smalti_diag::{Error, Result};
+use smalti_diag::{Diagnostic, Error, Result};
 pub(crate) use views::Views;
 
 /// A kernel that the verifier accepted.
@@ -56,7 +56,7 @@ impl std::ops::Deref for Verified {
 
 /// Checks a kernel, and reports every independent error in it.
 pub fn verify(kernel: Kernel) -> Result<Verified> {
-    let mut errors = structure::check(&kernel, header::check(&kernel));
+    let mut errors = structure::check(&kernel, false, header::check(&kernel));
     // Library code can make one mistake in several operations on one line.
     errors.dedup_by_key(|error| {
         (error.message().to_owned(), error.span().map(|span| (span.line(), span.column())))
@@ -70,4 +70,14 @@ pub fn verify(kernel: Kernel) -> Result<Verified> {
     Error::if_any(bounds::check(&kernel, &reach, &views))?;
     let registers = registers::plan(&kernel, &reach)?;
     Ok(Verified { kernel, registers, declared })
+}
+
+/// Checks properties 2 to 5 of what a back end's `stage` has made of a verified kernel. That may be
+/// past the limits on what users write.
+pub fn verify_rewritten(kernel: &Kernel, stage: &str) -> std::result::Result<(), Diagnostic> {
+    let Some(error) = structure::check(kernel, true, Vec::new()).into_iter().next() else {
+        return Ok(());
+    };
+    let place = error.span().unwrap_or(&kernel.span).clone();
+    Err(crate::passes::broken_by(stage, error.message()).at(place))
 }

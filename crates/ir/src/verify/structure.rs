@@ -1,6 +1,7 @@
 //! Scopes, types, terminators and write permissions: one walk over every operation.
 
 use super::{limits, regions};
+use crate::effects::Mode;
 use crate::{
     Access, Definition, EntitySet, Inst, Kernel, Level, Op, Region, SecondaryMap, Type, Value,
 };
@@ -8,9 +9,14 @@ use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, codes};
 
 /// Adds to the `errors` found so far.
-pub(super) fn check(kernel: &Kernel, errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
+pub(super) fn check(
+    kernel: &Kernel,
+    is_rewritten: bool,
+    errors: Vec<Diagnostic>,
+) -> Vec<Diagnostic> {
     let mut walk = Walk {
         kernel,
+        is_rewritten,
         visible: EntitySet::new(),
         ended_with: FxHashMap::default(),
         roots: SecondaryMap::new(),
@@ -24,6 +30,8 @@ pub(super) fn check(kernel: &Kernel, errors: Vec<Diagnostic>) -> Vec<Diagnostic>
 
 struct Walk<'a> {
     kernel: &'a Kernel,
+    /// Whether passes have run, which may nest regions deeper and forward arguments.
+    is_rewritten: bool,
     visible: EntitySet<Value>,
     /// For each value whose region has ended, the operation that owns the region.
     ended_with: FxHashMap<Value, Inst>,
@@ -77,7 +85,7 @@ impl Walk<'_> {
             self.types(inst)?;
         }
         for region in op.regions() {
-            if depth == limits::NESTING {
+            if depth == limits::NESTING && !self.is_rewritten {
                 let message = format!("regions are nested more than {} deep", limits::NESTING);
                 return Err(Diagnostic::error(codes::OUT_OF_RANGE, message)
                     .with_help("merge conditions with `and`, or loops into one"));
@@ -103,12 +111,6 @@ impl Walk<'_> {
                 Err(Diagnostic::error(codes::BAD_YIELD, "`yield` doesn't end a region here")
                     .with_help("put it last in the body of a `for`, an `if` or a `scope`"))
             }
-            &Op::CopyOut { target, .. }
-            | &Op::CopyIn { target, .. }
-            | &Op::Dma { target, .. }
-            | &Op::TryCancel { response: target, .. }
-            | &Op::Signal { semaphore: target, .. }
-            | &Op::WaitSignal { semaphore: target, .. } => self.writable(target),
             &Op::Window { source } => {
                 self.roots[self.kernel.result(inst)] = Some(self.root_of(source));
                 Ok(())
@@ -117,9 +119,9 @@ impl Walk<'_> {
                 if let Some(source) = op.viewed() {
                     self.roots[self.kernel.result(inst)] = Some(self.root_of(source));
                 }
-                op.accessed()
-                    .filter(|&(_, writes)| writes)
-                    .map_or(Ok(()), |(target, _)| self.writable(target))
+                let mut writes = op.effects().accesses;
+                writes.retain(|it| matches!(it.mode, Mode::Write | Mode::Update));
+                writes.iter().try_for_each(|write| self.writable(write.reference))
             }
         }
     }
@@ -133,7 +135,9 @@ impl Walk<'_> {
         let subject =
             || kernel.name_of(value).map_or("a value".to_owned(), |name| format!("`%{name}`"));
         if everywhere || self.visible.contains(value) {
+            let is_tile = matches!(kernel.ty(value), Type::Tile(it) if !it.shape.is_empty());
             return match self.enclosure {
+                Some(_) if self.is_rewritten && !is_tile => Ok(()),
                 Some(owner)
                     if self.made_in[value] != Some(owner) && kernel.literal(value).is_none() =>
                 {

@@ -33,13 +33,24 @@ impl<'k> CopyInOptions<'k> {
     /// [cluster](Builder::cluster). Each must start the same copy, and gets all of it and a signal.
     /// Every block's target must be free before any block starts.
     pub fn multicast(self, axes: impl AsRef<[usize]>) -> Self {
-        Self { sharing: Some(Sharing { axes: shape_of(axes.as_ref()), partition: None }), ..self }
+        Self {
+            sharing: Some(Sharing {
+                axes: shape_of(axes.as_ref()),
+                partition: None,
+                is_cut: false,
+            }),
+            ..self
+        }
     }
 
     /// Instead of a [multicast](Self::multicast) `across` those axes, cuts the source along `axis`
     /// into a part for each block. Only the first block's barrier is signalled, once, for all parts.
     pub fn partition(self, axis: usize, across: impl AsRef<[usize]>) -> Self {
-        let sharing = Sharing { axes: shape_of(across.as_ref()), partition: Some(saturate(axis)) };
+        let sharing = Sharing {
+            axes: shape_of(across.as_ref()),
+            partition: Some(saturate(axis)),
+            is_cut: false,
+        };
         Self { sharing: Some(sharing), ..self }
     }
 

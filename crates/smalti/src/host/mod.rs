@@ -4,6 +4,7 @@ mod compiled;
 mod device;
 mod kernel;
 mod simulator;
+mod stages;
 mod target;
 mod undefined;
 
@@ -15,5 +16,6 @@ pub use device::{
 pub(crate) use kernel::conversion_help;
 pub use kernel::{Access, Kernel, Param, evaluate_with_report, ir_of};
 pub use simulator::{PTX_NAME, SimulatorOptions, parse_ptx, simulate_module};
+pub use stages::text_after;
 pub use target::{Feature, Target, features_of};
 pub use undefined::is_passable_fault;

@@ -30,7 +30,7 @@ impl Target {
         self.own().features().vmem_bytes as usize
     }
 
-    pub(super) fn own(self) -> smalti_tpu::Target {
+    pub(crate) fn own(self) -> smalti_tpu::Target {
         match self {
             Target::V5e => smalti_tpu::Target::V5e,
             Target::V5p => smalti_tpu::Target::V5p,

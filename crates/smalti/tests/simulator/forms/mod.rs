@@ -136,7 +136,7 @@ fn the_corpus_exercises_every_form_that_smalti_emits() {
 /// So that the test above can't overlook a new instruction.
 #[test]
 fn the_kernels_reach_every_such_opcode_of_the_printer() {
-    let printer = fs::read_to_string(in_repository("crates/gpu/src/ptx/print.rs")).unwrap();
+    let printer = fs::read_to_string(in_repository("crates/gpu/src/lane/spelling.rs")).unwrap();
     // Where the printer goes on after a literal, the opcode may go on too.
     let printer =
         printer.split_whitespace().collect::<Vec<_>>().join(" ").replace("\" )?;", "{}\"");

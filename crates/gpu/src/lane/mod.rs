@@ -1,0 +1,80 @@
+//! The lane IR: what one lane runs, between instruction selection and PTX text.
+//!
+//! Instructions are PTX's own, on typed registers that may be assigned more than once. Barriers, fences
+//! and waits are explicit. Control flow is structured, so labels exist only in the printed PTX:
+//!
+//! ```text
+//! mov.b32 %r1, 0
+//! loop {
+//!   retry {
+//!     mbarrier.try_wait.parity.shared::cta.b64 %p1, [%r0], %r2
+//!   } while !%p1 divergent
+//!   add.s32 %r1, %r1, 1
+//!   setp.lt.s32 %p2, %r1, 8
+//! } while %p2
+//! ```
+//!
+//! A front end makes a [`Body`] with a [`Builder`], and [`passes::optimise`] tidies it.
+
+mod builder;
+mod instruction;
+pub(crate) mod passes;
+mod spelling;
+mod statement;
+mod text;
+mod verify;
+
+pub(crate) use builder::Builder;
+pub(crate) use instruction::{
+    Alu, Atomic, Callee, Class, Comparison, Fence, Instruction, Location, Memory, MmaKind, Opcode,
+    Operand, Ordering, Reg, Rounding, Special, Symbol, Ty, Update, Wgmma,
+};
+pub(crate) use spelling::{List, prefix};
+pub(crate) use statement::{Block, Condition, LoopKind, Statement};
+
+use crate::Target;
+
+/// A kernel, ready to print.
+pub(crate) struct Function {
+    pub name: String,
+    pub target: Target,
+    /// The names of the buffers. A pointer to each comes first in the parameter list.
+    pub buffers: Vec<String>,
+    pub tensor_maps: usize,
+    pub lanes: u32,
+    pub cluster: Option<[u32; 3]>,
+    /// Registers at entry, for a kernel that uses `setmaxnreg`.
+    pub max_registers: Option<u32>,
+    /// Whether shared memory leaves no room for a second block on a multiprocessor.
+    pub runs_alone: bool,
+    pub allocations: Vec<Allocated>,
+    pub body: Body,
+}
+
+/// An array or a row of barriers in shared memory. A comment tells the simulator of it.
+pub(crate) struct Allocated {
+    pub name: Option<String>,
+    pub is_barriers: bool,
+    pub offset: u32,
+    pub bytes: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Body {
+    pub code: Block,
+    /// How many registers each [`Class`] has.
+    pub registers: [u32; Class::ALL.len()],
+    /// Copies that are needed only if something else reads or writes what they are copies of.
+    pub needless_copies: Vec<Reg>,
+    /// The source files that locations refer to.
+    pub files: Vec<String>,
+    /// Constant strings.
+    pub texts: Vec<String>,
+    /// What promises say when they are broken.
+    pub messages: Vec<String>,
+    /// Inline PTX, and the latest version that any of it asks for.
+    pub templates: Vec<String>,
+    pub version: (u32, u32),
+    /// The size of [`Symbol::Arguments`].
+    pub argument_bytes: u32,
+}

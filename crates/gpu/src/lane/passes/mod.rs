@@ -1,0 +1,35 @@
+//! What ptxas would leave undone.
+
+mod coalesce;
+mod dead_code;
+mod hoist;
+
+use super::Body;
+use super::verify::verify;
+use smalti_diag::Diagnostic;
+use smalti_ir::passes::{Stages, broken_by};
+
+type Pass<'a> = &'a dyn Fn(&mut Body);
+
+/// `registers` is how many each lane starts with.
+pub(crate) fn optimise(
+    body: &mut Body,
+    registers: u32,
+    stages: &mut Stages,
+) -> Result<(), Diagnostic> {
+    let passes: [(_, Pass); 4] = [
+        ("select", &|_| {}),
+        ("dead-code", &dead_code::remove_dead_code),
+        ("coalesce", &coalesce::coalesce),
+        ("hoist", &|body| hoist::hoist(body, registers)),
+    ];
+    let last = passes[passes.len() - 1].0;
+    for (name, pass) in passes {
+        pass(body);
+        stages.record(name, || body.to_string());
+        if cfg!(debug_assertions) || name == last {
+            verify(body).map_err(|why| broken_by(name, &why))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! Everything that is decided about a kernel between its last rewrite and instruction selection.
+
+mod notes;
+
+use crate::allocate::Allocation;
+use crate::barriers::Barriers;
+use crate::copies::Copies;
+use crate::layouts::{RegisterLayouts, SharedLayouts};
+use crate::legalize::Legal;
+use crate::route::Routes;
+use crate::tensor_memory::TensorMemory;
+use crate::{Fallback, Target, limits};
+pub(crate) use notes::record;
+use smalti_diag::Result;
+use smalti_ir::Kernel;
+use smalti_ir::analysis::{Facts, Reach};
+use smalti_launch::{Buffer, Launch, Param};
+use smalti_layout::LANES;
+
+pub(crate) struct Plan {
+    pub target: Target,
+    pub kernel: Kernel,
+    pub facts: Facts,
+    pub reach: Reach,
+    pub registers: RegisterLayouts,
+    pub shared: SharedLayouts,
+    pub barriers: Barriers,
+    pub tensor_memory: TensorMemory,
+    pub copies: Copies,
+    pub routes: Routes,
+    pub allocation: Allocation,
+    pub fallbacks: Vec<Fallback>,
+}
+
+impl Plan {
+    pub fn of(
+        Legal { kernel, shared, expanded, fallbacks }: Legal,
+        target: Target,
+    ) -> Result<Plan> {
+        let (facts, reach) = (Facts::of(&kernel), Reach::of(&kernel));
+        let registers = RegisterLayouts::infer(&kernel, &facts, &reach);
+        let tensor_memory = TensorMemory::plan(&kernel, &facts, &shared)?;
+        let copies = Copies::plan(&kernel, &facts, &reach, &shared, target, expanded);
+        limits::check_parameters(&kernel, copies.maps.len(), target)?;
+        let mut barriers = Barriers::plan(&kernel, &reach, target)?;
+        barriers.find_shortcuts(&kernel, &reach, &copies);
+        let routes = Routes::plan(&kernel, &reach, &registers);
+        let mut allocation = Allocation::of(&kernel, &reach, &shared, &barriers, target)?;
+        allocation.add_scratch(&kernel, &reach, &routes, target)?;
+        Ok(Plan {
+            target,
+            kernel,
+            facts,
+            reach,
+            registers,
+            shared,
+            barriers,
+            tensor_memory,
+            copies,
+            routes,
+            allocation,
+            fallbacks,
+        })
+    }
+
+    pub fn launch(&self) -> Launch {
+        let kernel = &self.kernel;
+        let buffer = |param: &smalti_ir::Param| Buffer {
+            name: param.name.clone(),
+            dtype: param.array.dtype,
+            shape: param.array.shape.iter().map(|&size| size as usize).collect(),
+        };
+        let pointers = (0..kernel.params().len()).map(|buffer| Param::Buffer { buffer, offset: 0 });
+        // The suffix keeps it apart from PTX's reserved words and from our own symbols.
+        let entry = format!("{}_kernel", kernel.name);
+        Launch {
+            cluster: Some(kernel.cluster).filter(|_| kernel.cluster_size() > 1),
+            dynamic_shared_bytes: self.allocation.total_bytes(),
+            buffers: kernel.params().iter().map(buffer).collect(),
+            params: pointers
+                .chain(self.copies.maps.iter().cloned().map(Param::TensorMap))
+                .collect(),
+            ..Launch::new(entry, kernel.grid, [kernel.threads * LANES, 1, 1])
+        }
+    }
+}
