@@ -110,6 +110,8 @@ OTHERS = [
     ("... is not a memref.", "E0303"),
     ("... has a memory space ...", "E0303"),
     ("Non-trivial indexing on WGMMAAbstractAccumulatorRef ...", "E0303"),
+    # An exception matters more than a warning before it.
+    (REPORT.splitlines()[0] + "\nValueError: Cannot store scalars to VMEM", "E1006"),
     # Of a chain of exceptions, the last.
     (traceback_of(*MOSAIC[0][:2]) + traceback_of(*MOSAIC[3][:2]), "E0314"),
 ]

@@ -3,8 +3,6 @@
 import json
 import os
 import re
-import subprocess
-from datetime import UTC, datetime
 
 import jsonschema
 import pytest
@@ -60,10 +58,7 @@ def test_each_page_has_a_record_that_follows_the_schema(error_site, error_record
         assert not validator.is_valid(document | {"record": record | {key: value}}), key
 
 
-def test_records_quote_the_source_of_this_commit(error_records):
-    def git(*words):
-        return subprocess.check_output(["git", *words], cwd=ROOT, text=True).strip()
-
+def test_records_quote_the_source_as_it_is(error_records):
     for record in map(error_records.get, IN_USE):
         lines = (ROOT / record["filePath"]).read_text().splitlines()
         start, line, end = (
@@ -71,14 +66,11 @@ def test_records_quote_the_source_of_this_commit(error_records):
         )
         assert start <= line <= end
         assert record["sourceCode"].splitlines() == lines[start - 1 : end]
-    if (ROOT / ".git").exists() and not {"SMALTI_COMMIT", "SOURCE_DATE_EPOCH"} & set(os.environ):
-        commit, time = git("log", "-1", "--no-show-signature", "--format=%H %ct").split()
-        assert record["analyzedSha"] == commit
-        assert datetime.fromisoformat(record["analyzedAt"]) == datetime.fromtimestamp(
-            int(time), UTC
-        )
-        place = f"{record['filePath']}#L{line}"
-        assert record["githubUrl"] == f"https://forge.example/owner/name/blob/{commit}/{place}"
+        # Only a release build is told its commit.
+        commit = os.environ.get("SMALTI_COMMIT")
+        link = f"https://forge.example/owner/name/blob/{commit}/{record['filePath']}#L{line}"
+        assert record["analyzedSha"] == (commit or "0" * 40)
+        assert record["githubUrl"] == (link if commit else None)
 
 
 def test_no_pattern_matches_just_anything(error_records):

@@ -184,7 +184,7 @@ pub enum Errors {
 
 #[derive(Args)]
 pub struct Links {
-    /// The repository that links to the source lead to: its address, or OWNER/NAME on GitHub [default: the git remote of the build]
+    /// The repository that links to the source lead to: its address, or OWNER/NAME on GitHub [default: SMALTI_REPOSITORY when smalti was built]
     #[arg(long, value_name = "URL", value_parser = repository)]
     pub repo: Option<Repository>,
 }

@@ -1,71 +1,34 @@
-//! Which commit is being built, and where it is published.
+//! Which commit is being built, when it was made, and where it is published.
+//!
+//! Release builds say so in variables. Asking git would rebuild the command after every commit.
 
+use crate::Result;
 use crate::repository::Repository;
+use jiff::Timestamp;
 use std::env;
-use std::path::Path;
-use std::process::Command;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::fmt::Write;
 
-pub struct Commit {
-    pub hash: Option<String>,
-    /// In ISO 8601.
-    pub time: String,
-    pub address: Option<String>,
+pub fn write(code: &mut String) -> Result {
+    let hash = variable("SMALTI_COMMIT", "a commit's 40 hex digits", |text| {
+        let is_hash = text.len() == 40 && text.chars().all(|c| c.is_ascii_hexdigit());
+        is_hash.then(|| text.to_lowercase())
+    })?;
+    let time = variable("SOURCE_DATE_EPOCH", "a number of seconds", |text| {
+        Timestamp::from_second(text.parse().ok()?).ok()
+    })?;
+    // Parsing drops any password before it reaches the binary.
+    let repository = variable("SMALTI_REPOSITORY", "an address or OWNER/NAME", Repository::parse)?;
+
+    let time = time.unwrap_or_else(Timestamp::now);
+    let address = repository.as_ref().map(Repository::address);
+    writeln!(code, "pub const COMMIT: Option<&str> = {hash:?};")?;
+    writeln!(code, "pub const TIME: &str = \"{time:.0}\";")?;
+    Ok(writeln!(code, "pub const ADDRESS: Option<&str> = {address:?};")?)
 }
 
-pub fn find(root: &Path) -> Commit {
-    // Source that is unpacked inside some other repository must not take that one's commit.
-    let git = |arguments: &str| root.join(".git").exists().then(|| git(root, arguments)).flatten();
-    let branch = git("symbolic-ref HEAD").unwrap_or_default();
-    for name in ["HEAD", "logs/HEAD", "config", &branch] {
-        let path = git(&format!("rev-parse --git-path {name}")).map(|path| root.join(path));
-        path.filter(|path| path.is_file()).inspect(|path| crate::watch(path));
-    }
-
-    let is_hash = |hash: &String| hash.len() == 40 && hash.chars().all(|c| c.is_ascii_hexdigit());
-    let hash = variable("SMALTI_COMMIT").or_else(|| git("rev-parse HEAD")).filter(is_hash);
-    let seconds = variable("SOURCE_DATE_EPOCH")
-        .or_else(|| git("log -1 --no-show-signature --format=%ct"))
-        .and_then(|seconds| seconds.parse().ok())
-        .unwrap_or_else(|| {
-            SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |it| it.as_secs())
-        });
-    let remotes = git("remote").unwrap_or_default();
-    let remote = remotes.lines().find(|&name| name == "origin").or(remotes.lines().next());
-    let remote = remote.and_then(|name| git(&format!("config remote.{name}.url")));
-    // A remote without a colon is a folder. Parsing drops any password before it reaches the binary.
-    let repository = remote.filter(|url| url.contains(':')).and_then(|url| Repository::parse(&url));
-    Commit {
-        hash: hash.map(|hash| hash.to_lowercase()),
-        time: iso_8601(seconds),
-        address: repository.map(|it| it.address().to_owned()),
-    }
-}
-
-fn variable(name: &str) -> Option<String> {
+/// An empty variable counts as unset.
+fn variable<T>(name: &str, expected: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>> {
     println!("cargo::rerun-if-env-changed={name}");
-    env::var(name).ok()
-}
-
-fn git(root: &Path, arguments: &str) -> Option<String> {
-    let output = Command::new("git").current_dir(root).args(arguments.split(' ')).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
-}
-
-fn iso_8601(seconds: u64) -> String {
-    let (mut year, mut month, mut days) = (1970_u64, 1, seconds / 86_400);
-    loop {
-        let is_leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-        let length = match month {
-            2 => 28 + u64::from(is_leap),
-            4 | 6 | 9 | 11 => 30,
-            _ => 31,
-        };
-        if days < length {
-            break;
-        }
-        (year, month, days) = (year + month / 12, month % 12 + 1, days - length);
-    }
-    let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
-    format!("{year}-{month:02}-{:02}T{hour:02}:{minute:02}:{second:02}Z", days + 1)
+    let text = env::var(name).ok().filter(|text| !text.is_empty());
+    text.map(|text| parse(&text).ok_or(format!("{name} must be {expected}").into())).transpose()
 }

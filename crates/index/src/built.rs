@@ -3,7 +3,7 @@
 /// A line that raises a code.
 #[derive(Debug)]
 pub struct Site {
-    /// The code's name, or nothing where it is chosen only at run time.
+    /// The code's name.
     pub slug: &'static str,
     /// From the repository's root.
     pub file: &'static str,

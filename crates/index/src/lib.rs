@@ -1,8 +1,8 @@
 //! The error index: a page and a record for each code, lookup by pasted text, and a static site.
 //!
-//! Pages are written by hand, in `crates/diag/pages`. Raise sites, messages and the commit are read
-//! from the source by the build script, which runs again whenever that changes. So only the command
-//! may depend on this crate.
+//! Pages are written by hand, in `crates/diag/pages`. Raise sites and their messages are listed in
+//! `raises.txt`, which a test writes. The build script gathers both, with the manual and an excerpt
+//! of each site, and runs again when any of them changes. So only the command may depend on this crate.
 
 mod built;
 mod entry;
@@ -26,13 +26,15 @@ pub use template::Template;
 pub struct Index {
     entries: Vec<Entry>,
     repository: Option<Repository>,
+    commit: Option<&'static str>,
 }
 
 impl Index {
-    /// The index of this build. Links lead to `repository`, or else to the git remote it was built with.
+    /// The index of this build. Links lead to `repository`, or else to the one that the build named.
     pub fn new(repository: Option<Repository>) -> Index {
         let entries = Index::pages().filter_map(|page| Entry::new(page.ok()?).ok()).collect();
-        Index { entries, repository: repository.or_else(|| Repository::parse(built::ADDRESS?)) }
+        let repository = repository.or_else(|| Repository::parse(built::ADDRESS?));
+        Index { entries, repository, commit: built::COMMIT }
     }
 
     /// Each page, or what is wrong with it. A test makes sure that nothing is.
@@ -59,7 +61,25 @@ impl Index {
 
     /// A link to a path in the repository, likewise.
     fn blob(&self, path: &str) -> Option<String> {
-        let (address, commit) = (self.repository.as_ref()?.address(), built::COMMIT?);
+        let (address, commit) = (self.repository.as_ref()?.address(), self.commit?);
         Some(format!("{address}/blob/{commit}/{path}"))
     }
+}
+
+/// Only a release build knows its commit, so no other test meets these links.
+#[test]
+fn a_known_commit_pins_each_link_to_the_source() {
+    let commit = "0123456789abcdef0123456789abcdef01234567";
+    let index = Index { commit: Some(commit), ..Index::new(Repository::parse("owner/name")) };
+    let entry = index.get("E0301").unwrap();
+    let blob = format!("https://github.com/owner/name/blob/{commit}");
+    let link = format!("{blob}/{}#L{}", entry.sites[0].file, entry.sites[0].line);
+
+    let record = &index.document(entry)["record"];
+    assert_eq!(record["analyzedSha"], commit);
+    assert_eq!(record["githubUrl"], link);
+    assert!(index.explain(Found { entry, mosaic: None }, false).ends_with(&link));
+    let site: std::collections::HashMap<_, _> = index.site().into_iter().collect();
+    assert!(site["errors/E0301.html"].contains(&format!("href=\"{link}\"")));
+    assert!(site["docs/errors.html"].contains(&format!("href=\"{blob}/crates/diag/pages\"")));
 }

@@ -54,7 +54,7 @@ impl Index {
             "preventionTips": page.prevention,
             "tags": page.tags,
             "backgroundTag": page.family,
-            "analyzedSha": built::COMMIT.unwrap_or(NO_COMMIT),
+            "analyzedSha": self.commit.unwrap_or(NO_COMMIT),
             "analyzedAt": built::TIME,
             "schemaVersion": 2,
         })

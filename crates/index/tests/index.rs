@@ -1,7 +1,7 @@
-//! Ties codes, pages, raise sites and ids together. python/tests runs the pages' examples.
+//! Ties codes, pages and ids together, and tries the search. python/tests runs the pages' examples.
 
 use smalti_diag::codes;
-use smalti_index::{Entry, Index, Page, Repository, SITES, Template};
+use smalti_index::{Entry, Index, Page, Repository, Template};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -27,66 +27,6 @@ fn every_code_has_a_page_and_related_ones_exist() {
     let named = codes::all().map(|code| code.to_string()).chain(related.map(|it| it.to_string()));
     let missing = named.filter(|code| index.get(code).is_none());
     assert_none(missing.map(|code| format!("crates/diag/pages/{code}.md is missing")));
-}
-
-#[test]
-fn every_code_is_raised_and_every_raise_has_a_code() {
-    let unraised = codes::all().filter(|code| SITES.iter().all(|site| site.slug != code.slug()));
-    assert_none(unraised.map(|code| format!("nothing raises {code:?}")));
-
-    // Python names its codes to this file, and its calls are sites themselves.
-    let unknown = SITES.iter().filter(|site| codes::all().all(|code| site.slug != code.slug()));
-    let unknown = unknown.filter(|site| site.file != "crates/python/src/error.rs");
-    assert_none(unknown.map(|it| format!("the code at {}:{} can't be followed", it.file, it.line)));
-}
-
-/// Otherwise the code's pattern would match anything, and no pasted text would find the message.
-#[test]
-fn every_message_has_words_of_its_own() {
-    let sites = SITES.iter().filter(|site| !site.slug.is_empty());
-    assert_none(sites.filter_map(|site| {
-        let letters =
-            |text| Template::new(text).fixed().concat().matches(char::is_alphabetic).count();
-        let bare = site.templates.iter().find(|text| letters(text) < 4)?;
-        Some(format!("{}:{} gives `{bare}`: put fixed words around it", site.file, site.line))
-    }));
-}
-
-#[test]
-fn excerpts_are_the_source() {
-    for site in SITES.iter().filter(|site| !site.slug.is_empty()) {
-        let source = fs::read_to_string(root().join(site.file)).unwrap();
-        let lines = source.lines().skip(site.first_line - 1).take(site.excerpt.lines().count());
-        assert!(lines.eq(site.excerpt.lines()), "{site:?}");
-        let from_line = site.excerpt.lines().skip(site.line - site.first_line);
-        let naming =
-            from_line.take(if site.file.ends_with(".py") { 2 } else { 1 }).collect::<String>();
-        assert!(naming.to_lowercase().replace('_', "-").contains(site.slug), "{site:?}");
-    }
-}
-
-/// The snapshots hold what the compiler really printed, so they check the scan of its source.
-#[test]
-fn every_message_in_a_snapshot_fits_a_template_of_its_code() {
-    let (mut count, mut problems) = (0, Vec::new());
-    for folder in ["crates/ir/tests/ir/refused", "crates/eval/tests/eval/faults"] {
-        for file in fs::read_dir(root().join(folder)).unwrap() {
-            let text = fs::read_to_string(file.unwrap().path()).unwrap();
-            let titles =
-                text.lines().filter_map(|line| line.strip_prefix("error[")?.split_once("]: "));
-            for (code, message) in titles {
-                let slug = codes::all().find(|it| it.to_string() == code).unwrap().slug();
-                let mut templates =
-                    SITES.iter().filter(|it| it.slug == slug).flat_map(|it| it.templates);
-                if !templates.any(|template| Template::new(template).fits(message)) {
-                    problems.push(format!("{code}: {message}"));
-                }
-                count += 1;
-            }
-        }
-    }
-    assert_none(problems);
-    assert!(count > 200, "only {count} messages were found");
 }
 
 /// `SMALTI_BLESS=1` adds new codes to the file, and never changes a line.

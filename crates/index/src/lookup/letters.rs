@@ -1,10 +1,9 @@
 //! Text as its letters and digits alone, which no wrapping, colouring or quoting changes.
 
+use super::rules::RULES;
 use crate::Template;
+use serde::Serialize;
 use std::ops::Range;
-
-/// The most letters that one value in a message is taken to have.
-const MAX_VALUE: usize = 400;
 
 pub struct Letters {
     /// ASCII, in lower case.
@@ -25,7 +24,7 @@ impl Letters {
     }
 
     /// Each place in `window` that holds `run`, from the left.
-    fn find(&self, run: &Run, window: Range<usize>) -> Vec<Range<usize>> {
+    pub fn find(&self, run: &Run, window: Range<usize>) -> Vec<Range<usize>> {
         let window = window.start..window.end.min(self.text.len());
         let starts =
             self.text[window.clone()].match_indices(&run.text).map(|(at, _)| window.start + at);
@@ -38,6 +37,8 @@ impl Letters {
 }
 
 /// The letters between two values.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Run {
     pub text: String,
     starts_word: bool,
@@ -45,8 +46,14 @@ pub struct Run {
 }
 
 /// What to look for, to find a template's instances.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Key {
     pub runs: Vec<Run>,
+    /// The index of the longest run.
+    longest: usize,
+    /// How many the runs have together.
+    pub letters: usize,
     pub starts_with_value: bool,
     pub ends_with_value: bool,
 }
@@ -60,41 +67,33 @@ impl Key {
             starts_word: at == 0 || !text.starts_with(is_letter),
             ends_word: at == last || !text.ends_with(is_letter),
         });
+        let runs: Vec<_> = runs.filter(|run| !run.text.is_empty()).collect();
         Key {
-            runs: runs.filter(|run| !run.text.is_empty()).collect(),
+            longest: (0..runs.len()).max_by_key(|&at| runs[at].text.len()).unwrap_or(0),
+            letters: runs.iter().map(|run| run.text.len()).sum(),
+            runs,
             starts_with_value: !fixed[0].contains(is_letter),
             ends_with_value: !fixed[last].contains(is_letter),
         }
     }
 
-    pub fn letters(&self) -> usize {
-        self.runs.iter().map(|run| run.text.len()).sum()
-    }
-
-    /// The letters of the longest run.
-    pub fn longest(&self) -> Option<&str> {
-        self.runs.iter().map(|run| run.text.as_str()).max_by_key(|text| text.len())
-    }
-
-    /// Each place in `window` that holds the longest run, with that run's index.
-    pub fn find_longest(&self, text: &Letters, window: Range<usize>) -> Vec<(usize, Range<usize>)> {
-        let longest = self.runs.iter().enumerate().max_by_key(|(_, run)| run.text.len());
-        let Some((index, run)) = longest else { return vec![] };
-        text.find(run, window).into_iter().map(|place| (index, place)).collect()
+    pub fn longest_run(&self) -> Option<&Run> {
+        self.runs.get(self.longest)
     }
 
     /// Each stretch that holds all the runs in order, with the longest in `window`.
     pub fn find(&self, text: &Letters, window: Range<usize>) -> Vec<Range<usize>> {
-        let widen = |(longest, Range { mut start, mut end }): (usize, Range<usize>)| {
-            for run in self.runs[..longest].iter().rev() {
-                let before = start.saturating_sub(MAX_VALUE + run.text.len())..start;
-                start = text.find(run, before).last()?.start;
+        let Some(longest) = self.longest_run() else { return vec![] };
+        let reach = |run: &Run| RULES.reach_of_value + run.text.len();
+        let widen = |Range { mut start, mut end }: Range<usize>| {
+            for run in self.runs[..self.longest].iter().rev() {
+                start = text.find(run, start.saturating_sub(reach(run))..start).last()?.start;
             }
-            for run in &self.runs[longest + 1..] {
-                end = text.find(run, end..end + MAX_VALUE + run.text.len()).first()?.end;
+            for run in &self.runs[self.longest + 1..] {
+                end = text.find(run, end..end + reach(run)).first()?.end;
             }
             Some(start..end)
         };
-        self.find_longest(text, window).into_iter().filter_map(widen).collect()
+        text.find(longest, window).into_iter().filter_map(widen).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! Searches a log of any length, a window at a time.
 
-use super::{Found, Search};
+use super::{Found, Pasted, Search};
 use crate::Index;
 use std::io::{self, Read};
 
@@ -21,7 +21,7 @@ impl Index {
             if is_first && is_last {
                 return Ok(self.look_up(&text));
             }
-            search.add(&super::clean::clean(&text));
+            search.add(&Pasted::new(&text));
             if is_last {
                 return Ok(search.finish());
             }

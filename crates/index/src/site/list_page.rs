@@ -1,7 +1,7 @@
 //! The site's list of codes. It is whole without scripts, which only filter and reorder it.
 
 use super::html::{self, escape};
-use crate::{Entry, Index, Template};
+use crate::{Entry, Index};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -48,16 +48,11 @@ fn row(entry: &Entry) -> String {
     )
 }
 
-/// What the search needs. A wording is its fixed texts.
+/// What the search needs.
 pub fn entries_script(index: &Index) -> String {
-    let fixed = |template: &Template| Value::from(template.fixed());
     let entries = index.entries.iter().map(|entry| {
         let page = &entry.page;
-        let notes = page.mosaic.iter().map(|note| {
-            let wording = |it| json!({"fixed": fixed(it), "isCommon": note.common.contains(it)});
-            let wordings: Value = note.wordings.iter().map(wording).collect();
-            json!({"title": note.title, "verdict": note.verdict, "wordings": wordings})
-        });
+        let notes = page.mosaic.iter().map(|it| json!({"title": it.title, "verdict": it.verdict}));
         json!({
             "code": page.code,
             "id": entry.id,
@@ -65,9 +60,12 @@ pub fn entries_script(index: &Index) -> String {
             "title": page.title,
             "tags": page.tags,
             "prose": ([page.meaning, page.when, page.situations, &page.fixes.join(" ")].join(" ")),
-            "messages": std::iter::once(&page.message).chain(&entry.messages).map(fixed).collect::<Value>(),
             "mosaic": notes.collect::<Value>(),
         })
     });
-    format!("const ENTRIES = {};\n", entries.collect::<Value>())
+    format!(
+        "const ENTRIES = {};\nconst SEARCH = {};\n",
+        entries.collect::<Value>(),
+        index.search_data()
+    )
 }

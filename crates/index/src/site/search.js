@@ -10,13 +10,15 @@ const isPressed = (button) => button.getAttribute("aria-pressed") === "true";
 const wordsOf = (text) => text.toLowerCase().match(/[\p{L}\p{N}]+/gu) ?? [];
 const spaced = (...texts) => ` ${wordsOf(texts.flat(3).join(" ")).join(" ")}`;
 
-for (const entry of ENTRIES) {
+for (const [index, entry] of ENTRIES.entries()) {
   entry.row = document.getElementById(entry.code);
   entry.heading = spaced(entry.code, entry.slug, entry.title, entry.tags);
   // What a search can lead to: the page itself, or the answer to one of Mosaic's wordings.
-  const answers = entry.mosaic.flatMap((note) =>
-    note.wordings.map(({ fixed }) => ({ entry, note, fixed, text: spaced(fixed, note.title) })));
-  entry.parts = [{ entry, text: entry.heading + spaced(entry.prose, entry.messages) }, ...answers];
+  const wordings = SEARCH.wordings.filter((it) => it.entry === index);
+  const messages = wordings.filter((it) => it.note === null).map((it) => it.fixed);
+  const answerOf = (note, fixed) => ({ entry, note, fixed, text: spaced(fixed, note.title) });
+  const answers = wordings.filter((it) => it.note !== null).map((it) => answerOf(entry.mosaic[it.note], it.fixed));
+  entry.parts = [{ entry, text: entry.heading + spaced(entry.prose, messages) }, ...answers];
 }
 
 // Each entry's best part in which each word starts some word, those with more of them in their heading first.
