@@ -46,6 +46,8 @@ pub struct Program {
     pub rounded_sums: FxHashMap<Pc, u8>,
     /// The `tcgen05.ld`s that are over before their warp next synchronises, with no wait.
     pub stored_tensor_loads: FxHashSet<Pc>,
+    /// The instructions whose reads only feed products.
+    pub factor_reads: FxHashSet<Pc>,
 }
 
 /// Where a load's value first matters.
@@ -138,6 +140,11 @@ impl Instr {
 }
 
 impl Program {
+    /// Whether a `cp.async` may be skipped.
+    pub fn has_guarded_copy(&self) -> bool {
+        self.code.iter().any(|it| matches!(it.op, Op::CopyAsync { .. }) && it.guard.is_some())
+    }
+
     pub fn operands_of(&self, instr: &Instr) -> &[Reg] {
         &self.operands[instr.start as usize..][..instr.operands as usize]
     }

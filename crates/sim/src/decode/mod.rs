@@ -10,6 +10,7 @@ mod convert;
 mod copy;
 mod debugging;
 mod discards;
+mod factors;
 mod float;
 mod globals;
 mod integer;
@@ -136,6 +137,7 @@ impl<'a> Decoder<'a> {
         program.uses = pointers::analyse(&program, roots, in_memory);
         program.checked_at_store = discards::find(&program, self.rows.len());
         program.stored_tensor_loads = stored_loads::find(&program);
+        program.factor_reads = factors::find(&program);
         program.rounded_sums = sums::find(&program);
         allocate::allocate(&mut program, &self.rows.iter().map(|row| row.0).collect::<Vec<_>>());
         if program.rows > limits::LIVE_REGISTERS {

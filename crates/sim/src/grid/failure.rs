@@ -42,7 +42,7 @@ impl Failure {
         match &self.fatal {
             // An interrupt or a lack of memory is known by the error's first code.
             Some(it) if matches!(it.code().kind(), Kind::Usage | Kind::File) => {
-                Err(it.clone().into())
+                Error::if_any([it].into_iter().chain(&self.passed).cloned().collect())
             }
             None if self.passed.is_empty() => Ok(()),
             fatal => {

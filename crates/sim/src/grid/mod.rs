@@ -44,20 +44,24 @@ pub fn run(
     let mut setup = Setup::new(module, launch, options)?;
     check_buffers(launch, buffers)?;
     setup.evidence = options.profiler.as_ref().map(|_| Evidence::new(&setup)).transpose()?;
+    let variables = setup.own_arrays().map(|(name, bytes)| copy(name, bytes));
+    let mut variables = variables.collect::<Result<Vec<_>, _>>()?;
     let overlay = launch.lay_fields(buffers, |reference| Ok(setup.resolve(reference)))?;
-    let outcome = refill::run(&mut setup, buffers);
+    let variables = variables.iter_mut().map(Vec::as_mut_slice);
+    let mut arrays: Vec<&mut [u8]> =
+        variables.chain(buffers.iter_mut().map(|it| &mut **it)).collect();
+    let outcome = refill::run(&mut setup, &mut arrays);
     overlay.lift(buffers);
     outcome
 }
 
-fn run_schedules(setup: &Setup, buffers: &mut [&mut [u8]]) -> Result<Report> {
+fn copy(name: &str, bytes: &[u8]) -> Result<Vec<u8>, Diagnostic> {
+    memory::copy(bytes, format_args!("a copy of `{name}`"))
+}
+
+/// `arrays` has the bytes of each of [`Setup::arrays`].
+fn run_schedules(setup: &Setup, arrays: &mut [&mut [u8]]) -> Result<Report> {
     let options = setup.options;
-    let copy = |name: &str, bytes: &[u8]| memory::copy(bytes, format_args!("a copy of `{name}`"));
-    let variables = setup.own_arrays().map(|(name, bytes)| copy(name, bytes));
-    let mut variables = variables.collect::<Result<Vec<_>, _>>()?;
-    let variables = variables.iter_mut().map(Vec::as_mut_slice);
-    let mut arrays: Vec<&mut [u8]> =
-        variables.chain(buffers.iter_mut().map(|it| &mut **it)).collect();
 
     let schedules = options.schedules.max(1);
     let is_restored = |index: &usize| schedules > 1 && setup.arrays[*index].is_written;
@@ -77,7 +81,7 @@ fn run_schedules(setup: &Setup, buffers: &mut [&mut [u8]]) -> Result<Report> {
         let mut grid = Grid::new(setup, seed, &meter)?;
         let known = passed.reported().count();
         grid.global.passed = passed;
-        let fatal = grid.run(&mut arrays).err();
+        let fatal = grid.run(arrays).err();
         passed = std::mem::take(&mut grid.global.passed);
         let faults: Vec<_> = passed.reported().skip(known).cloned().collect();
         grid.leave_profile(&faults, fatal.as_ref());

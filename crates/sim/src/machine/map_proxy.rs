@@ -13,9 +13,10 @@ use crate::shadow::{Effect, Event, MapFence, Proxy, Run};
 use crate::tensor_map::BYTES;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 /// How many of one warp's acquires of one map are kept for copies that don't know of the later ones.
-const REMEMBERED: usize = 16;
+const REMEMBERED: usize = 1024;
 
 /// A block's acquire fences: by the map's address, then by warp, newest first.
 #[derive(Default)]
@@ -28,6 +29,13 @@ impl MapFences {
 
     fn add(&mut self, address: u64, fence: MapFence) {
         let fences = self.0.entry(address).or_default().entry(fence.view.warp).or_default();
+        // One that has learnt nothing since the last adds nothing to it.
+        if fences.front().is_some_and(|last| {
+            Arc::ptr_eq(&last.view, &fence.view)
+                && (last.lanes, last.scope) == (fence.lanes, fence.scope)
+        }) {
+            return;
+        }
         fences.truncate(REMEMBERED - 1);
         fences.push_front(fence);
     }

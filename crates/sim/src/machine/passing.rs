@@ -72,8 +72,10 @@ impl<'s> Cluster<'s> {
         // One that waits for the log runs again, and a result may share its address's register.
         if lanes != at.lanes && self.warps[at.warp].paths[at.path].wait != Wait::Commit {
             let bad = At { lanes: at.lanes & !lanes, ..at };
+            // Poison shows in the results, but as an index or a loop's length it buries other faults.
             let poison = POISON >> (32 - transfer.ty.bits().min(32));
-            (0..at.results.len()).for_each(|index| self.set(bad, index, &Row::splat(poison)));
+            let value = Row::splat(if self.setup.options.keep_going { 0 } else { poison });
+            (0..at.results.len()).for_each(|index| self.set(bad, index, &value));
         }
         Ok(flow)
     }

@@ -1,11 +1,11 @@
 //! Shared memory that a `cp.async` would have written, had its guard been true.
 //!
 //! CUTLASS's multistage GEMM skips the rows of a tile that are past the matrix's edge, multiplies
-//! whatever they hold, and stores none of the results. So a read of such bytes is at first only
+//! whatever they hold, and stores none of the results. So a read of such bytes for a product is at first only
 //! noted. `grid::refill` then finds out whether the kernel's results depend on them.
 
 use super::{At, Cluster, POISON_BYTE};
-use crate::shadow::{Effect, Event, Run};
+use crate::shadow::{Event, Run};
 use crate::{address, lanes};
 use smalti_diag::codes;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -49,7 +49,7 @@ impl Cluster<'_> {
         first: u64,
     ) -> Option<u64> {
         let block = &self.blocks[rank];
-        if block.skipped.is_empty() || event.effect != Effect::Read {
+        if block.skipped.is_empty() || !self.setup.program.factor_reads.contains(&event.pc) {
             return Some(first);
         }
         let mut bytes = runs.iter().flat_map(|run| event.base + run.start..event.base + run.end());

@@ -367,15 +367,16 @@ fn only_an_arrival_holds_up_the_phase_of_an_early_one() {
     kernel(64, &body).fails(BARRIER_PHASE_OVERRUN);
 }
 
-/// Threads below 20 copy their word of `x`, and all read `tile` and go on to `then`.
+/// Threads below 20 copy their word of `x`, and all read `tile`, multiply it by 1 and go on to `then`.
 fn partly_copied(then: &str) -> Kernel {
     let body = format!(
         "setp.lt.u32 %p0, %t, 20; @%p0 cp.async.ca.shared.global [%mine], [%xt], 4;
-        cp.async.wait_all; bar.sync 0; ld.shared.u32 %r0, [%mine]; {then}"
+        cp.async.wait_all; bar.sync 0; ld.shared.u32 %r2, [%mine]; {PRODUCT} {then}"
     );
     kernel(64, &body).on("sm_80")
 }
 
+const PRODUCT: &str = "fma.rn.f32 %r0, %r2, 1.0, 0.0;";
 const STORE_IF_COPIED: &str = "@%p0 st.global.u32 [%yt], %r0;";
 
 #[test]
@@ -397,9 +398,24 @@ fn bytes_that_a_copy_skipped_must_not_change_the_results() {
         stored.to_string(),
         format!("selp.f32 %r1, 1.0, 0.0, %p0; mul.f32 %r0, %r0, %r1; {stored}"),
         format!("max.f32 %r0, %r0, 0.0; {stored}"),
-        "setp.gt.s32 %p1, %r0, 20; @%p1 trap;".into(),
+        "setp.gt.f32 %p1, %r0, 20.0; @%p1 trap;".into(),
+        "setp.nan.f32 %p1, %r0, %r0; @%p1 trap;".into(),
     ] {
         assert_says(&partly_copied(&then).fails(UNINITIALIZED_READ), &["results change"]);
+    }
+    let in_variable = partly_copied(
+        "mov.u64 %rd0, kept; mad.wide.u32 %rd0, %t, 4, %rd0; st.global.u32 [%rd0], %r0;",
+    );
+    in_variable.after(".global .u32 kept[64];").fails(UNINITIALIZED_READ);
+}
+
+#[test]
+fn bytes_that_a_copy_skipped_may_only_be_multiplied() {
+    // Neither of the two fills would change these results.
+    for other_use in ["min.f32 %r0, %r2, 0.0;", "setp.eq.u32 %p1, %r2, 0; selp.u32 %r0, 1, 0, %p1;"]
+    {
+        let kernel = partly_copied("st.global.u32 [%yt], %r0;");
+        kernel.replacing(PRODUCT, other_use).fails(UNINITIALIZED_READ);
     }
 }
 
@@ -407,10 +423,10 @@ fn bytes_that_a_copy_skipped_must_not_change_the_results() {
 fn other_unwritten_bytes_may_not_be_read_beside_skipped_ones() {
     let kernel = || partly_copied(STORE_IF_COPIED);
     // The last thread's word is one past those that the copy names.
-    let next = kernel().replacing("%r0, [%mine]", "%r0, [%mine+4]");
+    let next = kernel().replacing("%r2, [%mine]", "%r2, [%mine+4]");
     assert_says(&next.fails(UNINITIALIZED_READ), &["byte 256 "]);
     kernel()
-        .replacing("ld.shared.u32 %r0, [%mine]", "atom.shared.add.u32 %r0, [%mine], 1")
+        .replacing("ld.shared.u32 %r2, [%mine]", "atom.shared.add.u32 %r2, [%mine], 1")
         .fails(UNINITIALIZED_READ);
     kernel().without("cp.async.wait_all;").fails(DATA_RACE);
 }

@@ -47,6 +47,8 @@ fn a_written_map_needs_a_release_and_then_an_acquire() {
     is_clean(written(&format!("{RELEASE} bar.sync 0; {ACQUIRE}")));
     is_clean(written(&format!("bar.sync 0; @%first {RELEASE} @%first {ACQUIRE} bar.sync 0;")));
     is_clean(written(&format!("{RELEASE} bar.sync 0; {ACQUIRE}").replace(".gpu", ".cta")));
+    let again = format!("@%first {ACQUIRE}").repeat(2000);
+    is_clean(written(&format!("{RELEASE} bar.sync 0; @%first {ACQUIRE} bar.sync 0; {again}")));
 
     lacks(written(&format!("{RELEASE} bar.sync 0;")), "acquire");
     lacks(written(&format!("bar.sync 0; {ACQUIRE}")), "release");
