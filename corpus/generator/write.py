@@ -46,6 +46,18 @@ def _xyz(sizes: Sequence[int]) -> list[int]:
     return [*sizes, 1, 1][:3]
 
 
+def _needs_version_2(launch: Json) -> bool:
+    old_map_keys = {"buffer", "box", "swizzle", "dtype", "offset", "shape", "strides"}
+    params = launch["params"]
+    return (
+        "cooperative" in launch
+        or any("fields" in buffer for buffer in launch["buffers"].values())
+        or any(
+            "struct" in it or not old_map_keys.issuperset(it.get("tensor_map", ())) for it in params
+        )
+    )
+
+
 def _launch(case: Case, compiled: Compiled, files: dict[str, str]) -> Json:
     launch: Json = {
         "entry": compiled.entry,
@@ -74,7 +86,7 @@ def _launch(case: Case, compiled: Compiled, files: dict[str, str]) -> Json:
             for b in case.buffers()
             if b.expected is not None
         ]
-    return launch
+    return {"version": 2} | launch if _needs_version_2(launch) else launch
 
 
 def _blamed_lines(case: Case) -> str:

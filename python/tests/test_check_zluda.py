@@ -34,7 +34,7 @@ PASSING = {
         "test_ptx!(NAME, [2f32 / 2f32], [f32::from_bits(0x40000001)]);",
         "approximate",
     ),
-    "stack": ("stacksave.u64 %to;", "test_ptx!(NAME, [0], [0]);", "refused"),
+    "extern_func": ("stacksave.u64 %to;", "test_ptx!(NAME, [0], [0]);", "refused"),
     "compiled": ("trap;", "test_ptx!(NAME);", "no answer"),
 }
 FAILING = {
@@ -47,6 +47,7 @@ FAILING = {
     "overrun": (BY_THREAD, "test_ptx_warp!(NAME, [0u8, 1]);", "unexplained fault"),
     # The script knows a fault of this name and code, but must still check the values.
     "ldmatrix": (BY_THREAD, f"test_ptx_warp!(NAME, [{'0u8,' * 32}]);", "wrong"),
+    "stack": ("stacksave.u64 %to;", "test_ptx!(NAME, [0], [0]);", "unexplained refusal"),
     "computed": ("", "test_ptx!(NAME, [square(2)], [4]);", "not understood"),
 }
 
@@ -84,5 +85,5 @@ def test_each_case_that_is_not_right_is_listed(tmp_path):
 def test_wrong_cases_are_counted_and_fail(tmp_path):
     status, verdicts, total = check(tmp_path, FAILING)
     assert verdicts == {name: case[2] for name, case in FAILING.items()}
-    assert total.endswith("3 wrong, 1 unexplained fault, 1 not understood")
+    assert total.endswith("3 wrong, 1 unexplained fault, 1 unexplained refusal, 1 not understood")
     assert status == 1

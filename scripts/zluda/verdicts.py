@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,16 @@ class Kind(StrEnum):
     NO_ANSWER = "no answer"
     WRONG = "wrong"
     UNEXPLAINED_FAULT = "unexplained fault"
+    UNEXPLAINED_REFUSAL = "unexplained refusal"
     NOT_UNDERSTOOD = "not understood"
 
 
-FAILING = {Kind.WRONG, Kind.UNEXPLAINED_FAULT, Kind.NOT_UNDERSTOOD}
+FAILING = {Kind.WRONG, Kind.UNEXPLAINED_FAULT, Kind.UNEXPLAINED_REFUSAL, Kind.NOT_UNDERSTOOD}
 
 # The simulator can't parse the PTX, finds it invalid, doesn't model it, or its target lacks it.
 REFUSALS = {"E0601", "E0602", "E0603", "E0604"}
+# One calls a function with no body, and ptxas refuses the others. The folder `32` has 32-bit addresses.
+MAY_BE_REFUSED = ("extern_func", "vector8_extract", "vote_ballot_nosync", "32/*")
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,8 @@ def judge(smalti: str, case: Case) -> tuple[Kind, str]:
         return _compare(ptx, outcome, answer.output) if answer else (Kind.NO_ANSWER, "it runs")
     report = f"{outcome.code}: {outcome.message}"
     if outcome.code in REFUSALS:
-        return Kind.REFUSED, report
+        is_known = any(fnmatchcase(case.name, pattern) for pattern in MAY_BE_REFUSED)
+        return Kind.REFUSED if is_known else Kind.UNEXPLAINED_REFUSAL, report
     if outcome.kind in ("refused", "usage", "file"):
         return Kind.NOT_UNDERSTOOD, f"the launch doesn't fit. {report}"
     if answer is None:

@@ -85,8 +85,8 @@ impl Loaded {
         &self.module.context
     }
 
-    pub fn reads_grid_workspace(&self) -> bool {
-        self.signature.reads_grid_workspace
+    pub fn has_grid_barrier(&self) -> bool {
+        self.signature.has_grid_barrier
     }
 
     /// Checks that `launch` is one of this kernel. The driver would say only "invalid value".

@@ -68,7 +68,7 @@ impl Launcher {
             }
         };
         kernel.0.opt_in(launch, &context.enter()?)?;
-        let is_cooperative = launch.cooperative.unwrap_or(kernel.0.reads_grid_workspace());
+        let is_cooperative = launch.cooperative.unwrap_or(kernel.0.has_grid_barrier());
         let attributes = [
             cluster.map(|sizes| attribute(sys::LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &sizes)),
             is_cooperative.then(|| attribute(sys::LAUNCH_ATTRIBUTE_COOPERATIVE, &[1])),

@@ -17,8 +17,8 @@ pub(crate) struct Signature {
     pub block: Option<[u32; 3]>,
     /// From `.reqnctapercluster`.
     pub cluster: Option<[u32; 3]>,
-    /// Whether it asks where the workspace of a cooperative launch is.
-    pub reads_grid_workspace: bool,
+    /// Whether it asks where the workspace of a cooperative launch is, and can trap, as a grid's barrier does.
+    pub has_grid_barrier: bool,
 }
 
 impl Signature {
@@ -43,7 +43,8 @@ impl Signature {
             param_sizes,
             block: after(header, ".reqntid").and_then(dimensions),
             cluster: after(header, ".reqnctapercluster").and_then(dimensions),
-            reads_grid_workspace: reaches(&tokens, entry, &["%envreg1", "%envreg2"]),
+            has_grid_barrier: reaches(&tokens, entry, &["%envreg1", "%envreg2"])
+                && reaches(&tokens, entry, &["trap"]),
         })
     }
 
@@ -185,13 +186,14 @@ mod tests {
     #[test]
     fn the_grid_workspace_is_followed_through_calls() {
         let ptx = ".func (.param .b32 out) inner();
-            .func outer() { call inner; call outer; }
-            .entry direct() { mov.u32 %r, %envreg1; }
-            .entry plain() { mov.u32 %r, %envreg10; /* %envreg1 */ }
+            .func outer() { call inner; call outer; trap; }
+            .entry direct() { mov.u32 %r, %envreg1; trap; }
+            .entry curious() { mov.u32 %r, %envreg1; }
+            .entry plain() { trap; mov.u32 %r, %envreg10; /* %envreg1 */ }
             .func (.param .b32 out) inner() { mov.u32 %r, %envreg2; }
             .entry caller() { call outer; }";
-        let reads = |entry| Signature::read(ptx, entry).unwrap().reads_grid_workspace;
-        assert_eq!(["direct", "plain", "caller"].map(reads), [true, false, true]);
+        let reads = |entry| Signature::read(ptx, entry).unwrap().has_grid_barrier;
+        assert_eq!(["direct", "plain", "caller", "curious"].map(reads), [true, false, true, false]);
     }
 
     #[test]

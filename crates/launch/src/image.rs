@@ -67,7 +67,8 @@ struct Patch {
     buffer: BufferId,
     place: Range<usize>,
     laid: Vec<u8>,
-    covered: Vec<u8>,
+    /// What stands for it in the results.
+    portable: Vec<u8>,
 }
 
 impl Launch {
@@ -86,8 +87,11 @@ impl Launch {
                     let laid = resolve(reference)?;
                     image.bytes[offset..][..laid.len()].copy_from_slice(&laid);
                     let place = at + offset..at + offset + laid.len();
-                    let covered = buffers[buffer][place.clone()].to_vec();
-                    patches.push(Patch { buffer, place, laid, covered });
+                    let portable = match reference {
+                        Reference::Pointer { offset, .. } => offset.to_le_bytes().into(),
+                        Reference::TensorMap(_) => vec![0; laid.len()],
+                    };
+                    patches.push(Patch { buffer, place, laid, portable });
                 }
                 values.push((buffer, at, image.bytes));
             }
@@ -100,13 +104,13 @@ impl Launch {
 }
 
 impl Overlay {
-    /// Puts back what each pointer and map covered, so that results are the same on every device.
+    /// Leaves each pointer as its offset and each map as zeros, so that results are the same on every device.
     /// One that the kernel has changed is a result, and stays.
     pub fn lift(self, buffers: &mut [&mut [u8]]) {
-        for Patch { buffer, place, laid, covered } in self.0 {
+        for Patch { buffer, place, laid, portable } in self.0 {
             let bytes = &mut buffers[buffer][place];
             if *bytes == *laid {
-                bytes.copy_from_slice(&covered);
+                bytes.copy_from_slice(&portable);
             }
         }
     }

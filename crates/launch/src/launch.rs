@@ -112,7 +112,8 @@ impl Param {
     pub fn align(&self) -> usize {
         match self {
             Param::TensorMap(_) => TensorMap::ALIGN,
-            Param::Bytes(_) => 1,
+            // A packed structure may have a pointer anywhere, and `bytes` can't stand in for one.
+            Param::Bytes(_) | Param::Buffer { .. } => 1,
             Param::Struct(it) => it.fields.iter().map(|it| it.value.align()).max().unwrap_or(1),
             _ => self.size(),
         }

@@ -264,7 +264,9 @@ impl<'a> Setup<'a> {
     }
 
     pub fn is_cooperative(&self) -> bool {
-        self.launch.cooperative.unwrap_or(self.program.reads_grid_workspace)
+        // A grid's barrier traps without the workspace. Other uses of a grid only look for it.
+        let may_trap = || self.program.code.iter().any(|instr| matches!(instr.op, Op::Trap));
+        self.launch.cooperative.unwrap_or_else(|| self.program.reads_grid_workspace && may_trap())
     }
 
     fn check_cooperative(&self) -> Result<()> {

@@ -72,7 +72,8 @@ fn check(run: impl FnOnce(&mut [&mut [u8]]) -> Result<()>) -> Result<()> {
     let mut buffers = [bytes([7; 48]), x, y, bytes([0])];
     run(&mut buffers.each_mut().map(Vec::as_mut_slice))?;
     let (sum, mut table) = (1 + 2 + 4 + 8 + 512 + 1024, [7; 48]);
-    table[4..7].copy_from_slice(&[sum, 0, 1024]);
+    table[..7].copy_from_slice(&[4, 0, 0, 0, sum, 0, 1024]);
+    table[16..].fill(0);
     assert_eq!((&buffers[3], &buffers[0]), (&bytes([sum]), &bytes(table)));
     Ok(())
 }
@@ -103,7 +104,7 @@ fn a_buffer_that_only_a_table_leads_to_is_checked_for_races() {
     let launch = Launch { grid: [2, 1, 1], ..launch() };
     let run = |buffers: &mut [&mut [u8]]| {
         let outcome = smalti_sim::run(&module, &launch, buffers, &Options::default());
-        assert_eq!(buffers[0][..24], bytes([7; 6]), "a fault leaves no address either");
+        assert_eq!(buffers[0][..24], bytes([4, 0, 0, 0, 0, 0]), "a fault leaves no address either");
         outcome.map(drop)
     };
     refused(check(run), codes::DATA_RACE, "`out`");

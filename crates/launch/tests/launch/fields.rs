@@ -33,7 +33,6 @@ fn a_bad_field_is_refused_at_its_line() {
         + r#""i16": -2"#
         + &"}]}".repeat(1000);
     let cases = [
-        (r#""at": 8"#, r#""at": 12"#, INVALID_LAUNCH, 3, "`buffers.table.fields[0]` is at byte 12"),
         (r#""at": 8"#, r#""at": 72"#, INVALID_LAUNCH, 3, "overlaps `buffers.table.fields[1]`"),
         (r#""at": 8"#, r#""at": 18446744073709551608"#, INVALID_LAUNCH, 3, "past the 192 bytes"),
         (r#""at": 8, "#, "", BAD_LAUNCH_FILE, 3, "`at` is missing"),
@@ -55,4 +54,25 @@ fn a_bad_field_is_refused_at_its_line() {
         let found = (error.code(), error.diagnostics()[0].span().unwrap().line());
         assert!(found == (code, line) && error.to_string().contains(words), "{error}");
     }
+}
+
+#[test]
+fn an_unaligned_pointer_comes_back_as_its_offset() {
+    let launch = parse(&FILE.replace(r#""at": 8"#, r#""at": 3"#)).unwrap();
+    let run = |kernel: fn(&mut [u8])| {
+        let (mut table, mut a) = ([7; 192], [0; 32]);
+        let resolve = |reference: Reference| match reference {
+            Reference::Pointer { offset, .. } => Ok((1u64 << 40 | offset).to_le_bytes().into()),
+            Reference::TensorMap(_) => Ok(vec![1; 128]),
+        };
+        let overlay = launch.lay_fields(&mut [&mut table, &mut a], resolve).unwrap();
+        kernel(&mut table);
+        overlay.lift(&mut [&mut table, &mut a]);
+        table
+    };
+    assert_eq!(run(|_| {})[2..12], [7, 4, 0, 0, 0, 0, 0, 0, 0, 7]);
+    assert_eq!(run(|_| {})[64..], [0; 128]);
+    // A store of what the address already had there can't be seen, and must not be undone.
+    assert_eq!(run(|table| table[4..7].fill(0))[4..7], [0; 3]);
+    assert_eq!(run(|table| table[3] = 9)[3..11], (1u64 << 40 | 9).to_le_bytes());
 }

@@ -28,7 +28,9 @@ fn a_cooperative_grid_must_be_resident_at_once() {
             &["5 blocks", "only 4"],
         );
     }
-    counting(5, Some(false)).replacing("trap", "ret").result();
+    for cooperative in [None, Some(false)] {
+        assert_eq!(counting(5, cooperative).replacing("trap", "ret").result()[0], 0);
+    }
 }
 
 #[test]
