@@ -1,5 +1,6 @@
 """On a GPU a block is a view, and still gives the interpreter's numbers where a copy would show."""
 
+import re
 import warnings
 
 import jax
@@ -250,3 +251,213 @@ def test_each_of_several_promised_indices_is_checked():
     at = jnp.array([[0, 31, 5, -1], [127, 0, 6, 7]])
     assert_array_equal(run(call, X, at), X[at[0], at[1]])
     assert "out of range" in fault(call, X, at.at[1, 0].set(128)).report
+
+
+def in_state(read):
+    return pl.run_state(lambda state: state.set(read()))(jnp.zeros((8, 128)))
+
+
+def in_custom_jvp(read):
+    function = jax.custom_jvp(lambda zero: zero + read())
+    function.defjvp(lambda primals, tangents: (function(*primals), *tangents))
+    return function(0.0)
+
+
+def in_custom_vjp(read):
+    function = jax.custom_vjp(lambda zero: zero + read())
+    function.defvjp(lambda zero: (function(zero), None), lambda _, tangent: (tangent.sum(),))
+    return function(0.0)
+
+
+NESTINGS = [in_state, lambda read: jax.checkpoint(read)(), in_custom_jvp, in_custom_vjp]
+
+
+@pytest.mark.parametrize("nested", NESTINGS)
+def test_padding_that_is_read_back_in_a_nested_jaxpr_keeps_its_value(nested):
+    def body(x, o):
+        o[...] = lax.broadcasted_iota("float32", o.shape, 0)
+        o[...] = nested(lambda: o[...][::-1])
+
+    found = run(pl.pallas_call(body, X[:12], **ragged(8)), X[:12])
+    assert_array_equal(found, np.tile(np.r_[7:-1:-1, 7:3:-1][:, None], 128))
+
+
+@pytest.mark.parametrize("nested", NESTINGS)
+def test_an_aliased_input_misses_what_a_nested_jaxpr_wrote_to_its_output(nested):
+    def body(x, o):
+        def read():
+            o[...] = jnp.zeros_like(o)
+            return x[...] + 1
+
+        o[...] = nested(read)
+
+    assert_array_equal(run(pl.pallas_call(body, X, **in_place(own, own)), X), X + 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "needs_buffer"),
+    [
+        (lambda v: v - v.max(1, keepdims=True), False),
+        (lambda v: jnp.cumsum(v, 1)[:, ::-1] + v.T.sum(0)[:, None], False),
+        (lambda v: v.reshape(8, 2, 64).max(1).sum(1)[:, None] + v, False),
+        (lambda v: jnp.dot(v, jnp.ones((128, 128))), False),
+        (lambda v: jnp.dot(jnp.ones((8, 8)), v), True),
+        (lambda v: v.sum(1)[None, :].max(1, keepdims=True) + v, True),
+        (lambda v: jnp.tile(v[:, :8].T, (1, 16)), True),
+        (lambda v: v.reshape(128, 8).T, True),
+        (lambda v: v[7:] + v, True),
+    ],
+)
+def test_only_what_crosses_a_ragged_axis_needs_a_buffer(change, needs_buffer):
+    def body(x, o):
+        o[...] = jnp.where(is_inside(x, 12), x[...], 5)
+        o[...] = change(o[...])
+
+    _, messages = as_interpreted(body, X[:12], X[:12], **ragged(8))
+    assert any("padding" in message for message in messages) == needs_buffer
+
+
+def test_buffers_that_do_not_fit_in_shared_memory_are_in_global_memory():
+    def body(x, o, scratch):
+        scratch[6] = jnp.where(is_inside(x, 96), x[...], 5)
+        o[...] = scratch[6]
+        o[...] -= o[...].sum(0)
+
+    x, scratch = jnp.tile(X, (3, 1)), [plgpu.SMEM((7, 64, 128), jnp.float32)]
+    padded = jnp.pad(x, ((0, 32), (0, 0)), constant_values=5).reshape(2, 64, 128)
+    wanted = (padded - padded.sum(1, keepdims=True)).reshape(128, 128)[:96]
+    call = pl.pallas_call(body, x, scratch_shapes=scratch, **ragged(64))
+    assert_array_equal(run(call, x), wanted)
+
+
+def revisiting(size, filled_at=0):
+    """The body and options of a call whose second axis comes back to each ragged block."""
+
+    def body(x, o):
+        o[...] = jnp.where(pl.program_id(1) // 2 == filled_at, 2.0, x[...] + x[...].max(0))
+
+    spec = pl.BlockSpec((8, 128), lambda i, k: (k % 2, i))
+    options = {"grid": (size, 4), "in_specs": [spec], "out_specs": spec}
+    return body, {**options, "input_output_aliases": {0: 0}}
+
+
+def test_parallel_blocks_share_one_buffer_for_the_padding_that_they_come_back_to():
+    x, (body, options) = jnp.tile(X[:12], 3), revisiting(3)
+    assert as_interpreted(body, x, x, **options)[0] == 3
+    body, options = revisiting(3, filled_at=2)
+    assert fault(pl.pallas_call(body, x, **options), x).code == "E0503"
+
+    x, (body, options) = jax.ShapeDtypeStruct((12, 128_000), jnp.float32), revisiting(1000)
+    (kernel,) = smalti.jax.compile(pl.pallas_call(body, x, **options), x, target="sm_90a")
+    assert re.findall(r"zeroed \w+: f32(\[.*?\])", str(kernel.ir)) == ["[16, 128000]"]
+
+
+def test_padding_that_no_step_comes_back_to_needs_only_one_blocks_buffer():
+    def body(x, count, o, total):
+        centres(796)(x, o)
+        total[...] = count[...] + 1
+
+    array, counts = (jax.ShapeDtypeStruct(it, jnp.float32) for it in ((796, 512), (800, 128)))
+    specs = [pl.BlockSpec((8, 128), lambda i, j: (i, j)), rows(lambda i, j: i)]
+    options = {"grid": (100, 4), "in_specs": specs, "out_specs": specs}
+    call = pl.pallas_call(body, [array, counts], input_output_aliases={1: 1}, **options)
+    (kernel,) = smalti.jax.compile(call, array, counts, target="sm_90a")
+    assert "%o_padding = smem f32[8, 128]" in str(kernel.ir)
+
+
+@pytest.mark.parametrize("is_ragged", [False, True])
+def test_a_load_may_pass_the_edge_of_an_array_that_has_a_buffer(is_ragged):
+    def body(x, o):
+        first = pl.program_id(0) * 64
+        o[...] = jnp.ones_like(o) if is_ragged else o[...] * 0
+        loaded = (o if is_ragged else x)[:, pl.ds(first, 128)]
+        o[...] += x[...] + jnp.where(jnp.arange(128) + first < 128, loaded, 0).sum()
+
+    x = X[:12] % 2
+    if is_ragged:
+        options, wanted = ragged(8), x + 1 + jnp.repeat(jnp.array([1024, 512]), 8)[:12, None]
+    else:
+        options, wanted = {"grid": (2,), "input_output_aliases": {0: 0}}, x + x.sum()
+        wanted += wanted[:, 64:].sum()
+    assert_array_equal(run(pl.pallas_call(body, x, **options), x), wanted)
+
+
+def test_a_store_outside_a_copied_block_names_the_users_reference():
+    def body(x, o):
+        x[pl.ds(127 + pl.program_id(0), 2)] = jnp.ones((2, 128))
+        o[...] = x[...]
+
+    x, spec = jnp.ones((128, 128)), rows(lambda i: 0, 128)
+    options = {"grid": (2,), "in_specs": [spec], "out_specs": spec}
+    call = pl.pallas_call(body, x, compiler_params=pltpu.CompilerParams(), **options)
+    assert "axis 0 of `%x`," in fault(call, x).report
+
+
+def fixed_stride(update, i, stride):
+    pl.loop(0, 8)(lambda t: update(t * stride + i))
+
+
+def guarded_stride(update, i, stride):
+    pl.loop(0, 11)(lambda t: pl.when(t * stride + i < 30)(lambda: update(t * stride + i)))
+
+
+def stepped(update, i, stride):
+    pl.loop(i, 30, step=stride)(update)
+
+
+def carried_stride(update, i, stride):
+    lax.while_loop(lambda row: row < 30, lambda row: (update(row), row + stride)[1], i)
+
+
+def chunks(update, i, stride):
+    pl.loop(i * stride, i * stride + 4)(update)
+
+
+def nested_loops(update, i, stride):
+    pl.loop(0, 2)(lambda a: pl.loop(0, 4)(lambda b: update((a * 4 + b) * stride + i)))
+
+
+@pytest.mark.parametrize(("stride", "blocks"), [(4, 4), (3, 1)])
+@pytest.mark.parametrize(
+    "loop", [fixed_stride, guarded_stride, stepped, carried_stride, chunks, nested_loops]
+)
+def test_a_loop_in_place_runs_in_order_only_if_its_steps_meet(loop, stride, blocks):
+    def body(x, o):
+        loop(lambda row: o.at[row].set(x[row] + 1), pl.program_id(0), stride)
+
+    found, messages = as_interpreted(body, X, X, grid=(4,), input_output_aliases={0: 0})
+    assert (found, len(messages)) == (blocks, blocks == 1)
+
+
+@pytest.mark.parametrize(
+    ("source", "is_read_again", "is_copied"),
+    [(lambda t: t, False, False), (lambda t: 7 - t, False, True), (lambda t: t, True, True)],
+)
+def test_a_loop_in_place_needs_a_copy_only_to_read_what_it_overwrote(
+    source, is_read_again, is_copied
+):
+    def body(x, o):
+        i = pl.program_id(0)
+
+        @pl.loop(0, 8)
+        def _(t):
+            row = t * 4 + i
+            o[row] = x[source(t) * 4 + i] + 1
+            if is_read_again:
+                o[row] += x[row]
+
+    options = {"grid": (4,), "input_output_aliases": {0: 0}}
+    assert as_interpreted(body, X, X, **options) == (4, [])
+    (kernel,) = smalti.jax.compile(pl.pallas_call(body, X, **options), X, target="sm_90a")
+    assert ("x_before" in str(kernel.ir)) == is_copied
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "tpu_v5e"])
+def test_a_slice_is_not_refused_for_a_start_that_it_never_takes(target):
+    def body(x, o, scratch):
+        scratch[...] = x[...]
+        o[...] = scratch[pl.ds(pl.program_id(0) // 2 % 2 * 8, 8)]
+
+    scratch = [pltpu.VMEM((20, 128), jnp.float32)]
+    call = pl.pallas_call(body, X[:16], grid=(2,), out_specs=rows(own), scratch_shapes=scratch)
+    assert_array_equal(run(call, X[:20], target=target), X[np.r_[:8, :8]])

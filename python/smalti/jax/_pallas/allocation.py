@@ -1,7 +1,7 @@
 """`run_scoped` and `get_global`: shared memory, barriers, accumulators and semaphores."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -134,13 +134,23 @@ def shared_like(t: Translator, ref: Ref, role: str = "copy") -> Ref:
     return Ref(name, ref.dtype, ref.shape, "shared")
 
 
-def buffer_like(t: Translator, ref: Ref, role: str = "copy") -> Ref:
-    """As `shared_like`, but a large one is the block's own part of a workspace in global memory."""
-    if math.prod(ref.shape) * bits(ref.dtype) // 8 <= _MOST_SHARED_COPY_BYTES or not ref.parameter:
+def buffer_like(
+    t: Translator, ref: Ref, role: str, has_edges: bool, shared_along: Collection[Hashable] = ()
+) -> Ref:
+    """As `shared_like`, or else the block's own part of a workspace in global memory.
+
+    Only there can it be large, shared with other blocks, or have edges that a load may pass.
+    """
+    is_small = math.prod(ref.shape) * bits(ref.dtype) // 8 <= _MOST_SHARED_COPY_BYTES
+    if is_small and t.has_spare_smem and not has_edges and not shared_along:
         return shared_like(t, ref, role)
-    shape = (*t.grid.sizes.values(), *ref.shape)
+    assert ref.parameter
+    separate = {name: size for name, size in t.grid.sizes.items() if name not in shared_along}
+    shape = (*separate.values(), *ref.shape)
     whole = t.parameter("zeroed", ref.dtype, shape, word=f"{ref.parameter.name}_{role}")
-    own = [views.Range(t.grid.indices[name], None) for name in t.grid.sizes]
+    assert whole.parameter
+    whole.parameter.copy_of = ref.parameter
+    own = [views.Range(t.grid.indices[name], None) for name in separate]
     return replace(views.sliced(t, whole, own + views.ranges_of(t, ref.shape, ())), bounds=())
 
 

@@ -9,12 +9,17 @@ that an output aliases. What it then sees depends on what the kernel was written
 """
 
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
 from typing import Any
 
 from .. import _internals
 from .._internals import Equation, Jaxpr
 from . import nesting
 from .footprints import Footprints
+
+_RUN_ONCE = (*nesting.CALLS, "cond", "run_scoped", "run_state")
+_LOOPS = ("scan", "while")
 
 
 @dataclass
@@ -53,7 +58,7 @@ def _as_on_a_tpu(copies: Copies, params: dict[str, Any], input: int, output: int
     variables = jaxpr.invars[params["grid_mapping"].slice_block_ops]
     if _internals.space_name(specs[input].block_aval.memory_space) in ("any", "hbm"):
         return
-    is_written = variables[input] in _internals.written_inputs(jaxpr)
+    is_written = variables[input] in nesting.written(*jaxpr.eqns)
     if is_written and Footprints(params, [input]).axes_sharing_blocks():
         copies.on_moving.add(input)
     if output is None or variables[input] not in _internals.used_variables(jaxpr):
@@ -69,7 +74,7 @@ def _as_on_a_tpu(copies: Copies, params: dict[str, Any], input: int, output: int
 def _as_interpreted(copies: Copies, params: dict[str, Any], input: int, output: int | None) -> None:
     jaxpr, specs = params["jaxpr"], params["grid_mapping"].block_mappings
     variables = jaxpr.invars[params["grid_mapping"].slice_block_ops]
-    written = _internals.written_inputs(jaxpr)
+    written = nesting.written(*jaxpr.eqns)
     is_written = variables[input] in written
     if output is None and not is_written:
         return
@@ -82,7 +87,10 @@ def _as_interpreted(copies: Copies, params: dict[str, Any], input: int, output: 
     in_order = footprints.axes_sharing_elements() if variables[input] in used else set()
     if output is not None:
         copied, kept = (output, input) if is_written else (input, output)
-        if variables[copied] in written or _is_read_late(jaxpr, variables[copied], variables[kept]):
+        is_late = partial(_is_read_late, jaxpr, variables[copied], variables[kept])
+        if variables[copied] in written or (
+            is_late() and (is_late(_LOOPS) or not footprints.are_iterations_apart())
+        ):
             # A step's copy takes all of its block.
             in_order = sharing if in_order else in_order
             (copies.at_each_step if in_order else copies.whole).add(copied)
@@ -92,22 +100,29 @@ def _as_interpreted(copies: Copies, params: dict[str, Any], input: int, output: 
         copies.in_order[input] = in_order
 
 
-def _is_read_late(jaxpr: Jaxpr, read: Any, other: Any) -> bool:
-    """Whether a use of one reference may come after a write to the other."""
+def _is_read_late(jaxpr: Jaxpr, read: Any, other: Any, loops: tuple[str, ...] = ()) -> bool:
+    """Whether a use of one reference may come after a write to the other.
+
+    Of the primitives in `loops`, only a single iteration counts.
+    """
     is_written = False
     for equation in jaxpr.eqns:
-        writes = other in _internals.written_inputs(equation)
+        writes = other in nesting.written(equation)
         if any(operand is read for operand in equation.invars) and (
-            is_written or (writes and _is_late_within(equation, read, other))
+            is_written or (writes and _is_late_within(equation, read, other, loops))
         ):
             return True
         is_written |= writes
     return False
 
 
-def _is_late_within(equation: Equation, read: Any, other: Any) -> bool:
-    """For an equation that uses both. Any but these may run its body more than once."""
-    return equation.primitive.name not in ("cond", "jit", "run_scoped") or any(
-        _is_read_late(body.jaxpr, body.variables_for(read)[0], body.variables_for(other)[0])
-        for body in nesting.bodies(equation)
+def _is_late_within(equation: Equation, read: Any, other: Any, loops: tuple[str, ...]) -> bool:
+    """For an equation that uses both."""
+    bodies = nesting.bodies(equation)
+    if not bodies or equation.primitive.name not in _RUN_ONCE + loops:
+        return True
+    return any(
+        _is_read_late(body.jaxpr, inner, written, loops)
+        for body in bodies
+        for inner, written in product(body.variables_for(read), body.variables_for(other))
     )

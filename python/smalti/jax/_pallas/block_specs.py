@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .. import _internals
-from .._internals import Jaxpr
-from . import allocation, block_copies, memory, padding, views
+from . import allocation, block_copies, memory, nesting, padding, padding_flow, views
+from .footprints import Footprints
 from .grid import Grid
 from .translator import Translator
 from .values import Ref, Unsupported, Value, constant
@@ -79,6 +79,7 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
             is_buffered_by_default=is_mosaic,
             is_copied=i in copies.at_each_step | copies.on_moving,
             is_view=i in copies.views,
+            footprints=Footprints(params, [i]),
         )
         for i, (ref, spec) in enumerate(zip(arrays, mapping.block_mappings, strict=True))
     ]
@@ -88,7 +89,7 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     variables = params["jaxpr"].invars[mapping.slice_block_ops]
     for input, own in copies.in_order.items():
         _note_order(t, inputs[input], blocks[input].place, own)
-    _keep_padding(t, params["jaxpr"], blocks, variables, copies)
+    _keep_padding(t, params, axes, blocks, copies)
     scalars = own_scalars(t, params, prefetched, axes, None)
     scratch = allocation.scratch(t, mapping.scratch_avals, names)
     landed = t.name(f"barrier arrivals {len(incoming)}") if incoming else None
@@ -97,6 +98,15 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
         coordinates = t.unravel(step, list(sequential.values()))
         found = {**t.grid.indices, **dict(zip(sequential, coordinates, strict=True))}
         return {name: found[name] for name in names}
+
+    for block, variable in zip(blocks, variables, strict=True):
+        if block.padding and block.padding.is_shared and variable in used:
+            # The rest of the buffer belongs to the GPU's other blocks.
+            step = Value(t.fresh(), "i32")
+            with t.at(block.place), t.region(f"for {step} = 0 to {steps}"):
+                position = block.positions(indices_at(step))
+                block.promise_inside(position)
+                block.padding.clear(block.part(position))
 
     step, place = Value(t.fresh(), "i32"), t.place
 
@@ -168,24 +178,37 @@ def _note_order(t: Translator, array: Ref, place: Place, axes: set[int]) -> None
 
 def _keep_padding(
     t: Translator,
-    jaxpr: Jaxpr,
+    params: dict[str, Any],
+    axes: list[Axis],
     blocks: list["_BufferedBlock"],
-    variables: list[Any],
     copies: block_copies.Copies,
 ) -> None:
     """Gives buffers to the views that need them."""
+    variables = params["jaxpr"].invars[params["grid_mapping"].slice_block_ops]
     for i, block in enumerate(blocks):
         group = [i, copies.same_as[i]] if i in copies.same_as else [i]
+        refs, specs = [variables[it] for it in group], [blocks[it].spec for it in group]
         if (
             block.padding
-            or not padding.is_ragged(block.spec)
+            or not padding_flow.ragged_axes(block.spec)
             or all(blocks[it].buffer for it in group)
-            or not padding.is_read_back(jaxpr, [variables[it] for it in group])
+            or not padding_flow.is_read_back(params["jaxpr"], refs, specs)
         ):
             continue
+        footprints = Footprints(params, group)
         # Steps that run in order for the interpreter's sake may come back to a block's padding.
+        sharing = [axes[it] for it in footprints.axes_sharing_blocks()] if copies.in_order else []
+        is_lasting = any(not it.is_parallel for it in sharing)
+        apart = [it.name for it in axes if it.is_parallel and it.size > 1 and it not in sharing]
         with t.at(block.place):
-            buffer = padding.Buffer(t, block.array, block.spec, is_lasting=bool(copies.in_order))
+            buffer = padding.Buffer(
+                t,
+                block.array,
+                block.spec,
+                is_lasting=is_lasting,
+                has_edges=footprints.may_load_past_an_edge(),
+                shared_along=apart if is_lasting else (),
+            )
         for it in group:
             blocks[it].padding = buffer
         t.fall_back(
@@ -199,9 +222,11 @@ def _keep_padding(
 def own_array(t: Translator, array: Ref) -> Ref:
     """Another parameter with the same elements, which XLA copies if either is written."""
     assert array.parameter
-    return t.parameter(
-        "in", array.dtype, array.shape, array.parameter.array, word=f"{array.parameter.name}_before"
-    )
+    word = f"{array.parameter.name}_before"
+    own = t.parameter("in", array.dtype, array.shape, array.parameter.array, word=word)
+    assert own.parameter
+    own.parameter.copy_of = array.parameter
+    return own
 
 
 def own_scalars(
@@ -215,7 +240,7 @@ def own_scalars(
     jaxpr, specs = params["jaxpr"], params["grid_mapping"].block_mappings
     if not prefetched or all(axis.size == 1 or not axis.is_parallel for axis in axes):
         return prefetched
-    written, scalars = _internals.written_inputs(jaxpr), list(prefetched)
+    written, scalars = nesting.written(*jaxpr.eqns), list(prefetched)
     for i, ref in enumerate(prefetched):
         if jaxpr.invars[i] not in written or i in dict(params["input_output_aliases"]):
             continue
@@ -279,7 +304,7 @@ class Block:
         with t.at(self.place):
             for axis, (position, dimension, extent) in enumerate(sides):
                 size = getattr(dimension, "block_size", 1)
-                text = f"a block lies wholly outside axis {axis} of `{self.array}`"
+                text = f"a block lies wholly outside axis {axis} of {self.array.parameter}"
                 if type(dimension).__name__ == "Element":
                     last = t.offset(position, constant(size - 1))
                     t.promise(last, max(extent + sum(dimension.padding), 1) + size - 1, text)
@@ -313,6 +338,7 @@ class _BufferedBlock(Block):
         is_buffered_by_default: bool,
         is_copied: bool,
         is_view: bool,
+        footprints: Footprints,
     ) -> None:
         super().__init__(t, array, spec, prefetched)
         self.buffer: Ref | None = None
@@ -324,6 +350,8 @@ class _BufferedBlock(Block):
         """Whether asynchronous copies fill its buffer, or write it back."""
         like = replace(array, shape=self.declaration.aval.shape)
         if is_copied:
-            self.buffer = allocation.buffer_like(t, like)
+            self.buffer = allocation.buffer_like(
+                t, like, "copy", footprints.may_load_past_an_edge()
+            )
         elif self.is_transferred:
             self.buffer = allocation.shared_like(t, like)

@@ -7,15 +7,14 @@ from jax import lax
 
 from .. import _internals
 from .._internals import Equation, Jaxpr, Literal
-from . import memory
+from . import memory, nesting
 from .translator import Translator, rule
 from .values import Unsupported, Value, constant
 
 
-@rule("jit", "closed_call", "core_call", "eval_jaxpr", "remat2", "checkpoint", keeps_debt=True)
-@rule("custom_jvp_call", "custom_vjp_call", keeps_debt=True)
+@rule(*nesting.CALLS, keeps_debt=True)
 def _call(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
-    jaxpr = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
+    jaxpr = nesting.called(equation)
     # JAX caches the jaxprs of its own functions, with the lines of whoever called them first.
     outer = t.is_pinned
     t.is_pinned = outer or _internals.is_from_library(equation, jaxpr)

@@ -23,6 +23,7 @@ Launch = Callable[[str, list[jax.Array], Place, Sequence[Fallback]], list[jax.Ar
 """Runs a kernel's text on its `in` and `inout` arrays, and returns all but the `in` ones."""
 
 _MISPLACED_SET_REGISTERS = "E0312"
+_TOO_MUCH_SHARED_MEMORY = "E0401"
 
 
 def call(
@@ -36,11 +37,16 @@ def call(
     try:
         return _call(primitive, arrays, params, launch, choices)
     except Refusal as refused:
-        if refused.code != _MISPLACED_SET_REGISTERS:
+        if refused.code == _TOO_MUCH_SHARED_MEMORY and choices.has_spare_smem:
+            # Only the compiler knows how much the kernel's own arrays and its scratch leave.
+            choices = choices._replace(has_spare_smem=False)
+        elif refused.code == _MISPLACED_SET_REGISTERS and choices.sets_registers:
+            # It changes no result, so a kernel that Mosaic takes shouldn't fail for it.
+            warnings.warn(f"`set_max_registers` is ignored:\n{refused.report}", stacklevel=2)
+            choices = choices._replace(sets_registers=False)
+        else:
             raise
-        # It changes no result, so a kernel that Mosaic takes shouldn't fail for it.
-        warnings.warn(f"`set_max_registers` is ignored:\n{refused.report}", stacklevel=2)
-        return _call(primitive, arrays, params, launch, choices._replace(sets_registers=False))
+    return call(primitive, arrays, params, launch, choices)
 
 
 def _call(

@@ -25,7 +25,7 @@ def written(ref: Ref) -> Ref:
 def stored_to(t: Translator, ref: Ref) -> Ref:
     """As `written`, for a plain access, which unlike a copy may not pass an array's edge."""
     if ref.parameter and ref.space == "global":
-        views.promise_bounds(t, ref.bounds, f"`%{ref.parameter.name}`")
+        views.promise_bounds(t, ref.bounds, str(ref.parameter))
     return written(ref)
 
 
@@ -33,7 +33,7 @@ def kept_in_view(t: Translator, ref: Ref) -> Ref:
     """For a load or a DMA, which may not leave a view for its neighbours in the array."""
     if ref.parameter and ref.space == "global":
         narrowed = [bound for bound in ref.bounds if bound.is_narrowed]
-        views.promise_bounds(t, narrowed, f"`%{ref.parameter.name}`")
+        views.promise_bounds(t, narrowed, str(ref.parameter))
     return ref
 
 

@@ -77,7 +77,7 @@ def _names_in_uses(jaxpr: Jaxpr, ref: Any) -> Iterator[str]:
         for body in nesting.bodies(equation):
             for variable in body.variables_for(ref):
                 yield from _names_in_uses(body.jaxpr, variable)
-        refs = [it for it in equation.invars if isinstance(it.aval, _internals.AbstractRef)]
+        refs = nesting.references(equation)
         position = next((i for i, operand in enumerate(refs) if operand is ref), None)
         if position is not None and (frame := _internals.user_frame(equation)):
             written = _references(equation, _expression(*frame))

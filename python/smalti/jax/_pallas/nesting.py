@@ -6,6 +6,12 @@ from typing import Any, NamedTuple
 from .. import _internals
 from .._internals import Equation, Jaxpr
 
+CALLS = (
+    *("jit", "closed_call", "core_call", "eval_jaxpr", "remat2", "checkpoint"),
+    *("custom_jvp_call", "custom_vjp_call"),
+)
+"""They run one jaxpr once, and give its results."""
+
 
 class Body(NamedTuple):
     jaxpr: Jaxpr
@@ -17,11 +23,51 @@ class Body(NamedTuple):
 
 
 def bodies(equation: Equation) -> list[Body]:
-    """Those of a call, a scope, a branch or a loop. Anything else has none."""
+    """Those of a call, a scope, a branch or a loop, if every reference can be followed into them.
+
+    An equation with none may still hold a jaxpr, so an analysis must assume the worst of it.
+    """
+    found = _bodies(equation)
+    is_followed = (any(body.variables_for(ref) for body in found) for ref in references(equation))
+    return found if found and all(is_followed) else []
+
+
+def called(equation: Equation) -> Jaxpr:
+    """The jaxpr of one of `CALLS`."""
+    return equation.params.get("jaxpr") or equation.params["call_jaxpr"]
+
+
+def references(equation: Equation) -> list[Any]:
+    return [it for it in equation.invars if isinstance(it.aval, _internals.AbstractRef)]
+
+
+def written(*equations: Equation) -> set[Any]:
+    """The references that they may write. That includes any on which one declares no effect."""
+    found = set()
+    for equation in equations:
+        if not (refs := references(equation)):
+            continue
+        found |= _internals.written_inputs(equation)
+        nested = bodies(equation)
+        for body in nested:
+            inner = written(*body.jaxpr.eqns)
+            found |= {operand for variable, operand in body.operands.items() if variable in inner}
+        if not nested:
+            found |= set(refs) - {getattr(effect, "input", None) for effect in equation.effects}
+    return found
+
+
+def _bodies(equation: Equation) -> list[Body]:
     params, operands = equation.params, equation.invars
     match equation.primitive.name:
-        case "jit":
-            return [_body(params["jaxpr"], operands)]
+        case name if name in CALLS:
+            return [_body(called(equation), operands)]
+        case "run_state":
+            # An array becomes a reference of the body's own.
+            flags = zip(params["jaxpr"].invars, params["is_initialized"], strict=True)
+            given = zip((variable for variable, flag in flags if flag), operands, strict=True)
+            refs = {it: at for it, at in given if isinstance(at.aval, _internals.AbstractRef)}
+            return [Body(params["jaxpr"], refs)]
         case "run_scoped":
             return [_body(params["jaxpr"], operands, len(params["ref_transforms"]))]
         case "cond":

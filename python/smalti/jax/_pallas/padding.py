@@ -4,47 +4,41 @@ A view drops what is stored past the array's edge, but in Pallas the kernel can 
 a block gets a buffer too: stores go to both, and loads take the padding from the buffer.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from .. import _internals
-from .._internals import Equation, Jaxpr, Literal
-from . import allocation, arithmetic, edges, memory, nesting, views
+from . import allocation, edges, memory, views
 from .translator import Translator
 from .values import Ref, constant
 
-Indices = tuple[Any, ...]
-
-
-def is_ragged(spec: Any) -> bool:
-    sides = zip(spec.block_shape, spec.array_aval.shape, strict=True)
-    return any(
-        type(side).__name__ == "Element" or extent % getattr(side, "block_size", 1)
-        for side, extent in sides
-    )
-
-
-def is_read_back(jaxpr: Jaxpr, refs: Sequence[Any]) -> bool:
-    """Whether what is written to these references' padding may reach anything but that padding.
-
-    In the usual `y_ref[...] += x` it can't, so that needs no buffer.
-    """
-    written = _internals.written_inputs(jaxpr)
-    return any(ref in written for ref in refs) and _spreads(jaxpr, set(refs), {})
-
 
 class Buffer:
-    """It has the shape of a block, or if it `is_lasting` that of the array with all its padding."""
+    """It has the shape of a block, or if it `is_lasting` that of the array with all its padding.
 
-    def __init__(self, t: Translator, array: Ref, spec: Any, *, is_lasting: bool) -> None:
+    Along the grid's axes in `shared_along`, which keep to their own elements, there is only one.
+    """
+
+    def __init__(
+        self,
+        t: Translator,
+        array: Ref,
+        spec: Any,
+        *,
+        is_lasting: bool,
+        has_edges: bool,
+        shared_along: Collection[Hashable],
+    ) -> None:
         self._t, self._array, self.is_lasting = t, array, is_lasting
-        self._margins = [_margin(side) for side in spec.block_shape]
+        self.is_shared = bool(shared_along)
+        self._margins = [_margin(*it) for it in zip(spec.block_shape, array.shape, strict=True)]
         padded = zip(array.shape, self._margins, strict=True)
         shape = [before + size + after for size, (before, after) in padded]
         shape = shape if is_lasting else _internals.block_declaration(spec).aval.shape
-        self._memory = allocation.buffer_like(t, replace(array, shape=tuple(shape)), "padding")
-        if is_lasting:
+        like = replace(array, shape=tuple(shape))
+        self._memory = allocation.buffer_like(t, like, "padding", has_edges, shared_along)
+        if is_lasting and not self.is_shared:
             self.clear()
 
     def block(self, ranges: Sequence[views.Range]) -> Ref:
@@ -60,69 +54,21 @@ class Buffer:
         assert part.padding
         return replace(part, padding=replace(part.padding, buffer=own))
 
-    def clear(self) -> None:
-        """Leaves it undefined, as a new block's padding is."""
+    def clear(self, block: Ref | None = None) -> None:
+        """Leaves it undefined, as a new block's padding is: all of it, or one `block`'s part."""
         t, array = self._t, self._array
         if self._memory.space == "shared":
             t.do(f"forget {self._memory}")
             return
+        part = block.padding.buffer if block and block.padding else self._memory
+        assert part
         past_the_end = [views.Range(constant(size), None) for size in array.shape]
-        memory.fill(t, self._memory, memory.load(t, views.sliced(t, array, past_the_end)))
+        memory.fill(t, part, memory.load(t, views.sliced(t, array, past_the_end)))
 
 
-def _margin(side: Any) -> tuple[int, int]:
+def _margin(side: Any, extent: int) -> tuple[int, int]:
     """How far a block can reach before an axis of the array, and after it."""
-    reach = getattr(side, "block_size", 1) - 1
+    size = getattr(side, "block_size", 1)
     if type(side).__name__ == "Element":
-        return side.padding[0] + reach, side.padding[1] + reach
-    return 0, reach
-
-
-def _spreads(jaxpr: Jaxpr, refs: set[Any], loaded: dict[Any, Indices]) -> bool:
-    """`loaded` gains each value that is made elementwise from a load, with the load's indices."""
-    for equation in jaxpr.eqns:
-        operands = [atom for atom in equation.invars if type(atom) is not Literal]
-        sources = [loaded[atom] for atom in operands if atom in loaded]
-        if bodies := nesting.bodies(equation):
-            if (sources or refs.intersection(operands)) and any(
-                _spreads_within(equation, body, refs, loaded) for body in bodies
-            ):
-                return True
-        elif (leaves := nesting.indexing(equation)) is not None and equation.invars[0] in refs:
-            keys = (repr(it.val) if type(it) is Literal else it for it in leaves)
-            indices = (equation.params["tree"], *keys)
-            if any(source != indices for source in sources) or loaded.keys() & set(indices):
-                return True
-            loaded.update(dict.fromkeys(equation.outvars, indices))
-        elif sources:
-            if not _is_elementwise(equation, loaded) or any(it != sources[0] for it in sources):
-                return True
-            loaded[equation.outvars[0]] = sources[0]
-    return False
-
-
-def _spreads_within(
-    equation: Equation, body: nesting.Body, refs: set[Any], loaded: dict[Any, Indices]
-) -> bool:
-    is_call = equation.primitive.name == "jit"
-    if not is_call and any(type(it) is not Literal and it in loaded for it in equation.invars):
-        return True
-    inner = {it: loaded[outer] for outer in loaded for it in body.variables_for(outer)}
-    if _spreads(body.jaxpr, {it for ref in refs for it in body.variables_for(ref)}, inner):
-        return True
-    results = {
-        position: inner[atom]
-        for position, atom in enumerate(body.jaxpr.outvars)
-        if type(atom) is not Literal and atom in inner
-    }
-    if is_call:
-        loaded.update({equation.outvars[position]: it for position, it in results.items()})
-    return bool(results) and not is_call
-
-
-def _is_elementwise(equation: Equation, loaded: dict[Any, Indices]) -> bool:
-    return equation.primitive.name in arithmetic.ELEMENTWISE and all(
-        atom.aval.shape == equation.outvars[0].aval.shape
-        for atom in equation.invars
-        if type(atom) is not Literal and atom in loaded
-    )
+        return side.padding[0] + size - 1, side.padding[1] + size - 1
+    return 0, -extent % size

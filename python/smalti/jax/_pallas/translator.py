@@ -39,6 +39,8 @@ class Choices(NamedTuple):
     zeroes_memory: bool = False
     """Whether a TPU's scratch and outputs start as zeros, as they do with checks off."""
     sets_registers: bool = True
+    has_spare_smem: bool = True
+    """Whether the buffers that the translation adds may be in shared memory."""
 
 
 class Translator(Writer):
@@ -46,7 +48,7 @@ class Translator(Writer):
 
     def __init__(self, compiler_params: Any, choices: Choices) -> None:
         super().__init__()
-        self.is_tpu, self.zeroes_memory, self.sets_registers = choices
+        self.is_tpu, self.zeroes_memory, self.sets_registers, self.has_spare_smem = choices
         self.approximates: bool = getattr(compiler_params, "approx_math", False)
         self.factors: dict[str, tuple[str, str]] = {}
         """Those of each product that a sum may be fused with."""

@@ -48,6 +48,11 @@ class Parameter:
     access: str
     array: Any = None
     """What the caller passes, unless it is an output."""
+    copy_of: "Parameter | None" = None
+
+    def __str__(self) -> str:
+        """For messages, which call a copy by the name that the user knows."""
+        return str(self.copy_of) if self.copy_of else f"`%{self.name}`"
 
 
 @dataclass(slots=True)
