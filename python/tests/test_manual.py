@@ -10,14 +10,17 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
+def blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    assert found
+    return found
+
+
 def run(page, directory):
-    blocks = re.findall(
-        r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE
-    )
-    assert blocks
     script = directory / "example.py"
-    script.write_text("\n".join(blocks))
-    return subprocess.check_output([sys.executable, script], text=True)
+    script.write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+    return subprocess.check_output([sys.executable, script], text=True, cwd=directory)
 
 
 def test_the_readme_prints_what_it_says(tmp_path):
@@ -27,3 +30,14 @@ def test_the_readme_prints_what_it_says(tmp_path):
 @pytest.mark.parametrize("page", ["docs/pallas.md", "docs/python.md"])
 def test_a_pages_assertions_hold(page, tmp_path):
     run(page, tmp_path)
+
+
+def test_the_tutorial_prints_what_it_says(tmp_path):
+    def stable(output):
+        """The results, and of the race its code and source lines. Its notes move with the PTX."""
+        lines = r"^\w+ is right .*|^  fallback: .*|^error\[\w+]|^\d+ \| .*"
+        return re.findall(lines, output, re.MULTILINE)
+
+    printed = stable(run("docs/tutorial.md", tmp_path))
+    assert printed == stable("".join(blocks("docs/tutorial.md", "text")))
+    assert "error[E0701]" in printed

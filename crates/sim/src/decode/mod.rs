@@ -303,7 +303,7 @@ impl<'a> Decoder<'a> {
 
     fn unsupported_because(&self, part: &str) -> Diagnostic {
         let message = format!("the simulator doesn't model {part}`{:.120}`", self.opcode);
-        self.error(codes::UNSUPPORTED_PTX, message, "docs/simulator.md lists what it models")
+        self.error(codes::UNSUPPORTED_PTX, message, "docs/modelled.md lists what it models")
     }
 
     /// `problem` continues a sentence that starts with the instruction.

@@ -68,7 +68,7 @@ impl<'s> Cluster<'s> {
                 codes::UNSUPPORTED_PTX,
                 at,
                 format!("the simulator doesn't model tensor maps with {what}"),
-                "docs/simulator.md lists the maps that it models",
+                "docs/modelled.md lists the maps that it models",
             ),
         })
     }

@@ -135,7 +135,7 @@ impl<'s> Cluster<'s> {
                 Unusable::NotModelled(problem) => (
                     codes::UNSUPPORTED_PTX,
                     format!("{problem}, which the simulator doesn't model"),
-                    "docs/simulator.md lists what it models",
+                    "docs/modelled.md lists what it models",
                 ),
             };
             let opcode = self.setup.opcode(at.pc);

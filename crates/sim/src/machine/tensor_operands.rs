@@ -2,7 +2,7 @@
 //!
 //! Each quarter of the lanes reads only its own 32. So scales are stored four times: those of row or
 //! column `i` are in lane `i % 32` of each quarter, and in column `i / 32`. The manual gives these
-//! layouts only as figures. docs/simulator.md says what they were checked against.
+//! layouts only as figures. docs/modelled.md says what they were checked against.
 
 use super::tensor_memory::{TensorMemory, cells};
 use super::tensor_product::Lanes;

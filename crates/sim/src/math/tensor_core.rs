@@ -6,7 +6,7 @@
 //!
 //! With 2 fraction bits kept, 1.5 × 1.5 + 0.375 × 1 + 0.125 aligns to 2⁰, and is 2.25 + 0.25 + 0.
 //!
-//! docs/simulator.md says which of this is recorded on GPUs, and by whom.
+//! docs/evidence.md says which of this is recorded on GPUs, and by whom.
 
 use super::format::{Format, canonical, from_f16, power_of_two, to_f16};
 use super::product::Octet;

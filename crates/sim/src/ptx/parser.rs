@@ -59,7 +59,7 @@ impl<'a> Parser<'a> {
     pub fn unsupported(&self, what: &str) -> Diagnostic {
         Diagnostic::error(codes::UNSUPPORTED_PTX, format!("the simulator doesn't model {what}"))
             .at(self.position.span(self.source))
-            .with_help("docs/simulator.md lists what it models")
+            .with_help("docs/modelled.md lists what it models")
     }
 
     fn over_limit(&self, message: String, help: &str) -> Diagnostic {
