@@ -25,7 +25,7 @@ impl Machine {
 
     /// False for the stand-in driver, whose times mean nothing.
     pub fn is_real(&self) -> bool {
-        !self.gpu.is_stand_in()
+        !self.gpu.is_emulated()
     }
 
     /// The other targets that it runs, oldest first. They try the fallbacks for TMA and wgmma.

@@ -1,10 +1,11 @@
 //! What a command says: lines for a person as it goes, or one JSON object at the end.
 
+use anstream::{AutoStream, ColorChoice};
 use serde_json::{Map, Value, json};
 use smalti::{Device, Diagnostic, Error, Kind, Result};
 use smalti_tensor::file::write_stdout;
 use std::cell::OnceCell;
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::time::Duration;
 
 #[derive(Default)]
@@ -118,7 +119,7 @@ impl Report {
         let lost_output = self.lost_output.into_inner();
         self.diagnostics.extend(lost_output.iter().flat_map(Error::diagnostics).cloned());
         if !self.json || lost_output.is_some() {
-            let color = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+            let color = AutoStream::choice(&std::io::stderr()) != ColorChoice::Never;
             for diagnostic in &self.diagnostics {
                 _ = writeln!(std::io::stderr(), "{}\n", diagnostic.render(color));
             }

@@ -113,6 +113,8 @@ impl Machine {
     pub fn device_attribute(&self, attribute: u32, device: i32) -> Outcome<i32> {
         self.device(device)?;
         let value = match attribute {
+            // The clock rate. Having none tells callers that this is no hardware.
+            13 => 0,
             16 => self.settings.multiprocessors,
             38 => self.settings.l2_bytes,
             75 => self.settings.capability.0,

@@ -81,8 +81,8 @@ fn open(
     let mut passed_over = String::new();
     for path in candidates(&context.driver, python_path) {
         match load(&path) {
-            // NVIDIA's would hand the stand-in's pointers to the real driver.
-            Ok(library) if context.is_stand_in() && !context.driver.is_in(library) => {
+            // NVIDIA's would hand an emulator's pointers to the real driver.
+            Ok(library) if context.properties.is_emulated && !context.driver.is_in(library) => {
                 passed_over += &format!(" ({} is for a real GPU)", path.display());
             }
             Ok(library) => return Ok(library),

@@ -38,10 +38,6 @@ impl Context {
         Ok(Context { driver: driver.clone(), properties, handle })
     }
 
-    pub fn is_stand_in(&self) -> bool {
-        self.properties.name.starts_with("smalti stand-in")
-    }
-
     /// Whether both refer to the same context.
     pub fn is(&self, other: &Context) -> bool {
         self.handle == other.handle && self.driver.is(&other.driver)

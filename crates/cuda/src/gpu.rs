@@ -83,9 +83,9 @@ impl Gpu {
         &self.properties().name
     }
 
-    /// Whether it belongs to the stand-in driver, whose times mean nothing.
-    pub fn is_stand_in(&self) -> bool {
-        self.context.is_stand_in()
+    /// Whether it is no hardware, so that its times mean nothing.
+    pub fn is_emulated(&self) -> bool {
+        self.context.properties.is_emulated
     }
 
     /// The driver that it was opened with.

@@ -17,6 +17,8 @@ pub struct Properties {
     pub shared_bytes_limit: u32,
     /// The size of its L2 cache, in bytes.
     pub l2_bytes: usize,
+    /// Whether it says that it has no clock. It is then no hardware, and its times mean nothing.
+    pub is_emulated: bool,
     /// The `CUdevice`.
     pub(crate) device: c_int,
 }
@@ -50,6 +52,7 @@ impl Properties {
             multiprocessors: attribute(sys::DEVICE_MULTIPROCESSOR_COUNT)?,
             shared_bytes_limit: attribute(sys::DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             l2_bytes: attribute(sys::DEVICE_L2_CACHE_SIZE)? as usize,
+            is_emulated: matches!(attribute(sys::DEVICE_CLOCK_RATE), Ok(0)),
             device,
         })
     }

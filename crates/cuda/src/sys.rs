@@ -32,6 +32,7 @@ pub const ERROR_TENSOR_MEMORY_LEAK: Status = 721;
 pub const ERROR_SYSTEM_DRIVER_MISMATCH: Status = 803;
 pub const ERROR_INVALID_CLUSTER_SIZE: Status = 912;
 
+pub const DEVICE_CLOCK_RATE: c_uint = 13;
 pub const DEVICE_MULTIPROCESSOR_COUNT: c_uint = 16;
 pub const DEVICE_L2_CACHE_SIZE: c_uint = 38;
 pub const DEVICE_COMPUTE_CAPABILITY_MAJOR: c_uint = 75;

@@ -1,4 +1,4 @@
-use crate::{Code, Span};
+use crate::{Cause, Code, Span};
 use std::fmt;
 
 /// A result whose failure is one or more diagnostics.
@@ -46,6 +46,7 @@ struct Fields {
     labels: Vec<Label>,
     notes: Vec<String>,
     help: Option<String>,
+    cause: Option<Cause>,
 }
 
 impl Diagnostic {
@@ -63,7 +64,15 @@ impl Diagnostic {
 
     fn new(code: Code, severity: Severity, message: String) -> Diagnostic {
         let (labels, notes) = (Vec::new(), Vec::new());
-        Diagnostic(Box::new(Fields { code, severity, message, labels, notes, help: None }))
+        Diagnostic(Box::new(Fields {
+            code,
+            severity,
+            message,
+            labels,
+            notes,
+            help: None,
+            cause: None,
+        }))
     }
 
     /// Sets the main place, which comes before every label.
@@ -96,6 +105,19 @@ impl Diagnostic {
     pub fn with_help(mut self, help: impl Into<String>) -> Diagnostic {
         self.0.help = Some(help.into());
         self
+    }
+
+    /// Says which of its code's faults it is, if that is known.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn with_cause(mut self, cause: impl Into<Option<Cause>>) -> Diagnostic {
+        self.0.cause = cause.into();
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn cause(&self) -> Option<Cause> {
+        self.0.cause
     }
 
     /// Replaces each of its places.

@@ -2,7 +2,8 @@
 //!
 //! Python only notes a signal, and acts on it when its main thread next runs Python. XLA runs a
 //! handler on any thread, with the main one waiting. So while a simulation runs, a handler of our
-//! own counts each SIGINT and passes it on.
+//! own counts each SIGINT and passes it on. `signal-hook-registry` won't do: it installs its handler once and for
+//! good, so Python's next `signal.signal` would displace it, and it never restores the default action.
 
 use crate::cache::lock;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};

@@ -1,20 +1,19 @@
 use super::launch_edits;
+use super::steps::{compile_step, compile_step_for_tpu, describe};
 use crate::args::{self, KernelChoice};
 use crate::destinations::check_distinct;
-use crate::report::{Report, count};
+use crate::report::Report;
 use crate::request::Request;
-use serde_json::json;
-use smalti::internal::{AnyTarget, launch_of, text_after};
-use smalti::{CompileOptions, Compiled, Device, Fallback, Param, Result, SimulatorOptions};
+use smalti::internal::{AnyTarget, text_after};
+use smalti::{Device, Result, SimulatorOptions};
 use smalti_tensor::file::write_atomically;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 pub fn compile(args: &args::Compile, report: &mut Report) -> Result<()> {
     if let Some(target) = args::named_tpu(&args.choice) {
         let request = Request::for_tpu(&args.choice, target)?;
         describe(&request, "", report);
-        let compiled = super::tpu::compile_step(&request, args.no_fallback, report)?;
+        let compiled = compile_step_for_tpu(&request, args.no_fallback, report)?;
         let [mlir] = destinations(args, &request, ["kernel.mlir"])?;
         return write(&[(&mlir, compiled.mlir())], report);
     }
@@ -79,63 +78,4 @@ fn device_for(choice: &KernelChoice) -> Result<Device> {
         Some(target) => Device::simulator_with(SimulatorOptions::new(target)),
         None => Device::gpu(0).unwrap_or_else(|_| Device::simulator()),
     })
-}
-
-/// The first line of a report: the kernel's signature.
-pub(super) fn describe<T>(request: &Request<T>, suffix: &str, report: &mut Report) {
-    let kernel = &request.kernel;
-    let list = |params: Vec<&Param>| {
-        let each =
-            params.iter().map(|param| format!("{}: {}{:?}", param.name, param.dtype, param.shape));
-        each.collect::<Vec<_>>().join(", ")
-    };
-    let (inputs, outputs) = (list(kernel.inputs().collect()), list(kernel.outputs().collect()));
-    report.line(format!("{}({inputs}) -> ({outputs}){suffix}", kernel.name()));
-    report.field("kernel", kernel.name());
-}
-
-pub(super) fn compile_step(
-    request: &Request,
-    no_fallback: bool,
-    report: &mut Report,
-) -> Result<Compiled> {
-    let mut options = CompileOptions::new(request.target);
-    options.allow_fallback = !no_fallback;
-    let start = Instant::now();
-    let compiled = request.kernel.compile_with(&options)?;
-    let time = request.build_time + start.elapsed();
-
-    let launch = launch_of(&compiled);
-    let blocks = count(launch.grid.iter().map(|&size| u128::from(size)).product::<u128>(), "block");
-    let (threads, kibibytes) =
-        (count(launch.block[0] / 128, "warpgroup"), compiled.shared_bytes().div_ceil(1024));
-    let detail = format!("{blocks} of {threads}, with {kibibytes} KiB of shared memory");
-    report.step("compile", &format!("compiled for {}", request.target), time, &detail);
-    report.field("target", request.target.name());
-    report.field("shared_bytes", compiled.shared_bytes());
-
-    list_fallbacks(compiled.fallbacks(), report);
-    Ok(compiled)
-}
-
-/// One line for each different message, at its first place. The JSON has every place once.
-pub(super) fn list_fallbacks(fallbacks: &[Fallback], report: &mut Report) {
-    let (mut objects, mut lines) = (Vec::new(), Vec::<(_, String, usize)>::new());
-    for fallback in fallbacks {
-        let (span, message) = (fallback.span(), fallback.to_string());
-        let object = json!({"file": span.file(), "line": span.line(), "message": message, "help": fallback.help()});
-        if objects.contains(&object) {
-            continue;
-        }
-        objects.push(object);
-        match lines.iter_mut().find(|(_, known, _)| *known == message) {
-            Some((_, _, others)) => *others += 1,
-            None => lines.push((span, message, 0)),
-        }
-    }
-    for (span, message, others) in lines {
-        let more = if others > 0 { format!(" and {others} more") } else { String::new() };
-        report.line(format!("    {span}{more}: {message}"));
-    }
-    report.field("fallbacks", objects);
 }

@@ -3,12 +3,12 @@
 use super::create_folder;
 use crate::args::{Errors, Explain};
 use crate::report::{Report, count};
+use anstream::{AutoStream, ColorChoice};
 use serde_json::{Value, json};
 use smalti::{Diagnostic, Result};
 use smalti_diag::codes;
 use smalti_index::{Found, Index};
 use smalti_tensor::file::write_atomically;
-use std::io::IsTerminal;
 
 pub fn explain(args: &Explain, report: &mut Report) -> Result<()> {
     let index = Index::new(args.links.repo.clone());
@@ -27,7 +27,7 @@ pub fn explain(args: &Explain, report: &mut Report) -> Result<()> {
         );
         return Ok(());
     };
-    let color = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let color = AutoStream::choice(&std::io::stdout()) != ColorChoice::Never;
     report.line(index.explain(best, color));
     if !others.is_empty() {
         report.line("\nThe text also matches:");

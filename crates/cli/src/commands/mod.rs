@@ -1,4 +1,4 @@
-//! One module for each subcommand.
+//! One module for each subcommand, and those that they share.
 
 mod bench;
 mod compile;
@@ -8,7 +8,7 @@ mod page;
 mod run;
 mod selftest;
 mod sim;
-mod tpu;
+mod steps;
 
 pub use bench::bench;
 pub use compile::{compile, print};
@@ -17,7 +17,7 @@ pub use run::run;
 pub use selftest::selftest;
 pub use sim::sim;
 
-use smalti::{Diagnostic, Result};
+use smalti::{Diagnostic, Error, Result};
 use smalti_diag::codes;
 use std::path::Path;
 
@@ -28,4 +28,8 @@ fn create_folder(path: &Path) -> Result<()> {
             .with_help("choose a folder that you can write to")
             .into()
     })
+}
+
+fn bad_arguments(message: &str, help: &str) -> Error {
+    Diagnostic::error(codes::BAD_ARGUMENTS, message).with_help(help).into()
 }

@@ -1,6 +1,6 @@
 //! `run --report`: gathers what a run leaves behind, and writes its page even if it faults.
 
-use super::run::bad_arguments;
+use super::bad_arguments;
 use crate::args::{self, DeviceChoice};
 use crate::report::{Report, exit_status};
 use smalti::{Compiled, Error, Result};

@@ -1,5 +1,6 @@
-use super::compile::{compile_step, describe};
+use super::bad_arguments;
 use super::page::Page;
+use super::steps::{compile_step, compile_step_for_tpu, describe};
 use crate::args::{self, DeviceChoice, aimed_at, find_gpu, parse_target};
 use crate::destinations::check_distinct;
 use crate::progress::ProgressLine;
@@ -8,7 +9,7 @@ use crate::request::{Request, assign, check_outputs};
 use smalti::internal::{
     evaluate_with_report, is_passable_fault, launch_of, parse_ptx, simulator_with_raw,
 };
-use smalti::{Compiled, Device, Diagnostic, Error, Numerics, Result, Target, Tensor};
+use smalti::{Compiled, Device, Diagnostic, Error, Numerics, Result, Target, Tensor, tpu};
 use smalti_diag::codes;
 use smalti_sim::Inexact;
 use smalti_tensor::file::is_stdout;
@@ -25,7 +26,7 @@ fn run_for(args: &args::Run, page: &mut Page, report: &mut Report) -> Result<()>
     let mut options = args.simulator.options()?;
     page.attach(args, &mut options)?;
     if let Some(target) = args::named_tpu(&args.choice) {
-        return super::tpu::run(args, target, report);
+        return run_for_tpu(args, target, report);
     }
     let progress = ProgressLine::attach(&mut options, report);
 
@@ -84,6 +85,36 @@ fn run_for(args: &args::Run, page: &mut Page, report: &mut Report) -> Result<()>
     save(&outputs, &destinations, report)
 }
 
+fn run_for_tpu(args: &args::Run, target: tpu::Target, report: &mut Report) -> Result<()> {
+    if args.simulator.is_used() || matches!(args.device, DeviceChoice::Gpu | DeviceChoice::Sim) {
+        let message = format!("a kernel for {target} runs only on the evaluator");
+        return Err(bad_arguments(&message, "drop `--device` and the simulator's flags"));
+    }
+    let mut request = Request::for_tpu(&args.choice, target)?;
+    let destinations = prepare(args, &request, report)?;
+    let compiled = compile_step_for_tpu(&request, args.no_fallback, report)?;
+    let inputs = request.take_inputs()?;
+    let inputs: Vec<_> = inputs.iter().collect();
+
+    report.field("device", "eval");
+    let run = compiled.evaluate(&inputs)?;
+    report.printed(&run.printed);
+    report.step(
+        "run",
+        "ran on the evaluator",
+        run.time,
+        "no faults; it ran the legalised IR, not a TPU",
+    );
+    // Evaluating a file for reference warns of the same things.
+    if args.no_reference || request.has_own_reference() {
+        report.warn(run.warnings);
+    }
+    if !args.no_reference {
+        compare(&request, &inputs, &run.outputs, report)?;
+    }
+    save(&run.outputs, &destinations, report)
+}
+
 /// A right kernel can miss its reference on tensor cores: Hopper loses a tenth of some long fp8 sums.
 fn blame_mmas(error: Error, compiled: &Compiled) -> Error {
     let inexact = parse_ptx(compiled.ptx())
@@ -97,7 +128,7 @@ fn blame_mmas(error: Error, compiled: &Compiled) -> Error {
 }
 
 /// Starts the report, and gives the file for each output.
-pub(super) fn prepare<'a, T>(
+fn prepare<'a, T>(
     args: &'a args::Run,
     request: &Request<T>,
     report: &mut Report,
@@ -114,11 +145,7 @@ pub(super) fn prepare<'a, T>(
     Ok(destinations)
 }
 
-pub(super) fn save(
-    outputs: &[Tensor],
-    destinations: &[Option<&str>],
-    report: &mut Report,
-) -> Result<()> {
+fn save(outputs: &[Tensor], destinations: &[Option<&str>], report: &mut Report) -> Result<()> {
     for (output, path) in outputs.iter().zip(destinations) {
         let Some(path) = path else { continue };
         output.save(path)?;
@@ -182,11 +209,7 @@ fn check_destinations(args: &args::Run, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn bad_arguments(message: &str, help: &str) -> Error {
-    Diagnostic::error(codes::BAD_ARGUMENTS, message).with_help(help).into()
-}
-
-pub(super) fn compare<T>(
+fn compare<T>(
     request: &Request<T>,
     inputs: &[&Tensor],
     outputs: &[Tensor],

@@ -1,7 +1,8 @@
 //! JSON values that know their place in the file.
 //!
 //! A value is a slice of the file's text, which `serde_json` takes apart one level at a time. The
-//! slice's address gives its line.
+//! slice's address gives its line. `serde_path_to_error` has no line for a fault that is found after parsing,
+//! as most of a launch's are.
 
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;

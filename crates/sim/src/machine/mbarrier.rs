@@ -18,7 +18,7 @@ use crate::profile::Until;
 use crate::program::{Group, MbarrierOp, Ordering, Pc, Scope, Space};
 use crate::report::{Place, RELEASE_FROM_EACH_WARP, Who, plural};
 use crate::shadow::{Effect, Event, Proxy, Run};
-use smalti_diag::{Code, Diagnostic, codes};
+use smalti_diag::{Cause, Code, Diagnostic, codes};
 
 /// The largest count of arrivals or of bytes.
 pub const MOST: i64 = (1 << 20) - 1;
@@ -359,13 +359,15 @@ impl<'s> Cluster<'s> {
         if !(0..=MOST).contains(&pending) {
             let (arrivals, awaited) = (plural(change.arrivals, "arrival"), barrier.pending);
             let problem = format!("makes {arrivals} when phase {phase} awaits {awaited} more");
-            return Err(self.misuse(
-                codes::BARRIER_COUNT,
-                who,
-                slot,
-                &problem,
-                "initialise the barrier with the number of arrivals in each phase",
-            ));
+            return Err(self
+                .misuse(
+                    codes::BARRIER_COUNT,
+                    who,
+                    slot,
+                    &problem,
+                    "initialise the barrier with the number of arrivals in each phase",
+                )
+                .with_cause(Cause::TooManyArrivals));
         }
         if bytes.abs() > MOST {
             let problem = format!("takes its byte count to {bytes}, which is out of range");

@@ -7,7 +7,7 @@ use crate::profile::Culprit;
 use crate::program::Scope;
 use crate::setup::Setup;
 use crate::shadow::{Conflict, Effect, Event, Problem};
-use smalti_diag::{Code, Diagnostic, codes};
+use smalti_diag::{Cause, Code, Diagnostic, codes};
 
 fn noun(event: &Event) -> &'static str {
     match (event.effect, event.epoch.actor.stream == Stream::Thread) {
@@ -18,6 +18,15 @@ fn noun(event: &Event) -> &'static str {
         (Effect::Write, false) => "an asynchronous write",
         (Effect::Update, false) => "an asynchronous update",
     }
+}
+
+fn cause(Conflict { earlier: (earlier, _), later: (later, _), .. }: &Conflict) -> Option<Cause> {
+    if earlier.cluster != later.cluster {
+        return Some(Cause::RaceBetweenClusters);
+    }
+    let is_asynchronous = |event: &Event| event.epoch.actor.stream != Stream::Thread;
+    (is_asynchronous(earlier) || is_asynchronous(later))
+        .then_some(Cause::RaceWithAsynchronousAccess)
 }
 
 /// How a thread learns that an asynchronous access is over.
@@ -228,7 +237,7 @@ impl Setup<'_> {
         if let Some(evidence) = &self.evidence {
             evidence.blame(&fault, self.culprits(conflict).into());
         }
-        fault.with_help(help)
+        fault.with_help(help).with_cause(cause(conflict))
     }
 
     pub fn unwritten_read(&self, event: &Event, place: Place, address: u64) -> Diagnostic {
@@ -275,5 +284,6 @@ impl Setup<'_> {
             message,
             "give each thread its own address, or use an atomic",
         )
+        .with_cause(Cause::LanesCollide)
     }
 }

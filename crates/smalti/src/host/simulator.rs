@@ -1,6 +1,6 @@
 use super::undefined::with_verdict;
 use super::{Compiled, Kernel, Target, ir_of, launch_of};
-use smalti_diag::{Diagnostic, Result, Source, codes};
+use smalti_diag::{Cause, Diagnostic, Result, Source, codes};
 use smalti_launch::Launch;
 use smalti_sim::{Allowance, Module, Numerics, Report};
 use std::time::{Duration, Instant};
@@ -126,7 +126,7 @@ fn reword(fault: Diagnostic) -> Diagnostic {
              `arrivals`, counting one for each copy, and complete every byte that \
              `arrive_expect_tx` announces"
         }
-        codes::BARRIER_COUNT if fault.message().contains("arrival") => {
+        codes::BARRIER_COUNT if fault.cause() == Some(Cause::TooManyArrivals) => {
             "each copy and each `arrive` is one arrival: make the barrier with that many for a \
              phase, as `arrivals`, or in Pallas `num_arrivals`"
         }
@@ -143,18 +143,23 @@ fn reword(fault: Diagnostic) -> Diagnostic {
 }
 
 fn race_help(race: &Diagnostic) -> &'static str {
-    if race.help().is_some_and(|help| help.contains("blocks run in any order")) {
-        "blocks run in any order: give each its own elements, by its index or in Pallas by \
-         `out_specs`, or combine them with an atomic, or order them with a semaphore; if steps of a \
-         `pallas_call` revisit a block, make that axis sequential, as with \
-         `plgpu.CompilerParams(dimension_semantics=[\"parallel\", \"sequential\"])`"
-    } else if race.message().contains("asynchronous") {
-        "wait for the copy or the MMA first, and don't start one on memory that is still in use; if \
-         two threads are involved, have one `arrive` when it has finished and the other `wait`"
-    } else if race.message().contains("two lanes") {
-        "make the indices differ, or put those that repeat out of range"
-    } else {
-        "have one thread `arrive` after its access and the other `wait` before its own, or give \
-         each its own elements"
+    match race.cause() {
+        Some(Cause::RaceBetweenClusters) => {
+            "blocks run in any order: give each its own elements, by its index or in Pallas by \
+             `out_specs`, or combine them with an atomic, or order them with a semaphore; if steps of a \
+             `pallas_call` revisit a block, make that axis sequential, as with \
+             `plgpu.CompilerParams(dimension_semantics=[\"parallel\", \"sequential\"])`"
+        }
+        Some(Cause::RaceWithAsynchronousAccess) => {
+            "wait for the copy or the MMA first, and don't start one on memory that is still in use; if \
+             two threads are involved, have one `arrive` when it has finished and the other `wait`"
+        }
+        Some(Cause::LanesCollide) => {
+            "make the indices differ, or put those that repeat out of range"
+        }
+        _ => {
+            "have one thread `arrive` after its access and the other `wait` before its own, or give \
+             each its own elements"
+        }
     }
 }

@@ -8,7 +8,7 @@ mod sets;
 mod stopwatch;
 mod sweep;
 
-use super::compile::{compile_step, describe};
+use super::steps::{compile_step, describe};
 use crate::args::{self, KernelChoice, aimed_at, find_gpu, parse_target};
 use crate::report::{Report, count};
 use crate::request::Request;
@@ -58,7 +58,7 @@ pub fn bench(args: &args::Bench, python_path: &[PathBuf], report: &mut Report) -
     let (kernel, stream) = (&request.kernel, gpu.stream()?);
     let work = entry.map_or(Work::Bytes, |entry| entry.timing.work);
     let operations = operations(kernel, entry, &choice)?;
-    let scale = Scale { operations, bytes: sets::bytes_moved(kernel), is_real: !gpu.is_stand_in() };
+    let scale = Scale { operations, bytes: sets::bytes_moved(kernel), is_real: !gpu.is_emulated() };
     let sets = Sets::new(&gpu, &stream, kernel, &inputs)?;
     let stopwatch = Stopwatch::new(&gpu, &stream, args.runs as usize)?;
     let mut bench = Bench { device: &device, gpu: &gpu, checker, sets: &sets, stopwatch, scale };
