@@ -1,12 +1,65 @@
-//! A barrier's phases.
+//! The mbarriers of the blocks that are alive: their phases, arrivals and transaction bytes.
 //!
 //! A copy's arrival or bytes are counted when it starts. They are sure to come, so a surplus is
 //! found at once. The phase is then *due*, and completes when somebody waits for it. The
 //! same goes for a `commit_mma`.
 
-use crate::thread::{Actor, WARPS};
+use crate::grid::BlockId;
+use crate::site::{Actor, Outcome, WARPS};
+use crate::thread::Thread;
 use smalti_diag::{Diagnostic, codes};
+use smalti_ir::analysis::describe;
 use smalti_ir::limits::BARRIER_COUNT;
+use smalti_ir::{Kernel, Op, Value};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct BarrierId {
+    pub block: BlockId,
+    pub row: Value,
+    pub position: usize,
+}
+
+impl BarrierId {
+    pub fn of(thread: &Thread, barrier: Value) -> BarrierId {
+        let view = thread.view(barrier);
+        let position = view.positions()[0].expect("rows of barriers aren't masked");
+        BarrierId { block: thread.actor().block, row: view.root, position }
+    }
+}
+
+pub(crate) struct Barriers<'a> {
+    kernel: &'a Kernel,
+    /// Each is made when it is first used.
+    barriers: BTreeMap<BarrierId, Barrier>,
+}
+
+impl<'a> Barriers<'a> {
+    pub fn new(kernel: &'a Kernel) -> Self {
+        Barriers { kernel, barriers: BTreeMap::new() }
+    }
+
+    pub fn get(&mut self, id: BarrierId) -> &mut Barrier {
+        let kernel = self.kernel;
+        self.barriers.entry(id).or_insert_with(|| {
+            let Some(&Op::Barriers { count, arrivals }) = kernel.defining_op(id.row) else {
+                unreachable!("nothing else makes barriers")
+            };
+            let mut name = describe(kernel, id.row);
+            if count.is_some() {
+                name = format!("barrier {} of {name}", id.position);
+            }
+            if kernel.cluster_size() > 1 {
+                name = format!("{name} in block {:?}", id.block);
+            }
+            Barrier::new(name, arrivals, kernel.threads)
+        })
+    }
+
+    pub fn free_block(&mut self, block: BlockId) {
+        self.barriers.retain(|barrier, _| barrier.block != block);
+    }
+}
 
 /// Diagnostics from here have no main place: the caller knows it.
 #[derive(Debug)]
@@ -35,6 +88,11 @@ pub(crate) struct Signal {
     pub is_copy: bool,
 }
 
+impl Signal {
+    /// The arrival of a `commit_mma`, or of the answer to a `try_cancel`.
+    pub const ASYNC_ARRIVAL: Signal = Signal { arrives: true, bytes: 0, is_copy: true };
+}
+
 pub(crate) enum Waited {
     Blocked,
     Passed,
@@ -43,7 +101,7 @@ pub(crate) enum Waited {
 }
 
 impl Barrier {
-    pub fn new(name: String, arrivals: u32, threads: u32) -> Barrier {
+    fn new(name: String, arrivals: u32, threads: u32) -> Barrier {
         let waited = vec![0; (threads * WARPS) as usize];
         Barrier {
             name,
@@ -159,4 +217,14 @@ impl Barrier {
 fn count(number: impl Into<i64>, noun: &str) -> String {
     let number = number.into();
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The operand of an `arrive_expect_tx` or a `complete_tx`.
+pub(crate) fn byte_count(thread: &Thread, bytes: Value) -> Outcome<i64> {
+    let bytes = thread.i32(bytes);
+    if (0..=BARRIER_COUNT.into()).contains(&bytes) {
+        return Ok(bytes);
+    }
+    Err(Diagnostic::error(codes::EVAL_BARRIER_MISUSE, format!("the byte count is {bytes}"))
+        .with_help(format!("use a value from 0 to {BARRIER_COUNT}")))
 }

@@ -1,76 +1,77 @@
-//! Starting copies.
+//! The operands of asynchronous copies between global and shared memory, turned into work to start.
 
-use crate::asynchronous::Work;
-use crate::barrier::Signal;
-use crate::cluster::Request;
+use crate::barrier::{BarrierId, Signal};
+use crate::collective::Request;
 use crate::element::Element;
 use crate::grid;
-use crate::machine::{BarrierId, Machine, Outcome};
 use crate::thread::Thread;
 use crate::view::{Cut, View};
-use smalti_ir::{Completion, Inst, Op, Value};
+use crate::work::Work;
+use smalti_ir::{Completion, Inst, Kernel, Op, Value};
 use std::rc::Rc;
 
-impl Machine<'_, '_, '_> {
-    pub(crate) fn copy_in(&mut self, thread: &Thread, inst: Inst) -> Outcome {
-        let (kernel, actor) = (self.kernel, thread.actor);
-        let &Op::CopyIn { source, target, barrier, completion, rows, ref sharing, predicate } =
-            kernel.op(inst)
-        else {
-            unreachable!("it is a copy in")
-        };
-        if predicate.is_some_and(|predicate| !thread.holds(predicate)) {
-            return Ok(());
+/// A copy into shared memory, as one block starts it.
+pub(crate) struct CopyIn {
+    pub work: Work,
+    pub barrier: BarrierId,
+    pub signal: Signal,
+    /// What the blocks have to agree on, if several share the copy.
+    pub request: Option<Request>,
+}
+
+/// `None` if its predicate is false.
+pub(crate) fn copy_in(kernel: &Kernel, thread: &Thread, inst: Inst) -> Option<CopyIn> {
+    let actor = thread.actor();
+    let &Op::CopyIn { source, target, barrier, completion, rows, ref sharing, predicate } =
+        kernel.op(inst)
+    else {
+        unreachable!("it is a copy in")
+    };
+    if predicate.is_some_and(|predicate| !thread.holds(predicate)) {
+        return None;
+    }
+    // With rows it is the target that has the copy's size, and with parts, the source.
+    let size = kernel.array(if rows.is_some() { target } else { source }).bytes() as i64;
+    let arrives = completion == Completion::Arrival;
+    let signal = Signal { arrives, bytes: if arrives { 0 } else { -size }, is_copy: true };
+    let (source, target) = (by_rows(thread, source, rows), thread.view(target));
+    let barrier = BarrierId::of(thread, barrier);
+    let Some(sharing) = sharing else {
+        let work = Work::CopyIn { source, target };
+        return Some(CopyIn { work, barrier, signal, request: None });
+    };
+
+    let group = grid::group(kernel, actor.block, &sharing.axes);
+    let part = sharing.partition.map_or(source.clone(), |axis| {
+        let rank =
+            group.iter().position(|&block| block == actor.block).expect("it is in its group");
+        Rc::new(part_of(&source, &target.shape(), axis as usize, rank as i64))
+    });
+    let work = Work::CopyIn { source: part, target: target.clone() };
+    let request = Request {
+        group,
+        source: Some(source),
+        target,
+        barrier,
+        completion,
+        partition: sharing.partition,
+    };
+    Some(CopyIn { work, barrier, signal, request: Some(request) })
+}
+
+/// `None` if it neither copies nor closes a group.
+pub(crate) fn copy_out(kernel: &Kernel, thread: &Thread, inst: Inst) -> Option<Work> {
+    let &Op::CopyOut { source, target, rows, reduce, predicate, deferred } = kernel.op(inst) else {
+        unreachable!("it is a copy out")
+    };
+    Some(match predicate.is_none_or(|predicate| thread.holds(predicate)) {
+        true => {
+            let (source, target) = (thread.view(source), by_rows(thread, target, rows));
+            Work::CopyOut { source, target, reduce, read: None, closes_group: !deferred }
         }
-        // With rows it is the target that has the copy's size, and with parts, the source.
-        let size = kernel.array(if rows.is_some() { target } else { source }).bytes() as i64;
-        let arrives = completion == Completion::Arrival;
-        let signal = Signal { arrives, bytes: if arrives { 0 } else { -size }, is_copy: true };
-        let (source, target) = (by_rows(thread, source, rows), thread.view(target));
-        let barrier = BarrierId::of(thread, barrier);
-        let Some(sharing) = sharing else {
-            self.start(actor, inst, Work::CopyIn { source, target })?.barriers.push(barrier);
-            return self.barrier(barrier).signal(signal);
-        };
-
-        let group = grid::group(kernel, actor.block, &sharing.axes);
-        let part = sharing.partition.map_or(source.clone(), |axis| {
-            let rank =
-                group.iter().position(|&block| block == actor.block).expect("it is in its group");
-            Rc::new(part_of(&source, &target.shape(), axis as usize, rank as i64))
-        });
-        let work = Work::CopyIn { source: part, target: target.clone() };
-        let request = Request {
-            group,
-            source: Some(source),
-            target,
-            barrier,
-            completion,
-            partition: sharing.partition,
-        };
-        self.join(actor, inst, request, signal, |_| work)
-    }
-
-    pub(crate) fn copy_out(&mut self, thread: &Thread, inst: Inst) -> Outcome {
-        let &Op::CopyOut { source, target, rows, reduce, predicate, deferred } =
-            self.kernel.op(inst)
-        else {
-            unreachable!("it is a copy out")
-        };
-        let work = match predicate.is_none_or(|predicate| thread.holds(predicate)) {
-            true => {
-                let (source, target) = (thread.view(source), by_rows(thread, target, rows));
-                Work::CopyOut { source, target, reduce, read: None, closes_group: !deferred }
-            }
-            false if deferred => return Ok(()),
-            false => Work::EndOfGroup,
-        };
-        self.start(thread.actor, inst, work).map(drop)
-    }
-
-    pub(crate) fn commit_copies(&mut self, thread: &Thread, inst: Inst) -> Outcome {
-        self.start(thread.actor, inst, Work::EndOfGroup).map(drop)
-    }
+        false if deferred => return None,
+        false => Work::EndOfGroup,
+    })
 }
 
 /// The elements of a global view that a copy takes.

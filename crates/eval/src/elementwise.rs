@@ -1,9 +1,10 @@
 //! Operations that make each element of a tile on its own.
 
 use crate::element::{Element, Undefined, all_bits};
-use crate::machine::Site;
 use crate::scalar;
-use crate::thread::{Thread, Tile, element};
+use crate::site::Site;
+use crate::thread::Thread;
+use crate::tile::{Tile, element};
 use crate::undefined::{Cause, Origins};
 use smalti_ir::{BinaryOp, Kernel, Op, UnaryOp};
 

@@ -1,5 +1,6 @@
 //! Where blocks are in the grid and in their clusters.
 
+use crate::tile::coordinates;
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::Kernel;
 use std::array::from_fn;
@@ -51,7 +52,7 @@ pub(crate) fn peer(kernel: &Kernel, block: BlockId, rank: i64) -> Result<BlockId
 
 /// The position of a block's `n`th step.
 pub(crate) fn step(kernel: &Kernel, n: u64) -> Vec<u32> {
-    crate::view::coordinates(&kernel.steps, n as usize)
+    coordinates(&kernel.steps, n as usize)
 }
 
 /// The `n`th position in a box, counting along the first axis fastest.

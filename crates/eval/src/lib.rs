@@ -6,113 +6,73 @@
 //! the wait that covers it, and until then its memory can't be used.
 //!
 //! It tries one schedule, and doesn't model `commit_smem`. Finding races is the simulator's job.
+//!
+//! Each part keeps its state private, and the modules' imports form no circle. From the top:
+//!
+//! | Layer | Modules |
+//! |---|---|
+//! | Who runs next | `schedule`, `deadlock` |
+//! | Which parts an operation uses | `interpreter` |
+//! | Loads, stores and windows | `access`, `window`, `owners` |
+//! | Asynchronous operations | `in_flight`, `work`, `copies`, `dma`, `mma`, `collective`, `cancel`, `barrier`, `hazard` |
+//! | Operations within one thread | `control`, `elementwise`, `rearrange`, `gather`, `slice`, `assertion`, `print` |
+//! | Threads | `cluster`, `thread`, `lanes` |
+//! | Memory | `memory`, `undefined`, `aliases`, `view`, `footprint` |
+//! | Places in the launch | `progress`, `site`, `grid` |
+//! | Values | `product`, `show`, `tile`, `element`, `scalar` |
 
 mod access;
 mod agreement;
 mod aliases;
-mod asynchronous;
+mod assertion;
 mod barrier;
+mod cancel;
 mod cluster;
+mod collective;
 mod control;
 mod copies;
-mod custom;
 mod deadlock;
 mod dma;
 mod element;
 mod elementwise;
 mod footprint;
+mod gather;
 mod grid;
-mod machine;
+mod hazard;
+mod in_flight;
+mod interpreter;
+mod lanes;
 mod memory;
 mod mma;
+mod options;
 mod owners;
 mod print;
 mod product;
+mod progress;
 mod rearrange;
+mod report;
 mod scalar;
 mod schedule;
-mod step;
+mod show;
+mod site;
+mod slice;
 mod thread;
+mod tile;
 mod undefined;
 mod view;
 mod window;
+mod work;
 
 pub use agreement::{Agreement, tolerance};
-use machine::Machine;
+use interpreter::Interpreter;
 use memory::Memory;
+pub use options::{IsCancelled, Options};
+pub use report::{Observation, Report};
+use schedule::Scheduler;
 use smalti_diag::{Diagnostic, Result, codes};
-use smalti_ir::analysis::describe;
-use smalti_ir::{Kernel, Op, Value, Verified};
-use std::collections::BTreeMap;
+use smalti_ir::{Kernel, Op, Verified};
+use std::cell::RefCell;
 pub use undefined::unwritten_output;
-
-/// Tells whether a run is no longer wanted.
-pub type IsCancelled = std::sync::Arc<dyn Fn() -> bool + Send + Sync>;
-
-/// Limits on a run.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Options {
-    /// Asked at each step whether to give up.
-    pub is_cancelled: Option<IsCancelled>,
-    /// How many steps the whole grid may take. An operation is one, and so is the end of a region.
-    pub max_steps: u64,
-    /// How many bytes of shared and tensor memory the blocks that are alive may declare in all.
-    pub max_shared_bytes: u64,
-    /// How many blocks may be alive at once, because they wait for later ones.
-    pub max_live_blocks: u64,
-    /// How much text the kernel may print.
-    pub max_printed_bytes: u64,
-    /// Whether a TPU's rules hold too: no block uses what another writes, and no window lies wholly
-    /// outside its array.
-    pub tpu_rules: bool,
-    /// Whether to report undefined values that matter, and outputs that are left unwritten.
-    pub checks_undefined: bool,
-    /// Whether a block may end with a copy or an MMA that nothing has waited for.
-    pub allows_unfinished: bool,
-    /// Whether a load may read what a copy is still writing. It finds what was there before.
-    pub allows_loads_during_copies: bool,
-}
-
-impl Default for Options {
-    fn default() -> Options {
-        Options {
-            is_cancelled: None,
-            max_steps: 1 << 28,
-            max_shared_bytes: 64 << 20,
-            max_live_blocks: 4096,
-            max_printed_bytes: 64 << 20,
-            tpu_rules: false,
-            checks_undefined: true,
-            allows_unfinished: false,
-            allows_loads_during_copies: false,
-        }
-    }
-}
-
-/// What a run without a fault leaves, besides its buffers.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Report {
-    /// One for each output that has elements to which the kernel gave no value.
-    pub warnings: Vec<Diagnostic>,
-    /// By the position of each parameter that has undefined elements, whether each is one.
-    pub undefined: BTreeMap<usize, Vec<bool>>,
-    /// The lines that the kernel printed.
-    pub printed: String,
-}
-
-/// A tile or a scalar that a thread has just defined.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Observation {
-    /// The thread's index in its block.
-    pub thread: u32,
-    /// An operation's result, or a region's parameter.
-    pub value: Value,
-    /// The bit pattern of its first element, unless that is undefined.
-    pub first: Option<u64>,
-}
 
 /// Runs the kernel, and stops at its first fault.
 ///
@@ -142,16 +102,21 @@ pub fn trace(
             .with_help("evaluate a smaller grid")
             .into());
     }
-    let mut machine = Machine::new(kernel, Memory::new(kernel, buffers)?, options, observer);
-    machine.steps = steps;
+    // Every thread holds the observer, and they run one at a time.
+    let observer = RefCell::new(observer);
+    let observe = |seen| observer.borrow_mut()(seen);
+    let memory = Memory::new(kernel, buffers, options.checks_undefined)?;
+    let mut interpreter = Interpreter::new(kernel, memory, options);
+    let ran = Scheduler::new(kernel, options, &observe, &mut interpreter, steps).run(most_blocks);
+    let (memory, printer) = interpreter.into_results();
     let mut report = Report::default();
-    let ran = machine.run(most_blocks).and_then(|()| match options.checks_undefined {
-        true => machine.memory.judge_outputs(&mut report),
+    let ran = ran.and_then(|()| match options.checks_undefined {
+        true => memory.judge_outputs(&mut report),
         false => Ok(()),
     });
     match ran {
-        Ok(()) => Ok(Report { printed: machine.printed, ..report }),
-        Err(fault) => Err(print::with_last_lines(fault, &machine.printed).into()),
+        Ok(()) => Ok(Report { printed: printer.into_text(), ..report }),
+        Err(fault) => Err(printer.with_last_lines(fault).into()),
     }
 }
 

@@ -1,13 +1,18 @@
-//! The bytes of parameters and allocations, and which of them are defined.
+//! Global, shared and tensor memory, and accumulators: their bytes, and which of them are defined.
+//!
+//! Reads and writes here take effect at once, whatever is in flight. `access` checks that first.
 
-use crate::Report;
 use crate::aliases::Aliases;
 use crate::element::{Element, Undefined, all_bits};
 use crate::grid::BlockId;
-use crate::machine::{Outcome, Site};
+use crate::report::Report;
+use crate::site::{Actor, Outcome, Site};
+use crate::tile::element;
 use crate::undefined::{Cause, Origins};
 use crate::view::View;
-use smalti_ir::{Access, Definition, Kernel, Op, Value, Verified};
+use smalti_diag::{Diagnostic, codes};
+use smalti_ir::analysis::describe;
+use smalti_ir::{Access, BinaryOp, Definition, Kernel, Op, SecondaryMap, Value, Verified};
 use smalti_tensor::memory;
 use smalti_tensor::number::{read_element, write_element};
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,8 +31,12 @@ pub(crate) struct Memory<'a, 'b> {
     allocations: BTreeMap<(BlockId, Holder), Storage>,
     /// For an allocation that has aliases, the arrays that it has been written through, latest last.
     writers: BTreeMap<(BlockId, Value), Vec<Value>>,
-    pub aliases: Aliases,
-    pub origins: Origins,
+    /// The most times that any thread of a block has made each allocation.
+    lives: BTreeMap<BlockId, SecondaryMap<Value, u32>>,
+    /// How many atomic operations have changed anything.
+    updates: u64,
+    aliases: Aliases,
+    origins: Origins,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,7 +105,11 @@ impl Place<'_> {
 }
 
 impl<'a, 'b> Memory<'a, 'b> {
-    pub fn new(kernel: &'a Verified, buffers: &'a mut [&'b mut [u8]]) -> Outcome<Self> {
+    pub fn new(
+        kernel: &'a Verified,
+        buffers: &'a mut [&'b mut [u8]],
+        checks_undefined: bool,
+    ) -> Outcome<Self> {
         let marks = kernel.params().iter().map(|param| match param.access {
             Access::Out => {
                 let what = format_args!("the evaluator's record of `{}`", param.name);
@@ -113,8 +126,59 @@ impl<'a, 'b> Memory<'a, 'b> {
             allocations: BTreeMap::new(),
             writers: BTreeMap::new(),
             aliases: Aliases::of(kernel),
-            origins: Origins::default(),
+            origins: Origins::new(checks_undefined),
+            lives: BTreeMap::new(),
+            updates: 0,
         })
+    }
+
+    pub fn aliases(&self) -> &Aliases {
+        &self.aliases
+    }
+
+    pub fn origins(&self) -> &Origins {
+        &self.origins
+    }
+
+    pub fn origins_mut(&mut self) -> &mut Origins {
+        &mut self.origins
+    }
+
+    pub fn updates(&self) -> u64 {
+        self.updates
+    }
+
+    /// Records that a thread has made the allocation that `view` is all of.
+    pub fn allocate(&mut self, view: &View) {
+        let most = &mut self.lives.entry(view.home.block).or_default()[view.root];
+        *most = view.home.life.max(*most);
+    }
+
+    /// The most times that any thread of the block has made an allocation.
+    pub fn lives(&self, block: BlockId, root: Value) -> u32 {
+        self.lives.get(&block).map_or(0, |lives| lives[root])
+    }
+
+    /// That the block whose memory a view is has made it.
+    pub fn check_made(&self, actor: Actor, view: &View) -> Outcome {
+        let (kernel, block) = (self.kernel, view.home.block);
+        let root = self.aliases.placement(view.root).map_or(view.root, |placed| placed.allocation);
+        let Definition::Result(made) = kernel.definition(root) else { return Ok(()) };
+        // A window has its elements only once its block has run it.
+        let is_made_at_entry = || {
+            kernel.insts(kernel.body()).contains(&made)
+                && !matches!(kernel.op(made), Op::Window { .. })
+        };
+        if block == actor.block || self.lives(block, root) >= view.home.life || is_made_at_entry() {
+            return Ok(());
+        }
+        let message = format!(
+            "{} of block {block:?} is used before that block has made it",
+            describe(kernel, root)
+        );
+        Err(Diagnostic::error(codes::EVAL_NO_PEER, message)
+            .with_label(kernel.span_of(made).clone(), "each block makes it here")
+            .with_help("`wait` for that block to `arrive` after it has made it"))
     }
 
     pub fn free_accumulator(&mut self, view: &View) {
@@ -124,6 +188,7 @@ impl<'a, 'b> Memory<'a, 'b> {
     pub fn free_block(&mut self, block: BlockId) {
         self.allocations.retain(|key, _| key.0 != block);
         self.writers.retain(|key, _| key.0 != block);
+        self.lives.remove(&block);
     }
 
     pub fn read(&mut self, view: &View, site: Site) -> Vec<Element> {
@@ -182,6 +247,35 @@ impl<'a, 'b> Memory<'a, 'b> {
             }
         }
         Ok(())
+    }
+
+    /// An atomic update by `op`. Gives the old elements.
+    pub fn combine(
+        &mut self,
+        site: Site,
+        op: BinaryOp,
+        target: &View,
+        operand: &[Element],
+    ) -> Outcome<Vec<Element>> {
+        let dtype = self.kernel.array(target.root).dtype;
+        self.update(site, target, |at, old| {
+            Element::binary(op, dtype, site.inst, old, element(operand, at))
+                .expect("it doesn't divide")
+        })
+    }
+
+    /// An atomic update by any function of position and old element. Gives the old elements.
+    pub fn update(
+        &mut self,
+        site: Site,
+        target: &View,
+        new: impl Fn(usize, Element) -> Element,
+    ) -> Outcome<Vec<Element>> {
+        let old = self.read(target, site);
+        let new: Vec<_> = old.iter().enumerate().map(|(at, &old)| new(at, old)).collect();
+        self.write(target, &new)?;
+        self.updates += u64::from(new.iter().zip(&old).any(|(new, old)| new.bits != old.bits));
+        Ok(old)
     }
 
     /// Makes an allocation unwritten again.

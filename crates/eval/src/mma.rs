@@ -1,12 +1,13 @@
-//! MMAs and `dot`: their operands, and when they take effect.
+//! MMAs and `dot`: their operands, the memory that they use, and what they leave there.
 
-use crate::asynchronous::{Use, Uses, Work};
-use crate::barrier::Signal;
 use crate::element::Element;
 use crate::grid;
-use crate::machine::{BarrierId, Machine, Outcome, Site};
+use crate::hazard::{Use, Uses};
+use crate::memory::Memory;
 use crate::product::Product;
-use crate::thread::{Actor, Thread, Tile};
+use crate::site::{Outcome, Site};
+use crate::thread::Thread;
+use crate::tile::Tile;
 use crate::view::View;
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::{Inst, Kernel, Op, Space, Type, Value};
@@ -18,7 +19,7 @@ pub(crate) struct Mma {
     shares: Vec<Share>,
     accumulates: bool,
     operand_bits: u32,
-    pub is_in_tensor_memory: bool,
+    is_in_tensor_memory: bool,
 }
 
 /// One block's operands.
@@ -34,6 +35,47 @@ enum Factor {
 }
 
 impl Mma {
+    pub fn new(kernel: &Kernel, thread: &Thread, inst: Inst) -> Outcome<Mma> {
+        let actor = thread.actor();
+        let &Op::Mma { accumulator, a, b, accumulate, paired, .. } = kernel.op(inst) else {
+            unreachable!("it is an `mma`")
+        };
+        let blocks = if paired { grid::pair(kernel, actor.block) } else { vec![actor.block] };
+        if blocks[0] != actor.block {
+            let message = "the second block of a pair runs a `paired` MMA";
+            return Err(Diagnostic::error(codes::EVAL_BLOCKS_DISAGREE, message).with_help(
+                "run it only in the block whose rank is even; it does the work of both",
+            ));
+        }
+        let share = |block| Share {
+            sum: thread.view(accumulator).in_block(block),
+            a: match kernel.ty(a) {
+                Type::Tile(array) => Factor::Tile(array.dtype, thread.tile(a)),
+                _ => Factor::Memory(thread.view(a).in_block(block)),
+            },
+            b: thread.view(b).in_block(block),
+        };
+        Ok(Mma {
+            shares: blocks.into_iter().map(share).collect(),
+            accumulates: accumulate.is_none_or(|flag| thread.holds(flag)),
+            operand_bits: kernel.array(b).dtype.bits(),
+            is_in_tensor_memory: kernel.ty(accumulator).space() == Some(Space::Tensor),
+        })
+    }
+
+    pub fn is_in_tensor_memory(&self) -> bool {
+        self.is_in_tensor_memory
+    }
+
+    /// How many blocks it works for.
+    pub fn blocks(&self) -> usize {
+        self.shares.len()
+    }
+
+    pub fn accumulator(&self) -> Value {
+        self.shares[0].sum.root
+    }
+
     /// The memory that it is at work on. Accumulators in registers look after themselves.
     pub fn uses(&self) -> Uses<'_> {
         let mut uses = Uses::new();
@@ -56,92 +98,27 @@ impl Mma {
             && self.operand_bits == other.operand_bits
             && self.shares[0].sum.matches(&other.shares[0].sum)
     }
-}
 
-impl Machine<'_, '_, '_> {
-    pub(crate) fn start_mma(&mut self, thread: &Thread, inst: Inst) -> Outcome {
-        let (kernel, actor) = (self.kernel, thread.actor);
-        let &Op::Mma { accumulator, a, b, accumulate, paired, .. } = kernel.op(inst) else {
-            unreachable!("it is an `mma`")
-        };
-        let blocks = if paired { grid::pair(kernel, actor.block) } else { vec![actor.block] };
-        if blocks[0] != actor.block {
-            let message = "the second block of a pair runs a `paired` MMA";
-            return Err(Diagnostic::error(codes::EVAL_BLOCKS_DISAGREE, message).with_help(
-                "run it only in the block whose rank is even; it does the work of both",
-            ));
-        }
-        let share = |block| Share {
-            sum: thread.view(accumulator).in_block(block),
-            a: match kernel.ty(a) {
-                Type::Tile(array) => Factor::Tile(array.dtype, thread.tile(a)),
-                _ => Factor::Memory(thread.view(a).in_block(block)),
-            },
-            b: thread.view(b).in_block(block),
-        };
-        let mma = Mma {
-            shares: blocks.into_iter().map(share).collect(),
-            accumulates: accumulate.is_none_or(|flag| thread.holds(flag)),
-            operand_bits: kernel.array(b).dtype.bits(),
-            is_in_tensor_memory: kernel.ty(accumulator).space() == Some(Space::Tensor),
-        };
-        self.start(actor, inst, Work::Mma(mma)).map(drop)
-    }
-
-    pub(crate) fn commit_mma(&mut self, thread: &Thread, barrier: Value, paired: bool) -> Outcome {
-        let (actor, own) = (thread.actor, BarrierId::of(thread, barrier));
-        let blocks = if paired { grid::pair(self.kernel, actor.block) } else { vec![actor.block] };
-        for &block in &blocks {
-            let barrier = BarrierId { block, ..own };
-            for started in self.unfinished.iter_mut().filter(|started| started.actor == actor) {
-                if matches!(&started.work, Work::Mma(mma) if mma.is_in_tensor_memory && mma.shares.len() == blocks.len())
-                {
-                    started.barriers.push(barrier);
-                }
-            }
-            self.barrier(barrier).signal(Signal { arrives: true, bytes: 0, is_copy: true })?;
-        }
-        Ok(())
-    }
-
-    /// How many MMAs have started since the latest into `accumulator`, if that one is unfinished.
-    pub(crate) fn mmas_since_update(&self, actor: Actor, accumulator: Value) -> Option<u32> {
-        let own = self.unfinished.iter().rev().filter(|started| started.actor == actor);
-        let mut sums = own.filter_map(|started| match &started.work {
-            Work::Mma(mma) if !mma.is_in_tensor_memory => Some(mma.shares[0].sum.root),
-            _ => None,
-        });
-        sums.position(|sum| sum == accumulator).map(|later| later as u32)
-    }
-
-    pub(crate) fn end_accumulator(&mut self, actor: Actor, view: &View) -> Outcome {
-        if self.mmas_since_update(actor, view.root).is_some() {
-            self.wait_mma(actor, 0)?;
-        }
-        self.memory.free_accumulator(view);
-        Ok(())
-    }
-
-    pub(crate) fn land_mma(&mut self, site: Site, mma: &Mma) -> Outcome {
-        let (kernel, width) = (self.kernel, mma.shares[0].b.shape()[1] as usize);
+    pub fn land(&self, kernel: &Kernel, site: Site, memory: &mut Memory) -> Outcome {
+        let width = self.shares[0].b.shape()[1] as usize;
         let dtype = |view: &View| kernel.array(view.root).dtype;
-        let halves: Vec<_> = mma.shares.iter().map(|it| self.memory.read(&it.b, site)).collect();
+        let halves: Vec<_> = self.shares.iter().map(|it| memory.read(&it.b, site)).collect();
         let row = |k: usize| halves.iter().flat_map(move |half| &half[k * width..][..width]);
         let b: Vec<_> = (0..halves[0].len() / width).flat_map(row).copied().collect();
-        for share @ Share { sum: view, a, .. } in &mma.shares {
+        for share @ Share { sum: view, a, .. } in &self.shares {
             let shape = view.shape();
-            let sum = match mma.accumulates {
-                true => self.memory.read(view, site),
+            let sum = match self.accumulates {
+                true => memory.read(view, site),
                 false => vec![Element::default(); (shape[0] * shape[1]) as usize],
             };
             let (left, a) = match a {
-                Factor::Memory(view) => (dtype(view), self.memory.read(view, site).into()),
+                Factor::Memory(view) => (dtype(view), memory.read(view, site).into()),
                 Factor::Tile(dtype, tile) => (*dtype, tile.clone()),
             };
             let types = [dtype(view), left, dtype(&share.b)];
             let product =
                 Product { inst: site.inst, types, columns: shape[1] as usize, full: false };
-            self.memory.write(view, &product.added(sum, &a, &b))?;
+            memory.write(view, &product.added(sum, &a, &b))?;
         }
         Ok(())
     }

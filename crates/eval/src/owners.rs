@@ -4,24 +4,34 @@
 //! A TPU may run blocks on different cores, with nothing to order them, and it never reads back
 //! what a window has written.
 
-use crate::describe;
 use crate::grid::BlockId;
-use crate::machine::{Machine, Outcome};
-use crate::view::{View, coordinates};
+use crate::site::Outcome;
+use crate::tile::coordinates;
+use crate::view::View;
 use smalti_diag::{Diagnostic, codes};
+use smalti_ir::analysis::describe;
 use smalti_ir::{Access, Kernel, Space, Value};
 use smalti_tensor::memory;
-use std::collections::btree_map::{BTreeMap, Entry};
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
+pub(crate) struct Owners<'a> {
+    kernel: &'a Kernel,
+    tpu_rules: bool,
+    writers: FirstUsers,
+    readers: FirstUsers,
+}
+
+/// The first block to use each element in one way.
 #[derive(Default)]
-pub(crate) struct Owners {
+struct FirstUsers {
     /// The blocks that own anything.
     blocks: Vec<BlockId>,
     /// For each element of a parameter, one more than its owner's place in `blocks`, or 0.
     elements: BTreeMap<Value, Vec<u32>>,
 }
 
-impl Owners {
+impl FirstUsers {
     /// Gives `block` the elements of `view` that have no owner.
     fn add(&mut self, kernel: &Kernel, block: BlockId, view: &View) -> Outcome {
         if self.blocks.last() != Some(&block) {
@@ -52,11 +62,15 @@ impl Owners {
     }
 }
 
-impl Machine<'_, '_, '_> {
+impl<'a> Owners<'a> {
+    pub fn new(kernel: &'a Kernel, tpu_rules: bool) -> Self {
+        Owners { kernel, tpu_rules, writers: FirstUsers::default(), readers: FirstUsers::default() }
+    }
+
     /// Records that `block` writes `view`, which no other may have.
-    pub(crate) fn claim(&mut self, block: BlockId, view: &View) -> Outcome {
+    pub fn claim(&mut self, block: BlockId, view: &View) -> Outcome {
         let ty = self.kernel.ty(view.root);
-        let is_tracked = self.options.tpu_rules || self.kernel.step_count() > 1;
+        let is_tracked = self.tpu_rules || self.kernel.step_count() > 1;
         if !is_tracked || ty.space() != Some(Space::Global) {
             return Ok(());
         }
@@ -68,7 +82,7 @@ impl Machine<'_, '_, '_> {
     }
 
     /// Records that `block` reads `view`, which no other may write.
-    pub(crate) fn claim_reading(&mut self, block: BlockId, view: &View) -> Outcome {
+    pub fn claim_reading(&mut self, block: BlockId, view: &View) -> Outcome {
         let mut params = self.kernel.params().iter();
         if params.any(|param| param.value == view.root && param.access != Access::In) {
             self.check_unshared(block, view, "reads")?;
@@ -102,7 +116,7 @@ impl Machine<'_, '_, '_> {
     }
 
     /// That nothing has been written where a window of an output now lies.
-    pub(crate) fn check_new_ground(&self, block: BlockId, view: &View) -> Outcome {
+    pub fn check_new_ground(&self, block: BlockId, view: &View) -> Outcome {
         self.check_unshared(block, view, "writes")?;
         let Some((at, _)) = self.writers.find(view, |_| true) else { return Ok(()) };
         let message =

@@ -1,21 +1,38 @@
-//! `print`, `assert` and `promise`.
+//! `print`, and the text that the kernel has printed so far.
 
-use crate::machine::{Machine, Outcome};
-use crate::scalar;
-use crate::thread::{Thread, element};
-use crate::view::coordinates;
+use crate::show::{show, show_fixed};
+use crate::site::Outcome;
+use crate::thread::Thread;
+use crate::tile::{coordinates, element};
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::format::{Piece, pieces};
 use smalti_ir::{Kernel, Value};
-use smalti_tensor::DType;
-use smalti_tensor::number::decode;
 
 /// How many printed lines a fault shows.
 const LAST_LINES: usize = 20;
 
-impl Machine<'_, '_, '_> {
-    pub(crate) fn print(&mut self, thread: &Thread, format: &str, values: &[Value]) -> Outcome {
-        let (kernel, tiles) = (self.kernel, thread.tiles(values));
+pub(crate) struct Printer {
+    printed: String,
+    max_bytes: u64,
+}
+
+impl Printer {
+    pub fn new(max_bytes: u64) -> Printer {
+        Printer { printed: String::new(), max_bytes }
+    }
+
+    pub fn into_text(self) -> String {
+        self.printed
+    }
+
+    pub fn print(
+        &mut self,
+        kernel: &Kernel,
+        thread: &Thread,
+        format: &str,
+        values: &[Value],
+    ) -> Outcome {
+        let tiles = thread.tiles(values);
         let mut shapes = values.iter().map(|&value| kernel.ty(value).shape());
         let shape = shapes.find(|shape| !shape.is_empty()).unwrap_or(&[]);
         let pieces = pieces(format, shape.len());
@@ -33,7 +50,7 @@ impl Machine<'_, '_, '_> {
             }
             self.printed.push('\n');
         }
-        let limit = self.options.max_printed_bytes;
+        let limit = self.max_bytes;
         if self.printed.len() as u64 <= limit {
             return Ok(());
         }
@@ -43,79 +60,13 @@ impl Machine<'_, '_, '_> {
         )
         .with_help("print from one block, or a slice of the tile"))
     }
-}
 
-pub(crate) fn assert(
-    kernel: &Kernel,
-    thread: &Thread,
-    condition: Value,
-    message: &str,
-    shown: Option<Value>,
-) -> Outcome {
-    let Some(at) = thread.tile(condition).iter().position(|holds| holds.bits == 0) else {
-        return Ok(());
-    };
-    let error = Diagnostic::error(codes::EVAL_ASSERTION, format!("an assertion failed: {message}"));
-    let shown =
-        shown.map(|x| format!("the assertion fails for {}", thread.tile(x)[at].bits as i32));
-    let error = shown.into_iter().fold(error, Diagnostic::with_note);
-    Err(match kernel.ty(condition).shape() {
-        [] => error,
-        shape => {
-            error.with_note(format!("the first false element is {:?}", coordinates(shape, at)))
+    pub fn with_last_lines(&self, fault: Diagnostic) -> Diagnostic {
+        let mut lines: Vec<_> = self.printed.lines().rev().take(LAST_LINES).collect();
+        if lines.is_empty() {
+            return fault;
         }
-    })
-}
-
-/// An undefined element breaks nothing yet. It is a fault where it is used.
-pub(crate) fn promise(thread: &Thread, x: Value, limit: u32, message: &str) -> Outcome {
-    let tile = thread.tile(x);
-    let Some(broken) = tile.iter().find(|it| it.undefined.is_none() && it.bits >= limit.into())
-    else {
-        return Ok(());
-    };
-    let text = message.replace("{}", &(broken.bits as i32).to_string());
-    Err(Diagnostic::error(codes::EVAL_BROKEN_PROMISE, format!("a check failed: {text}"))
-        .with_help("correct the index, or the data that it comes from"))
-}
-
-pub(crate) fn with_last_lines(fault: Diagnostic, printed: &str) -> Diagnostic {
-    let mut lines: Vec<_> = printed.lines().rev().take(LAST_LINES).collect();
-    if lines.is_empty() {
-        return fault;
-    }
-    lines.reverse();
-    fault.with_note(format!("the last that the kernel printed:\n{}", lines.join("\n")))
-}
-
-pub(crate) fn show(dtype: DType, raw: u64) -> String {
-    match dtype.is_float() {
-        true => show_float(decode(dtype, raw)),
-        false => scalar::integer(dtype, raw).to_string(),
-    }
-}
-
-/// A float as C's `%f` prints it.
-fn show_fixed(dtype: DType, raw: u64) -> String {
-    match dtype.is_float() {
-        true => format!("{:.6}", decode(dtype, raw)).to_lowercase(),
-        false => show(dtype, raw),
-    }
-}
-
-/// C's `%g`: six significant digits, without trailing zeros.
-fn show_float(value: f64) -> String {
-    if !value.is_finite() {
-        return value.to_string().to_lowercase();
-    }
-    let trimmed = |digits: &str| match digits.contains('.') {
-        true => digits.trim_end_matches('0').trim_end_matches('.').to_owned(),
-        false => digits.to_owned(),
-    };
-    let scientific = format!("{value:.5e}");
-    let (digits, exponent) = scientific.split_once('e').expect("it has an exponent");
-    match exponent.parse::<i32>().expect("an exponent is a number") {
-        exponent @ -4..6 => trimmed(&format!("{value:.*}", (5 - exponent) as usize)),
-        exponent => format!("{}e{exponent:+03}", trimmed(digits)),
+        lines.reverse();
+        fault.with_note(format!("the last that the kernel printed:\n{}", lines.join("\n")))
     }
 }

@@ -1,8 +1,8 @@
 //! Operations that move or combine the elements of tiles, one position at a time.
 
 use crate::element::Element;
-use crate::thread::{Thread, Tile};
-use crate::view::coordinates;
+use crate::thread::Thread;
+use crate::tile::{Tile, coordinates};
 use smalti_ir::{Array, BinaryOp, Inst, Kernel, Op};
 use smalti_tensor::DType;
 

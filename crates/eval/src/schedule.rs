@@ -1,43 +1,44 @@
-//! Who runs when.
+//! The scheduler: which cluster, thread or warp runs next, and when none can.
 
-use crate::grid::{self, BlockId};
-use crate::machine::{Machine, Outcome};
-use crate::thread::Thread;
+use crate::cluster::Cluster;
+use crate::control::Turn;
+use crate::deadlock;
+use crate::interpreter::Interpreter;
+use crate::options::Options;
+use crate::progress::Progress;
+use crate::site::Outcome;
+use crate::thread::{Observer, Thread};
 use smalti_diag::{Diagnostic, codes};
-use smalti_ir::Op;
+use smalti_ir::{Inst, Kernel, Op};
 
-/// A cluster that has started and not ended.
-pub(crate) struct Cluster<'a> {
-    /// By rank, each with its threads.
-    pub blocks: Vec<(BlockId, Vec<Thread<'a>>)>,
+pub(crate) struct Scheduler<'r, 'a, 'b> {
+    kernel: &'a Kernel,
+    options: &'a Options,
+    observer: Observer<'a>,
+    interpreter: &'r mut Interpreter<'a, 'b>,
+    progress: Progress<'a>,
+    /// How many count towards [`Options::max_steps`] so far.
+    steps: u64,
 }
 
-impl<'a> Cluster<'a> {
-    /// The threads that haven't exited, or in a `warp_map`, their warps that haven't.
-    pub fn running(&self) -> impl Iterator<Item = &Thread<'a>> {
-        let threads = self.blocks.iter().flat_map(|(_, threads)| threads);
-        let actors = threads
-            .flat_map(|t| if t.warps.is_empty() { std::slice::from_ref(t) } else { &t.warps });
-        actors.filter(|actor| !actor.has_exited())
+impl<'r, 'a, 'b> Scheduler<'r, 'a, 'b> {
+    /// `steps` have been taken already.
+    pub fn new(
+        kernel: &'a Kernel,
+        options: &'a Options,
+        observer: Observer<'a>,
+        interpreter: &'r mut Interpreter<'a, 'b>,
+        steps: u64,
+    ) -> Self {
+        Scheduler { kernel, options, observer, interpreter, progress: Progress::new(kernel), steps }
     }
-}
 
-/// How a step ends.
-#[derive(PartialEq)]
-pub(crate) enum Turn {
-    GoesOn,
-    /// Nothing happened.
-    Waits,
-    /// It may be spinning on an atomic, so the others get a turn.
-    Polls,
-}
-
-impl<'a> Machine<'_, 'a, '_> {
-    pub(crate) fn run(&mut self, most_blocks: u64) -> Outcome {
+    /// Runs the whole grid, with no more than `most_blocks` alive at once.
+    pub fn run(&mut self, most_blocks: u64) -> Outcome {
         let size = u64::from(self.kernel.cluster_size());
         let mut alive: Vec<Cluster> = Vec::new();
         loop {
-            let (steps, updates, mut polls) = (self.steps, self.updates, false);
+            let (steps, updates, mut polls) = (self.steps, self.interpreter.updates(), false);
             for cluster in &mut alive {
                 polls |= self.run_cluster(cluster)?;
             }
@@ -46,13 +47,13 @@ impl<'a> Machine<'_, 'a, '_> {
             if alive.is_empty() {
                 let Some(first) = self.start_cluster() else { return Ok(()) };
                 alive.push(first);
-            } else if is_stuck || polls && self.updates == updates {
+            } else if is_stuck || polls && self.interpreter.updates() == updates {
                 let blocks = alive.len() as u64 * size;
                 if blocks + size <= most_blocks
                     && let Some(next) = self.start_cluster()
                 {
                     alive.push(next);
-                } else if is_stuck && self.next_cluster().is_some() {
+                } else if is_stuck && self.progress.next_cluster().is_some() {
                     return Err(self.too_many_waiting(&alive[0], blocks));
                 } else if is_stuck {
                     return Err(self.deadlock(&alive[0], blocks - size));
@@ -62,36 +63,30 @@ impl<'a> Machine<'_, 'a, '_> {
     }
 
     fn start_cluster(&mut self) -> Option<Cluster<'a>> {
-        let kernel = self.kernel;
-        let start = |id| (id, (0..kernel.threads).map(|t| Thread::new(kernel, id, t)).collect());
-        Some(Cluster {
-            blocks: grid::cluster(kernel, self.take_cluster()?).into_iter().map(start).collect(),
-        })
+        Some(Cluster::new(self.kernel, self.observer, self.progress.take_cluster()?))
     }
 
     /// Gives each thread a turn, and says whether any polls.
     fn run_cluster(&mut self, cluster: &mut Cluster<'a>) -> Outcome<bool> {
         let (steps, mut polls) = (self.steps, false);
-        for (id, threads) in &mut cluster.blocks {
-            for thread in threads.iter_mut() {
+        for block in cluster.live_blocks() {
+            for thread in &mut block.threads {
                 polls |= self.run_thread(thread)?;
             }
-            if threads.iter().all(Thread::has_exited)
-                && !std::mem::replace(&mut self.block(*id).has_ended, true)
-            {
-                self.finish_block(*id)?;
-                self.close_windows(*id)?;
+            if block.has_ended() {
+                self.interpreter.end_block(block.id, &self.progress)?;
             }
         }
+
         let kernel = self.kernel;
         let waits_for_grid = |thread: &Thread| {
             thread.next_inst().is_some_and(|inst| matches!(kernel.op(inst), Op::WaitSignal { .. }))
         };
         if cluster.running().next().is_none() {
-            self.check_joints(cluster)?;
-            for &(id, _) in &cluster.blocks {
-                self.check_finished(id)?;
-                self.free_block(id);
+            self.interpreter.collectives().check_all_join(kernel, cluster, &self.progress)?;
+            for id in cluster.ids() {
+                self.interpreter.free_block(id, &self.progress)?;
+                self.progress.free_block(id);
             }
         } else if self.steps == steps && !cluster.running().any(waits_for_grid) {
             // No other cluster can reach its barriers.
@@ -103,13 +98,10 @@ impl<'a> Machine<'_, 'a, '_> {
     /// Runs a thread or a warp for as long as it can go on, and says whether it polls.
     fn run_thread(&mut self, thread: &mut Thread<'a>) -> Outcome<bool> {
         while !thread.has_exited() {
-            if !thread.warps.is_empty() {
+            if !thread.warps().is_empty() {
                 let mut polls = false;
-                for warp in &mut thread.warps {
-                    polls |= self.run_thread(warp)?;
-                }
-                thread.warps.retain(|warp| !warp.has_exited());
-                if !thread.warps.is_empty() {
+                thread.run_warps(|warp| self.run_thread(warp).map(|it| polls |= it))?;
+                if !thread.warps().is_empty() {
                     return Ok(polls);
                 }
             }
@@ -123,23 +115,37 @@ impl<'a> Machine<'_, 'a, '_> {
     }
 
     fn step(&mut self, thread: &mut Thread) -> Outcome<Turn> {
-        let (next, owner, actor) = (thread.next_inst(), thread.frame().owner, thread.actor);
         if self.steps >= self.options.max_steps {
             let error = Diagnostic::error(codes::EVAL_LIMIT, "the evaluator has run out of steps")
                 .with_help("check the bounds of the loops, or evaluate a smaller problem");
-            return Err(self.locate(error, next.or(owner), actor));
+            let inst = thread.next_inst().or(thread.enclosing_inst());
+            return Err(self.progress.locate(error, inst, thread.actor()));
         }
         if self.options.is_cancelled.as_ref().is_some_and(|is_cancelled| is_cancelled()) {
             return Err(Diagnostic::error(codes::INTERRUPTED, "the evaluation was interrupted")
                 .with_help("run it again, with smaller arrays if it took too long"));
         }
-        let Some(inst) = next else { return self.end_region(thread) };
-        self.check_deciding_operands(thread, inst)?;
-        if !self.wait_for(thread, inst)? {
-            return Ok(Turn::Waits);
+        self.interpreter.step(thread, &mut self.progress)
+    }
+
+    /// `others` counts the blocks outside this cluster that are stuck too.
+    fn deadlock(&mut self, cluster: &Cluster, others: u64) -> Diagnostic {
+        let collectives = self.interpreter.collectives();
+        match collectives.check_all_join(self.kernel, cluster, &self.progress) {
+            Err(cause) => cause,
+            Ok(()) => deadlock::deadlock(self.kernel, cluster, others, &mut |thread, inst| {
+                self.describe_wait(thread, inst)
+            }),
         }
-        thread.frame().next += 1;
-        self.apply(thread, inst).map_err(|error| self.locate(error, Some(inst), actor))?;
-        Ok(Turn::GoesOn)
+    }
+
+    fn too_many_waiting(&mut self, first: &Cluster, blocks: u64) -> Diagnostic {
+        deadlock::too_many_waiting(self.kernel, first, blocks, &mut |thread, inst| {
+            self.describe_wait(thread, inst)
+        })
+    }
+
+    fn describe_wait(&mut self, thread: &Thread, inst: Inst) -> Option<String> {
+        self.interpreter.describe_wait(thread, self.progress.site(inst, thread.actor()))
     }
 }

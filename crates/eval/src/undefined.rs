@@ -4,12 +4,12 @@
 //! decides an address or a branch, or when something computed from it is in an output at exit.
 
 use crate::element::{Element, Undefined};
-use crate::machine::{Machine, Outcome, Site};
-use crate::thread::Thread;
-use crate::view::coordinates;
-use crate::{describe, scalar};
+use crate::scalar;
+use crate::site::{Outcome, Site};
+use crate::tile::{Tile, coordinates};
 use smallvec::{SmallVec, smallvec};
 use smalti_diag::{Diagnostic, codes};
+use smalti_ir::analysis::describe;
 use smalti_ir::{Definition, Inst, Kernel, Op, OutOfRange, Param, Value};
 use smalti_tensor::DType;
 use std::num::NonZeroU32;
@@ -39,17 +39,54 @@ pub(crate) enum Cause {
 }
 
 /// Each run of an operation that has made undefined elements.
-#[derive(Default)]
-pub(crate) struct Origins(Vec<(Site, Cause)>);
+pub(crate) struct Origins {
+    all: Vec<(Site, Cause)>,
+    /// Whether a value that decides something is a fault.
+    is_checked: bool,
+}
 
 impl Origins {
+    pub fn new(is_checked: bool) -> Origins {
+        Origins { all: Vec::new(), is_checked }
+    }
+
     pub fn add(&mut self, site: Site, cause: Cause) -> NonZeroU32 {
-        self.0.push((site, cause));
-        NonZeroU32::new(self.0.len() as u32).expect("the limit on steps is lower")
+        self.all.push((site, cause));
+        NonZeroU32::new(self.all.len() as u32).expect("the limit on steps is lower")
+    }
+
+    pub fn check_deciding_operands(
+        &self,
+        kernel: &Kernel,
+        inst: Inst,
+        tile: impl Fn(Value) -> Tile,
+    ) -> Outcome {
+        if self.all.is_empty() {
+            return Ok(());
+        }
+        let mut operands = deciding_operands(kernel.op(inst)).into_iter();
+        operands.try_for_each(|(value, what)| self.check_defined(kernel, &tile(value), inst, what))
+    }
+
+    /// That elements are defined, by which `inst` decides `what`.
+    pub fn check_defined(
+        &self,
+        kernel: &Kernel,
+        elements: &[Element],
+        inst: Inst,
+        what: &str,
+    ) -> Outcome {
+        let found = elements.iter().find_map(|element| element.undefined);
+        let Some(value) = found.filter(|_| self.is_checked) else { return Ok(()) };
+        let (fault, span) = (self.fault(kernel, value), kernel.span_of(inst).clone());
+        Err(match is_on_one_line(kernel, inst, self.of(value).0.inst) {
+            true => fault.with_note(format!("it decides {what}")),
+            false => fault.with_label(span, format!("it decides {what} here")),
+        })
     }
 
     fn of(&self, value: Undefined) -> &(Site, Cause) {
-        &self.0[value.origin.get() as usize - 1]
+        &self.all[value.origin.get() as usize - 1]
     }
 
     /// A fault at the value's origin.
@@ -187,27 +224,5 @@ fn deciding_operands(op: &Op) -> SmallVec<[(Value, &'static str); 4]> {
         | Op::Mma { accumulate: Some(condition), .. } => smallvec![(condition, BRANCH)],
         Op::For { start, end, .. } => smallvec![(start, BRANCH), (end, BRANCH)],
         _ => SmallVec::new(),
-    }
-}
-
-impl Machine<'_, '_, '_> {
-    pub(crate) fn check_deciding_operands(&self, thread: &Thread, inst: Inst) -> Outcome {
-        if self.memory.origins.0.is_empty() {
-            return Ok(());
-        }
-        let mut operands = deciding_operands(self.kernel.op(inst)).into_iter();
-        operands.try_for_each(|(value, what)| self.check_defined(&thread.tile(value), inst, what))
-    }
-
-    /// That elements are defined, by which `inst` decides `what`.
-    pub(crate) fn check_defined(&self, elements: &[Element], inst: Inst, what: &str) -> Outcome {
-        let found = elements.iter().find_map(|element| element.undefined);
-        let Some(value) = found.filter(|_| self.options.checks_undefined) else { return Ok(()) };
-        let (origins, span) = (&self.memory.origins, self.kernel.span_of(inst).clone());
-        let fault = origins.fault(self.kernel, value);
-        Err(match is_on_one_line(self.kernel, inst, origins.of(value).0.inst) {
-            true => fault.with_note(format!("it decides {what}")),
-            false => fault.with_label(span, format!("it decides {what} here")),
-        })
     }
 }

@@ -80,15 +80,6 @@ pub(crate) struct Cut {
     pub is_constant: bool,
 }
 
-/// The coordinates of a row-major position.
-pub(crate) fn coordinates(shape: &[u32], mut position: usize) -> Vec<u32> {
-    let mut coordinates = vec![0; shape.len()];
-    for (coordinate, &size) in coordinates.iter_mut().zip(shape).rev() {
-        (*coordinate, position) = ((position % size as usize) as u32, position / size as usize);
-    }
-    coordinates
-}
-
 /// Making views.
 impl View {
     pub fn whole(root: Value, shape: &[u32], is_parameter: bool) -> View {

@@ -1,92 +1,122 @@
-//! Windows: when they are filled, and when they are written back.
+//! Windows, which are Pallas's pipelined blocks: when each is filled from its parameter, and when
+//! it is written back.
 
-use crate::asynchronous::Use;
-use crate::describe;
+use crate::access::Accessor;
 use crate::grid::BlockId;
-use crate::machine::{Machine, Outcome};
-use crate::thread::{Actor, Thread};
+use crate::hazard::Use;
+use crate::in_flight::InFlight;
+use crate::memory::Memory;
+use crate::owners::Owners;
+use crate::progress::Progress;
+use crate::site::{Actor, Outcome, Site};
+use crate::thread::Thread;
 use crate::view::View;
 use smalti_diag::{Diagnostic, codes};
-use smalti_ir::{Access, Definition, Inst, Value};
+use smalti_ir::analysis::describe;
+use smalti_ir::{Access, Definition, Inst, Kernel, Value};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-pub(crate) struct Window {
+pub(crate) struct Windows<'a> {
+    kernel: &'a Kernel,
+    tpu_rules: bool,
+    open: BTreeMap<BlockId, Vec<Window>>,
+}
+
+struct Window {
     inst: Inst,
-    memory: Rc<View>,
+    buffer: Rc<View>,
     /// The view of a parameter that it stands for.
     source: Rc<View>,
     access: Access,
 }
 
-impl Machine<'_, '_, '_> {
-    pub(crate) fn open_window(
+impl<'a> Windows<'a> {
+    pub fn new(kernel: &'a Kernel, tpu_rules: bool) -> Self {
+        Windows { kernel, tpu_rules, open: BTreeMap::new() }
+    }
+
+    /// Runs a `window`. The first thread of the block to get there moves it.
+    pub fn open<'m>(
         &mut self,
+        site: Site,
         thread: &mut Thread,
-        inst: Inst,
         source: Value,
+        memory: &mut Memory<'m, '_>,
+        in_flight: &InFlight<'m>,
+        owners: &mut Owners,
     ) -> Outcome {
-        let (root, actor, source) = (self.kernel.result(inst), thread.actor, thread.view(source));
-        let is_first = self.block(actor.block).lives[root] == thread.lives[root];
-        let windows = &mut self.block(actor.block).windows;
+        let (kernel, Site { inst, actor, .. }) = (self.kernel, site);
+        let (root, source) = (kernel.result(inst), thread.view(source));
+        let is_first = memory.lives(actor.block, root) == thread.lives(root);
+        let windows = self.open.entry(actor.block).or_default();
         if let Some(at) = windows.iter().position(|open| open.inst == inst).filter(|_| is_first) {
             if windows[at].source.matches(&source) {
                 return Ok(());
             }
             let old = windows.remove(at);
-            self.check_use(actor, &old.memory, Use::Write)?;
-            self.write_back(actor, &old).map_err(|error| {
+            in_flight.check_use(memory, actor, &old.buffer, Use::Write)?;
+            let accessor = Accessor::new(kernel, site, memory, in_flight);
+            old.write_back(actor.block, accessor, owners).map_err(|error| {
                 error.with_note("the window moves, and all that it holds is written back")
             })?;
         }
-        self.allocate(thread, root);
+        memory.allocate(&thread.allocate(root));
         if !is_first {
             return Ok(());
         }
-        let Definition::Param(index) = self.kernel.definition(source.root) else {
+        let Definition::Param(index) = kernel.definition(source.root) else {
             unreachable!("global memory is a parameter")
         };
-        let (memory, access) = (thread.view(root), self.kernel.params()[index].access);
-        if self.options.tpu_rules && source.is_wholly_outside() {
-            let message =
-                format!("a window lies wholly outside {}", describe(self.kernel, source.root));
+        let (buffer, access) = (thread.view(root), kernel.params()[index].access);
+        if self.tpu_rules && source.is_wholly_outside() {
+            let message = format!("a window lies wholly outside {}", describe(kernel, source.root));
             return Err(Diagnostic::error(codes::EVAL_OUT_OF_BOUNDS, message)
                 .with_note("a TPU pads only a last block that is partly inside its array")
                 .with_help("make the grid smaller, or clamp the position with `min` and `max`"));
         }
         if access != Access::In {
-            self.check_new_ground(actor.block, &source)?;
+            owners.check_new_ground(actor.block, &source)?;
         }
         if access != Access::Out {
-            let elements = self.load(self.site(inst, actor), &source)?;
-            self.memory.write(&memory, &elements)?;
+            let elements = Accessor::new(kernel, site, memory, in_flight).load(&source)?;
+            memory.write(&buffer, &elements)?;
         }
-        self.block(actor.block).windows.push(Window { inst, memory, source, access });
+        windows.push(Window { inst, buffer, source, access });
         Ok(())
     }
 
-    pub(crate) fn close_windows(&mut self, block: BlockId) -> Outcome {
+    /// Writes back the windows of a block that has ended.
+    pub fn close<'m>(
+        &mut self,
+        block: BlockId,
+        memory: &mut Memory<'m, '_>,
+        in_flight: &InFlight<'m>,
+        owners: &mut Owners,
+        progress: &Progress,
+    ) -> Outcome {
         let actor = Actor { block, thread: 0, warp: None, lane: None };
-        let mut windows = std::mem::take(&mut self.block(block).windows);
-        windows.sort_by_key(|window| window.memory.root);
+        let mut windows = self.open.remove(&block).unwrap_or_default();
+        windows.sort_by_key(|window| window.buffer.root);
         windows.iter().try_for_each(|window| {
-            self.write_back(actor, window).map_err(|error| {
+            let site = progress.site(window.inst, actor);
+            let accessor = Accessor::new(self.kernel, site, memory, in_flight);
+            window.write_back(block, accessor, owners).map_err(|error| {
                 let note =
                     format!("block {block:?} has ended, and all of its window is written back");
                 error.at(self.kernel.span_of(window.inst).clone()).with_note(note)
             })
         })
     }
+}
 
-    fn write_back(
-        &mut self,
-        actor: Actor,
-        Window { inst, memory, source, access }: &Window,
-    ) -> Outcome {
-        if *access == Access::In {
+impl Window {
+    fn write_back(&self, block: BlockId, mut accessor: Accessor, owners: &mut Owners) -> Outcome {
+        if self.access == Access::In {
             return Ok(());
         }
-        let elements = self.load(self.site(*inst, actor), memory)?;
-        self.claim(actor.block, source)?;
-        self.store(actor, source, &elements)
+        let elements = accessor.load(&self.buffer)?;
+        owners.claim(block, &self.source)?;
+        accessor.store(&self.source, &elements)
     }
 }

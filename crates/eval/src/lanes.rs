@@ -1,11 +1,12 @@
-//! Custom primitives, whose lanes run one after another.
+//! A custom primitive's lanes, which run one after another: the elements that each is given, and
+//! those that it returns.
 
 use crate::element::Element;
-use crate::machine::{Machine, Outcome};
-use crate::thread::{Thread, Tile, WARPS};
-use crate::view::coordinates;
+use crate::show::show;
+use crate::site::{Actor, Outcome, WARPS};
+use crate::tile::{Tile, coordinates};
 use smalti_diag::{Diagnostic, codes};
-use smalti_ir::{Form, Inst, Op, Type};
+use smalti_ir::{Form, Inst, Kernel, Op};
 use std::ops::Range;
 
 const WARP_LANES: u32 = 32;
@@ -35,14 +36,13 @@ fn spread(shape: &[u32], form: &Form) -> Spread {
     lanes.map(|lane| registers.iter().map(|&register| position(lane, register)).collect()).collect()
 }
 
-impl Machine<'_, '_, '_> {
-    pub(crate) fn start_custom(&mut self, thread: &mut Thread, inst: Inst) {
-        let kernel = self.kernel;
+impl Lanes {
+    pub fn new(kernel: &Kernel, inst: Inst, actor: Actor) -> Lanes {
         let Op::Custom { arguments, results, .. } = kernel.op(inst) else {
             unreachable!("it is a `custom`")
         };
-        let warps = thread.actor.warp.map_or(0..WARPS, |warp| warp..warp + 1);
-        let lanes = Lanes {
+        let warps = actor.warp.map_or(0..WARPS, |warp| warp..warp + 1);
+        Lanes {
             left: warps.start * WARP_LANES..warps.end * WARP_LANES,
             arguments: arguments
                 .iter()
@@ -53,30 +53,34 @@ impl Machine<'_, '_, '_> {
                 .iter()
                 .map(|(array, _)| vec![None; array.elements() as usize])
                 .collect(),
-        };
-        self.next_lane(thread, inst, lanes);
+        }
     }
 
-    /// Takes what the lane has returned. The diagnostic has no main place.
-    pub(crate) fn end_lane(&mut self, thread: &mut Thread, inst: Inst, parts: &[Tile]) -> Outcome {
-        let (Some(mut lanes), Some(lane)) = (thread.lanes.take(), thread.actor.lane.take()) else {
-            unreachable!("a lane is running")
-        };
+    pub fn next_lane(&mut self) -> Option<u32> {
+        self.left.next()
+    }
+
+    /// A lane's elements of the `n`th argument.
+    pub fn argument(&self, n: usize, lane: u32, whole: &[Element]) -> Tile {
+        self.arguments[n][lane as usize].iter().map(|&at| whole[at]).collect()
+    }
+
+    /// Takes what a lane has returned. The diagnostic has no main place.
+    pub fn accept(&mut self, kernel: &Kernel, inst: Inst, lane: u32, parts: &[Tile]) -> Outcome {
         for (result, part) in parts.iter().enumerate() {
-            for (&at, &element) in lanes.results[result][lane as usize].iter().zip(part.iter()) {
-                let (first, earlier) = *lanes.returned[result][at].get_or_insert((lane, element));
+            for (&at, &element) in self.results[result][lane as usize].iter().zip(part.iter()) {
+                let (first, earlier) = *self.returned[result][at].get_or_insert((lane, element));
                 if earlier.bits == element.bits {
                     continue;
                 }
-                let array = self.kernel.array(self.kernel.results(inst)[result]);
+                let array = kernel.array(kernel.results(inst)[result]);
                 let what = match array.shape.is_empty() {
                     true => format!("result {result}"),
                     false => {
                         format!("element {:?} of result {result}", coordinates(&array.shape, at))
                     }
                 };
-                let [earlier, bits] =
-                    [earlier, element].map(|it| crate::print::show(array.dtype, it.bits));
+                let [earlier, bits] = [earlier, element].map(|it| show(array.dtype, it.bits));
                 let message = format!(
                     "lanes {first} and {lane} both hold {what}, but return {earlier} and {bits}"
                 );
@@ -84,38 +88,12 @@ impl Machine<'_, '_, '_> {
                     .with_help("return the same bits from both, or give the result a layout with an element for each lane"));
             }
         }
-        self.next_lane(thread, inst, lanes);
         Ok(())
     }
 
-    /// Starts the next lane, or defines the results.
-    fn next_lane(&mut self, thread: &mut Thread, inst: Inst, mut lanes: Lanes) {
-        let kernel = self.kernel;
-        let Op::Custom { arguments, body, .. } = kernel.op(inst) else {
-            unreachable!("it is a `custom`")
-        };
-        let Some(lane) = lanes.left.next() else {
-            let element =
-                |held: Option<(u32, Element)>| held.expect("some lane holds each element").1;
-            let tiles =
-                lanes.returned.into_iter().map(|tile| tile.into_iter().map(element).collect());
-            return self.define_all(thread, kernel.results(inst), tiles.collect());
-        };
-        for ((argument, spread), &param) in
-            arguments.iter().zip(&lanes.arguments).zip(kernel.region_params(*body))
-        {
-            if let Type::Tile(_) = kernel.ty(param) {
-                let tile = thread.tile(argument.value);
-                self.define(
-                    thread,
-                    param,
-                    spread[lane as usize].iter().map(|&at| tile[at]).collect(),
-                );
-            } else {
-                thread.set_view(param, thread.view(argument.value));
-            }
-        }
-        (thread.actor.lane, thread.lanes) = (Some(lane), Some(lanes));
-        thread.enter(*body, Some(inst));
+    /// The whole results, once every lane has returned.
+    pub fn into_results(self) -> Vec<Tile> {
+        let whole = |held: Option<(u32, Element)>| held.expect("some lane holds each element").1;
+        self.returned.into_iter().map(|tile| tile.into_iter().map(whole).collect()).collect()
     }
 }
