@@ -1,0 +1,205 @@
+//! The forms of matrix products, and of the instructions that move their operands.
+
+use super::Space;
+use crate::math::element::{Element, Packing};
+use crate::math::format::Rounding;
+use crate::math::scales::Scaling;
+use crate::math::sparsity::Sparsity;
+use crate::ptx::Ty;
+
+/// One warp's part of a matrix product.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Product {
+    pub m: u16,
+    pub n: u16,
+    pub k: u16,
+    pub a: Ty,
+    pub b: Ty,
+    pub d: Ty,
+    pub a_in_registers: bool,
+    pub transpose_a: bool,
+    pub transpose_b: bool,
+    pub negate: bool,
+    pub saturate: bool,
+    /// Whether 6- and 4-bit floats take as much room as 8-bit ones.
+    pub is_padded: bool,
+    /// Of f64.
+    pub rounding: Rounding,
+    /// With it, `k` is that of B, and A stores half as much.
+    pub sparsity: Option<Sparsity>,
+    pub scaling: Option<Scaling>,
+}
+
+impl Product {
+    /// A plain dense one, with A in registers.
+    pub fn new([m, n, k]: [u16; 3], [a, b]: [Ty; 2], d: Ty) -> Product {
+        Product {
+            m,
+            n,
+            k,
+            a,
+            b,
+            d,
+            a_in_registers: true,
+            transpose_a: false,
+            transpose_b: false,
+            negate: false,
+            saturate: false,
+            is_padded: false,
+            rounding: Rounding::NearestEven,
+            sparsity: None,
+            scaling: None,
+        }
+    }
+
+    /// How a factor lies in a memory that pads 6- and 4-bit floats by `packing`.
+    pub fn element(&self, ty: Ty, packing: Packing) -> Element {
+        Element { ty, packing: if self.is_padded { packing } else { Packing::Dense } }
+    }
+
+    /// How many elements each row of A stores.
+    pub fn stored_k(&self) -> u16 {
+        if self.sparsity.is_some() { self.k / 2 } else { self.k }
+    }
+
+    /// How many of a warp's rows hold A, and how many B.
+    pub fn factor_rows(&self) -> [usize; 2] {
+        let bits = if self.is_padded { 8 } else { self.a.bits() as usize };
+        let elements = [(self.m, self.stored_k()), (self.n, self.k)];
+        elements.map(|(extent, depth)| usize::from(extent) * usize::from(depth) * bits / 1024)
+    }
+
+    /// How many chunks of 16 bytes a descriptor covers along B's K.
+    pub fn chunks_of_b(&self) -> u32 {
+        if self.sparsity.is_some() { 4 } else { 2 }
+    }
+
+    pub fn is_sparse_or_scaled(&self) -> bool {
+        self.sparsity.is_some() || self.scaling.is_some()
+    }
+}
+
+/// What `ldmatrix` and `stmatrix` move. Each address is that of a row of 16 bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MatrixForm {
+    /// 8 by 8 of 16 bits.
+    Halves { transpose: bool },
+    /// 8 by 16, packed in so many bits each. A register has a byte for each.
+    Packed(u8),
+    /// Likewise 16 by 16, transposed into two registers.
+    PackedTransposed(u8),
+    /// 8 by 16 bytes, transposed from one register.
+    BytesTransposed,
+}
+
+/// The rows or columns in memory of a `wmma.load` or `wmma.store`.
+#[derive(Clone, Copy)]
+pub struct WmmaRows {
+    pub space: Space,
+    /// Of an element.
+    pub bits: u8,
+    /// In elements.
+    pub length: u8,
+    /// In bytes, for global and for shared memory.
+    pub align: u8,
+    pub shared_align: u8,
+    pub stores: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum TensorOp {
+    /// `; address, columns`
+    Allocate {
+        space: Space,
+        pair: bool,
+    },
+    /// `; tensor address, columns`
+    Free,
+    Relinquish,
+    /// `values; tensor address`
+    Load(Fragment),
+    /// `; tensor address, values`
+    Store(Fragment),
+    WaitLoads,
+    WaitStores,
+    FenceBefore,
+    FenceAfter,
+    /// `; d, a's descriptor or address, b's descriptor, instruction descriptor, whether to add,
+    /// metadata, a's scales, b's scales, lanes to leave`
+    Mma(TensorMma),
+    /// `; tensor address, descriptor`
+    Copy {
+        rows: u8,
+        bytes: u8,
+        spread: CopySpread,
+        pair: bool,
+        /// Of each element in shared memory. Fewer than 8 are decompressed.
+        bits: u8,
+    },
+    /// `; barrier address, block mask`
+    Commit {
+        space: Space,
+        multicast: bool,
+    },
+}
+
+/// What the modifiers of a `tcgen05.mma` say. Its instruction descriptor says the rest.
+#[derive(Clone, Copy)]
+pub struct TensorMma {
+    pub kind: MmaKind,
+    pub pair: bool,
+    pub a_in_tensor: bool,
+    pub sparse: bool,
+    /// How many times the old D is halved.
+    pub scale: u8,
+    /// Zero unless the kind is scaled.
+    pub scales_per_row: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MmaKind {
+    F16,
+    Tf32,
+    F8,
+    I8,
+    MxF8,
+    MxF4,
+    NvF4,
+}
+
+impl MmaKind {
+    pub fn is_scaled(self) -> bool {
+        matches!(self, MmaKind::MxF8 | MmaKind::MxF4 | MmaKind::NvF4)
+    }
+
+    /// As [`Product::is_padded`].
+    pub fn is_padded(self) -> bool {
+        matches!(self, MmaKind::F8 | MmaKind::MxF8)
+    }
+}
+
+/// Which quarters of tensor memory get the same rows of a `tcgen05.cp`.
+#[derive(Clone, Copy)]
+pub enum CopySpread {
+    /// The rows repeat every so many lanes as there are rows.
+    Repeat,
+    Neighbours,
+}
+
+/// How a warp's registers lie in tensor memory.
+#[derive(Clone, Copy)]
+pub struct Fragment {
+    pub shape: FragmentShape,
+    /// Whether each register spans two columns of 16 bits.
+    pub packed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FragmentShape {
+    Lanes32,
+    Bits64,
+    Bits128,
+    Bits256,
+    /// The second 16 threads are this many columns further on.
+    Halves(u16),
+}
