@@ -42,7 +42,10 @@ impl Case {
             Access::Zeroed => Tensor::zeros(param.dtype, &param.shape),
             _ => Ok(inputs.next().expect("each input is given")),
         });
-        let (ptx, launch) = (compiled.ptx().to_owned(), launch_of(compiled).clone());
+        let (ptx, launch) = (
+            compiled.ptx().to_owned(),
+            launch_of(compiled).expect("the kit compiles for GPUs").clone(),
+        );
         Ok(Case { ptx, launch, buffers: buffers.collect::<Result<_>>()? })
     }
 

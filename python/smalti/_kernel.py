@@ -16,7 +16,7 @@ from smalti import _arrays, _dtypes, _native
 from smalti._arrays import Shaped
 from smalti._errors import error, reporting_memory_errors
 from smalti._simulation import Numerics, Simulation
-from smalti._targets import default_target
+from smalti._targets import default_target, platform_of
 
 type Setting = bool | int | float | str | Sequence[int]
 
@@ -90,25 +90,7 @@ class Kernel:
         return Compiled(self, target, self._native.compile(target, allow_fallback))
 
     def _check_inputs(self, arrays: Sequence[Shaped]) -> None:
-        if len(arrays) != len(self.inputs):
-            names = ", ".join(param.name for param in self.inputs)
-            raise error(
-                "input-mismatch",
-                f"`{self.name}` takes {len(self.inputs)} inputs, but got {len(arrays)}",
-                f"pass [{names}], and no outputs: the call returns those",
-            )
-        for param, array in zip(self.inputs, arrays, strict=True):
-            (dtype, shape), wanted = _arrays.type_of(array), _dtypes.name_of(param.dtype)
-            if (dtype, shape) == (wanted, param.shape):
-                continue
-            raise error(
-                "input-mismatch",
-                f"`{param.name}` is {dtype}{list(shape)}, "
-                f"but `{self.name}` takes {wanted}{list(param.shape)}",
-                f"convert it with `.astype` to {param.dtype}"
-                if dtype != wanted
-                else f"pass an array of shape {param.shape}, or change the kernel's sizes",
-            )
+        self._native.check_inputs([_arrays.type_of(array) for array in arrays])
 
     def __str__(self) -> str:
         return self._native.text()
@@ -123,9 +105,7 @@ class Compiled:
     kernel: Kernel
     target: str
 
-    def __init__(
-        self, kernel: Kernel, target: str, native: _native.Compiled | _native.TpuCompiled
-    ) -> None:
+    def __init__(self, kernel: Kernel, target: str, native: _native.Compiled) -> None:
         self.kernel, self.target, self._native = kernel, target, native
 
     @cached_property
@@ -166,7 +146,7 @@ class Compiled:
     @property
     def vmem_bytes(self) -> int:
         """The VMEM that a TPU kernel's windows and scratch use."""
-        return self._for_tpu("`vmem_bytes`").vmem_bytes()
+        return self._for_tpu("`vmem_bytes`").shared_bytes()
 
     @property
     def fallbacks(self) -> tuple[Fallback, ...]:
@@ -201,11 +181,8 @@ class Compiled:
         arrays = [_arrays.to_numpy(array) for array in inputs]
         self.kernel._check_inputs(arrays)
         packed = [(_arrays.type_of(array), _arrays.to_bytes(array)) for array in arrays]
-        if device == "sim" and isinstance(self._native, _native.TpuCompiled):
-            outputs, printed = self._native.run(packed, checks)
-        else:
-            native = self._for_gpu('`device="gpu"`')
-            outputs, printed = native.run(packed, device == "gpu", simulation)
+        native = self._for_gpu('`device="gpu"`') if device == "gpu" else self._native
+        outputs, printed = native.run(packed, device == "gpu", simulation)
         print(printed, end="", file=sys.stdout)
         return [
             _arrays.from_bytes(data, param.dtype, param.shape)
@@ -214,8 +191,6 @@ class Compiled:
 
     def _describe(self, simulation: Simulation) -> str:
         """The attribute of its XLA custom call."""
-        if isinstance(self._native, _native.TpuCompiled):
-            return self._native.describe(simulation.checks, _text_in_no_file)
         return self._native.describe(simulation, _text_in_no_file)
 
     def _has_line_of(self, allowance: str) -> bool:
@@ -232,13 +207,13 @@ class Compiled:
         ]
 
     def _for_gpu(self, what: str) -> _native.Compiled:
-        if isinstance(self._native, _native.Compiled):
+        if platform_of(self.target) == "cuda":
             return self._native
         message = f"{what} is for GPU targets, and this kernel is compiled for {self.target}"
         raise error("bad-arguments", message, "compile it for one of `smalti.TARGETS`")
 
-    def _for_tpu(self, what: str) -> _native.TpuCompiled:
-        if isinstance(self._native, _native.TpuCompiled):
+    def _for_tpu(self, what: str) -> _native.Compiled:
+        if platform_of(self.target) == "tpu":
             return self._native
         message = f"{what} is for TPU targets, and this kernel is compiled for {self.target}"
         raise error("bad-arguments", message, "compile it for one of `smalti.TPU_TARGETS`")

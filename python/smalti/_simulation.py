@@ -6,7 +6,6 @@ from typing import Literal
 
 from smalti import _native
 from smalti._errors import error
-from smalti._targets import TPU_TARGETS
 
 type Numerics = Literal["fma", "hardware"]
 
@@ -25,23 +24,12 @@ class Simulation:
         target: str, checks: bool, numerics: Numerics, keep_going: bool, allow: Iterable[str]
     ) -> "Simulation":
         """Refuses what makes no sense, or none for `target`."""
-        simulation = Simulation(checks, numerics, bool(keep_going), _allowances(allow))
+        simulation = Simulation(bool(checks), numerics, bool(keep_going), _allowances(allow))
         if numerics not in ("fma", "hardware"):
             raise error(
                 "bad-arguments", f"there are no numerics `{numerics}`", "use `fma` or `hardware`"
             )
-        if numerics == "hardware" and target in TPU_TARGETS:
-            raise error(
-                "bad-arguments",
-                f"smalti has no model of how a {target} adds up products",
-                "leave `numerics` out, or choose a GPU as the target",
-            )
-        if simulation.goes_past_faults and target in TPU_TARGETS:
-            raise error(
-                "bad-arguments",
-                f"a kernel for {target} runs on the evaluator, which can't go past a fault",
-                "leave `keep_going` and `allow` out, or choose a GPU as the target",
-            )
+        _native.check_simulation(target, simulation)
         return simulation
 
     @property
@@ -57,6 +45,4 @@ def _allowances(allow: Iterable[str]) -> tuple[str, ...]:
             f"`allow` is {allow!r}, and not a list of strings",
             'write one such as `["E0701@kernel.py:42"]`',
         )
-    for text in texts:
-        _native.check_allowance(text)
     return texts

@@ -1,6 +1,7 @@
 """The hardware that kernels are compiled for."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from smalti import _native
 
@@ -27,3 +28,8 @@ def default_target() -> str:
 def hardware(target: str) -> Hardware:
     """Raises `UsageError` for a name that is no GPU target's."""
     return Hardware(*_native.hardware(target))
+
+
+def platform_of(target: str) -> Literal["cuda", "tpu"]:
+    """JAX's name for the platform whose devices run the target's code."""
+    return "tpu" if target in TPU_TARGETS else "cuda"

@@ -2,10 +2,11 @@
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use smalti::internal::{CATALOG, retargeted, runs_target};
-use smalti::{Device, Diagnostic, Error, Result, Target, tpu};
+use smalti::internal::CATALOG;
+use smalti::{Device, Diagnostic, Error, Result, Target};
 use smalti_diag::codes;
 use smalti_index::Repository;
+use smalti_runtime::{gpu_of, retargeted, runs_target};
 use smalti_sim::{Allowance, Numerics, Options};
 use std::path::{Path, PathBuf};
 
@@ -271,9 +272,9 @@ pub fn parse_target(name: &Option<String>) -> Result<Option<Target>> {
     name.as_deref().map(str::parse).transpose()
 }
 
-/// What `--target` names, if that is a TPU.
-pub fn named_tpu(choice: &KernelChoice) -> Option<tpu::Target> {
-    choice.target.as_deref()?.parse().ok()
+/// As [`parse_target`], for a command that needs a GPU.
+pub fn parse_gpu_target(name: &Option<String>) -> Result<Option<Target>> {
+    parse_target(name)?.map(|target| gpu_of(target).map(|_| target)).transpose()
 }
 
 /// The first GPU if it runs `target`, or why the simulator should be used instead.

@@ -2,17 +2,18 @@
 
 use crate::args::KernelChoice;
 use crate::report::Report;
-use smalti::internal::{CATALOG, Entry, Expected, Input, Settings, evaluate_with_report, ir_of};
-use smalti::{DType, Device, Diagnostic, Kernel, Result, Target, Tensor, tpu};
+use smalti::internal::{CATALOG, Entry, Expected, Input, Settings};
+use smalti::{DType, Device, Diagnostic, Kernel, Result, Target, Tensor};
 use smalti_diag::{closest, codes};
+use smalti_runtime::{evaluate_with_report, ir_of, spans_of};
 use smalti_tensor::{looks_like_spec, parse_spec};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-pub struct Request<T = Target> {
+pub struct Request {
     pub kernel: Kernel,
-    pub target: T,
+    pub target: Target,
     /// How long it took to trace or parse, and to verify.
     pub build_time: Duration,
     entry: Option<(&'static Entry, Settings)>,
@@ -30,34 +31,7 @@ struct Given {
 impl Request {
     /// The kernel is for the device's target.
     pub fn new(choice: &KernelChoice, device: &Device) -> Result<Request> {
-        Request::build(choice, device.target(), |entry, given, settings| {
-            (entry.build)(&(entry.complete)(given), settings, device)
-        })
-    }
-}
-
-impl Request<tpu::Target> {
-    pub fn for_tpu(choice: &KernelChoice, target: tpu::Target) -> Result<Self> {
-        Request::build(choice, target, |entry, given, settings| {
-            let mut inputs = (entry.complete)(given);
-            if given.iter().all(Option::is_none) {
-                // A TPU has no f16.
-                inputs
-                    .iter_mut()
-                    .filter(|input| input.0 == DType::F16)
-                    .for_each(|input| input.0 = DType::BF16);
-            }
-            (entry.for_tpu)(&inputs, settings)
-        })
-    }
-}
-
-impl<T> Request<T> {
-    fn build(
-        choice: &KernelChoice,
-        target: T,
-        from_library: impl FnOnce(&Entry, &[Option<Input>], &Settings) -> Result<Kernel>,
-    ) -> Result<Self> {
+        let target = device.target();
         let Some(entry) = CATALOG.iter().find(|entry| entry.name == choice.kernel) else {
             let start = Instant::now();
             let kernel = load_kernel(choice)?;
@@ -69,8 +43,13 @@ impl<T> Request<T> {
                 .into_iter()
                 .map(|given| (given.array, given.loaded))
                 .unzip();
+        let mut inputs = (entry.complete)(&arrays);
+        if target.is_tpu() && arrays.iter().all(Option::is_none) {
+            // A TPU has no f16.
+            inputs.iter_mut().filter(|it| it.0 == DType::F16).for_each(|it| it.0 = DType::BF16);
+        }
         let start = Instant::now();
-        let kernel = from_library(entry, &arrays, &settings)?;
+        let kernel = entry.build_for(&inputs, &settings, device)?;
         Ok(Request {
             kernel,
             target,
@@ -83,7 +62,7 @@ impl<T> Request<T> {
     pub fn of_kernel(
         kernel: Kernel,
         inputs: &[(String, String)],
-        target: T,
+        target: Target,
         build_time: Duration,
     ) -> Result<Self> {
         let names: Vec<_> = kernel.inputs().map(|param| param.name.as_str()).collect();
@@ -97,8 +76,7 @@ impl<T> Request<T> {
 
     /// The files that the kernel's locations name, from which reports quote.
     pub fn sources(&self) -> BTreeSet<&Path> {
-        let ir = ir_of(&self.kernel);
-        ir.walk().map(|inst| Path::new(ir.span_of(inst).file())).collect()
+        spans_of(&self.kernel).into_iter().map(|span| Path::new(span.file())).collect()
     }
 
     /// Whether [`Request::reference`] is anything other than the evaluator.
@@ -133,7 +111,7 @@ impl<T> Request<T> {
         if let Some((entry, settings)) = &self.entry {
             return (entry.reference)(inputs, settings);
         }
-        let agreement = smalti_eval::tolerance(ir_of(&self.kernel));
+        let agreement = smalti_eval::tolerance(ir_of(&self.kernel)?);
         let (outputs, mut evaluated) = evaluate_with_report(&self.kernel, inputs)?;
         report.warn(evaluated.warnings);
         let params = self.kernel.params();

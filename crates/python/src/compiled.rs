@@ -1,15 +1,19 @@
+//! A compiled kernel, for a GPU or a TPU, and running it on bytes.
+
 use crate::error::{OrRaise, warn};
 use crate::kernel::ArrayType;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes};
-use smalti::internal::{PTX_NAME, ir_of, simulator_of};
-use smalti::{Allowance, Device, Fallback, Result, Run, Tensor};
+use smalti::{Allowance, Device, Fallback, Result, Run, Target, Tensor};
+use smalti_runtime::{PTX_NAME, check_tpu_options, simulator_of, spans_of};
 use smalti_tensor::{memory, parse_dtype};
-use smalti_xla::{Description, Interrupts, Sources};
+use smalti_xla::{Description, Interrupts};
 
-pub type Inputs<'py> = Vec<(ArrayType, Bound<'py, PyBytes>)>;
+type Inputs<'py> = Vec<(ArrayType, Bound<'py, PyBytes>)>;
 /// The bytes of each output, and what the kernel printed.
-pub type Outcome<'py> = (Vec<Bound<'py, PyByteArray>>, String);
+type Outcome<'py> = (Vec<Bound<'py, PyByteArray>>, String);
+/// The index of a parameter, and the type and shape that it has in a TPU's call.
+type Buffer<'a> = (usize, &'static str, &'a [usize]);
 
 /// The fields of `smalti._simulation.Simulation`.
 #[derive(FromPyObject)]
@@ -18,6 +22,20 @@ pub struct Simulation {
     numerics: String,
     keep_going: bool,
     allow: Vec<String>,
+}
+
+impl From<Simulation> for smalti_xla::Simulation {
+    fn from(Simulation { checks, numerics, keep_going, allow }: Simulation) -> Self {
+        smalti_xla::Simulation { checks, numerics: Some(numerics), keep_going, allow }
+    }
+}
+
+/// Refuses options that make no sense, or none for `target`.
+#[pyfunction]
+pub fn check_simulation(target: &str, simulation: Simulation) -> PyResult<()> {
+    let target: Target = target.parse().or_raise()?;
+    let options = smalti_xla::Simulation::from(simulation).options().or_raise()?;
+    if target.is_tpu() { check_tpu_options(target, &options).or_raise() } else { Ok(()) }
 }
 
 #[pyclass(frozen, module = "smalti._native")]
@@ -37,23 +55,43 @@ impl Compiled {
         self.0.shared_bytes()
     }
 
+    fn mlir(&self) -> &str {
+        self.0.mlir()
+    }
+
+    fn legalized(&self) -> String {
+        self.0.legalized()
+    }
+
+    /// The operands and the results of its `tpu_custom_call`.
+    fn buffers(&self) -> [Vec<Buffer<'_>>; 2] {
+        [self.0.operands(), self.0.results()].map(|buffers| {
+            buffers.iter().map(|it| (it.param, it.dtype.name(), &it.shape[..])).collect()
+        })
+    }
+
+    fn prints(&self) -> bool {
+        self.0.ptx().contains("vprintf") || self.0.mlir().contains("tpu.log")
+    }
+
     fn fallbacks(&self) -> Vec<(&str, u32, String, &str)> {
         self.0.fallbacks().iter().map(fields_of).collect()
     }
 
     /// Whether an allowance names its PTX, or a line that one of its operations comes from.
     fn has_line_of(&self, allowance: &str) -> PyResult<bool> {
-        let (allowance, ir) = (allowance.parse::<Allowance>().or_raise()?, ir_of(self.0.kernel()));
-        Ok(allowance.names_file(PTX_NAME) || ir.walk().any(|it| allowance.names(ir.span_of(it))))
+        let (allowance, spans) =
+            (allowance.parse::<Allowance>().or_raise()?, spans_of(self.0.kernel()));
+        Ok(allowance.names_file(PTX_NAME) || spans.into_iter().any(|span| allowance.names(span)))
     }
 
     /// The attribute of its XLA custom call. `find_text` may give a source that is in no file.
     fn describe(&self, simulation: Simulation, find_text: &Bound<'_, PyAny>) -> PyResult<String> {
         let mut description = Description::new(&self.0);
-        let Simulation { checks, numerics, keep_going, allow } = simulation;
-        (description.checks, description.numerics) = (checks, Some(numerics));
-        (description.keep_going, description.allow) = (keep_going, allow);
-        find_sources(&mut description.sources, find_text)?;
+        description.simulation = simulation.into();
+        for (name, text) in description.sources.iter_mut().filter(|(_, text)| text.is_none()) {
+            *text = find_text.call1((name,))?.extract()?;
+        }
         Ok(description.to_json())
     }
 
@@ -73,27 +111,18 @@ impl Compiled {
 
 impl Compiled {
     fn simulate(&self, inputs: &[&Tensor], simulation: Simulation) -> Result<Run> {
-        let (interrupts, mut options) = (Interrupts::watch(), smalti_sim::Options::default());
-        let Simulation { checks, numerics, keep_going, allow } = simulation;
-        (options.checks, options.is_cancelled) = (checks, Some(interrupts.has_come()));
-        (options.numerics, options.keep_going) = (numerics.parse()?, keep_going);
-        options.allow = allow.iter().map(|it| it.parse()).collect::<Result<_>>()?;
+        let mut options = smalti_xla::Simulation::from(simulation).options()?;
+        let interrupts = Interrupts::watch();
+        options.is_cancelled = Some(interrupts.has_come());
         simulator_of(self.0.target(), options).run(&self.0, inputs)
     }
 }
 
-pub fn fields_of(fallback: &Fallback) -> (&str, u32, String, &str) {
+fn fields_of(fallback: &Fallback) -> (&str, u32, String, &str) {
     (fallback.span().file(), fallback.span().line(), fallback.to_string(), fallback.help())
 }
 
-pub fn find_sources(sources: &mut Sources, find_text: &Bound<'_, PyAny>) -> PyResult<()> {
-    for (name, text) in sources.iter_mut().filter(|(_, text)| text.is_none()) {
-        *text = find_text.call1((name,))?.extract()?;
-    }
-    Ok(())
-}
-
-pub fn run_on_bytes<'py>(
+fn run_on_bytes<'py>(
     py: Python<'py>,
     inputs: Inputs<'py>,
     run: impl FnOnce(&[&Tensor]) -> Result<Run> + Send,

@@ -1,10 +1,10 @@
 use crate::compiled::Compiled;
 use crate::error::OrRaise;
-use crate::tpu::TpuCompiled;
 use pyo3::prelude::*;
-use smalti::internal::{AnyTarget, CATALOG, Settings, simulator_like_gpu, simulator_of};
-use smalti::{Access, CompileOptions, Diagnostic, Param, Result, tpu};
+use smalti::internal::{CATALOG, Settings};
+use smalti::{Access, CompileOptions, Diagnostic, Param, Result};
 use smalti_diag::{closest, codes};
+use smalti_runtime::{astype_help, check_inputs, simulator_like_gpu, simulator_of};
 use smalti_tensor::parse_dtype;
 use std::path::PathBuf;
 
@@ -57,28 +57,17 @@ impl Kernel {
         params.map(|it| (it.name.as_str(), access(it), it.dtype.name(), &it.shape[..])).collect()
     }
 
-    fn compile(&self, py: Python<'_>, target: &str, allow_fallback: bool) -> PyResult<AnyCompiled> {
-        let compile = || match target.parse()? {
-            AnyTarget::Gpu(target) => {
-                let mut options = CompileOptions::new(target);
-                options.allow_fallback = allow_fallback;
-                self.0.compile_with(&options).map(Compiled).map(AnyCompiled::Gpu)
-            }
-            AnyTarget::Tpu(target) => {
-                let mut options = tpu::CompileOptions::new(target);
-                options.allow_fallback = allow_fallback;
-                self.0.compile_for_tpu_with(&options).map(TpuCompiled).map(AnyCompiled::Tpu)
-            }
-        };
-        py.detach(compile).or_raise()
+    fn check_inputs(&self, inputs: Vec<ArrayType>) -> PyResult<()> {
+        let types = inputs.iter().map(|(dtype, shape)| Ok((parse_dtype(dtype)?, &shape[..])));
+        let types = types.collect::<Result<Vec<_>>>().or_raise()?;
+        check_inputs(&self.0, &types, astype_help).or_raise()
     }
-}
 
-#[derive(IntoPyObject)]
-#[expect(clippy::large_enum_variant, reason = "it only passes a value on to Python")]
-enum AnyCompiled {
-    Gpu(Compiled),
-    Tpu(TpuCompiled),
+    fn compile(&self, py: Python<'_>, target: &str, allow_fallback: bool) -> PyResult<Compiled> {
+        let mut options = CompileOptions::new(target.parse().or_raise()?);
+        options.allow_fallback = allow_fallback;
+        py.detach(|| self.0.compile_with(&options)).map(Compiled).or_raise()
+    }
 }
 
 fn library(
@@ -112,9 +101,8 @@ fn library(
     let settings = Settings::new(entry, settings)?;
     // With a target named, the kernel doesn't depend on the machine that it is built on.
     let device = match target.map(str::parse).transpose()? {
-        Some(AnyTarget::Tpu(_)) => return (entry.for_tpu)(&inputs, &settings),
-        Some(AnyTarget::Gpu(target)) => simulator_of(target, Default::default()),
+        Some(target) => simulator_of(target, Default::default()),
         None => simulator_like_gpu()?,
     };
-    (entry.build)(&inputs, &settings, &device)
+    entry.build_for(&inputs, &settings, &device)
 }

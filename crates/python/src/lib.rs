@@ -4,12 +4,11 @@
 mod compiled;
 mod error;
 mod kernel;
-mod tpu;
 
 use error::OrRaise;
 use pyo3::prelude::*;
 use smalti::Target;
-use smalti::internal::{AnyTarget, simulator_like_gpu};
+use smalti_runtime::{features_of, simulator_like_gpu};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -23,30 +22,20 @@ fn default_target() -> &'static str {
 /// A target's compute capability and shared bytes, and its usual card's multiprocessors.
 #[pyfunction]
 fn hardware(target: &str) -> PyResult<((u32, u32), u32, u32)> {
-    let features = smalti::internal::features_of(target.parse().or_raise()?);
+    let features = target.parse().and_then(features_of).or_raise()?;
     Ok((features.compute_capability, features.shared_bytes, features.multiprocessors))
-}
-
-#[pyfunction]
-fn check_target(target: &str) -> PyResult<()> {
-    target.parse::<AnyTarget>().map(drop).or_raise()
-}
-
-#[pyfunction]
-fn check_allowance(text: &str) -> PyResult<()> {
-    text.parse::<smalti::Allowance>().map(drop).or_raise()
 }
 
 /// The bytes of VMEM in one core of a TPU.
 #[pyfunction]
 fn vmem_capacity(target: &str) -> PyResult<usize> {
-    Ok(target.parse::<smalti::tpu::Target>().or_raise()?.vmem_bytes())
+    Ok(target.parse::<Target>().or_raise()?.vmem_bytes())
 }
 
 /// Each custom call's name, XLA's name for a platform, and the address of each stage's handler there.
 #[pyfunction]
 fn xla_handlers() -> [(&'static str, &'static str, BTreeMap<&'static str, usize>); 3] {
-    use smalti_xla::{handle_on_cpu, handle_on_cuda, handle_tpu_kernel_on_cpu, prepare_on_cuda};
+    use smalti_xla::{handle_on_cpu, handle_on_cuda, prepare_on_cuda};
     let stages = |all: &[(&'static str, smalti_xla::sys::Handler)]| {
         all.iter().map(|&(stage, handler)| (stage, handler as usize)).collect()
     };
@@ -57,7 +46,7 @@ fn xla_handlers() -> [(&'static str, &'static str, BTreeMap<&'static str, usize>
             "CUDA",
             stages(&[("prepare", prepare_on_cuda), ("execute", handle_on_cuda)]),
         ),
-        ("smalti_tpu_kernel", "cpu", stages(&[("execute", handle_tpu_kernel_on_cpu)])),
+        ("smalti_tpu_kernel", "cpu", stages(&[("execute", handle_on_cpu)])),
     ]
 }
 
@@ -74,16 +63,14 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     smalti_xla::on_warning(error::warn_from_xla);
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("TARGETS", targets)?;
-    let tpus: Vec<_> = smalti::tpu::Target::ALL.iter().map(|target| target.name()).collect();
+    let tpus: Vec<_> = Target::TPUS.iter().map(|target| target.name()).collect();
     module.add("TPU_TARGETS", tpus)?;
     module.add("LIBRARY", library)?;
     module.add("XLA_ATTRIBUTE", smalti_xla::ATTRIBUTE)?;
     module.add("XLA_DIGEST_ATTRIBUTE", smalti_xla::DIGEST_ATTRIBUTE)?;
     module.add_class::<kernel::Kernel>()?;
     module.add_class::<compiled::Compiled>()?;
-    module.add_class::<tpu::TpuCompiled>()?;
-    module.add_function(wrap_pyfunction!(check_target, module)?)?;
-    module.add_function(wrap_pyfunction!(check_allowance, module)?)?;
+    module.add_function(wrap_pyfunction!(compiled::check_simulation, module)?)?;
     module.add_function(wrap_pyfunction!(error::kind_of, module)?)?;
     module.add_function(wrap_pyfunction!(error::warn_of_stray_allowance, module)?)?;
     module.add_function(wrap_pyfunction!(vmem_capacity, module)?)?;

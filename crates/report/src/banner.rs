@@ -4,7 +4,6 @@ use crate::Run;
 use crate::occupancy::Occupancy;
 use crate::text::{bytes, count, number, percent};
 use maud::{Markup, html};
-use smalti::internal::launch_of;
 use smalti::{Diagnostic, Param, Severity};
 use smalti_diag::codes;
 use smalti_sim::profile::Counts;
@@ -21,7 +20,7 @@ fn params<'a>(params: impl Iterator<Item = &'a Param>) -> String {
 }
 
 fn figures(run: &Run) -> Markup {
-    let (launch, occupancy) = (launch_of(run.compiled), Occupancy::of(run));
+    let (launch, occupancy) = (run.launch, Occupancy::of(run));
     let (mut all, mut main) = (Counts::default(), Counts::default());
     for instruction in &run.profile.instructions {
         all += instruction.counts;

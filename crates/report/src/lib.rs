@@ -16,9 +16,10 @@ mod timeline;
 pub use ptxas::Assembly;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use smalti::internal::ir_of;
 use smalti::{Compiled, Diagnostic, Result};
 use smalti_gpu::describe::{Description, describe};
+use smalti_launch::Launch;
+use smalti_runtime::{gpu_of, ir_of};
 use smalti_sim::profile::Profile;
 
 /// The page can load nothing, whatever is in it.
@@ -27,6 +28,7 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 
 /// What a page is about.
 pub struct Run<'a> {
     pub compiled: &'a Compiled,
+    pub launch: &'a Launch,
     pub profile: &'a Profile,
     /// The run's errors and warnings.
     pub diagnostics: &'a [Diagnostic],
@@ -37,8 +39,7 @@ pub struct Run<'a> {
 
 pub fn page(run: &Run) -> Result<String> {
     let (kernel, target) = (run.compiled.kernel(), run.compiled.target());
-    let gpu = smalti_gpu::Target::ALL.iter().find(|it| it.features().name == target.name());
-    let description: Description = describe(ir_of(kernel), *gpu.expect("it was compiled for one"))?;
+    let description: Description = describe(ir_of(kernel)?, gpu_of(target)?)?;
     let sections = [
         ("timeline", "Timeline", timeline::section(run, &description)),
         ("lines", "Source lines", lines::section(run, &description)),

@@ -3,7 +3,6 @@
 use crate::text::{bytes, count, number, percent};
 use crate::{Assembly, Run};
 use maud::{Markup, html};
-use smalti::internal::launch_of;
 
 /// The system keeps this much shared memory for each block, which is given out in units.
 const RESERVED_BYTES: u32 = 1024;
@@ -30,7 +29,7 @@ pub struct Occupancy {
 
 impl Occupancy {
     pub fn of(run: &Run) -> Occupancy {
-        let (capacity, threads) = (run.profile.capacity, launch_of(run.compiled).block[0]);
+        let (capacity, threads) = (run.profile.capacity, run.launch.block[0]);
         let shared =
             (run.compiled.shared_bytes() as u32).next_multiple_of(SHARED_UNIT) + RESERVED_BYTES;
         let limit = |resource, each: u32, all: u32, show: fn(u32) -> String| Limit {

@@ -20,29 +20,27 @@
 //!   form. [`library`] has kernels ready made.
 //! - A [`transform`] rearranges a view of memory, or declares how an allocation is laid out.
 //! - [`Kernel::compile`] gives PTX, and a [`Device`] runs it on [`Tensor`]s.
-//!   [`Kernel::compile_for_tpu`] gives Mosaic text: see [`tpu`].
+//!   For a TPU it gives Mosaic text: see [`tpu`].
 //! - An [`Error`] holds coded [`Diagnostic`]s that point at the line in your source.
 
 #![warn(missing_docs)]
 
-mod builder;
-mod host;
 pub mod library;
-mod patterns;
 pub mod tpu;
-pub mod transform;
 
-pub use builder::{
-    Accumulator, Arguments, Barrier, Barriers, Builder, Carry, Cluster, Combine, CopyInOptions,
-    CopyOutOptions, Declared, Dma, DmaSemaphores, Factor, Indices, Lane, Layout, MmaOptions,
-    Multiplies, Operand, OutOfRange, Part, Ref, Returns, Scalar, Tile, Tmem, WarpMapOptions,
+#[doc(inline)]
+pub use smalti_builder::transform;
+pub use smalti_builder::{
+    Accumulator, Arguments, Barrier, Barriers, Builder, Carry, Cluster, ClusterBarrier,
+    ClusterBarriers, Combine, CopyInOptions, CopyOutOptions, Declared, Dma, DmaSemaphores, Factor,
+    Indices, Lane, Layout, MmaOptions, Multiplies, Operand, OutOfRange, Part, Pipeline, Ref,
+    Returns, Ring, Scalar, Slot, Tile, Tmem, WarpMapOptions,
 };
-pub use host::{
+pub use smalti_diag::{Code, Diagnostic, Error, Kind, Label, Result, Severity, Span};
+pub use smalti_runtime::{
     Access, CompileOptions, Compiled, Device, Fallback, Feature, Kernel, LoadedKernel, Param, Run,
     SimulatorOptions, Target,
 };
-pub use patterns::{ClusterBarrier, ClusterBarriers, Pipeline, Ring, Slot};
-pub use smalti_diag::{Code, Diagnostic, Error, Kind, Label, Result, Severity, Span};
 pub use smalti_sim::{Allowance, Numerics};
 pub use smalti_tensor::{DType, Element, Tensor, bf16, f8e4m3, f8e5m2, f16, i4, u4};
 pub use transform::MemRefTransform;
@@ -50,15 +48,10 @@ pub use transform::MemRefTransform;
 /// For smalti's own command and tests. None of it is stable.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::host::{
-        PTX_NAME, capability_of, evaluate_with_report, features_of, ir_of, is_passable_fault,
-        launch_of, parse_ptx, program_of, retargeted, runs_target, simulate_module,
-        simulator_like_gpu, simulator_of, simulator_with_raw, text_after,
-    };
     pub use crate::library::catalog::{CATALOG, Entry, Input, Settings, Timing, Work};
     pub use crate::library::expected::Expected;
-    pub use crate::tpu::target::AnyTarget;
     pub use smalti_ir as ir;
+    pub use smalti_runtime::{evaluate_with_report, ir_of, launch_of, runs_target, simulator_of};
 }
 
 #[cfg(doctest)]

@@ -1,23 +1,20 @@
-//! The CPU platform: the simulator.
+//! The CPU platform: the simulator, or for a TPU's kernel the evaluator.
 //!
 //! It runs on copies, which cost little beside a simulation. So operands may be read-only, shared
 //! or unaligned, and a fault leaves them as they were.
 
 use crate::Interrupts;
 use crate::cache::Cache;
-use crate::description::{Call, quoting};
+use crate::description::Call;
 use crate::floats::StandardFloats;
 use crate::frame::{Frame, Place};
 use crate::warnings;
-use smalti::Kernel;
-use smalti::internal::{parse_ptx, simulate_module};
 use smalti_diag::Result;
-use smalti_launch::Buffer;
-use smalti_sim::{Module, Options};
+use smalti_runtime::{Param, run_in_place, simulator_with_raw};
 use smalti_tensor::file::write_stdout;
 use smalti_tensor::{Tensor, poisoned};
 
-static PARSED: Cache<(Call, Kernel, Module)> = Cache::new(64);
+static PARSED: Cache<Call> = Cache::new(64);
 
 /// # Safety
 /// The frame's buffers must be in the host's memory.
@@ -25,32 +22,25 @@ pub unsafe fn execute(frame: &Frame) -> Result<()> {
     let _floats = StandardFloats::enter();
     let interrupts = Interrupts::watch();
     let description = frame.description()?;
-    let (call, kernel, module) = &*PARSED.get(frame.key()?, || {
-        let call = Call::parse(description)?;
-        let (kernel, module) =
-            (Kernel::parse("<kernel>", &call.text)?, parse_ptx(&call.program.ptx)?);
-        Ok((call, kernel, module))
-    })?;
-    let places = frame.places(&call.signature())?;
-    let initial = |(buffer, place): (&Buffer, &Place)| match place.operand {
+    let call = PARSED.get(frame.key()?, || Call::parse(description, true))?;
+    let kernel = call.compiled.kernel();
+    let places = frame.places(kernel)?;
+    let initial = |(param, place): (&Param, &Place)| match place.operand {
         // SAFETY: `places` checked its type and shape.
-        Some(operand) => unsafe { read(buffer, operand) },
-        None => poisoned(buffer.dtype, &buffer.shape),
+        Some(operand) => unsafe { read(param, operand) },
+        None => poisoned(param.dtype, &param.shape),
     };
     let mut tensors =
-        call.program.launch.buffers.iter().zip(&places).map(initial).collect::<Result<Vec<_>>>()?;
+        kernel.params().iter().zip(&places).map(initial).collect::<Result<Vec<_>>>()?;
 
-    let mut options = Options::default();
-    (options.checks, options.sources) = (call.checks, call.sources.clone());
-    (options.multiprocessors, options.numerics) = (call.multiprocessors, call.numerics);
-    (options.keep_going, options.allow) = (call.keep_going, call.allow.clone());
+    let mut options = call.options.clone();
     options.is_cancelled = Some(interrupts.has_come());
     let mut buffers: Vec<_> = tensors.iter_mut().map(Tensor::bytes_mut).collect();
-    let report = simulate_module(kernel, module, &call.program.launch, &mut buffers, options)
-        .map_err(|error| error.map(|fault| quoting(fault, &call.sources)))?;
+    let run = run_in_place(&simulator_with_raw(options), &call.compiled, &mut buffers)
+        .map_err(|error| error.map(|fault| call.quoting(fault)))?;
 
-    write_stdout(&report.printed)?;
-    warnings::deliver(report.warnings, &call.sources)?;
+    write_stdout(&run.printed)?;
+    warnings::deliver(run.warnings.into_iter().map(|warning| call.quoting(warning)))?;
     for (tensor, place) in tensors.iter().zip(&places) {
         if let Some(result) = place.result {
             // SAFETY: `places` checked its type and shape.
@@ -62,15 +52,15 @@ pub unsafe fn execute(frame: &Frame) -> Result<()> {
 
 // XLA packs 4-bit elements as kernels do: two to a byte, the first in the low half.
 
-pub unsafe fn read(buffer: &Buffer, from: *const u8) -> Result<Tensor> {
-    let mut tensor = Tensor::zeros(buffer.dtype, &buffer.shape)?;
+unsafe fn read(param: &Param, from: *const u8) -> Result<Tensor> {
+    let mut tensor = Tensor::zeros(param.dtype, &param.shape)?;
     let bytes = tensor.bytes_mut();
     // SAFETY: the caller vouches for the elements. With none, any address will do.
     unsafe { from.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
     Ok(tensor)
 }
 
-pub unsafe fn write(tensor: &Tensor, to: *mut u8) {
+unsafe fn write(tensor: &Tensor, to: *mut u8) {
     // SAFETY: the caller vouches for the elements. With none, any address will do.
     unsafe { to.copy_from_nonoverlapping(tensor.bytes().as_ptr(), tensor.bytes().len()) };
 }

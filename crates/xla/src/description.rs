@@ -1,44 +1,77 @@
-//! What a custom call says of its kernel.
+//! What a custom call says of its kernel. It travels as JSON, and is kept in saved executables, so a
+//! new field needs a default.
 
 use crate::bad_call;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use smalti::internal::{features_of, ir_of};
-use smalti::{Access, Allowance, Compiled, Kernel, Numerics, Param};
-use smalti_cuda::Program;
 use smalti_diag::{Diagnostic, Result, Source};
 use smalti_ir::text::print_with_locations;
-use smalti_launch::{Buffer, Launch};
+use smalti_launch::Launch;
+use smalti_runtime::{
+    Access, Compiled, Kernel, Param, SimulatorOptions, Target, compiled_from_ptx, ir_of,
+    kernel_without_ir, spans_of,
+};
+use smalti_sim::Options;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 /// Texts by the names of their files. One with no text is looked for on disk, if a kernel faults.
 pub type Sources = BTreeMap<String, Option<String>>;
 
-/// Everything that running a kernel needs. It travels as JSON.
+/// Everything that running a kernel needs.
 #[derive(Serialize, Deserialize)]
 pub struct Description {
-    /// The kernel as it was written, for the verdict on undefined values.
-    text: String,
+    #[serde(flatten)]
+    code: Code,
+    /// How it runs on the CPU platform.
+    #[serde(flatten)]
+    pub simulation: Simulation,
+    /// The files that the kernel came from.
+    pub sources: Sources,
+}
+
+/// The forms that a kernel travels in. Each is told by its fields, and the first that fits is taken.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Code {
+    Ptx(Ptx),
+    /// Tile IR, which the handler compiles again. That is deterministic, so for a TPU it gets the
+    /// IR that the Mosaic text came from.
+    Text {
+        text: String,
+        target: String,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Ptx {
     ptx: String,
     /// A launch file.
     launch: String,
+    target: Option<String>,
+    /// One for each of the launch's buffers.
     roles: Vec<Role>,
+    /// The file and line that declare each.
+    #[serde(default)]
+    declared: Vec<(String, u32)>,
     /// The size of the simulated GPU.
     multiprocessors: u32,
-    /// Whether the simulator checks ordering.
+    /// Its tile IR if it has any, for the verdict on undefined values.
+    text: Option<String>,
+}
+
+/// The simulator's options that Python offers, as text.
+#[derive(Serialize, Deserialize)]
+pub struct Simulation {
+    /// Whether it looks for races and undefined values.
     pub checks: bool,
-    /// The name of the simulator's [`Numerics`]. Executables that earlier releases saved have none.
+    /// The name of its [`Numerics`](smalti_sim::Numerics).
     pub numerics: Option<String>,
-    /// Whether the simulator goes on after a fault.
+    /// Whether it goes on after a fault.
     #[serde(default)]
     pub keep_going: bool,
-    /// The text of each of its [`Allowance`]s.
+    /// The text of each [`Allowance`](smalti_sim::Allowance).
     #[serde(default)]
     pub allow: Vec<String>,
-    /// The files that the kernel came from.
-    pub sources: Sources,
 }
 
 /// Whether a parameter is an operand, a result or both.
@@ -50,52 +83,33 @@ pub enum Role {
     InOut,
 }
 
-impl Role {
-    pub fn of(param: &Param) -> Role {
-        match param.access {
-            Access::In => Role::In,
-            Access::Out => Role::Out,
-            _ => Role::InOut,
-        }
-    }
-}
-
-/// The arrays that a call must have.
-pub struct Signature<'a> {
-    pub name: &'a str,
-    pub buffers: &'a [Buffer],
-    pub roles: &'a [Role],
-}
-
 /// A description that has been read.
 pub struct Call {
-    pub text: String,
-    pub program: Arc<Program>,
-    /// One for each of the launch's buffers.
-    pub roles: Vec<Role>,
-    pub multiprocessors: u32,
-    pub checks: bool,
-    pub numerics: Numerics,
-    pub keep_going: bool,
-    pub allow: Vec<Allowance>,
-    pub sources: Vec<Source>,
+    pub compiled: Compiled,
+    pub options: Options,
 }
 
 impl Description {
     /// With all checks on.
     pub fn new(compiled: &Compiled) -> Description {
-        Description {
-            text: print_with_locations(ir_of(compiled.kernel())),
-            ptx: compiled.ptx().to_owned(),
-            launch: compiled.launch_json(),
-            roles: compiled.kernel().params().iter().map(Role::of).collect(),
-            multiprocessors: features_of(compiled.target()).multiprocessors,
-            checks: true,
-            numerics: None,
-            keep_going: false,
-            allow: Vec::new(),
-            sources: sources_of(compiled.kernel()),
-        }
+        let (kernel, target) = (compiled.kernel(), compiled.target());
+        let code = match ir_of(kernel).ok().map(|ir| print_with_locations(ir)) {
+            Some(text) if target.is_tpu() => Code::Text { text, target: target.to_string() },
+            text => Code::Ptx(Ptx {
+                ptx: compiled.ptx().to_owned(),
+                launch: compiled.launch_json(),
+                target: Some(target.to_string()),
+                roles: kernel.params().iter().map(Role::of).collect(),
+                declared: (kernel.params().iter())
+                    .map(|it| (it.span().file().to_owned(), it.span().line()))
+                    .collect(),
+                multiprocessors: SimulatorOptions::new(target).multiprocessors,
+                text,
+            }),
+        };
+        let simulation =
+            Simulation { checks: true, numerics: None, keep_going: false, allow: Vec::new() };
+        Description { code, simulation, sources: sources_of(kernel) }
     }
 
     /// The attribute's value.
@@ -104,71 +118,102 @@ impl Description {
     }
 }
 
-impl Call {
-    pub fn parse(json: &[u8]) -> Result<Call> {
-        let Description {
-            text,
-            ptx,
-            launch,
-            roles,
-            multiprocessors,
-            checks,
-            numerics,
-            keep_going,
-            allow,
-            sources,
-        } = from_json(json)?;
-        let launch = Launch::parse(&Source::new("launch.json", launch))?;
-        if roles.len() != launch.buffers.len() {
-            return Err(bad_call("the custom call doesn't give a role to each buffer"));
+impl Simulation {
+    /// Reads the text.
+    pub fn options(&self) -> Result<Options> {
+        let mut options = Options::default();
+        (options.checks, options.keep_going) = (self.checks, self.keep_going);
+        if let Some(name) = &self.numerics {
+            options.numerics = name.parse()?;
         }
-        let numerics = numerics.map_or(Ok(Numerics::default()), |name| name.parse())?;
-        let program = Arc::new(Program { ptx, launch });
-        Ok(Call {
-            text,
-            program,
-            roles,
-            multiprocessors,
-            checks,
-            numerics,
-            keep_going,
-            allow: allow.iter().map(|it| it.parse()).collect::<Result<_>>()?,
-            sources: with_texts(sources),
+        options.allow = self.allow.iter().map(|it| it.parse()).collect::<Result<_>>()?;
+        Ok(options)
+    }
+}
+
+impl Role {
+    pub fn of(param: &Param) -> Role {
+        match param.access {
+            Access::In => Role::In,
+            Access::Out => Role::Out,
+            _ => Role::InOut,
+        }
+    }
+
+    /// XLA makes a `zeroed` parameter's zeros, so that is an `inout` one here.
+    fn access(self) -> Access {
+        match self {
+            Role::In => Access::In,
+            Role::Out => Access::Out,
+            Role::InOut => Access::InOut,
+        }
+    }
+}
+
+impl Call {
+    /// Without `needs_ir`, it spends no time on the tile IR of a kernel that has PTX.
+    pub fn parse(json: &[u8], needs_ir: bool) -> Result<Call> {
+        let Description { code, simulation, sources } =
+            serde_json::from_slice(json).map_err(|cause| {
+                bad_call(format!("the custom call's kernel can't be read: {cause}"))
+            })?;
+        let mut options = simulation.options()?;
+        let with_text = |(name, text): (String, Option<String>)| Some(Source::new(name, text?));
+        options.sources = sources.into_iter().filter_map(with_text).collect();
+        let compiled = match code {
+            Code::Text { text, target } => {
+                Kernel::parse(TEXT_NAME, &text)?.compile(target.parse()?)?
+            }
+            Code::Ptx(ptx) => {
+                options.multiprocessors = ptx.multiprocessors;
+                Ptx { text: ptx.text.filter(|_| needs_ir), ..ptx }.into_compiled()?
+            }
+        };
+        Ok(Call { compiled, options })
+    }
+
+    /// A location names its file, and leaves it to be found on disk. The call's sources aren't there.
+    pub fn quoting(&self, diagnostic: Diagnostic) -> Diagnostic {
+        diagnostic.map_spans(|span| {
+            let source = self.options.sources.iter().find(|source| source.name() == span.file());
+            let whole_line = source.filter(|_| span.column() == 0);
+            whole_line.map_or(span.clone(), |it| it.span(span.line(), 0, 0))
         })
     }
+}
 
-    pub fn signature(&self) -> Signature<'_> {
-        let Launch { entry, buffers, .. } = &self.program.launch;
-        Signature { name: entry, buffers, roles: &self.roles }
+const TEXT_NAME: &str = "<kernel>";
+
+impl Ptx {
+    fn into_compiled(self) -> Result<Compiled> {
+        let launch = Launch::parse(&Source::new("launch.json", self.launch))?;
+        if self.roles.len() != launch.buffers.len() {
+            return Err(bad_call("the custom call doesn't give a role to each buffer"));
+        }
+        let kernel = match self.text {
+            Some(text) => Kernel::parse(TEXT_NAME, &text)?,
+            None => {
+                let unknown = std::iter::repeat((TEXT_NAME.to_owned(), 1));
+                let spans = (self.declared.into_iter().chain(unknown))
+                    .map(|(file, line)| Source::on_disk(file).span(line, 0, 0));
+                let accesses = self.roles.into_iter().map(Role::access);
+                kernel_without_ir(&launch, accesses.zip(spans), Vec::new())
+            }
+        };
+        let target = self.target.map_or(Ok(Target::default()), |name| name.parse())?;
+        let output = smalti_gpu::Output { ptx: self.ptx, launch, fallbacks: Vec::new() };
+        compiled_from_ptx(&kernel, target, output)
     }
 }
 
-pub fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-    serde_json::from_slice(json)
-        .map_err(|cause| bad_call(format!("the custom call's kernel can't be read: {cause}")))
-}
-
-pub fn sources_of(kernel: &Kernel) -> Sources {
-    let (ir, mut sources) = (ir_of(kernel), BTreeMap::new());
-    let spans = ir.walk().map(|inst| ir.span_of(inst)).chain(ir.params().iter().map(|it| &it.span));
-    for source in spans.map(|span| span.source()) {
-        if !sources.contains_key(source.name()) {
+fn sources_of(kernel: &Kernel) -> Sources {
+    let mut sources = BTreeMap::new();
+    for span in spans_of(kernel).into_iter().chain(kernel.params().iter().map(Param::span)) {
+        if !sources.contains_key(span.file()) {
             // Text that was read from disk just now is owned, and can be read again.
-            let given = source.text().filter(|text| matches!(text, Cow::Borrowed(_)));
-            sources.insert(source.name().to_owned(), given.map(Cow::into_owned));
+            let given = span.source().text().filter(|text| matches!(text, Cow::Borrowed(_)));
+            sources.insert(span.file().to_owned(), given.map(Cow::into_owned));
         }
     }
     sources
-}
-
-pub fn with_texts(sources: Sources) -> Vec<Source> {
-    sources.into_iter().filter_map(|(name, text)| Some(Source::new(name, text?))).collect()
-}
-
-/// The text form names a location's file, and leaves it to be found on disk. These aren't there.
-pub fn quoting(diagnostic: Diagnostic, sources: &[Source]) -> Diagnostic {
-    diagnostic.map_spans(|span| {
-        let source = sources.iter().find(|source| source.name() == span.file());
-        source.filter(|_| span.column() == 0).map_or(span.clone(), |it| it.span(span.line(), 0, 0))
-    })
 }

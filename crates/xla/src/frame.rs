@@ -1,9 +1,9 @@
 //! Reads XLA's call frame.
 
-use crate::description::{Role, Signature};
+use crate::description::Role;
 use crate::{ATTRIBUTE, DIGEST_ATTRIBUTE, bad_call, sys};
 use smalti_diag::Result;
-use smalti_launch::Buffer;
+use smalti_runtime::{Kernel, Param};
 use std::ffi::{CStr, CString, c_void};
 
 pub struct Frame<'a>(&'a sys::CallFrame);
@@ -87,10 +87,10 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// A place for each of the call's buffers, which has that buffer's type and shape.
-    pub fn places(&self, call: &Signature) -> Result<Vec<Place>> {
-        let operands = self.addresses(&self.0.operands, "operands", call, Role::Out)?;
-        let results = self.addresses(&self.0.results, "results", call, Role::In)?;
+    /// A place for each of the kernel's parameters, which has that parameter's type and shape.
+    pub fn places(&self, kernel: &Kernel) -> Result<Vec<Place>> {
+        let operands = self.addresses(&self.0.operands, "operands", kernel, Role::Out)?;
+        let results = self.addresses(&self.0.results, "results", kernel, Role::In)?;
         let place = |(operand, result)| Place { operand, result };
         Ok(operands.into_iter().zip(results).map(place).collect())
     }
@@ -100,27 +100,28 @@ impl<'a> Frame<'a> {
         &self,
         given: &sys::Buffers,
         what: &str,
-        call: &Signature,
+        kernel: &Kernel,
         absent: Role,
     ) -> Result<Vec<Option<*mut u8>>> {
         // SAFETY: both lists have `count` elements.
         let (kinds, buffers) =
             unsafe { (list(given.kinds, given.count), list(given.buffers, given.count)) };
-        let wanted = call.roles.iter().filter(|&&role| role != absent).count();
+        let wanted = kernel.params().iter().filter(|param| Role::of(param) != absent).count();
         if buffers.len() != wanted || kinds.iter().any(|&kind| kind != sys::BUFFER) {
-            let (entry, count) = (call.name, buffers.len());
+            let (entry, count) = (kernel.name(), buffers.len());
             return Err(bad_call(format!(
                 "`{entry}` needs {wanted} arrays as {what}, but the custom call has {count}"
             )));
         }
         let mut buffers = buffers.iter();
-        let address = |(wanted, &role): (&Buffer, &Role)| {
-            let Some(&buffer) = (role != absent).then(|| buffers.next()).flatten() else {
+        let address = |wanted: &Param| {
+            let Some(&buffer) = (Role::of(wanted) != absent).then(|| buffers.next()).flatten()
+            else {
                 return Ok(None);
             };
             // SAFETY: its kind says that it is a buffer, which has `rank` sizes.
             let (buffer, shape) = unsafe { (&*buffer, list((*buffer).shape, (*buffer).rank)) };
-            let Buffer { name, dtype, shape: wanted_shape } = wanted;
+            let Param { name, dtype, shape: wanted_shape, .. } = wanted;
             if sys::number_of(*dtype) != Some(buffer.dtype)
                 || !shape.iter().map(|&size| size as usize).eq(wanted_shape.iter().copied())
             {
@@ -131,7 +132,7 @@ impl<'a> Frame<'a> {
             }
             Ok(Some(buffer.data.cast()))
         };
-        call.buffers.iter().zip(call.roles).map(address).collect()
+        kernel.params().iter().map(address).collect()
     }
 
     pub fn stream(&self) -> Result<*mut c_void> {

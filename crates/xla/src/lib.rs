@@ -1,6 +1,5 @@
-//! Runs a compiled kernel as an XLA custom call: on the simulator for the CPU platform, and on
-//! XLA's own stream and buffers for the CUDA platform. A TPU's kernel has a handler of its own for
-//! the CPU platform, which takes a [`TpuDescription`].
+//! Runs a compiled kernel as an XLA custom call: on the simulator for the CPU platform (a TPU's kernel
+//! on the evaluator), and on XLA's own stream and buffers for the CUDA platform.
 //!
 //! A call's [`ATTRIBUTE`] holds a [`Description`]. That is the whole kernel, so an executable from
 //! JAX's compilation cache runs in any process.
@@ -22,12 +21,10 @@ mod floats;
 mod frame;
 mod interrupt;
 pub mod sys;
-mod tpu;
 mod warnings;
 
-pub use description::{Description, Sources};
+pub use description::{Description, Simulation, Sources};
 pub use interrupt::Interrupts;
-pub use tpu::TpuDescription;
 pub use warnings::on_warning;
 
 use frame::Frame;
@@ -48,15 +45,6 @@ pub const DIGEST_ATTRIBUTE: &str = "kernel_digest";
 pub unsafe extern "C" fn handle_on_cpu(frame: *mut sys::CallFrame) -> *mut sys::Error {
     // SAFETY: the caller vouches for the frame.
     unsafe { handle(frame, 0, cpu::execute) }
-}
-
-/// The handler that evaluates a TPU's kernel on the CPU platform.
-///
-/// # Safety
-/// `frame` must be a call frame as XLA makes them, with buffers in the host's memory.
-pub unsafe extern "C" fn handle_tpu_kernel_on_cpu(frame: *mut sys::CallFrame) -> *mut sys::Error {
-    // SAFETY: the caller vouches for the frame.
-    unsafe { handle(frame, 0, tpu::execute) }
 }
 
 /// The handler for the CUDA platform's prepare stage.

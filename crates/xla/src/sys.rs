@@ -157,8 +157,8 @@ pub struct Api {
 }
 
 /// XLA's number for an element type.
-pub fn number_of(dtype: smalti::DType) -> Option<i32> {
-    use smalti::DType::*;
+pub fn number_of(dtype: smalti_tensor::DType) -> Option<i32> {
+    use smalti_tensor::DType::*;
     Some(match dtype {
         Bool => 1,
         I8 => 2,

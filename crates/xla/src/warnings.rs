@@ -1,7 +1,6 @@
 //! Warnings, for which XLA's interface has no place. The host language gives them one.
 
-use crate::description::quoting;
-use smalti_diag::{Diagnostic, Result, Source};
+use smalti_diag::{Diagnostic, Result};
 use std::sync::OnceLock;
 
 /// Shows a warning, and says whether the run may go on. It is called on XLA's threads.
@@ -14,8 +13,8 @@ pub fn on_warning(hook: Hook) {
     _ = HOOK.set(hook);
 }
 
-pub(crate) fn deliver(warnings: Vec<Diagnostic>, sources: &[Source]) -> Result<()> {
-    for warning in warnings.into_iter().map(|warning| quoting(warning, sources)) {
+pub(crate) fn deliver(warnings: impl Iterator<Item = Diagnostic>) -> Result<()> {
+    for warning in warnings {
         match HOOK.get() {
             Some(hook) if !hook(&warning) => return Err(warning.into_error().into()),
             Some(_) => {}

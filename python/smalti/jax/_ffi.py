@@ -12,10 +12,12 @@ from smalti import _native
 from smalti._errors import error
 from smalti._kernel import Compiled, Param
 from smalti._simulation import Simulation
-from smalti._targets import TPU_TARGETS
+from smalti._targets import platform_of
 
 from . import _tpu_call
 from ._tpu_call import Requests
+
+_CALL_NAMES = {"cuda": "smalti_kernel", "tpu": "smalti_tpu_kernel"}
 
 # On import, so that a saved executable runs with no tracing. JAX keeps a platform's handler until
 # that platform is loaded, if it ever is.
@@ -55,13 +57,12 @@ def call_compiled(
     # Under `shard_map`, results differ along each mesh axis that some input differs along.
     varying = frozenset().union(*(jax.typeof(array).manual_axis_type.varying for array in inputs))
     result_type = partial(_result_type, varying=varying)
-    is_tpu, requests = compiled.target in TPU_TARGETS, requests or Requests()
-    prints = "tpu.log" in compiled.mlir if is_tpu else "vprintf" in compiled.ptx
-    has_side_effect = prints or requests.has_side_effect or not kernel.outputs
+    platform, requests = platform_of(compiled.target), requests or Requests()
+    has_side_effect = compiled._native.prints() or requests.has_side_effect or not kernel.outputs
 
     def on_handler(*operands: jax.Array) -> list[jax.Array]:
         call = jax.ffi.ffi_call(
-            "smalti_tpu_kernel" if is_tpu else "smalti_kernel",
+            _CALL_NAMES[platform],
             [result_type(param) for param in kernel.outputs],
             has_side_effect=has_side_effect,
             vmap_method="sequential",
@@ -80,7 +81,7 @@ def call_compiled(
             compiled, supplied, result_type, requests, has_side_effect=has_side_effect
         )
 
-    if is_tpu:
+    if platform == "tpu":
         return list(lax.platform_dependent(*operands, cpu=on_handler, tpu=on_tpu))
     return on_handler(*operands)
 

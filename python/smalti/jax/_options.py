@@ -33,7 +33,6 @@ class Options:
         if target is None:
             outer = current()
             target = outer.target if outer else default_target()
-        _native.check_target(target)
         return Options(target, Simulation.choose(target, checks, numerics, keep_going, allow))
 
     def simulation_of(self, compiled: Compiled) -> Simulation:

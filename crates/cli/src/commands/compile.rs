@@ -1,25 +1,22 @@
 use super::launch_edits;
-use super::steps::{compile_step, compile_step_for_tpu, describe};
+use super::steps::{compile_step, describe};
 use crate::args::{self, KernelChoice};
 use crate::destinations::check_distinct;
 use crate::report::Report;
 use crate::request::Request;
-use smalti::internal::{AnyTarget, text_after};
 use smalti::{Device, Result, SimulatorOptions};
+use smalti_runtime::text_after;
 use smalti_tensor::file::write_atomically;
 use std::path::{Path, PathBuf};
 
 pub fn compile(args: &args::Compile, report: &mut Report) -> Result<()> {
-    if let Some(target) = args::named_tpu(&args.choice) {
-        let request = Request::for_tpu(&args.choice, target)?;
-        describe(&request, "", report);
-        let compiled = compile_step_for_tpu(&request, args.no_fallback, report)?;
-        let [mlir] = destinations(args, &request, ["kernel.mlir"])?;
-        return write(&[(&mlir, compiled.mlir())], report);
-    }
     let request = Request::new(&args.choice, &device_for(&args.choice)?)?;
     describe(&request, "", report);
     let compiled = compile_step(&request, args.no_fallback, report)?;
+    if request.target.is_tpu() {
+        let [mlir] = destinations(args, &request, ["kernel.mlir"])?;
+        return write(&[(&mlir, compiled.mlir())], report);
+    }
     let [ptx, launch] = destinations(args, &request, ["kernel.ptx", "launch.json"])?;
     let json = compiled.launch_json();
     let stamped = format!("{}{}\n", compiled.ptx(), launch_edits::stamp(&json));
@@ -32,9 +29,9 @@ pub fn compile(args: &args::Compile, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-fn destinations<T, const N: usize>(
+fn destinations<const N: usize>(
     args: &args::Compile,
-    request: &Request<T>,
+    request: &Request,
     names: [&str; N],
 ) -> Result<[PathBuf; N]> {
     super::create_folder(&args.out_dir)?;
@@ -56,13 +53,7 @@ fn write(files: &[(&Path, &str)], report: &mut Report) -> Result<()> {
 }
 
 pub fn print(args::Print { choice, after }: &args::Print, report: &mut Report) -> Result<()> {
-    let (kernel, target) = match args::named_tpu(choice) {
-        Some(target) => (Request::for_tpu(choice, target)?.kernel, AnyTarget::Tpu(target)),
-        None => {
-            let request = Request::new(choice, &device_for(choice)?)?;
-            (request.kernel, AnyTarget::Gpu(request.target))
-        }
-    };
+    let Request { kernel, target, .. } = Request::new(choice, &device_for(choice)?)?;
     let text = match after {
         Some(stage) => text_after(&kernel, target, stage)?,
         None => kernel.to_string(),

@@ -2,10 +2,10 @@
 //!
 //! The launch format has no room for a checksum, so that goes in a comment at the end of the PTX.
 
-use smalti::internal::launch_of;
 use smalti::{Compiled, Diagnostic, Result};
 use smalti_diag::codes;
 use smalti_launch::LaunchFile;
+use smalti_runtime::launch_of;
 use smalti_tensor::file::read_text;
 use std::path::Path;
 
@@ -26,7 +26,8 @@ pub fn should_keep(launch: &Path, ptx: &Path, compiled: &Compiled) -> Result<boo
     if old == new || old_ptx.contains(&old) {
         return Ok(false);
     }
-    let is_current = || LaunchFile::load(launch).is_ok_and(|it| it.launch == *launch_of(compiled));
+    let wanted = launch_of(compiled)?;
+    let is_current = || LaunchFile::load(launch).is_ok_and(|it| it.launch == *wanted);
     if old_ptx.contains(&new) || is_current() {
         return Ok(true);
     }

@@ -3,8 +3,9 @@
 use super::bad_arguments;
 use crate::args::{self, DeviceChoice};
 use crate::report::{Report, exit_status};
-use smalti::{Compiled, Error, Result};
+use smalti::{Compiled, Error, Result, Target};
 use smalti_report::{Assembly, Run};
+use smalti_runtime::launch_of;
 use smalti_sim::Options;
 use smalti_sim::profile::Profiler;
 use smalti_tensor::file::write_atomically;
@@ -24,7 +25,7 @@ impl Page {
         if args.report.is_none() {
             return Ok(());
         }
-        if args::named_tpu(&args.choice).is_some() {
+        if args::parse_target(&args.choice.target)?.is_some_and(Target::is_tpu) {
             let help = "drop it, or use a target such as sm_90a";
             return Err(bad_arguments("`--report` is for GPU targets", help));
         }
@@ -46,8 +47,17 @@ impl Page {
             (Some(compiled), Some(profile)) => {
                 let verdict = &super::sim::verdict(&self.options, report.allowed_faults());
                 let assembly = &Assembly::of(compiled);
-                let run = Run { compiled, profile: &profile, diagnostics, verdict, assembly };
-                smalti_report::page(&run)
+                launch_of(compiled).and_then(|launch| {
+                    let profile = &profile;
+                    smalti_report::page(&Run {
+                        compiled,
+                        launch,
+                        profile,
+                        diagnostics,
+                        verdict,
+                        assembly,
+                    })
+                })
             }
             // A wrong request says nothing about the kernel, and may have the wrong path. A refused
             // kernel's sources aren't known, so its page replaces only another page.

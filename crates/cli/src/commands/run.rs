@@ -1,16 +1,16 @@
 use super::bad_arguments;
 use super::page::Page;
-use super::steps::{compile_step, compile_step_for_tpu, describe};
+use super::steps::{compile_step, describe};
 use crate::args::{self, DeviceChoice, aimed_at, find_gpu, parse_target};
 use crate::destinations::check_distinct;
 use crate::progress::ProgressLine;
 use crate::report::Report;
 use crate::request::{Request, assign, check_outputs};
-use smalti::internal::{
+use smalti::{Compiled, Device, Diagnostic, Error, Numerics, Result, Target, Tensor};
+use smalti_diag::codes;
+use smalti_runtime::{
     evaluate_with_report, is_passable_fault, launch_of, parse_ptx, simulator_with_raw,
 };
-use smalti::{Compiled, Device, Diagnostic, Error, Numerics, Result, Target, Tensor, tpu};
-use smalti_diag::codes;
 use smalti_sim::Inexact;
 use smalti_tensor::file::is_stdout;
 use std::path::Path;
@@ -25,9 +25,6 @@ pub fn run(args: &args::Run, report: &mut Report) -> Result<()> {
 fn run_for(args: &args::Run, page: &mut Page, report: &mut Report) -> Result<()> {
     let mut options = args.simulator.options()?;
     page.attach(args, &mut options)?;
-    if let Some(target) = args::named_tpu(&args.choice) {
-        return run_for_tpu(args, target, report);
-    }
     let progress = ProgressLine::attach(&mut options, report);
 
     let target = parse_target(&args.choice.target)?;
@@ -39,13 +36,22 @@ fn run_for(args: &args::Run, page: &mut Page, report: &mut Report) -> Result<()>
     let destinations = prepare(args, &request, report)?;
 
     let compiled = match args.device {
-        DeviceChoice::Eval => None,
+        DeviceChoice::Eval if !request.target.is_tpu() => None,
         _ => Some(compile_step(&request, args.no_fallback, report)?),
     };
     page.compiled.clone_from(&compiled);
     let inputs = request.take_inputs()?;
     let inputs: Vec<_> = inputs.iter().collect();
     let outputs = match &compiled {
+        Some(compiled) if request.target.is_tpu() => {
+            report.field("device", "eval");
+            let run = device.run(compiled, &inputs)?;
+            report.printed(&run.printed);
+            let remark = "no faults; it ran the legalised IR, not a TPU";
+            report.step("run", &format!("ran on {device}"), run.time, remark);
+            report.warn(run.warnings);
+            run.outputs
+        }
         Some(compiled) => {
             report.field("device", if device.is_gpu() { "gpu" } else { "sim" });
             report.field("device_name", device.to_string());
@@ -85,40 +91,10 @@ fn run_for(args: &args::Run, page: &mut Page, report: &mut Report) -> Result<()>
     save(&outputs, &destinations, report)
 }
 
-fn run_for_tpu(args: &args::Run, target: tpu::Target, report: &mut Report) -> Result<()> {
-    if args.simulator.is_used() || matches!(args.device, DeviceChoice::Gpu | DeviceChoice::Sim) {
-        let message = format!("a kernel for {target} runs only on the evaluator");
-        return Err(bad_arguments(&message, "drop `--device` and the simulator's flags"));
-    }
-    let mut request = Request::for_tpu(&args.choice, target)?;
-    let destinations = prepare(args, &request, report)?;
-    let compiled = compile_step_for_tpu(&request, args.no_fallback, report)?;
-    let inputs = request.take_inputs()?;
-    let inputs: Vec<_> = inputs.iter().collect();
-
-    report.field("device", "eval");
-    let run = compiled.evaluate(&inputs)?;
-    report.printed(&run.printed);
-    report.step(
-        "run",
-        "ran on the evaluator",
-        run.time,
-        "no faults; it ran the legalised IR, not a TPU",
-    );
-    // Evaluating a file for reference warns of the same things.
-    if args.no_reference || request.has_own_reference() {
-        report.warn(run.warnings);
-    }
-    if !args.no_reference {
-        compare(&request, &inputs, &run.outputs, report)?;
-    }
-    save(&run.outputs, &destinations, report)
-}
-
 /// A right kernel can miss its reference on tensor cores: Hopper loses a tenth of some long fp8 sums.
 fn blame_mmas(error: Error, compiled: &Compiled) -> Error {
     let inexact = parse_ptx(compiled.ptx())
-        .and_then(|module| module.inexact_opcodes(launch_of(compiled), Numerics::Fma));
+        .and_then(|module| module.inexact_opcodes(launch_of(compiled)?, Numerics::Fma));
     if !inexact.is_ok_and(|it| it.values().any(|&why| why == Inexact::TensorCore)) {
         return error;
     }
@@ -128,9 +104,9 @@ fn blame_mmas(error: Error, compiled: &Compiled) -> Error {
 }
 
 /// Starts the report, and gives the file for each output.
-fn prepare<'a, T>(
+fn prepare<'a>(
     args: &'a args::Run,
-    request: &Request<T>,
+    request: &Request,
     report: &mut Report,
 ) -> Result<Vec<Option<&'a str>>> {
     let kernel = &request.kernel;
@@ -162,6 +138,13 @@ fn choose_device(
 ) -> Result<(Device, Option<String>)> {
     let wants_simulator = args.simulator.is_used() || args.report.is_some();
     let simulator = simulator_with_raw(options);
+    if let Some(target) = target.filter(|target| target.is_tpu()) {
+        if wants_simulator || matches!(args.device, DeviceChoice::Gpu | DeviceChoice::Sim) {
+            let message = format!("a kernel for {target} runs only on the evaluator");
+            return Err(bad_arguments(&message, "drop `--device` and the simulator's flags"));
+        }
+        return Ok((simulator, None));
+    }
     match args.device {
         DeviceChoice::Gpu | DeviceChoice::Eval if wants_simulator => Err(bad_arguments(
             "the simulator's flags mean nothing on another device",
@@ -209,8 +192,8 @@ fn check_destinations(args: &args::Run, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-fn compare<T>(
-    request: &Request<T>,
+fn compare(
+    request: &Request,
     inputs: &[&Tensor],
     outputs: &[Tensor],
     report: &mut Report,

@@ -1,11 +1,12 @@
-use crate::args::{self, KernelChoice, aimed_at, find_gpu, parse_target};
+use crate::args::{self, KernelChoice, aimed_at, find_gpu, parse_gpu_target};
 use crate::report::Report;
 use crate::request::{Request, check_outputs};
 use serde_json::json;
-use smalti::internal::{CATALOG, Expected, capability_of, launch_of, parse_ptx, simulator_of};
+use smalti::internal::{CATALOG, Expected};
 use smalti::{Compiled, Device, Diagnostic, Error, Kernel, Result, Tensor};
 use smalti_diag::codes;
 use smalti_examples::{EXAMPLES, TEXT_EXAMPLES};
+use smalti_runtime::{capability_of, launch_of, parse_ptx, simulator_of};
 use smalti_sim::{Inexact, Options};
 use smalti_tensor::{Comparison, Tolerance, compare_bits};
 use std::collections::BTreeMap;
@@ -33,7 +34,7 @@ struct Agreement<'a> {
 }
 
 pub fn selftest(args: &args::Selftest, report: &mut Report) -> Result<()> {
-    let named = parse_target(&args.target)?;
+    let named = parse_gpu_target(&args.target)?;
     let gpu = match find_gpu(named)? {
         Err(absence) if args.require_gpu => return Err(absence),
         found => found.map(|gpu| aimed_at(gpu, named)),
@@ -71,7 +72,7 @@ pub fn selftest(args: &args::Selftest, report: &mut Report) -> Result<()> {
     for case in &cases {
         let compiled = case.kernel.compile(target)?;
         let inexact =
-            parse_ptx(compiled.ptx())?.inexact_opcodes(launch_of(&compiled), args.numerics)?;
+            parse_ptx(compiled.ptx())?.inexact_opcodes(launch_of(&compiled)?, args.numerics)?;
         let simulated = case.run(&compiled, &simulator);
         let measured = gpu.as_ref().ok().map(|gpu| case.run(&compiled, gpu));
         let agreement = measured.as_ref().and_then(|it| Agreement::of(it, &simulated, &inexact));

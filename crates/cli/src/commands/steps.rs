@@ -3,12 +3,12 @@
 use crate::report::{Report, count};
 use crate::request::Request;
 use serde_json::json;
-use smalti::internal::{ir_of, launch_of};
-use smalti::{CompileOptions, Compiled, Fallback, Param, Result, tpu};
+use smalti::{CompileOptions, Compiled, Fallback, Param, Result};
+use smalti_runtime::{Buffer, ir_of, launch_of};
 use std::time::Instant;
 
 /// The first line of a report: the kernel's signature.
-pub(super) fn describe<T>(request: &Request<T>, suffix: &str, report: &mut Report) {
+pub(super) fn describe(request: &Request, suffix: &str, report: &mut Report) {
     let kernel = &request.kernel;
     let list = |params: Vec<&Param>| {
         let each =
@@ -31,43 +31,36 @@ pub(super) fn compile_step(
     let compiled = request.kernel.compile_with(&options)?;
     let time = request.build_time + start.elapsed();
 
-    let launch = launch_of(&compiled);
-    let blocks = count(launch.grid.iter().map(|&size| u128::from(size)).product::<u128>(), "block");
-    let (threads, kibibytes) =
-        (count(launch.block[0] / 128, "warpgroup"), compiled.shared_bytes().div_ceil(1024));
-    let detail = format!("{blocks} of {threads}, with {kibibytes} KiB of shared memory");
-    report.step("compile", &format!("compiled for {}", request.target), time, &detail);
     report.field("target", request.target.name());
-    report.field("shared_bytes", compiled.shared_bytes());
-
+    let detail = match request.target.is_tpu() {
+        true => size_on_tpu(&compiled, report)?,
+        false => size_on_gpu(&compiled, report)?,
+    };
+    report.step("compile", &format!("compiled for {}", request.target), time, &detail);
     list_fallbacks(compiled.fallbacks(), report);
     Ok(compiled)
 }
 
-pub(super) fn compile_step_for_tpu(
-    request: &Request<tpu::Target>,
-    no_fallback: bool,
-    report: &mut Report,
-) -> Result<tpu::Compiled> {
-    let mut options = tpu::CompileOptions::new(request.target);
-    options.allow_fallback = !no_fallback;
-    let start = Instant::now();
-    let compiled = request.kernel.compile_for_tpu_with(&options)?;
-    let time = request.build_time + start.elapsed();
+fn size_on_gpu(compiled: &Compiled, report: &mut Report) -> Result<String> {
+    let (launch, bytes) = (launch_of(compiled)?, compiled.shared_bytes());
+    report.field("shared_bytes", bytes);
+    let (blocks, warpgroups) = (blocks_of(launch.grid), count(launch.block[0] / 128, "warpgroup"));
+    Ok(format!("{blocks} of {warpgroups}, with {} KiB of shared memory", bytes.div_ceil(1024)))
+}
 
-    let ir = ir_of(&request.kernel);
-    let blocks = count(ir.grid.iter().map(|&size| u128::from(size)).product::<u128>(), "block");
-    let (steps, kibibytes) = (count(ir.step_count(), "step"), compiled.vmem_bytes().div_ceil(1024));
-    let detail = format!("{blocks} of {steps}, with {kibibytes} KiB of vector memory");
-    report.step("compile", &format!("compiled for {}", request.target), time, &detail);
-    report.field("target", request.target.name());
-    report.field("vmem_bytes", compiled.vmem_bytes());
+fn size_on_tpu(compiled: &Compiled, report: &mut Report) -> Result<String> {
+    let (ir, bytes) = (ir_of(compiled.kernel())?, compiled.vmem_bytes());
+    report.field("vmem_bytes", bytes);
     for (key, buffers) in [("operands", compiled.operands()), ("results", compiled.results())] {
-        let object = |it: &tpu::Buffer| json!({"parameter": request.kernel.params()[it.param].name, "dtype": it.dtype.name(), "shape": it.shape});
+        let object = |it: &Buffer| json!({"parameter": compiled.kernel().params()[it.param].name, "dtype": it.dtype.name(), "shape": it.shape});
         report.field(key, buffers.iter().map(object).collect::<Vec<_>>());
     }
-    list_fallbacks(compiled.fallbacks(), report);
-    Ok(compiled)
+    let (blocks, steps) = (blocks_of(ir.grid), count(ir.step_count(), "step"));
+    Ok(format!("{blocks} of {steps}, with {} KiB of vector memory", bytes.div_ceil(1024)))
+}
+
+fn blocks_of(grid: [u32; 3]) -> String {
+    count(grid.iter().map(|&size| u128::from(size)).product::<u128>(), "block")
 }
 
 /// One line for each different message, at its first place. The JSON has every place once.

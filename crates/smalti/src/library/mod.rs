@@ -19,11 +19,16 @@ pub use rmsnorm::rmsnorm;
 pub use softmax::softmax;
 pub use transpose::transpose;
 
-use crate::DType;
+use crate::{Builder, DType, Kernel, Result};
 use smalti_diag::{Diagnostic, Error, Source, codes};
 
-/// The text of a library kernel, so that an installed binary can show its lines.
-pub(crate) fn embedded_source(file: &str) -> Option<Source> {
+/// As [`Kernel::build`], with the library's own text, so that an installed binary can show its lines.
+#[track_caller]
+fn build(name: &str, body: impl FnOnce(&Builder)) -> Result<Kernel> {
+    smalti_builder::trace(name, embedded_source, body).map(smalti_runtime::kernel_of)
+}
+
+fn embedded_source(file: &str) -> Option<Source> {
     let sources = [
         gather::SOURCE,
         rmsnorm::SOURCE,

@@ -19,9 +19,9 @@ pub(super) fn build(dtype: DType, shape: &[usize], eps: f32, hardware: Hardware)
         return Err(error.with_help("use a finite f32 that is 0 or more, such as 1e-6").into());
     }
     match dtype {
-        DType::F32 => Kernel::build("rmsnorm", |k| trace::<f32>(k, shape, eps, hardware)),
-        DType::F16 => Kernel::build("rmsnorm", |k| trace::<f16>(k, shape, eps, hardware)),
-        DType::BF16 => Kernel::build("rmsnorm", |k| trace::<bf16>(k, shape, eps, hardware)),
+        DType::F32 => crate::library::build("rmsnorm", |k| trace::<f32>(k, shape, eps, hardware)),
+        DType::F16 => crate::library::build("rmsnorm", |k| trace::<f16>(k, shape, eps, hardware)),
+        DType::BF16 => crate::library::build("rmsnorm", |k| trace::<bf16>(k, shape, eps, hardware)),
         other => Err(super::unsupported_type("rmsnorm", other, "f32, f16 or bf16")),
     }
 }

@@ -13,9 +13,9 @@ pub fn softmax(dtype: DType, shape: &[usize]) -> Result<Kernel> {
 pub(super) fn build(dtype: DType, shape: &[usize], hardware: Hardware) -> Result<Kernel> {
     super::check_rows("softmax", shape)?;
     match dtype {
-        DType::F32 => Kernel::build("softmax", |k| trace::<f32>(k, shape, hardware)),
-        DType::F16 => Kernel::build("softmax", |k| trace::<f16>(k, shape, hardware)),
-        DType::BF16 => Kernel::build("softmax", |k| trace::<bf16>(k, shape, hardware)),
+        DType::F32 => crate::library::build("softmax", |k| trace::<f32>(k, shape, hardware)),
+        DType::F16 => crate::library::build("softmax", |k| trace::<f16>(k, shape, hardware)),
+        DType::BF16 => crate::library::build("softmax", |k| trace::<bf16>(k, shape, hardware)),
         other => Err(super::unsupported_type("softmax", other, "f32, f16 or bf16")),
     }
 }

@@ -54,7 +54,7 @@ macro_rules! build_for_any_type {
     };
     ($name:literal, $dtype:expr, $trace:ident ($argument:expr), $($variant:ident $type:ty),*) => {
         match $dtype {
-            $(DType::$variant => Kernel::build($name, |k| $trace::<$type>(k, $argument)),)*
+            $(DType::$variant => crate::library::build($name, |k| $trace::<$type>(k, $argument)),)*
             other => Err(crate::library::unsupported_type($name, other, "f32, or view the bits as i64")),
         }
     };

@@ -315,7 +315,7 @@ fn the_products_of_several_threads_share_a_buffer() {
 fn a_prefetched_box_would_fit_in_shared_memory() {
     let kernel = parse("kernel k(in x: f32[256, 256]) {\nprefetch %x\n}");
     let compiled = kernel.compile(Sm90a).unwrap();
-    let launch = smalti::internal::launch_of(&compiled);
+    let launch = smalti::internal::launch_of(&compiled).unwrap();
     let Some(smalti_launch::Param::TensorMap(map)) = launch.params.last() else {
         panic!("it has no tensor map")
     };

@@ -111,7 +111,8 @@ fn shipped_kernels_compile_the_same_from_their_text_and_every_time() {
         let again = Kernel::parse("again.smalti", &text).unwrap();
         assert_eq!(again.to_string(), text, "{name}");
         // An assertion's file and line are part of its code.
-        let located = smalti_ir::text::print_with_locations(smalti::internal::ir_of(&kernel));
+        let located =
+            smalti_ir::text::print_with_locations(smalti::internal::ir_of(&kernel).unwrap());
         let again = Kernel::parse("again.smalti", &located).unwrap();
         assert!(instructions(&again) == instructions(&kernel), "{name}");
         assert!(compile(&kernel).ptx() == compile(&kernel).ptx(), "{name}");

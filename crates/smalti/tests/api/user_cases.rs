@@ -219,7 +219,7 @@ fn offsets_past_four_gibibytes_do_not_wrap() {
         let buffers: &mut [&mut [u8]] = &mut [&mut x, &mut y, &mut 2i32.to_le_bytes()];
         smalti_sim::run(
             &module,
-            smalti::internal::launch_of(&compiled),
+            smalti::internal::launch_of(&compiled).unwrap(),
             buffers,
             &Default::default(),
         )

@@ -55,7 +55,7 @@ pub struct Program {
 impl Program {
     /// With random contents in every buffer.
     pub fn of(compiled: &Compiled) -> Program {
-        let launch = launch_of(compiled).clone();
+        let launch = launch_of(compiled).unwrap().clone();
         let buffers = launch.buffers.iter().zip(1..);
         let buffers = buffers
             .map(|(buffer, seed)| Tensor::random(buffer.dtype, &buffer.shape, seed).unwrap());

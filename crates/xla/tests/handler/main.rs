@@ -49,6 +49,21 @@ fn the_cpu_platform_takes_buffers_at_any_address() {
     assert_eq!(memory, [vec![0], eight(2.0), eight(6.0), eight(4.0)].concat());
 }
 
+/// Version 0.1.0 saved its executables so, and a front end that makes PTX itself has no more.
+#[test]
+fn a_kernel_runs_from_its_ptx_and_launch_alone() {
+    let mut memory = [eight(2.0), eight(0.0), eight(3.0)].concat();
+    let start = memory.as_mut_ptr() as u64;
+    let mut call = call_of_scale([0, 32, 64].map(|offset| start + offset));
+    let mut fields: serde_json::Map<_, _> = serde_json::from_str(&call.description).unwrap();
+    let kept = ["ptx", "launch", "roles", "multiprocessors", "checks", "sources"];
+    fields.retain(|key, _| kept.contains(&key.as_str()));
+    call.description = serde_json::to_string(&fields).unwrap();
+    // SAFETY: the three arrays are in `memory`.
+    unsafe { call.run(handle_on_cpu) }.unwrap();
+    assert_eq!(memory, [eight(2.0), eight(6.0), eight(4.0)].concat());
+}
+
 #[test]
 fn a_call_that_does_not_fit_its_kernel_is_refused() {
     let mut memory = [0_u8; 96];

@@ -9,7 +9,7 @@ mod stopwatch;
 mod sweep;
 
 use super::steps::{compile_step, describe};
-use crate::args::{self, KernelChoice, aimed_at, find_gpu, parse_target};
+use crate::args::{self, KernelChoice, aimed_at, find_gpu, parse_gpu_target};
 use crate::report::{Report, count};
 use crate::request::Request;
 use check::Checker;
@@ -42,7 +42,7 @@ pub fn bench(args: &args::Bench, python_path: &[PathBuf], report: &mut Report) -
             .with_help("drop `--sweep`")
             .into());
     }
-    let target = parse_target(&args.choice.target)?;
+    let target = parse_gpu_target(&args.choice.target)?;
     let device = aimed_at(find_gpu(target)?.map_err(nothing_was_timed)?, target);
     let (gpu, choice) = (Gpu::open(0)?, with_large_inputs(&args.choice, entry));
 

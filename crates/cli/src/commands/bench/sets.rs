@@ -1,9 +1,9 @@
 //! Copies of a kernel's arrays on the GPU, which runs take in turn so that none finds them in L2.
 
 use super::stopwatch::Contender;
-use smalti::internal::program_of;
 use smalti::{Access, Compiled, Kernel, Param, Result, Tensor};
 use smalti_cuda::{DeviceBuffer, Gpu, Stream};
+use smalti_runtime::program_of;
 
 /// Arrays so small that they would need more are kept out of L2 by the stopwatch's ballast.
 const MOST_SETS: usize = 256;
@@ -79,7 +79,7 @@ impl<'a> Sets<'a> {
     }
 
     pub fn launcher(&'a self, gpu: &Gpu, compiled: &Compiled) -> Result<Contender<'a>> {
-        let launcher = gpu.launcher(program_of(compiled))?;
+        let launcher = gpu.launcher(program_of(compiled)?)?;
         let is_spoilt = |access| matches!(access, Access::InOut | Access::Zeroed);
         Ok(Contender {
             run: Box::new(move |turn| self.stream.start(&launcher, self.of(turn))),

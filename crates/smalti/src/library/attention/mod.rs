@@ -55,8 +55,8 @@ impl Attention {
     pub fn build(&self) -> Result<Kernel> {
         self.check()?;
         match self.dtype {
-            DType::F16 => Kernel::build("attention", |k| self.trace::<f16>(k)),
-            DType::BF16 => Kernel::build("attention", |k| self.trace::<bf16>(k)),
+            DType::F16 => crate::library::build("attention", |k| self.trace::<f16>(k)),
+            DType::BF16 => crate::library::build("attention", |k| self.trace::<bf16>(k)),
             other => Err(super::unsupported_type("attention", other, "f16 or bf16")),
         }
     }

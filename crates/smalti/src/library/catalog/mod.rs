@@ -9,9 +9,9 @@ mod timing;
 pub use timing::{Timing, Work};
 
 use super::expected::Expected;
-use crate::host::conversion_help;
 use crate::{DType, Device, Kernel, Tensor};
 use smalti_diag::{Diagnostic, Result, closest, codes};
+use smalti_runtime::conversion_help;
 use std::collections::HashSet;
 
 /// Every library kernel.
@@ -52,6 +52,21 @@ pub struct Entry {
     pub timing: Timing,
     /// Inputs and settings that between them take every path of the kernel, for `smalti selftest`.
     pub trials: &'static [Trial],
+}
+
+impl Entry {
+    /// The kernel for these inputs, with a schedule for the device's target.
+    pub fn build_for(
+        &self,
+        inputs: &[Input],
+        settings: &Settings,
+        device: &Device,
+    ) -> Result<Kernel> {
+        match device.target().is_tpu() {
+            true => (self.for_tpu)(inputs, settings),
+            false => (self.build)(inputs, settings, device),
+        }
+    }
 }
 
 /// Settings by name, as text.

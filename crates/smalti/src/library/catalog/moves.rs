@@ -1,11 +1,11 @@
 //! The kernels that only move elements.
 
 use super::{Entry, Input, Settings, Timing, random_data};
-use crate::host::conversion_help;
 use crate::library::expected::{Expected, position_of};
 use crate::library::{GatherMode, gather_with, tpu, transpose};
 use crate::{DType, Diagnostic, Kernel, Result, Tensor};
 use smalti_diag::codes;
+use smalti_runtime::conversion_help;
 use smalti_tensor::memory;
 use smalti_tensor::number::{read_element, write_element};
 use std::str::FromStr;

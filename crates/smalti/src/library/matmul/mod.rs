@@ -96,8 +96,8 @@ impl Matmul {
             super::check_setting(name, value, unit, most)?;
         }
         match self.dtype {
-            DType::F16 => Kernel::build("matmul", |k| self.trace::<f16>(k)),
-            DType::BF16 => Kernel::build("matmul", |k| self.trace::<bf16>(k)),
+            DType::F16 => crate::library::build("matmul", |k| self.trace::<f16>(k)),
+            DType::BF16 => crate::library::build("matmul", |k| self.trace::<bf16>(k)),
             other => Err(super::unsupported_type("matmul", other, "f16 or bf16")),
         }
     }

@@ -13,8 +13,8 @@ pub fn attention(problem: &Attention, tile: [usize; 2]) -> Result<Kernel> {
     check_setting("tile_q", tile[0], SUBLANES, 2048)?;
     check_setting("tile_k", tile[1], LANES, 2048)?;
     match problem.dtype {
-        DType::BF16 => Kernel::build("attention", |k| trace::<bf16>(k, problem, tile)),
-        DType::F16 => Kernel::build("attention", |k| trace::<f16>(k, problem, tile)),
+        DType::BF16 => crate::library::build("attention", |k| trace::<bf16>(k, problem, tile)),
+        DType::F16 => crate::library::build("attention", |k| trace::<f16>(k, problem, tile)),
         other => Err(unsupported_type("attention", other, "bf16 or f16")),
     }
 }

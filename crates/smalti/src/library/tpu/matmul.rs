@@ -15,8 +15,8 @@ pub fn matmul(dtype: DType, size: [usize; 3], tile: [usize; 3]) -> Result<Kernel
         check_setting(name, side, unit, 2048)?;
     }
     match dtype {
-        DType::BF16 => Kernel::build("matmul", |k| trace::<bf16>(k, size, tile)),
-        DType::F16 => Kernel::build("matmul", |k| trace::<f16>(k, size, tile)),
+        DType::BF16 => crate::library::build("matmul", |k| trace::<bf16>(k, size, tile)),
+        DType::F16 => crate::library::build("matmul", |k| trace::<f16>(k, size, tile)),
         other => Err(unsupported_type("matmul", other, "bf16 or f16")),
     }
 }

@@ -12,7 +12,7 @@ fn check_family(name: &str, reaches: &[&str], generate: fn(&mut Program)) {
         program.is_for_tpu = true;
         generate(&mut program);
         let (text, inputs) = program.finish();
-        let target = tpu::Target::ALL[seed as usize % tpu::Target::ALL.len()];
+        let target = tpu::Target::TPUS[seed as usize % tpu::Target::TPUS.len()];
         let compiled =
             Kernel::parse("random.smalti", &text).and_then(|it| it.compile_for_tpu(target));
         let outcome = compiled.map_err(|error| error.to_string()).and_then(|compiled| {

@@ -38,7 +38,7 @@ fn every_text_example_matches_the_evaluator_on_every_target() {
         let kernel = parse(text);
         let inputs = random_inputs(&kernel);
         let wanted = kernel.evaluate(&inputs.iter().collect::<Vec<_>>()).unwrap();
-        let agreement = smalti_eval::tolerance(smalti::internal::ir_of(&kernel));
+        let agreement = smalti_eval::tolerance(smalti::internal::ir_of(&kernel).unwrap());
         for &target in Target::ALL {
             for (got, want) in outputs(name, &kernel, target, &inputs).iter().zip(&wanted) {
                 let tolerance = agreement.for_output(want.dtype(), want.bytes());

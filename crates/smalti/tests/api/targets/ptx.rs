@@ -38,7 +38,7 @@ fn compile(body: &str, target: Target) -> Compiled {
 }
 
 fn simulate(compiled: &Compiled, ptx: String) -> smalti::Result<()> {
-    let launch = smalti::internal::launch_of(compiled);
+    let launch = smalti::internal::launch_of(compiled).unwrap();
     let zeros =
         |it: &smalti_launch::Buffer| vec![0; it.dtype.bytes() * it.shape.iter().product::<usize>()];
     let mut buffers: Vec<Vec<u8>> = launch.buffers.iter().map(zeros).collect();

@@ -15,7 +15,7 @@ fn compile(kernel: &Kernel) -> Compiled {
 
 /// Checks the first output on every generation.
 fn everywhere(kernel: &Kernel, inputs: &[Tensor], want: &[f64]) {
-    for &target in Target::ALL {
+    for &target in Target::TPUS {
         let outputs = agree_on_tpu(&kernel.compile_for_tpu(target).unwrap(), inputs).unwrap();
         assert!(outputs[0].to_f64() == want, "{target}: {kernel}");
     }
@@ -60,7 +60,7 @@ fn library_kernels_match_their_references() {
             .map(|input| (entry.random)(&arrays, &settings, input).unwrap())
             .collect();
         let inputs = Vec::from_iter(&inputs);
-        let run = kernel.compile_for_tpu(Target::ALL[n % 4]).unwrap().evaluate(&inputs).unwrap();
+        let run = kernel.compile_for_tpu(Target::TPUS[n % 4]).unwrap().evaluate(&inputs).unwrap();
         assert!(run.warnings.is_empty(), "{}", run.warnings[0]);
         (entry.reference)(&inputs, &settings).unwrap()[0]
             .check(&format!("{name} {specs:?}"), &run.outputs[0])
@@ -160,7 +160,7 @@ fn products_of_every_type_keep_their_meaning() {
                 .iter_mut()
                 .for_each(|input| input.bytes_mut().iter_mut().for_each(|byte| *byte |= 0xf0));
         }
-        for &target in Target::ALL {
+        for &target in Target::TPUS {
             agree_on_tpu(&kernel.compile_for_tpu(target).unwrap(), &inputs).unwrap();
         }
     }

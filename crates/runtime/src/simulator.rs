@@ -1,9 +1,13 @@
-use super::undefined::with_verdict;
-use super::{Compiled, Kernel, Target, ir_of, launch_of};
-use smalti_diag::{Cause, Diagnostic, Result, Source, codes};
-use smalti_launch::Launch;
-use smalti_sim::{Allowance, Module, Numerics, Report};
-use std::time::{Duration, Instant};
+//! Running PTX on the simulator, and rewording its faults for the kernel's author.
+
+use crate::compiled::Compiled;
+use crate::kernel::spans_of;
+use crate::run::Run;
+use crate::target::Target;
+use crate::undefined::with_verdict;
+use smalti_diag::{Cause, Diagnostic, Result, Source, Span, codes};
+use smalti_sim::{Allowance, Module, Numerics};
+use std::time::Instant;
 
 /// How the simulator runs a kernel. Start from the default or from [`new`](Self::new), and set fields.
 #[derive(Clone, Debug)]
@@ -28,7 +32,7 @@ pub struct SimulatorOptions {
     pub step_limit: u64,
     /// The size of the simulated GPU.
     pub multiprocessors: u32,
-    /// What [`Device::target`](super::Device::target) says, and library kernels are sized for. The
+    /// What [`Device::target`](crate::Device::target) says, and library kernels are sized for. The
     /// simulator runs the PTX of any target.
     pub target: Target,
 }
@@ -44,7 +48,7 @@ impl SimulatorOptions {
     pub fn new(target: Target) -> SimulatorOptions {
         let smalti_sim::Options { seed, schedules, checks, pedantic, numerics, step_limit, .. } =
             Default::default();
-        let multiprocessors = target.gpu().features().multiprocessors;
+        let multiprocessors = target.multiprocessors();
         SimulatorOptions {
             seed,
             schedules,
@@ -59,7 +63,7 @@ impl SimulatorOptions {
         }
     }
 
-    pub(super) fn into_raw(self) -> smalti_sim::Options {
+    pub(crate) fn into_raw(self) -> smalti_sim::Options {
         let mut raw = smalti_sim::Options::default();
         (raw.seed, raw.schedules, raw.step_limit) = (self.seed, self.schedules, self.step_limit);
         (raw.checks, raw.pedantic, raw.multiprocessors) =
@@ -69,23 +73,30 @@ impl SimulatorOptions {
     }
 }
 
-pub(super) fn simulate(
+pub(crate) fn simulate(
     compiled: &Compiled,
     buffers: &mut [&mut [u8]],
     mut options: smalti_sim::Options,
-) -> Result<(Duration, Vec<Diagnostic>, String)> {
+) -> Result<Run> {
     // Faults then show their lines even if the kernel's text is in no file.
-    let ir = ir_of(compiled.kernel());
-    for source in ir.walk().map(|inst| ir.span_of(inst).source()) {
+    for source in spans_of(compiled.kernel()).into_iter().map(Span::source) {
         if options.sources.iter().all(|known| known.name() != source.name()) {
             options.sources.push(source.clone());
         }
     }
-    let start = Instant::now();
-    let module = parse_ptx(compiled.ptx())?;
-    let report =
-        simulate_module(compiled.kernel(), &module, launch_of(compiled), buffers, options)?;
-    Ok((start.elapsed(), report.warnings, report.printed))
+    let (start, ptx) = (Instant::now(), compiled.for_gpu()?);
+    let module = match ptx.module.get() {
+        Some(module) => module,
+        None => {
+            let parsed = parse_ptx(&ptx.program.ptx)?;
+            ptx.module.get_or_init(|| parsed)
+        }
+    };
+    let launch = &ptx.program.launch;
+    let report = with_verdict(compiled.kernel(), buffers, options, |buffers, options| {
+        smalti_sim::run(module, launch, buffers, options).map_err(|error| error.map(reword))
+    })?;
+    Ok(Run::in_place(start.elapsed(), report.warnings, report.printed))
 }
 
 /// What reports call the PTX that smalti has made.
@@ -94,19 +105,6 @@ pub const PTX_NAME: &str = "kernel.ptx";
 /// Reads PTX that smalti has made.
 pub fn parse_ptx(ptx: &str) -> Result<Module> {
     Module::parse(&Source::new(PTX_NAME, ptx.to_owned())).map_err(|error| error.map(reword))
-}
-
-/// Simulates what `kernel` compiled to. Every front comes here, so that all report the same.
-pub fn simulate_module(
-    kernel: &Kernel,
-    module: &Module,
-    launch: &Launch,
-    buffers: &mut [&mut [u8]],
-    options: smalti_sim::Options,
-) -> Result<Report> {
-    with_verdict(kernel, buffers, options, |buffers, options| {
-        smalti_sim::run(module, launch, buffers, options).map_err(|error| error.map(reword))
-    })
 }
 
 /// The simulator advises in PTX, which the kernel's author didn't write.

@@ -4,7 +4,7 @@
 //! them is dear. So the simulator only notes that it has met one. The evaluator then runs the kernel
 //! as it was written, and says whether the value decides anything or reaches an output.
 
-use super::{Access, Kernel, ir_of};
+use crate::kernel::{Access, Kernel, ir_of};
 use smalti_diag::{Diagnostic, Error, Kind, Result, Severity, codes};
 use smalti_ir::Op;
 use smalti_ir::analysis::Reach;
@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Calls `simulate`, which runs the kernel's PTX, and adds the verdict on undefined values.
-pub(super) fn with_verdict(
+pub(crate) fn with_verdict(
     kernel: &Kernel,
     buffers: &mut [&mut [u8]],
     mut options: Options,
@@ -23,18 +23,20 @@ pub(super) fn with_verdict(
     if !options.checks {
         return simulate(buffers, &options);
     }
-    let (ir, params) = (ir_of(kernel), kernel.params());
+    let (ir, params) = (ir_of(kernel).ok(), kernel.params());
     let undefined = Arc::new(Undefined {
         empty_buffers: (0..params.len()).filter(|&at| params[at].access == Access::Out).collect(),
-        // The evaluator can't run inline PTX, so there the first such value is the fault.
-        is_fault: ir.walk().any(|inst| matches!(ir.op(inst), Op::Ptx { .. })),
+        // The evaluator can't run PTX, inline or whole, so there the first such value is the fault.
+        is_fault: ir.is_none_or(|ir| ir.walk().any(|inst| matches!(ir.op(inst), Op::Ptx { .. }))),
         ..Undefined::default()
     });
     options.undefined = Some(undefined.clone());
     let before = updated_inputs(kernel, buffers)?;
     let outcome = simulate(buffers, &options);
 
-    let was_seen = undefined.was_seen.load(Relaxed) || !undefined.is_fault && may_go_unseen(ir);
+    let was_seen = ir.is_some_and(|ir| {
+        undefined.was_seen.load(Relaxed) || !undefined.is_fault && may_go_unseen(ir)
+    });
     match outcome {
         Ok(mut report) if !was_seen => {
             report.warnings.extend(report.unwritten.iter().map(|it| warning(kernel, it)));
@@ -156,11 +158,13 @@ fn evaluate(
     // The simulator has judged that.
     options.allows_unfinished = true;
     options.is_cancelled = simulator.is_cancelled.clone();
-    Ok(smalti_eval::run(ir_of(kernel), &mut all, &options)?.warnings)
+    Ok(smalti_eval::run(ir_of(kernel)?, &mut all, &options)?.warnings)
 }
 
 fn warning(kernel: &Kernel, &Unwritten { buffer, first, bytes }: &Unwritten) -> Diagnostic {
-    let param = &ir_of(kernel).params()[buffer];
-    let elements = |bytes: u64| (bytes * 8 / u64::from(param.array.dtype.bits())) as usize;
-    smalti_eval::unwritten_output(param, elements(first), elements(bytes).max(1))
+    let param = &kernel.params()[buffer];
+    let elements = |bytes: u64| (bytes * 8 / u64::from(param.dtype.bits())) as usize;
+    let shape: Vec<_> = param.shape.iter().map(|&size| size as u32).collect();
+    let output = smalti_eval::Output { name: &param.name, shape: &shape, span: &param.span };
+    output.never_written(elements(first), elements(bytes).max(1))
 }

@@ -39,7 +39,7 @@ use smalti_tensor::Element;
 use std::cell::RefCell;
 use std::panic::Location;
 
-/// Records a kernel while a closure runs. [`Kernel::build`](crate::Kernel::build) makes one.
+/// Records a kernel while a closure runs. `Kernel::build` makes one.
 ///
 /// All of Rust is available while tracing: a Rust `for` unrolls, and a Rust `if` chooses what to
 /// compile. [`for_each`](Builder::for_each) and [`when`](Builder::when) loop and branch on the GPU.
@@ -57,7 +57,7 @@ struct State {
     region: Region,
     /// The line that operations are attributed to, if not their own.
     site: Option<&'static Location<'static>>,
-    sources: Vec<Source>,
+    sources: Sources,
     errors: Vec<Diagnostic>,
     has_grid: bool,
     has_cluster: bool,
@@ -73,30 +73,34 @@ pub struct Handle<'k> {
     value: Value,
 }
 
-impl Builder {
-    #[track_caller]
-    pub(crate) fn trace(name: &str, body: impl FnOnce(&Builder)) -> Result<Verified> {
-        let mut sources = Vec::new();
-        let kernel = smalti_ir::Kernel::new(name, span_of(Location::caller(), &mut sources));
-        let region = kernel.body();
-        let state = State {
-            kernel,
-            region,
-            site: None,
-            sources,
-            errors: vec![],
-            has_grid: false,
-            has_cluster: false,
-            roles: 0,
-            in_role: false,
-        };
-        let builder = Builder { state: RefCell::new(state) };
-        body(&builder);
-        let State { kernel, errors, .. } = builder.state.into_inner();
-        Error::if_any(errors)?;
-        smalti_ir::verify(kernel)
-    }
+/// Gives the text of a Rust file that may not be on disk, by the name that rustc gave it.
+pub type FindSource = fn(&str) -> Option<Source>;
 
+/// Runs `body` with a new builder, and verifies what it recorded.
+#[track_caller]
+pub fn trace(name: &str, find: FindSource, body: impl FnOnce(&Builder)) -> Result<Verified> {
+    let mut sources = Sources { known: Vec::new(), find };
+    let kernel = smalti_ir::Kernel::new(name, sources.span_of(Location::caller()));
+    let region = kernel.body();
+    let state = State {
+        kernel,
+        region,
+        site: None,
+        sources,
+        errors: vec![],
+        has_grid: false,
+        has_cluster: false,
+        roles: 0,
+        in_role: false,
+    };
+    let builder = Builder { state: RefCell::new(state) };
+    body(&builder);
+    let State { kernel, errors, .. } = builder.state.into_inner();
+    Error::if_any(errors)?;
+    smalti_ir::verify(kernel)
+}
+
+impl Builder {
     /// Sets the number of blocks along each of up to three axes, and returns this block's position.
     /// Without it there is one block.
     #[track_caller]
@@ -189,7 +193,7 @@ impl Builder {
     #[track_caller]
     fn span(&self) -> Span {
         let state = &mut *self.state.borrow_mut();
-        span_of(state.site.unwrap_or(Location::caller()), &mut state.sources)
+        state.sources.span_of(state.site.unwrap_or(Location::caller()))
     }
 
     #[track_caller]
@@ -239,14 +243,22 @@ impl Handle<'_> {
     }
 }
 
-fn span_of(location: &Location, sources: &mut Vec<Source>) -> Span {
-    let file = location.file();
-    let index = sources.iter().position(|source| source.name() == file).unwrap_or_else(|| {
-        sources
-            .push(crate::library::embedded_source(file).unwrap_or_else(|| Source::on_disk(file)));
-        sources.len() - 1
-    });
-    sources[index].span(location.line(), location.column(), 0)
+/// The files that operations have come from so far.
+struct Sources {
+    known: Vec<Source>,
+    find: FindSource,
+}
+
+impl Sources {
+    fn span_of(&mut self, location: &Location) -> Span {
+        let file = location.file();
+        let index = self.known.iter().position(|source| source.name() == file);
+        let index = index.unwrap_or_else(|| {
+            self.known.push((self.find)(file).unwrap_or_else(|| Source::on_disk(file)));
+            self.known.len() - 1
+        });
+        self.known[index].span(location.line(), location.column(), 0)
+    }
 }
 
 /// A size that doesn't fit is over every limit, so the verifier refuses it.

@@ -1,0 +1,50 @@
+//! The runtime: it compiles a kernel for a target, checks the arguments, and runs it on a GPU, the
+//! simulator or the evaluator. The command, Rust, Python and XLA are all thin over it, so they give
+//! the same diagnostics for the same kernel.
+//!
+//! Each module uses only those above it.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `target` | [`Target`], a generation of GPU or TPU. A new one is added here, and to its back end's table |
+//! | `kernel` | [`Kernel`], and a constructor for each front end |
+//! | `arguments` | The checks of what a run is given, and the buffers that it starts with |
+//! | `compiled` | [`Compiled`], and the choice of back end |
+//! | `stages` | A kernel's text after one stage of its back end |
+//! | `run` | [`Run`], what every device gives back |
+//! | `undefined` | The verdict on the undefined values that a simulation met |
+//! | `simulator`, `evaluator`, `gpu` | One way each to run a kernel. A new device is a module beside these |
+//! | `device` | [`Device`], which chooses between them |
+//!
+//! The `smalti` crate exports the types, so their methods are stable. The free functions are not.
+
+#![warn(missing_docs)]
+
+mod arguments;
+mod compiled;
+mod device;
+mod evaluator;
+mod gpu;
+mod kernel;
+mod run;
+mod simulator;
+mod stages;
+mod target;
+mod undefined;
+
+pub use arguments::{astype_help, check_inputs, conversion_help};
+pub use compiled::{
+    Buffer, CompileOptions, Compiled, Fallback, compiled_from_ptx, launch_of, program_of,
+};
+pub use device::{
+    Device, capability_of, retargeted, run_in_place, runs_target, simulator_like_gpu, simulator_of,
+    simulator_with_raw,
+};
+pub use evaluator::{check_tpu_options, evaluate_with_report};
+pub use gpu::LoadedKernel;
+pub use kernel::{Access, Kernel, Param, ir_of, kernel_of, kernel_without_ir, spans_of};
+pub use run::Run;
+pub use simulator::{PTX_NAME, SimulatorOptions, parse_ptx};
+pub use stages::text_after;
+pub use target::{Feature, Target, features_of, gpu_of};
+pub use undefined::is_passable_fault;
