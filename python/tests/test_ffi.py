@@ -156,7 +156,7 @@ def test_a_fault_shows_the_python_line_that_a_location_names():
 
 
 def test_the_wrong_arrays_are_refused_while_tracing():
-    with pytest.raises(smalti.UsageError, match=r"`x` is f32\[4\], but `double` takes f32\[8\]"):
+    with pytest.raises(smalti.UsageError, match=r"`x` is f32\[4\], but the kernel takes f32\[8\]"):
         jax.eval_shape(lambda x: call_compiled(doubler(), [x]), X[:4])
     with jax.enable_x64(False), pytest.raises(smalti.UsageError, match="jax_enable_x64"):
         call_compiled(compiled("kernel wide(out y: i64[4]) {\n}"), [])
