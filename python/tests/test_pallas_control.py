@@ -163,6 +163,15 @@ def test_debug_print(capfd):
     assert sorted(rest) == ["tile [0]: 4", "tile [1]: -3"]
 
 
+def test_debug_print_spells_a_lone_surrogate(capfd):
+    def body(x_ref, y_ref):
+        pl.debug_print("\udc80 é {}", x_ref[...])
+        y_ref[...] = x_ref[...]
+
+    plgpu.kernel(body, out_type=like(np.int32(0)))(np.int32(4)).block_until_ready()
+    assert capfd.readouterr().out == "\\udc80 é 4\n"
+
+
 def test_debug_check_fails_only_when_enabled_and_false():
     def run(x):
         def body(x_ref, y_ref):

@@ -40,6 +40,8 @@ REFUSED = [
     ("a position or a format", lambda ref: pl.debug_print("{:.2f}", ref[0, 0])),
     ("for each value", lambda ref: pl.debug_print("{} {}", ref[0, 0])),
     ("for each value", lambda ref: pl.debug_print("x", ref[0, 0])),
+    ("as a size or a count", lambda ref: plgpu.set_max_registers(2**32, action="increase")),
+    ("of type i32", lambda ref: lax.scan(lambda *x: x, ref[0], length=2**31)[0]),
     ("itself", lambda ref: pl.debug_print("{{}} {}", ref[0, 0])),
 ]
 
@@ -73,3 +75,15 @@ def test_a_grid_of_a_run_time_size_is_refused():
 
     with pytest.raises(smalti.Refusal, match="a grid whose size"):
         jax.jit(lambda size: pl.pallas_call(body, like(X), grid=(size,))())(2)
+
+
+def test_an_empty_block_is_refused_only_if_it_is_used():
+    def ignores(empty_ref, x_ref, y_ref):
+        y_ref[...] = x_ref[...]
+
+    def sums(empty_ref, x_ref, y_ref):
+        y_ref[...] = x_ref[...] + empty_ref[...].sum()
+
+    assert (pl.pallas_call(ignores, like(X))(X[:0], X) == X).all()
+    with pytest.raises(smalti.Refusal, match="a block with no elements"):
+        pl.pallas_call(sums, like(X))(X[:0], X)

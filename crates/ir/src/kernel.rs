@@ -243,6 +243,11 @@ impl Kernel {
         self.values[value].ty = ty;
     }
 
+    /// The parameters, for a front end that learns how each is used only from the body.
+    pub fn params_mut(&mut self) -> &mut [Param] {
+        &mut self.params
+    }
+
     /// A region's operations, for rewriting.
     pub fn insts_mut(&mut self, region: Region) -> &mut Vec<Inst> {
         &mut self.regions[region].insts

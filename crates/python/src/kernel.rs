@@ -12,7 +12,7 @@ use std::path::PathBuf;
 pub type ArrayType = (String, Vec<usize>);
 
 #[pyclass(frozen, module = "smalti._native")]
-pub struct Kernel(smalti::Kernel);
+pub struct Kernel(pub smalti::Kernel);
 
 #[pymethods]
 impl Kernel {

@@ -1,6 +1,7 @@
 //! `smalti._native`, which only the package itself imports. `python/smalti/_native.pyi` has its
 //! types, and must change with it.
 
+mod builder;
 mod compiled;
 mod error;
 mod kernel;
@@ -68,6 +69,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("LIBRARY", library)?;
     module.add("XLA_ATTRIBUTE", smalti_xla::ATTRIBUTE)?;
     module.add("XLA_DIGEST_ATTRIBUTE", smalti_xla::DIGEST_ATTRIBUTE)?;
+    module.add_class::<builder::Builder>()?;
+    module.add_class::<builder::Handle>()?;
+    module.add_class::<builder::Value>()?;
     module.add_class::<kernel::Kernel>()?;
     module.add_class::<compiled::Compiled>()?;
     module.add_function(wrap_pyfunction!(compiled::check_simulation, module)?)?;

@@ -69,18 +69,22 @@ def _replacement(primitive: Any, params: dict[str, Any], platform: str) -> _hook
         )
     from . import _pallas  # Only programs with Pallas kernels pay for loading the translator.
 
-    choices = _pallas.Choices(options.is_tpu, platform == "cpu" and not options.simulation.checks)
+    traits = _pallas.TPU if options.is_tpu else _pallas.GPU
+    choices = _pallas.Choices(traits, platform == "cpu" and not options.simulation.checks)
     requests = Requests.of(params)
 
-    def launch_text(
-        text: str, arrays: list[jax.Array], place: _pallas.Place, fallbacks: Sequence[Fallback]
+    def launch_kernel(
+        kernel: smalti.Kernel,
+        arrays: list[jax.Array],
+        place: _pallas.Place,
+        fallbacks: Sequence[Fallback],
     ) -> list[jax.Array]:
-        compiled = _Translated(smalti.Kernel.parse(text).compile(options.target), fallbacks)
+        compiled = _Translated(kernel.compile(options.target), fallbacks)
         if options.is_tpu:
             _tpu_call.check_vmem(compiled, requests, place)
         return launch(compiled, arrays, options.simulation_of(compiled), requests)
 
     def kernel(*args: jax.Array) -> list[jax.Array]:
-        return _pallas.call(primitive, list(args), params, launch_text, choices)
+        return _pallas.call(primitive, list(args), params, launch_kernel, choices)
 
     return kernel

@@ -4,6 +4,7 @@ mod checks;
 mod dead_code;
 mod fold;
 mod maths;
+mod mma_waits;
 mod rewrite;
 mod simplify;
 mod stages;
@@ -12,6 +13,7 @@ mod unreached;
 
 pub use checks::{add_checks, remove_checks};
 pub use maths::{Formula, Term, emulate_fp8_casts, expand_maths, expand_some_maths};
+pub use mma_waits::wait_for_earlier_mmas;
 pub use rewrite::{Emitter, rewrite};
 pub use simplify::simplify;
 pub use stages::{Stages, broken_by};

@@ -1,5 +1,6 @@
 mod files;
 mod hostile;
+mod mma_waits;
 mod reference;
 mod text;
 

@@ -1,6 +1,7 @@
-"""Translates a Pallas kernel's jaxpr into smalti's text form.
+"""Translates a Pallas kernel's jaxpr into smalti's IR, through the native module's builder.
 
-The translation is literal: folding, layouts and every check are left to the compiler.
+The translation is literal: simplifying, layouts, waits and every check are left to the compiler.
+To add a primitive, write a function with `translator.rule` in the module for its kind.
 """
 
 # Importing these registers their rules.
@@ -22,7 +23,8 @@ from . import (  # noqa: F401
     tensor_memory,
 )
 from .kernel import call
+from .traits import GPU, TPU
 from .translator import Choices
 from .writer import Place
 
-__all__ = ["Choices", "Place", "call"]
+__all__ = ["GPU", "TPU", "Choices", "Place", "call"]

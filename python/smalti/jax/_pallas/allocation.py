@@ -11,18 +11,7 @@ from .. import _internals
 from .._internals import Declaration, Equation
 from . import memory, naming, tensor_cores, tensor_memory, views
 from .translator import Translator, rule
-from .values import (
-    Barriers,
-    Ref,
-    Union,
-    Unsupported,
-    Value,
-    array_type,
-    bits,
-    constant,
-    counts,
-    type_name,
-)
+from .values import Barriers, Ref, Union, Unsupported, Value, bits, constant, type_name
 
 _MOST_SHARED_COPY_BYTES = 32 << 10
 
@@ -42,12 +31,7 @@ def _run_scoped(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
         ]
         return t.evaluate(jaxpr, [*operands, *refs])
 
-    if t.is_last:
-        return run()
-    results = [t.fresh_like(variable.aval) for variable in equation.outvars]
-    with t.region("scope", results):
-        t.yield_(run())
-    return results
+    return run() if t.is_last else t.scope(run)
 
 
 @rule("empty_ref", "new_ref")
@@ -83,11 +67,11 @@ def allocate(
     if isinstance(aval, _internals.AccumulatorType):
         return tensor_cores.accumulator(t, aval, word)
     if jax.dtypes.issubdtype(aval.dtype, _internals.DMA_SEMAPHORE):
-        if not t.is_tpu:
+        if not t.target.has_dmas:
             raise Unsupported("a TPU's DMA on a GPU", "choose a TPU target")
-        name = t.name(f"dma_semaphores {counts(aval.shape)}", word or "semaphores")
-        return Ref(name, "i32", aval.shape, "semaphore")
-    if t.is_tpu:
+        handle = t.named(t.ir.dma_semaphores(aval.shape), word or "semaphores")
+        return Ref(handle, "i32", aval.shape, "semaphore")
+    if t.target.has_vmem:
         return _on_tpu(t, aval, word)
     if _is_semaphore(aval):
         return _semaphores(t, aval, word, shared_along)
@@ -113,8 +97,8 @@ def _check_shared(t: Translator, shared_along: Sequence[Hashable]) -> None:
 
 def _union(t: Translator, union: Declaration, word: str, shared_along: Sequence[Hashable]) -> Union:
     space = str(union.aval.memory_space)
-    if t.is_tpu or space not in ("smem", "tmem"):
-        where = "on a TPU" if t.is_tpu else f"in {space}"
+    if t.target.has_vmem or space not in ("smem", "tmem"):
+        where = "on a TPU" if t.target.has_vmem else f"in {space}"
         raise Unsupported(f"a `RefUnion` {where}", "allocate its members one by one")
     _check_shared(t, shared_along)
     groups = _internals.union_groups(union)
@@ -123,15 +107,14 @@ def _union(t: Translator, union: Declaration, word: str, shared_along: Sequence[
 
 def _shared(t: Translator, aval: Any, word: str) -> Ref:
     dtype = type_name(aval.dtype)
-    name = t.name(f"smem {array_type(dtype, aval.shape)}", word or ("scratch" if t.is_tpu else ""))
-    return Ref(name, dtype, aval.shape, "shared", line=len(t.lines) - 1)
+    handle = t.named(t.ir.smem(dtype, aval.shape), word)
+    return Ref(handle, dtype, aval.shape, "shared", allocation=handle)
 
 
 def shared_like(t: Translator, ref: Ref, role: str = "copy") -> Ref:
     """Shared memory for a copy of the reference."""
     word = f"{ref.parameter.name}_{role}" if ref.parameter else ""
-    name = t.name(f"smem {array_type(ref.dtype, ref.shape)}", word)
-    return Ref(name, ref.dtype, ref.shape, "shared")
+    return Ref(t.named(t.ir.smem(ref.dtype, ref.shape), word), ref.dtype, ref.shape, "shared")
 
 
 def buffer_like(
@@ -158,16 +141,16 @@ def _on_tpu(t: Translator, aval: Any, word: str) -> Ref:
     """The compiler finds what belongs in scalar memory from how it is used."""
     space = _internals.space_name(aval.memory_space)
     if space == "semaphore_mem":
-        # Each use of it is refused, at its own line.
-        return Ref("", "i32", aval.shape, "semaphore")
+        # Each use of it is refused, at its own line, so no memory is needed.
+        return Ref(constant(0).handle, "i32", aval.shape, "semaphore")
     if space not in ("vmem", "smem", "default", "None"):
         raise Unsupported(
             f"an allocation in {space} on a TPU", "use VMEM or SMEM, or add an output"
         )
-    ref = _shared(t, aval, word)
+    ref = _shared(t, aval, word or "scratch")
     if t.zeroes_memory:
         # Memory of the kernel's own body lasts for all of a block's steps.
-        with t.when(t.grid.is_first_step() if t.depth == 0 else None):
+        with t.when(t.grid.is_first_step() if t.ir.depth == 0 else None):
             memory.store(t, ref, constant(0, ref.dtype))
     return ref
 
@@ -189,8 +172,9 @@ def _barriers(t: Translator, aval: Any, word: str) -> Barriers:
         groups = [t.grid.cluster_axes(names) for names in kind.collective_axes]
     others = sum(math.prod(t.grid.cluster[axis] for axis in group) - 1 for group in groups)
     arrivals = kind.num_arrivals * (1 + others)
-    name = t.name(f"barriers {math.prod(aval.shape)} arrivals {arrivals}", word)
-    return Barriers(name, aval.shape, tuple(groups), getattr(kind, "leader_tracked", False))
+    handle = t.named(t.ir.barriers(math.prod(aval.shape), arrivals), word)
+    name = f"`%{word}`" if word else "an array of barriers"
+    return Barriers(handle, name, aval.shape, tuple(groups), getattr(kind, "leader_tracked", False))
 
 
 def _shared_union(t: Translator, groups: list[dict[Hashable, Declaration]], word: str) -> Union:
@@ -203,24 +187,24 @@ def _shared_union(t: Translator, groups: list[dict[Hashable, Declaration]], word
             placed.append((pick, member, offset))
             offset += math.prod(member.aval.shape) * bits(type_name(member.aval.dtype)) // 8
         size = max(size, offset)
-    space, union = t.name(f"smem u8[{size}]", word), Union()
+    space, union = t.named(t.ir.smem("u8", [size]), word), Union()
     for pick, member, offset in placed:
         dtype, shape = type_name(member.aval.dtype), member.aval.shape
-        layout = ", ".join(map(_step, member.layout))
-        array = array_type(dtype, shape)
-        name = t.name(f"alias {space} at {offset} as {array} layout ({layout})", word)
-        line = len(t.lines) - 1
-        union.members[pick] = Ref(name, dtype, shape, "shared", line=line, declaration=member)
+        layout = [_step(transform) for transform in member.layout]
+        alias = t.named(t.ir.alias(space, offset, dtype, shape, layout), word)
+        union.members[pick] = Ref(
+            alias, dtype, shape, "shared", allocation=alias, declaration=member
+        )
     return union
 
 
-def _step(transform: Any) -> str:
+def _step(transform: Any) -> tuple[str, Any]:
     match type(transform).__name__:
         case "TilingTransform":
-            return f"tile {counts(transform.tiling)}"
+            return "tile", transform.tiling
         case "TransposeTransform":
-            return f"transpose {counts(transform.permutation)}"
+            return "transpose", transform.permutation
         case "SwizzleTransform":
-            return f"swizzle {transform.swizzle}"
+            return "swizzle", transform.swizzle
         case kind:
             raise Unsupported(f"the transform `{kind}` in a union", "tile, transpose or swizzle")

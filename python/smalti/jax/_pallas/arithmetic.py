@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from .. import _internals
 from .._internals import Equation
 from .translator import Translator, rule
-from .values import Value, bits, constant, is_float, type_name
+from .values import Value, bits, constant, is_float, tile, type_name
 
 Formula = Callable[..., Value]
 
@@ -60,7 +59,7 @@ def _direct(t: Translator, equation: Equation, *operands: Value) -> Value:
     if t.approximates and dtype == "f32":
         if name in ("mul", "add", "sub"):
             return _fused(t, name, *xs)
-        if name == "div" and xs[1].text in t.repeating:
+        if name == "div" and xs[1].handle in t.repeating:
             return _times_reciprocal(t, *xs)
     return t.apply(name, *xs)
 
@@ -68,8 +67,8 @@ def _direct(t: Translator, equation: Equation, *operands: Value) -> Value:
 def _times_reciprocal(t: Translator, x: Value, y: Value) -> Value:
     """A lane then divides once for each divisor. The scale keeps the reciprocal a normal number."""
     size, one = t.apply("abs", y), constant(1, "f32")
-    scale = t.apply("select", t.compare("gt", size, 2.0**126), 0.25, one)
-    scale = t.apply("select", t.compare("lt", size, 2.0**-126), 2.0**24, scale)
+    scale = t.apply("select", t.apply("gt", size, 2.0**126), 0.25, one)
+    scale = t.apply("select", t.apply("lt", size, 2.0**-126), 2.0**24, scale)
     return t.apply("mul", t.apply("mul", x, scale), _reciprocal(t, t.apply("mul", y, scale)))
 
 
@@ -77,12 +76,15 @@ def _fused(t: Translator, name: str, x: Value, y: Value) -> Value:
     """Adds to a product without rounding it first. The compiler drops one that is then unused."""
     if name == "mul":
         product = t.apply(name, x, y)
-        t.factors[product.text] = x.text, y.text
+        t.factors[product.handle] = x, y
         return product
     for product, other in (x, y), (y, x):
-        if product.text in t.factors:
-            # A scalar may have been broadcast since, but it keeps its name.
-            first, second = (replace(product, text=text) for text in t.factors[product.text])
+        if product.handle in t.factors:
+            # A scalar may have been broadcast since, but it keeps its handle.
+            first, second = (
+                Value(factor, "f32", product.shape, product.is_uniform)
+                for factor in t.factors[product.handle]
+            )
             if name == "sub" and product is x:
                 other = t.apply("neg", other)
             elif name == "sub":
@@ -96,7 +98,7 @@ def _compare(t: Translator, equation: Equation, *operands: Value) -> Value:
     x, y = _aligned(t, equation, operands)
     if x.dtype == "bool":
         x, y = t.convert(x, "i32"), t.convert(y, "i32")
-    return t.compare(equation.primitive.name, x, y)
+    return t.apply(equation.primitive.name, x, y)
 
 
 @rule("convert_element_type")
@@ -105,7 +107,8 @@ def _convert(t: Translator, equation: Equation, x: Value) -> Value:
     if x.known is not None and x.dtype == "bool":
         return constant(x.known, dtype, x.shape)
     # Mosaic GPU's casts to 8-bit floats saturate. A constant such as `-jnp.inf` keeps its meaning.
-    return t.rounded(x, dtype) if t.is_tpu or x.known is not None else t.convert(x, dtype)
+    saturates = t.target.saturates_fp8_casts and x.known is None
+    return t.convert(x, dtype) if saturates else t.rounded(x, dtype)
 
 
 @rule("bitcast_convert_type")
@@ -119,7 +122,7 @@ def _bitcast(t: Translator, equation: Equation, x: Value) -> Value:
     *leading, last = wide_shape or (1,)
     row_bits = last * max(bits(dtype), bits(x.dtype))
     x = t.whole(t.reshape(x, (*leading, row_bits // bits(x.dtype))))
-    result = t.value(f"bitcast {x} to {dtype}", dtype, (*leading, row_bits // bits(dtype)))
+    result = tile(t.ir.bitcast(x, dtype), dtype, (*leading, row_bits // bits(dtype)))
     return t.reshape(result, aval.shape)
 
 
@@ -136,13 +139,13 @@ def bitcast_along(t: Translator, x: Value, dtype: str, axis: int) -> Value:
     swap[axis], swap[-1] = swap[-1], swap[axis]
     x = t.whole(t.transpose(x, swap))
     shape = (*x.shape[:-1], x.shape[-1] * bits(x.dtype) // bits(dtype))
-    return t.transpose(t.value(f"bitcast {x} to {dtype}", dtype, shape), swap)
+    return t.transpose(tile(t.ir.bitcast(x, dtype), dtype, shape), swap)
 
 
 @_formula("select_n")
 def _select(t: Translator, which: Value, first: Value, *others: Value) -> Value:
     for index, other in enumerate(others):
-        holds = which if which.dtype == "bool" else t.compare("gt", which, index)
+        holds = which if which.dtype == "bool" else t.apply("gt", which, index)
         first = t.apply("select", holds, other, first)
     return first
 
@@ -192,7 +195,7 @@ def _reciprocal(t: Translator, x: Value) -> Value:
 
 @_formula("is_finite")
 def _is_finite(t: Translator, x: Value) -> Value:
-    return t.compare("lt", t.apply("abs", t.convert(x, "f32")), math.inf)
+    return t.apply("lt", t.apply("abs", t.convert(x, "f32")), math.inf)
 
 
 @_formula("nextafter")
@@ -201,14 +204,14 @@ def _nextafter(t: Translator, x: Value, y: Value) -> Value:
     word, magnitude = f"i{bits(x.dtype)}", 2 ** (bits(x.dtype) - 1) - 1
     start, goal = (t.convert(t.convert(it, word, "bitcast"), "i32") for it in (x, y))
     size, goal_size = (t.apply("and", it, magnitude) for it in (start, goal))
-    crosses = t.compare("lt", t.apply("xor", start, goal), 0)
-    shrinks = t.apply("or", crosses, t.compare("gt", size, goal_size))
+    crosses = t.apply("lt", t.apply("xor", start, goal), 0)
+    shrinks = t.apply("or", crosses, t.apply("gt", size, goal_size))
     moved = t.apply("add", start, t.apply("select", shrinks, -1, constant(1)))
     # From zero, it is the least number of the goal's sign, unless that is a zero too.
     least = t.apply("add", t.apply("xor", goal, goal_size), t.apply("min", goal_size, 1))
-    moved = t.apply("select", t.compare("eq", size, 0), least, moved)
-    is_goal = t.apply("or", t.compare("eq", start, goal), t.compare("ne", y, y))
-    moved = t.apply("select", t.compare("ne", x, x), start, t.apply("select", is_goal, goal, moved))
+    moved = t.apply("select", t.apply("eq", size, 0), least, moved)
+    is_goal = t.apply("or", t.apply("eq", start, goal), t.apply("ne", y, y))
+    moved = t.apply("select", t.apply("ne", x, x), start, t.apply("select", is_goal, goal, moved))
     return t.convert(t.convert(moved, word), x.dtype, "bitcast")
 
 
@@ -241,13 +244,13 @@ def _round(t: Translator, equation: Equation, x: Value) -> Value:
     if equation.params["rounding_method"].name == "TO_NEAREST_EVEN":
         return t.apply("round", x)
     whole = t.apply("trunc", x)
-    goes_up = t.compare("ge", t.apply("abs", t.apply("sub", x, whole)), 0.5)
+    goes_up = t.apply("ge", t.apply("abs", t.apply("sub", x, whole)), 0.5)
     return t.apply("select", goes_up, t.apply("add", whole, t.apply("sign", x)), whole)
 
 
 def _is_coarse(t: Translator, x: Value) -> bool:
     """Whether the GPU's approximations would show, in a kernel that didn't ask for them."""
-    return x.dtype == "f32" and not t.approximates and not t.is_tpu
+    return x.dtype == "f32" and not t.approximates and t.target.has_coarse_maths
 
 
 @_formula("exp2")
@@ -257,7 +260,7 @@ def _exp2(t: Translator, x: Value) -> Value:
 
 @_formula("exp")
 def _exp(t: Translator, x: Value) -> Value:
-    if x.dtype != "f32" or t.is_tpu:
+    if x.dtype != "f32" or not t.target.has_coarse_maths:
         return t.apply("exp", x)
     scale = float(np.float32(math.log2(math.e)))
     if t.approximates:
@@ -275,7 +278,7 @@ def _logarithm(name: str, scale: float, t: Translator, x: Value) -> Value:
     if not _is_coarse(t, x):
         return t.apply(name, x)
     # Only near 1 is the GPU's error absolute, and there x - 1 is exact.
-    is_near = t.apply("and", t.compare("ge", x, 0.5), t.compare("le", x, 2))
+    is_near = t.apply("and", t.apply("ge", x, 0.5), t.apply("le", x, 2))
     near = t.apply("mul", t.apply("log1p", t.apply("sub", x, 1)), scale)
     return t.apply("select", is_near, near, t.apply(name, x))
 

@@ -7,7 +7,7 @@ from typing import Any
 from .._internals import Equation
 from . import views
 from .translator import Translator, rule
-from .values import Barriers, Ref, Unsupported, Value, array_type, constant
+from .values import Barriers, Handle, Ref, Unsupported, Value, constant, tile
 
 
 @rule("barrier_arrive", "barrier_wait", "barrier_arrive_and_wait")
@@ -18,16 +18,16 @@ def _use(t: Translator, equation: Equation, barriers: Barriers, *rest: Any) -> N
         with t.when(next(leaves, None)):
             _arrive(t, barriers, barrier)
     if "wait" in equation.primitive.name:
-        t.do(f"wait {barrier}")
+        t.ir.wait(barrier)
 
 
-def _arrive(t: Translator, barriers: Barriers, barrier: str) -> None:
+def _arrive(t: Translator, barriers: Barriers, barrier: Handle) -> None:
     grid = t.grid
     if barriers.is_leader_tracked:
         first = [(axis, constant(0)) for group in barriers.groups for axis in group]
-        t.do(f"arrive {barrier} on {grid.rank(first)}")
+        t.ir.arrive(barrier, block=grid.rank(first))
         return
-    t.do(f"arrive {barrier}")
+    t.ir.arrive(barrier)
     for group in barriers.groups:
         for distances in product(*(range(grid.cluster[axis]) for axis in group)):
             moved = [
@@ -36,7 +36,7 @@ def _arrive(t: Translator, barriers: Barriers, barrier: str) -> None:
                 if by
             ]
             if moved:
-                t.do(f"arrive {barrier} on {grid.rank(moved)}")
+                t.ir.arrive(barrier, block=grid.rank(moved))
 
 
 @rule("try_cluster_cancel")
@@ -47,30 +47,32 @@ def _try_cancel(
     answer = _answer(t, ref, views.take(leaves, params["result_transforms_tree"]))
     barrier = views.barrier(t, barriers, views.take(leaves, params["barrier_transforms_tree"]))
     if t.grid.thread_name not in params["collective_axes"]:
-        t.do(f"try_cancel {answer}, {barrier}")
+        t.ir.try_cancel(answer, barrier)
         return
-    with t.when(t.compare("eq", t.grid.indices[t.grid.thread_name], 0)):
-        t.do(f"try_cancel {answer}, {barrier}")
-        t.otherwise()
-        t.do(f"arrive {barrier}")
+    with t.when(t.apply("eq", t.grid.indices[t.grid.thread_name], 0)):
+        t.ir.try_cancel(answer, barrier)
+        t.ir.otherwise()
+        t.ir.arrive(barrier)
 
 
 @rule("query_cluster_cancel")
 def _cancelled(t: Translator, equation: Equation, ref: Ref, *leaves: Any) -> list[Value]:
     answer = _answer(t, ref, equation.params["transforms_tree"].unflatten(leaves))
-    succeeded, blocks = Value(t.fresh(), "bool"), [Value(t.fresh(), "i32") for _ in range(3)]
-    t.do(f"{succeeded}, {', '.join(map(str, blocks))} = cancelled {answer}")
-    indices = t.grid.indices_of(blocks)
-    return [*(indices[name] for name in equation.params["grid_names"]), succeeded]
+    succeeded, *blocks = t.ir.cancelled(answer)
+    indices = t.grid.indices_of([tile(block, "i32") for block in blocks])
+    return [*(indices[name] for name in equation.params["grid_names"]), tile(succeeded, "bool")]
 
 
 def _answer(t: Translator, ref: Ref, transforms: Any) -> Ref:
     """Pallas keeps an answer in 16 bytes and smalti in four words, so the buffer is declared anew."""
-    if not isinstance(ref, Ref) or ref.line is None or (ref.dtype, ref.shape[-1:]) != ("i8", (16,)):
+    if (
+        not isinstance(ref, Ref)
+        or (ref.dtype, ref.shape[-1:]) != ("i8", (16,))
+        or ref.allocation != ref.handle
+        or not t.ir.redeclare(ref, "i32", (*ref.shape[:-1], 4))
+    ):
         raise Unsupported("this buffer for an answer", "allocate a `TryClusterCancelResult`")
     words = replace(ref, dtype="i32", shape=(*ref.shape[:-1], 4))
-    before, after = (array_type(array.dtype, array.shape) for array in (ref, words))
-    t.lines[ref.line] = t.lines[ref.line].replace(f"smem {before}", f"smem {after}", 1)
     *leading, _ = views.ranges_of(t, ref.shape, transforms)
     return views.sliced(t, words, [*leading, views.Range(constant(0), 4)])
 
@@ -82,7 +84,7 @@ def _inline(t: Translator, equation: Equation, *operands: Any) -> None:
     if function.__module__.startswith("jax.") and not operands and not equation.outvars:
         captured = [cell.cell_contents for cell in function.__closure__ or ()]
         if len(captured) == 1 and str(captured[0]).startswith("fence.proxy.async"):
-            t.do("commit_smem")
+            t.ir.commit_smem()
             return
     raise Unsupported(
         "`inline_mgpu`",

@@ -53,6 +53,13 @@ def program(
     return [(indices[axis.name], axis.size) for axis in own]
 
 
+def check_blocks(params: dict[str, Any]) -> None:
+    mapping, jaxpr = params["grid_mapping"], params["jaxpr"]
+    empty = [it for it in jaxpr.invars[mapping.slice_block_ops] if 0 in it.aval.shape]
+    if empty and not _internals.used_variables(jaxpr).isdisjoint(empty):
+        raise Unsupported("a use of a block with no elements", "skip the call if an array is empty")
+
+
 def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs: list[Ref]) -> None:
     mapping = params["grid_mapping"]
     is_for_tpu = isinstance(params["compiler_params"], _internals.TpuParams)
@@ -92,7 +99,7 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     _keep_padding(t, params, axes, blocks, copies)
     scalars = own_scalars(t, params, prefetched, axes, None)
     scratch = allocation.scratch(t, mapping.scratch_avals, names)
-    landed = t.name(f"barrier arrivals {len(incoming)}") if incoming else None
+    landed = t.ir.barriers(None, len(incoming)) if incoming else None
 
     def indices_at(step: Value) -> dict[Hashable, Value]:
         coordinates = t.unravel(step, list(sequential.values()))
@@ -102,23 +109,22 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     for block, variable in zip(blocks, variables, strict=True):
         if block.padding and block.padding.is_shared and variable in used:
             # The rest of the buffer belongs to the GPU's other blocks.
-            step = Value(t.fresh(), "i32")
-            with t.at(block.place), t.region(f"for {step} = 0 to {steps}"):
+            with t.at(block.place), t.loop(steps) as step:
                 position = block.positions(indices_at(step))
                 block.promise_inside(position)
                 block.padding.clear(block.part(position))
 
-    step, place = Value(t.fresh(), "i32"), t.place
+    place = t.place
 
     def changes(block: _BufferedBlock, direction: int) -> Value:
         """Whether the step before or after this one has another block, or there is no such step."""
         other = t.apply("min", t.apply("max", t.apply("add", step, direction), 0), steps - 1)
-        differs = t.compare("eq", other, step)
+        differs = t.apply("eq", other, step)
         for here, there in zip(positions[block], block.positions(indices_at(other)), strict=True):
-            differs = t.apply("or", differs, t.compare("ne", here, there))
+            differs = t.apply("or", differs, t.apply("ne", here, there))
         return differs
 
-    with t.region(f"for {step} = 0 to {steps}"):
+    with t.loop(steps) as step:
         indices = indices_at(step)
         t.grid.indices.update(indices)
         t.program = program(mapping, axes, indices)
@@ -139,30 +145,33 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
             if block.buffer and block.is_aliased:
                 with t.when(changes(block, -1)):
                     memory.copy(t, parts[block], block.buffer)
-            elif steps > 1:
+            elif block.buffer and steps > 1:
                 with t.when(changes(block, -1)):
-                    t.do(f"forget {block.buffer}")
-        for block in incoming:
-            t.do(f"copy_async {parts[block]}, {block.buffer}, {landed}")
-        if incoming:
-            t.do(f"wait {landed}")
-        refs = [
-            replace(block.buffer or parts[block], declaration=block.declaration) for block in blocks
-        ]
-        t.evaluate(params["jaxpr"], [*scalars, *refs, *scratch], is_last=False)
+                    t.ir.forget(block.buffer)
+        refs = {block: block.buffer or parts[block] for block in blocks}
+        if landed:
+            for block in incoming:
+                t.ir.copy_async(parts[block], refs[block], landed)
+            t.ir.wait(landed)
+        declared = [replace(ref, declaration=block.declaration) for block, ref in refs.items()]
+        t.evaluate(params["jaxpr"], [*scalars, *declared, *scratch], is_last=False)
 
-        t.settle()
         t.place = place
         if incoming and any(getattr(ref, "space", None) == "accumulator" for ref in scratch):
             # With `delay_release`, an MMA may still be reading a buffer that the next step fills.
-            t.do("wait_mma 0")
+            t.ir.wait_mma(0)
         if incoming or outgoing:
-            t.do("commit_smem")
+            t.ir.commit_smem()
         # An output stays in its buffer for as long as the next step has the same block.
         for block in outgoing:
-            t.do(f"copy_out {block.buffer}, {parts[block]} if {changes(block, 1)}")
+            t.ir.copy_out(refs[block], parts[block], predicate=changes(block, 1))
         if outgoing:
-            t.do("wait_copy_out 0")
+            t.ir.wait_copy_out(0)
+
+
+def _name(array: Ref) -> str:
+    assert array.parameter
+    return array.parameter.name
 
 
 def _note_order(t: Translator, array: Ref, place: Place, axes: set[int]) -> None:
@@ -170,7 +179,7 @@ def _note_order(t: Translator, array: Ref, place: Place, axes: set[int]) -> None
     t.fall_back(
         place,
         f"`pallas_call` uses a loop over {which} of its grid, because one step may write elements "
-        f"of `{array.text[1:]}` that another uses",
+        f"of `{_name(array)}` that another uses",
         "give each step a block of its own, or if steps never meet, read and write only through "
         "the reference of an output that aliases it",
     )
@@ -213,7 +222,7 @@ def _keep_padding(
             blocks[it].padding = buffer
         t.fall_back(
             block.place,
-            f"`pallas_call` uses a buffer beside `{block.array.text[1:]}`, because the kernel may "
+            f"`pallas_call` uses a buffer beside `{_name(block.array)}`, because the kernel may "
             "read what it has written to a ragged block's padding",
             "keep that value in a variable or in scratch, or use blocks that divide the array",
         )
@@ -251,8 +260,7 @@ def own_scalars(
                 "keep what the kernel changes in `SMEM` scratch",
             )
         scalars[i] = own = allocation.shared_like(t, ref)
-        position = Value(t.fresh(), "i32")
-        with t.when(is_first_step), t.region(f"for {position} = 0 to {math.prod(ref.shape)}"):
+        with t.when(is_first_step), t.loop(math.prod(ref.shape)) as position:
             at = [views.Range(index, None) for index in t.unravel(position, ref.shape)]
             memory.store(t, views.sliced(t, own, at), memory.load(t, views.sliced(t, ref, at)))
     return scalars

@@ -1,6 +1,5 @@
 """Calls, branches, loops, warps and the indices of a block."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from jax import lax
@@ -12,7 +11,7 @@ from .translator import Translator, rule
 from .values import Unsupported, Value, constant
 
 
-@rule(*nesting.CALLS, keeps_debt=True)
+@rule(*nesting.CALLS)
 def _call(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
     jaxpr = nesting.called(equation)
     # JAX caches the jaxprs of its own functions, with the lines of whoever called them first.
@@ -28,28 +27,24 @@ def _cond(t: Translator, equation: Equation, index: Value, *operands: Any) -> li
     branches = equation.params["branches"]
     if equation.params.get("branches_platforms"):
         platforms = equation.params["branches_platforms"]
-        own, name = ("tpu", "TPU") if t.is_tpu else ("cuda", "CUDA")
+        own = t.target.platform
         fitting = [i for i, names in enumerate(platforms) if names is None or own in names]
         if not fitting:
             raise Unsupported(
-                f"a choice of platforms that lacks {name}", f"add `{own}=` or `default=`"
+                f"a choice of platforms that lacks {own.upper()}", f"add `{own}=` or `default=`"
             )
         index = constant(fitting[0])
     if index.known is not None:
         return t.evaluate(branches[index.known], operands, is_last=False)
-    place = t.place
 
     def choose(last: int) -> list[Any]:
         if last == 0:
             return t.evaluate(branches[0], operands)
-        t.place = place
-        results = [t.fresh_like(variable.aval) for variable in equation.outvars]
-        with t.region(f"if {t.compare('gt', index, last - 1)}", results):
-            t.yield_(t.evaluate(branches[last], operands))
-            if results or last > 1 or branches[0].eqns:
-                t.otherwise()
-                t.yield_(choose(last - 1))
-        return results
+        return t.branch(
+            t.apply("gt", index, last - 1),
+            lambda: t.evaluate(branches[last], operands),
+            lambda: choose(last - 1),
+        )
 
     return choose(len(branches) - 1)
 
@@ -73,11 +68,11 @@ def _scan(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
     counters, rest = initial[:counts], initial[counts:]
 
     # The loop itself counts from 0, since the counter may wrap.
-    def step(index: Value, values: list[Value]) -> list[Value]:
+    def step(index: Value, *values: Value) -> list[Value]:
         current = [t.offset(start, index) for start in counters]
         return t.evaluate(jaxpr, [*constants, *current, *values])[counts:]
 
-    results = _for(t, constant(0), constant(length), rest, step)
+    results = t.for_(constant(0), constant(length), rest, step)
     return [*(t.apply("add", start, length) for start in counters), *results]
 
 
@@ -93,21 +88,22 @@ def _while(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
     if bound is not None:
         start, stop = initial[0], [*limits, *initial][bound]
 
-        def step(index: Value, values: list[Value]) -> list[Value]:
+        def step(index: Value, *values: Value) -> list[Value]:
             return t.evaluate(body, [*constants, index, *values])[1:]
 
-        return [t.apply("max", start, stop), *_for(t, start, stop, initial[1:], step)]
+        return [t.apply("max", start, stop), *t.for_(start, stop, initial[1:], step)]
 
     place = t.place
     (holds,) = t.evaluate(test, [*limits, *initial], is_last=False)
     t.place = place
     if holds.shape:
         raise Unsupported("a loop whose condition `vmap` made an array", "loop while any holds")
-    values, results, carry = _carry(t, initial)
-    with t.region(f"while {holds}{carry}", results):
-        values = t.evaluate(body, [*constants, *values], is_last=False)
-        t.yield_([*t.evaluate(test, [*limits, *values]), *values])
-    return results
+
+    def iterate(*values: Value) -> list[Value]:
+        carried = t.evaluate(body, [*constants, *values], is_last=False)
+        return [*t.evaluate(test, [*limits, *carried]), *carried]
+
+    return t.while_(holds, initial, iterate)
 
 
 def counts_up(body: Jaxpr, fixed: int, position: int) -> bool:
@@ -135,36 +131,13 @@ def _bound(test: Jaxpr, body: Jaxpr, tested: int, fixed: int) -> int | None:
     return position if x is test.invars[tested] and is_fixed and counts_up(body, fixed, 0) else None
 
 
-def _for(
-    t: Translator,
-    start: Value,
-    stop: Value,
-    initial: Sequence[Value],
-    step: Callable[[Value, list[Value]], list[Value]],
-) -> list[Value]:
-    index = Value(t.fresh(), "i32")
-    values, results, carry = _carry(t, initial)
-    with t.region(f"for {index} = {start} to {stop}{carry}", results):
-        t.yield_(step(index, values))
-    return results
-
-
-def _carry(t: Translator, initial: Sequence[Value]) -> tuple[list[Value], list[Value], str]:
-    """The carried values inside the loop and after it, and the clause that starts them."""
-    inside, after = (
-        [Value(t.fresh(), x.dtype, x.shape, not x.shape) for x in initial] for _ in range(2)
-    )
-    pairs = ", ".join(f"{name} = {t.whole(x)}" for name, x in zip(inside, initial, strict=True))
-    return inside, after, f" carry({pairs})" if initial else ""
-
-
 @rule("mpmd_map")
 def _warp_map(t: Translator, equation: Equation, *operands: Any) -> None:
     mesh, *others = equation.params["meshes"]
     if others or not isinstance(mesh, _internals.WarpMesh) or equation.outvars:
         raise Unsupported("a kernel inside a kernel", "only a `WarpMesh` with no outputs can nest")
-    warp = t.grid.indices[mesh.axis_name] = Value(t.fresh(), "i32")
-    with t.region(f"warp_map {warp}{'' if t.has_auto_barriers else ' no_auto_barriers'}"):
+    with t.warp_map(auto_barriers=t.has_auto_barriers) as warp:
+        t.grid.indices[mesh.axis_name] = warp
         t.evaluate(equation.params["jaxprs"][0], operands)
     del t.grid.indices[mesh.axis_name]
 

@@ -6,7 +6,7 @@ from .. import _internals
 from .._internals import Equation
 from . import edges, memory, views
 from .translator import Translator, rule
-from .values import Barriers, Ref, Unsupported, Value, counts
+from .values import Barriers, Ref, Unsupported, Value
 
 
 @rule("copy_gmem_to_smem")
@@ -29,27 +29,36 @@ def _copy_in(t: Translator, equation: Equation, source: Ref, target: Ref, *rest:
         with t.when(predicate):
             memory.copy(t, source, target)
         return
-    operands = (
-        f"{memory.plain(source)}, {memory.plain(target)}, {views.barrier(t, barriers, picks)}"
+    across, partition = _sharing(t, params, rows)
+    t.ir.copy_async(
+        memory.plain(source),
+        memory.plain(target),
+        views.barrier(t, barriers, picks),
+        rows=rows,
+        across=across or None,
+        partition=partition,
+        predicate=predicate,
     )
-    t.do(f"copy_async {operands}{_sharing(t, params, rows)}{_option('if', predicate)}")
     if predicate is not None and _internals.SKIPPED_COPY_ARRIVES:
         arrives = t.apply("not", predicate)
         if params["leader_tracked"] is not None:
             for axis in t.grid.cluster_axes(params["collective_axes"] or ()):
-                arrives = t.apply("and", arrives, t.compare("eq", t.grid.positions[axis], 0))
+                arrives = t.apply("and", arrives, t.apply("eq", t.grid.positions[axis], 0))
         with t.when(arrives):
-            t.do(f"arrive {views.barrier(t, barriers, picks)}")
+            t.ir.arrive(views.barrier(t, barriers, picks))
 
 
-def _sharing(t: Translator, params: dict[str, Any], rows: Value | None) -> str:
+def _sharing(
+    t: Translator, params: dict[str, Any], rows: Value | None
+) -> tuple[tuple[int, ...], int | None]:
+    """The axes of the cluster that share a copy, and the axis of the source that they divide."""
     axes = t.grid.cluster_axes(params["collective_axes"] or ())
     tracked = params["leader_tracked"] if axes else None
     if tracked is None:
         # Each block can as well fetch its own rows.
-        return _option("rows", rows) or _option("multicast", counts(axes) if axes else None)
+        return axes if rows is None else (), None
     if rows is None and hasattr(tracked, "axis"):
-        return f" partition {tracked.axis} across {counts(axes)}"
+        return axes, tracked.axis
     raise Unsupported(
         "a copy that the leader tracks, unless it is of a slice and is partitioned",
         "have each block wait for its own copy, and then arrive on a `ClusterBarrier`",
@@ -63,22 +72,19 @@ def _copy_out(t: Translator, equation: Equation, source: Ref, target: Ref, *rest
     target, rows = views.view_of_rows(
         t, target, views.take(leaves, params["dst_transforms_treedef"])
     )
-    reduction = params["reduction_op"] and memory.combining(params["reduction_op"])
-    options = (
-        _option("rows", rows) + _option("reduce", reduction) + _option("if", next(leaves, None))
+    t.ir.copy_out(
+        memory.plain(source),
+        memory.written(memory.plain(target)),
+        rows=rows,
+        reduce=params["reduction_op"] and memory.combining(params["reduction_op"]),
+        predicate=next(leaves, None),
+        deferred=not params["commit_group"],
     )
-    if not params["commit_group"]:
-        options += " deferred"
-    t.do(f"copy_out {memory.plain(source)}, {memory.written(memory.plain(target))}{options}")
-
-
-def _option(word: str, operand: object) -> str:
-    return "" if operand is None else f" {word} {operand}"
 
 
 @rule("commit_group")
 def _commit_group(t: Translator, equation: Equation) -> None:
-    t.do("commit_copies")
+    t.ir.commit_copies()
 
 
 @rule("wait_smem_to_gmem")
@@ -86,7 +92,7 @@ def _wait_out(t: Translator, equation: Equation, *operands: Value) -> None:
     pending = operands[0].known if operands else equation.params["n"]
     if pending is None:
         raise Unsupported("a count of copies that is known only at run time", "branch on it")
-    t.do(f"wait_copy_out{'_reads' if equation.params['wait_read_only'] else ''} {pending}")
+    t.ir.wait_copy_out(pending, reads_only=bool(equation.params["wait_read_only"]))
 
 
 @rule("wait_gmem_to_smem")
@@ -102,12 +108,12 @@ def _prefetch(t: Translator, equation: Equation, ref: Ref, *rest: Any) -> None:
     )
     if rows is None:
         with t.when(next(leaves, None)):
-            t.do(f"prefetch {ref}")
+            t.ir.prefetch(ref)
 
 
 @rule("commit_smem")
 def _commit(t: Translator, equation: Equation) -> None:
-    t.do("commit_smem")
+    t.ir.commit_smem()
 
 
 @rule("async_store_smem")
@@ -124,5 +130,5 @@ def _store_in_peer(
     else:
         memory.store(t, peer, x)
     # Copies and MMAs may read what an asynchronous store wrote, with no fence of the user's.
-    t.do("commit_smem")
-    t.do(f"arrive {barrier} on {rank}")
+    t.ir.commit_smem()
+    t.ir.arrive(barrier, block=rank)

@@ -7,7 +7,7 @@ from typing import Any
 from .. import _internals
 from .._internals import Equation
 from .translator import Translator, rule
-from .values import Unsupported, Value, bits, is_float, quoted
+from .values import Unsupported, Value, bits, is_float
 
 
 @rule("multiple_of")
@@ -34,7 +34,12 @@ def _print(t: Translator, equation: Equation, *leaves: Value) -> None:
         raise Unsupported("printing `{}`, `{f}` or `{@}` itself", "use other brackets")
     blanks = ["{@}: {f}" if x.shape else "{f}" for x in values]
     line = "".join(text + blank for text, blank in zip(texts, [*blanks, ""], strict=True))
-    t.do(", ".join([f"print {quoted(line)}", *(t.whole(x).text for x in values)]))
+    t.ir.print(_encodable(line), [t.whole(x) for x in values])
+
+
+def _encodable(text: str) -> str:
+    """A lone surrogate, which UTF-8 can't hold, is spelt as Python's standard error spells it."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _fill(template: str, arguments: Sequence[Any]) -> tuple[list[str], list[Value]]:
@@ -66,4 +71,4 @@ def _check(t: Translator, equation: Equation, *leaves: Value) -> None:
         for fails, message in _internals.failed_checks(
             equation.params["err_tree"].unflatten(leaves)
         ):
-            t.do(f"assert {t.apply('not', fails)}, {quoted(message)}")
+            t.ir.assert_(t.apply("not", fails), _encodable(message))

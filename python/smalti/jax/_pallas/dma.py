@@ -22,6 +22,6 @@ def _dma(t: Translator, equation: Equation, *leaves: Any) -> None:
     )
     if equation.primitive.name == "dma_start":
         source, target = memory.kept_in_view(t, source), memory.kept_in_view(t, target)
-        t.do(f"dma {source}, {memory.written(target)}, {semaphore}")
+        t.ir.dma(source, memory.written(target), semaphore)
     else:
-        t.do(f"wait_dma {source}, {target}, {semaphore}")
+        t.ir.wait_dma(source, target, semaphore)

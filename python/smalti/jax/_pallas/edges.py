@@ -58,6 +58,6 @@ def _is_within(t: Writer, positions: Sequence[Position], shape: Sequence[int]) -
     holds = constant(True, "bool")
     for (at, among), size in zip(positions, shape, strict=True):
         if not among or among[0] < 0 or among[-1] >= size:
-            own = t.compare("lt", t.convert(at, "u32"), size)
+            own = t.apply("lt", t.convert(at, "u32"), size)
             holds = own if holds.known else t.apply("and", holds, own)
     return holds

@@ -43,14 +43,14 @@ def _gather(t: Translator, equation: Equation, x: Value, indices: Value) -> Valu
     if len(indexed) == 1 and sizes[indexed[0]] == 1:
         starts = _positions(t, equation, indices, x.shape[indexed[0]], mode)
         positions = t.broadcast(t.reshape(starts, starts.shape[:-1]), shape, index_axes)
-        return _take(t, x, indexed, carried, positions, f"fill {fill}" if fill else mode)
+        return _take(t, x, indexed, carried, positions, fill or mode)
 
     positions, is_inside = constant(0, "i32", shape), constant(True, "bool")
     for component, axis in enumerate(indexed):
         given = t.slice(indices, [0] * len(index_axes) + [component], (*indices.shape[:-1], 1))
         given = _narrowed(t, t.reshape(given, indices.shape[:-1]), x.shape[axis])
         start = t.apply("min", t.apply("max", given, 0), x.shape[axis] - sizes[axis])
-        is_inside = t.apply("and", is_inside, t.compare("eq", start, given))
+        is_inside = t.apply("and", is_inside, t.apply("eq", start, given))
         start = t.broadcast(start, shape, index_axes)
         if sizes[axis] > 1:
             start = t.apply("add", start, t.iota(shape, along[axis]))
@@ -72,7 +72,7 @@ def _positions(t: Translator, equation: Equation, indices: Value, size: int, mod
     narrow = _narrowed(t, indices, size)
     if mode == "promised" or indices.dtype[0] == "u":
         return narrow
-    return t.apply("select", t.compare("lt", narrow, 0), size if mode == "fill" else 0, narrow)
+    return t.apply("select", t.apply("lt", narrow, 0), size if mode == "fill" else 0, narrow)
 
 
 def _before_wrapping(t: Translator, variable: Any, size: int) -> Value | None:
@@ -119,7 +119,7 @@ def _take(
     indexed: Sequence[int],
     carried: dict[int, int],
     positions: Value,
-    mode: str,
+    mode: str | Value,
 ) -> Value:
     """`positions` has the result's shape, and counts through the operand's `indexed` axes.
 

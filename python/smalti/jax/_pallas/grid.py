@@ -4,10 +4,10 @@ As in Mosaic, the last axis of a mesh is the GPU's first, and leading axes share
 """
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from .values import Unsupported, Value, constant, counts
+from .values import Handle, Unsupported, Value, constant, tile
 from .writer import Writer
 
 
@@ -27,7 +27,12 @@ class Grid:
         self.thread_name, self.threads = thread_name, threads
         self.sizes = {**axes, **(cluster_axes or {})}
 
-        blocks = [writer.value(f"block_index {axis}", "i32") for axis in range(3)]
+        sizes = list(axes.values())
+        clusters = [*reversed(sizes[-2:]), 1, 1][:2] + [math.prod(sizes[:-2])]
+        grid = [count * size for count, size in zip(clusters, self.cluster, strict=True)]
+        writer.ir.set_grid(grid, self.cluster, threads, ())
+
+        blocks = [tile(writer.ir.block_index(axis), "i32") for axis in range(3)]
         self.positions = [
             writer.apply("rem", block, size) if size > 1 else constant(0)
             for block, size in zip(blocks, self.cluster, strict=True)
@@ -36,13 +41,7 @@ class Grid:
         self.indices.update(zip(self._cluster_names, self.positions, strict=False))
         if thread_name is not None:
             self.sizes[thread_name] = threads
-            self.indices[thread_name] = writer.value("thread_index", "i32")
-
-    def settings(self) -> str:
-        sizes = list(self._axes.values())
-        clusters = [*reversed(sizes[-2:]), 1, 1][:2] + [math.prod(sizes[:-2])]
-        blocks = [count * size for count, size in zip(clusters, self.cluster, strict=True)]
-        return f"grid {counts(blocks)} cluster {counts(self.cluster)} threads {self.threads}"
+            self.indices[thread_name] = tile(writer.ir.thread_index(), "i32")
 
     def is_first_step(self) -> Value | None:
         """None if a block has only one step."""
@@ -85,14 +84,12 @@ class SteppedGrid(Grid):
     def __init__(self, writer: Writer, axes: Mapping[Hashable, int], parallel: int) -> None:
         super().__init__(writer, {})
         sizes = list(axes.values())
-        self._blocks, blocks = self._spread("block_index", sizes[:parallel], 3)
-        self._steps, steps = self._spread("step_index", sizes[parallel:], 8)
+        block_axes, self._steps = _folded(sizes[:parallel], 3), _folded(sizes[parallel:], 8)
+        writer.ir.set_grid([*block_axes, 1, 1, 1][:3], self.cluster, 1, self._steps)
+        blocks = self._indices(writer.ir.block_index, sizes[:parallel], len(block_axes))
+        steps = self._indices(writer.ir.step_index, sizes[parallel:], len(self._steps))
         self.sizes, self.steps = dict(axes), dict(list(axes.items())[parallel:])
         self.indices = dict(zip(axes, [*blocks, *steps], strict=True))
-
-    def settings(self) -> str:
-        steps = f" steps {counts(self._steps)}" if self._steps else ""
-        return f"grid {counts(self._blocks or [1])}{steps}"
 
     def is_first_step(self) -> Value | None:
         if not self._steps:
@@ -100,13 +97,19 @@ class SteppedGrid(Grid):
         total = constant(0)
         for name in self.steps:
             total = self._writer.offset(total, self.indices[name])
-        return self._writer.compare("eq", total, 0)
+        return self._writer.apply("eq", total, 0)
 
-    def _spread(self, index: str, sizes: list[int], most: int) -> tuple[list[int], list[Value]]:
-        """At most so many axes, with the leading ones folded, and an index for each of `sizes`."""
+    def _indices(self, index: Callable[[int], Handle], sizes: list[int], rank: int) -> list[Value]:
+        """One for each of `sizes`, which have been folded into `rank` axes."""
         long = [size for size in sizes if size != 1]
-        folded = long[: max(len(long) - most, 0) + 1]
-        axes = [math.prod(folded), *long[len(folded) :]] if long else []
-        found = [self._writer.value(f"{index} {axis}", "i32") for axis in range(len(axes))]
-        indices = iter([*self._writer.unravel(found[0], folded), *found[1:]] if found else [])
-        return axes, [constant(0) if size == 1 else next(indices) for size in sizes]
+        found = [tile(index(axis), "i32") for axis in range(rank)]
+        leading = self._writer.unravel(found[0], long[: len(long) - rank + 1]) if found else []
+        indices = iter([*leading, *found[1:]])
+        return [constant(0) if size == 1 else next(indices) for size in sizes]
+
+
+def _folded(sizes: list[int], most: int) -> list[int]:
+    """At most so many axes: none of size 1, and the leading ones joined."""
+    long = [size for size in sizes if size != 1]
+    joined = max(len(long) - most, 0) + 1
+    return [math.prod(long[:joined]), *long[joined:]] if long else []

@@ -10,17 +10,17 @@ import jax
 import jax.numpy as jnp
 
 from smalti._errors import Refusal
-from smalti._kernel import Fallback
+from smalti._kernel import Fallback, Kernel
 
 from .. import _internals
 from . import allocation, block_specs, memory, naming, windows
 from .grid import Grid, SteppedGrid
 from .translator import Choices, Translator, refusal
-from .values import Ref, Unsupported, Value, array_type, type_name
-from .writer import Place, location
+from .values import Handle, Ref, Unsupported, Value, type_name
+from .writer import Place
 
-Launch = Callable[[str, list[jax.Array], Place, Sequence[Fallback]], list[jax.Array]]
-"""Runs a kernel's text on its `in` and `inout` arrays, and returns all but the `in` ones."""
+Launch = Callable[[Kernel, list[jax.Array], Place, Sequence[Fallback]], list[jax.Array]]
+"""Runs a kernel on its `in` and `inout` arrays, and returns all but the `in` ones."""
 
 _MISPLACED_SET_REGISTERS = "E0312"
 _TOO_MUCH_SHARED_MEMORY = "E0401"
@@ -71,31 +71,34 @@ def _translate_and_launch(
     try:
         if getattr(params["compiler_params"], "profile_space", 0):
             raise Unsupported("Mosaic's profiler", "leave `profile_space` and `profile_dir` out")
+        if primitive.name == "pallas_call":
+            block_specs.check_blocks(params)
         inputs, outputs = _declare(t, arrays, params)
-        if t.is_tpu:
+        if t.target.has_vmem:
             _translate_for_tpu(t, primitive, params, inputs, outputs)
         elif primitive.name == "pallas_call":
             block_specs.translate(t, params, inputs, outputs)
         else:
             _translate_mesh(t, params, [*inputs, *outputs])
-    except Unsupported as unsupported:
+    except (Unsupported, OverflowError) as unsupported:
         raise refusal(unsupported, place) from None
 
-    written = [p.name for p in t.parameters if p.access != "in"]
-    names = [ref.text.removeprefix("%") for ref in outputs]
-    t.settle()
-    for name in written:
-        if name not in names:
-            t.do(f"discard %{name}")
+    t.place = place
+    written = [p.handle for p in t.parameters if p.access != "in"]
+    handles = [ref.handle for ref in outputs]
+    for handle in written:
+        if handle not in handles:
+            t.ir.discard(handle)
     if 0 in t.grid.sizes.values():
-        results = {p.name: p.array for p in t.parameters if p.array is not None}
+        results = {p.handle: p.array for p in t.parameters if p.array is not None}
     else:
-        text = _text(t, params["name"] or jaxpr.debug_info.func_name, location(place))
+        name = _symbol(params["name"] or jaxpr.debug_info.func_name)
+        kernel = Kernel(t.ir.finish(name, [p.access for p in t.parameters]))
         supplied = [p.array for p in t.parameters if p.array is not None]
-        results = dict(zip(written, launch(text, supplied, place, t.fallbacks), strict=True))
+        results = dict(zip(written, launch(kernel, supplied, place, t.fallbacks), strict=True))
     return [
-        results[name] if name in results else jnp.zeros(aval.shape, aval.dtype)
-        for name, aval in zip(names, params["out_avals"], strict=True)
+        results[handle] if handle in results else jnp.zeros(aval.shape, aval.dtype)
+        for handle, aval in zip(handles, params["out_avals"], strict=True)
     ]
 
 
@@ -160,14 +163,14 @@ def _translate_for_tpu(
 def _evaluate_mesh_body(t: Translator, params: dict[str, Any], refs: list[Ref]) -> None:
     (jaxpr,) = params["jaxprs"]
     # An aliased input and its output are one reference.
-    placed: dict[str, Ref] = {}
+    placed: dict[Handle, Ref] = {}
 
     def operand(ref: Ref, aval: Any) -> Ref | Value:
         if not isinstance(aval, _internals.AbstractRef):
             return memory.load(t, ref)
-        if t.is_tpu and ref.text not in placed:
-            placed[ref.text] = windows.whole(t, ref, aval.memory_space or "any")
-        return placed.get(ref.text, ref)
+        if t.target.has_vmem and ref.handle not in placed:
+            placed[ref.handle] = windows.whole(t, ref, aval.memory_space or "any")
+        return placed.get(ref.handle, ref)
 
     avals = [variable.aval for variable in jaxpr.invars]
     operands = [operand(ref, aval) for ref, aval in zip(refs, avals, strict=False)]
@@ -175,13 +178,5 @@ def _evaluate_mesh_body(t: Translator, params: dict[str, Any], refs: list[Ref]) 
     t.evaluate(jaxpr, [*operands, *scratch])
 
 
-def _text(t: Translator, name: str, place: str) -> str:
-    word = re.sub(r"^[^A-Za-z]+", "", re.sub(r"\W", "_", name, flags=re.ASCII)) or "kernel"
-    parameters = (
-        f"{p.access} {p.name}: {array_type(p.dtype, p.shape)}{place}" for p in t.parameters
-    )
-    t.settle()
-    header = (
-        f"smalti 1\nkernel {word}({', '.join(parameters)}) {t.grid.settings()} undefined_edges {{"
-    )
-    return "\n".join([header, *t.lines, f"}}{place}\n"])
+def _symbol(name: str) -> str:
+    return re.sub(r"^[^A-Za-z]+", "", re.sub(r"\W", "_", name, flags=re.ASCII)) or "kernel"

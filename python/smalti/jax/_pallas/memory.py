@@ -10,7 +10,7 @@ from .. import _internals
 from .._internals import Equation
 from . import edges, reinterpretation, views
 from .translator import Translator, rule
-from .values import Ref, Shape, Unsupported, Value, constant
+from .values import Ref, Shape, Unsupported, Value, bits, constant, tile
 
 _MOST_COPIED_ELEMENTS = 16384
 
@@ -48,23 +48,33 @@ def plain(ref: Ref) -> Ref:
 
 def load(t: Translator, ref: Ref, mask: Value | None = None) -> Value:
     """With a `mask`, the elements that it leaves out are undefined."""
-    operation = f"load {ref}"
     if mask is not None and not mask.known and ref.space == "shared":
-        operation = f"load_masked {ref}, {t.whole(mask)}"
-    held = t.value(operation, ref.held or ref.dtype, ref.shape)
+        handle = t.ir.load_masked(ref, t.whole(mask))
+    else:
+        handle = t.ir.load(ref)
+    held = tile(handle, ref.held or ref.dtype, ref.shape)
     if ref.padding and not (is_inside := edges.is_inside(t, ref.padding, ref.shape)).known:
         other = load(t, ref.padding.buffer) if ref.padding.buffer else constant(0, held.dtype)
         held = t.apply("select", is_inside, held, other)
-    x = t.convert(held, ref.dtype, ref.conversion)
+    x = _converted(t, held, ref.dtype, ref.conversion)
     if ref.held and ref.conversion == "cast" and ref.space == "global":
         # A TPU's index maps compute only in 32 bits.
-        x.wide = held
+        return Value(x, x.dtype, x.shape, x.is_uniform, wide=held)
     return x
 
 
+def _converted(t: Translator, x: Value, dtype: str, conversion: str) -> Value:
+    if x.dtype == dtype:
+        return x
+    if conversion != "low bits":
+        return t.convert(x, dtype, conversion)
+    word = t.convert(x, f"u{bits(x.dtype)}", "bitcast")
+    return t.convert(t.convert(word, f"u{bits(dtype)}"), dtype, "bitcast")
+
+
 def store(t: Translator, ref: Ref, x: Value) -> None:
-    held = t.convert(x, ref.held or ref.dtype, ref.conversion)
-    t.do(f"store {stored_to(t, ref)}, {held}")
+    held = _converted(t, x, ref.held or ref.dtype, ref.conversion)
+    t.ir.store(stored_to(t, ref), held)
     if ref.padding and ref.padding.buffer:
         store(t, ref.padding.buffer, held)
 
@@ -91,14 +101,13 @@ def _each_piece(t: Translator, shape: Shape) -> Iterator[list[views.Range] | Non
     if math.prod(counts) == 1:
         yield None
         return
-    position = Value(t.fresh(), "i32")
-    with t.region(f"for {position} = 0 to {math.prod(counts)}"):
+    with t.loop(math.prod(counts)) as position:
         indices = zip(t.unravel(position, counts), piece, strict=True)
         yield [views.Range(t.offset(constant(0), index, n), n) for index, n in indices]
 
 
 def update(t: Translator, ref: Ref, operation: str, x: Value) -> None:
-    t.do(f"atomic {combining(operation)} {stored_to(t, plain(ref))}, {x}")
+    t.ir.atomic(combining(operation), stored_to(t, plain(ref)), x)
     if ref.padding and ref.padding.buffer:
         update(t, ref.padding.buffer, operation, x)
 
@@ -119,7 +128,7 @@ def _get(t: Translator, equation: Equation, ref: Ref | Value, *leaves: Any) -> V
         return ref  # A state that `run_state` has left in registers.
     transforms = equation.params["tree"].unflatten(leaves)
     count = len(transforms)
-    if t.is_tpu:
+    if not t.target.views_join_axes:
         count = reinterpretation.viewable(ref.dtype, ref.shape, transforms)
     ref = kept_in_view(t, views.view(t, ref, transforms[:count]))
     if count == len(transforms):
@@ -166,13 +175,13 @@ def _masked_swap(t: Translator, equation: Equation, *leaves: Any) -> Value | Non
         store(t, ref, t.apply("select", mask, x, whole))
         return whole
     old = load(t, ref) if t.is_used(equation.outvars[0]) else None
-    held = t.convert(x, ref.held or ref.dtype, ref.conversion)
-    t.do(f"store_masked {written(ref)}, {held}, {t.whole(mask)}")
+    held = _converted(t, x, ref.held or ref.dtype, ref.conversion)
+    t.ir.store_masked(written(ref), held, t.whole(mask))
     return old
 
 
 def _masked_operands(t: Translator, equation: Equation, leaves: tuple[Any, ...]) -> Any:
-    if not t.is_tpu:
+    if not t.target.has_masked_accesses:
         raise Unsupported(
             f"{t.written_as(equation)} on a GPU",
             "index the reference, and use `jnp.where`; for a ragged edge, use a `BlockSpec`",
@@ -197,7 +206,7 @@ def _atomic(t: Translator, equation: Equation, *leaves: Any) -> None:
 
 
 def _semaphore(t: Translator, ref: Ref, transforms: Any) -> Ref:
-    if t.is_tpu:
+    if not t.target.has_semaphores:
         raise Unsupported(
             "a semaphore that isn't a DMA's own on a TPU", "exchange data between kernels instead"
         )
@@ -220,7 +229,7 @@ def _signal_all(t: Translator, equation: Equation, *leaves: Any) -> None:
 def _signal_one(t: Translator, ref: Ref, amount: Value, device: Any) -> None:
     if device is not None:
         raise Unsupported("a signal to another device", "exchange data between kernels instead")
-    t.do(f"signal {ref}, {t.index(amount)}")
+    t.ir.signal(ref, t.index(amount))
 
 
 @rule("semaphore_wait")
@@ -230,10 +239,10 @@ def _wait(t: Translator, equation: Equation, *leaves: Any) -> None:
     if takes is None:
         raise Unsupported("a `decrement` that is known only at run time", "branch on it")
     ref = _semaphore(t, ref, transforms)
-    t.do(f"wait_signal {ref}, {t.index(amount)}{'' if takes else ' keep'}")
+    t.ir.wait_signal(ref, t.index(amount), keep=not takes)
 
 
 @rule("semaphore_read")
 def _read(t: Translator, equation: Equation, *leaves: Any) -> Value:
     ref, transforms = equation.params["args_tree"].unflatten(leaves)
-    return t.value(f"fetch add {_semaphore(t, ref, transforms)}, 0", "i32")
+    return tile(t.ir.fetch("add", _semaphore(t, ref, transforms), 0), "i32")

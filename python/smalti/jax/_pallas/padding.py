@@ -58,7 +58,7 @@ class Buffer:
         """Leaves it undefined, as a new block's padding is: all of it, or one `block`'s part."""
         t, array = self._t, self._array
         if self._memory.space == "shared":
-            t.do(f"forget {self._memory}")
+            t.ir.forget(self._memory)
             return
         part = block.padding.buffer if block and block.padding else self._memory
         assert part

@@ -40,7 +40,7 @@ def ragged_axes(spec: Any) -> list[int]:
     return [
         axis
         for axis, (side, extent) in enumerate(kept)
-        if type(side).__name__ == "Element" or extent % side.block_size
+        if type(side).__name__ == "Element" or (side.block_size and extent % side.block_size)
     ]
 
 

@@ -32,7 +32,7 @@ _PRESETS = {
 }
 
 
-def algorithm(precision: Any, a: str, b: str, *, is_tpu: bool, by_vector: bool) -> Algorithm:
+def algorithm(precision: Any, a: str, b: str, *, has_tf32: bool, by_vector: bool) -> Algorithm:
     """For factors of the types `a` and `b`. `by_vector` is whether the second has one column."""
     if isinstance(precision, lax.DotAlgorithm):
         return _explicit(precision)
@@ -46,7 +46,7 @@ def algorithm(precision: Any, a: str, b: str, *, is_tpu: bool, by_vector: bool) 
         raise Unsupported(f"a product of {a} and {b}", "use floats, or integers of up to 8 bits")
     if "f32" not in floats:
         return Algorithm(a, b, "f32" if floats and not is_default else None)
-    if is_tpu:
+    if not has_tf32:
         # By default the MXU makes one pass. Mosaic multiplies by a vector without it.
         return Algorithm("bf16", "bf16") if is_default and not by_vector else _FULL
     return _FULL if level == lax.Precision.HIGHEST.value else Algorithm("tf32", "tf32")

@@ -8,7 +8,7 @@ import numpy as np
 from .._internals import Equation
 from . import precision, reductions
 from .translator import Translator, rule
-from .values import Value, bits, constant, is_float, is_fp8, type_name
+from .values import Value, bits, constant, is_float, is_fp8, tile, type_name
 
 _INSTRUCTION_DEPTH = 16
 """How many products of 16-bit floats a tensor core adds before it rounds the sum."""
@@ -23,7 +23,7 @@ def _dot_general(t: Translator, equation: Equation, a: Value, b: Value) -> Value
         equation.params["precision"],
         a.dtype,
         b.dtype,
-        is_tpu=t.is_tpu,
+        has_tf32=t.target.has_tf32,
         by_vector=all(n == 1 or i in (*right, *right_batch) for i, n in enumerate(b.shape)),
     )
     a, b, option = factors(t, a, b, algorithm)
@@ -40,23 +40,23 @@ def _dot_general(t: Translator, equation: Equation, a: Value, b: Value) -> Value
 
 def factors(
     t: Translator, a: Value, b: Value, algorithm: precision.Algorithm
-) -> tuple[Value, Value, str]:
+) -> tuple[Value, Value, str | None]:
     """Both, rounded and in types that `dot` takes, and the option that it needs for those."""
     if algorithm.left == "tf32":
-        return _as_tf32(t, a), _as_tf32(t, b), " tf32"
+        return _as_tf32(t, a), _as_tf32(t, b), "tf32"
     a, b = t.rounded(a, algorithm.left), t.rounded(b, algorithm.right)
     floats = {x.dtype for x in (a, b) if is_float(x.dtype)}
     if not floats:
-        return t.convert(a, a.dtype[0] + "8"), t.convert(b, b.dtype[0] + "8"), ""
+        return t.convert(a, a.dtype[0] + "8"), t.convert(b, b.dtype[0] + "8"), None
     # Tensor cores keep fewer bits of a sum of 8-bit floats than f32 has.
     if is_fp8(a.dtype) and is_fp8(b.dtype) and algorithm.sum is None:
-        return a, b, ""
+        return a, b, None
     wide = {dtype for dtype in floats if bits(dtype) > 8} or {"bf16"}
     if wide in ({"bf16"}, {"f16"}):
         dtype = wide.pop()
-        return t.convert(a, dtype), t.convert(b, dtype), ""
+        return t.convert(a, dtype), t.convert(b, dtype), None
     # TF32 holds both 16-bit floats exactly.
-    option = " f32" if "f32" in wide or t.is_tpu else " tf32"
+    option = "tf32" if "f32" not in wide and t.target.has_tf32 else "f32"
     return t.convert(a, "f32"), t.convert(b, "f32"), option
 
 
@@ -69,19 +69,21 @@ def _as_tf32(t: Translator, x: Value) -> Value:
     is_odd = t.apply("and", t.apply("shr", word, 13), 1)
     raised = t.convert(t.apply("add", t.apply("add", word, 0xFFF), is_odd), "f32", "bitcast")
     # A NaN's payload could carry into its sign, or be dropped whole.
-    return t.apply("select", t.compare("ne", wide, wide), math.nan, raised)
+    return t.apply("select", t.apply("ne", wide, wide), math.nan, raised)
 
 
-def dot(t: Translator, a: Value, b: Value, option: str, sum_type: str | None = None) -> Value:
+def dot(
+    t: Translator, a: Value, b: Value, option: str | None, sum_type: str | None = None
+) -> Value:
     shape = a.shape[0], b.shape[1]
     if sum_type == "f16":
         return added_in_f16(t, constant(0, "f16", shape), a, b, option)
     dtype = "f32" if is_float(a.dtype) else "i32"
-    product = t.value(f"dot {t.whole(a)}, {t.whole(b)}{option}", dtype, shape)
+    product = tile(t.ir.dot(t.whole(a), t.whole(b), option), dtype, shape)
     return t.convert(product, sum_type or dtype)
 
 
-def added_in_f16(t: Translator, total: Value, a: Value, b: Value, option: str) -> Value:
+def added_in_f16(t: Translator, total: Value, a: Value, b: Value, option: str | None) -> Value:
     """Rounds as often as a tensor core does, so that a sum which overflows midway stays infinite."""
     depth = b.shape[0]
     for start in range(0, depth, _INSTRUCTION_DEPTH):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from .. import _internals
 from .._internals import Equation
 from .translator import Translator, rule
-from .values import Unsupported, Value, constant, counts, is_float, is_fp8, type_name
+from .values import Unsupported, Value, constant, is_float, is_fp8, tile, type_name
 
 _OPERATIONS = {"sum": "add", "prod": "mul", **{n: n for n in ("max", "min", "and", "or", "xor")}}
 _IDENTITIES = {"add": -0.0, "mul": 1}
@@ -33,7 +33,7 @@ def reduce(t: Translator, operation: str, x: Value, axes: Sequence[int]) -> Valu
     if is_fp8(x.dtype):
         return t.rounded(reduce(t, operation, t.convert(x, "f32"), axes), x.dtype)
     shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
-    return t.value(f"reduce {operation} {t.whole(x)} axes {counts(sorted(axes))}", x.dtype, shape)
+    return tile(t.ir.reduce(operation, t.whole(x), sorted(axes)), x.dtype, shape)
 
 
 @rule("argmax", "argmin")
@@ -42,9 +42,9 @@ def _position_of_extreme(t: Translator, equation: Equation, x: Value) -> Value:
     (axis,) = equation.params["axes"]
     extreme = reduce(t, equation.primitive.name.removeprefix("arg"), x, [axis])
     others = [other for other in range(len(x.shape)) if other != axis]
-    is_extreme = t.compare("eq", x, t.broadcast(extreme, x.shape, others))
+    is_extreme = t.apply("eq", x, t.broadcast(extreme, x.shape, others))
     if is_float(x.dtype):
-        is_extreme = t.apply("or", is_extreme, t.compare("ne", x, x))
+        is_extreme = t.apply("or", is_extreme, t.apply("ne", x, x))
     positions = t.apply("select", is_extreme, t.iota(x.shape, axis), x.shape[axis])
     return t.convert(reduce(t, "min", positions, [axis]), type_name(equation.params["index_dtype"]))
 

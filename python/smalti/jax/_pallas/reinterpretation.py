@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from . import arithmetic, shapes, views
 from .translator import Translator
-from .values import Ref, Shape, Unsupported, Value, bits, constant, resized, type_name
+from .values import Ref, Shape, Unsupported, Value, bits, constant, resized, tile, type_name
 
 
 class _Index(NamedTuple):
@@ -223,10 +223,10 @@ def _before_indexing(
         if size == shape[axis]:
             continue
         offsets = t.apply("sub", t.iota(grown, axis), start)
-        is_on_a_step = t.compare("eq", t.apply("rem", offsets, stride), 0)
-        is_picked = t.apply("and", t.compare("ge", offsets, 0), is_on_a_step)
+        is_on_a_step = t.apply("eq", t.apply("rem", offsets, stride), 0)
+        is_picked = t.apply("and", t.apply("ge", offsets, 0), is_on_a_step)
         positions = t.apply("select", is_picked, t.apply("div", offsets, stride), size)
-        mask = t.gather(mask, positions, axis, "fill false")
+        mask = t.gather(mask, positions, axis, constant(False, "bool"))
     return mask
 
 
@@ -237,7 +237,7 @@ def _before_bitcast(t: Translator, mask: Value, shape: Shape) -> Value:
     if rows < own:
         return t.gather(mask, t.apply("div", t.iota(shape, axis), own // rows), axis, "clip")
     split = t.reshape(mask, (math.prod(shape[:-1]), rows // own, shape[-1]))
-    joined = t.value(f"reduce or {split} axes [1]", "bool", (split.shape[0], shape[-1]))
+    joined = tile(t.ir.reduce("or", split, [1]), "bool", (split.shape[0], shape[-1]))
     return t.reshape(joined, shape)
 
 

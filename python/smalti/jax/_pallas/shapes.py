@@ -128,9 +128,7 @@ def _pad(t: Translator, equation: Equation, x: Value, padding: Value) -> Value:
 def _spaced(t: Translator, x: Value, axis: int, stride: int, padding: Value) -> Value:
     positions = t.iota(resized(x.shape, axis, (x.shape[axis] - 1) * stride + 1), axis)
     repeated = t.gather(x, t.apply("div", positions, stride), axis, "promised")
-    return t.apply(
-        "select", t.compare("eq", t.apply("rem", positions, stride), 0), repeated, padding
-    )
+    return t.apply("select", t.apply("eq", t.apply("rem", positions, stride), 0), repeated, padding)
 
 
 @rule("roll")

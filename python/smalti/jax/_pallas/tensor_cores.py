@@ -1,4 +1,7 @@
-"""MMAs whose sums are in registers."""
+"""MMAs whose sums are in registers.
+
+Pallas promises that only the latest is still running. The compiler places the waits for that.
+"""
 
 from typing import Any
 
@@ -6,85 +9,80 @@ from .._internals import AccumulatorType, Equation, Jaxpr
 from . import memory, naming, products, views
 from .precision import algorithm
 from .translator import Translator, rule
-from .values import Ref, Unsupported, Value, array_type, is_float, type_name
-from .writer import location
+from .values import Ref, Unsupported, Value, is_float, tile, type_name
 
 
 def accumulator(t: Translator, aval: Any, word: str) -> Ref:
     dtype = type_name(aval.dtype)
     held = dtype if dtype == "f16" else "f32" if is_float(dtype) else "i32"
-    name = t.name(f"accumulator {array_type(held, aval.shape)}", word)
-    t.place_at_first_use(name)
-    return Ref(name, dtype, aval.shape, "accumulator", None if held == dtype else held)
+    handle = t.named(t.ir.accumulator(held, aval.shape), word)
+    t.place_at_first_use(handle)
+    return Ref(handle, dtype, aval.shape, "accumulator", None if held == dtype else held)
 
 
 def factor(t: Translator, x: Any, transforms: Any) -> Ref | Value:
     if isinstance(x, Value):
         return t.whole(x)
     ref = memory.plain(views.view(t, x, transforms))
-    if ref.line is not None:
+    if ref.allocation:
         # A member of a union that declares nothing takes the layout that the tensor cores need.
-        t.lines[ref.line] = t.lines[ref.line].replace(" layout ()", "", 1)
+        t.ir.free_layout(ref.allocation)
     return ref
 
 
-def precision(factor: Ref | Value) -> str:
-    return " tf32" if factor.dtype == "f32" else ""
-
-
-@rule("wgmma_ref", keeps_debt=True)
+@rule("wgmma_ref")
 def _wgmma(t: Translator, equation: Equation, sums: Ref, a: Any, b: Any, *rest: Any) -> None:
     params, leaves = equation.params, iter(rest)
     part = views.ranges_of(t, sums.shape, views.take(leaves, params["acc_transforms_tree"]))
     a = factor(t, a, views.take(leaves, params["a_transforms_tree"]))
     b = factor(t, b, views.take(leaves, params["b_transforms_tree"]))
-    if tuple(size for _, size, _ in part) != sums.shape:
-        _wgmma_into_part(t, sums, part, f"{a}, {b}{precision(b)}")
-        return
-    t.do(f"mma {sums}, {a}, {b}{precision(b)}")
-    # Pallas's manual promises that only the latest is still running.
-    t.owed = f"wait_mma 1{location(t.place)}"
+    if tuple(size for _, size, _ in part) == sums.shape:
+        t.ir.mma(sums, a, b, tf32=b.dtype == "f32")
+    else:
+        _wgmma_into_part(t, sums, part, a, b)
 
 
-def _wgmma_into_part(t: Translator, sums: Ref, part: list[views.Range], factors: str) -> None:
+def _wgmma_into_part(
+    t: Translator, sums: Ref, part: list[views.Range], a: Ref | Value, b: Ref
+) -> None:
     """Accumulators have no views, so the part passes through one of its own."""
     if any(start.known is None or size is None or stride != 1 for start, size, stride in part):
         raise Unsupported("this part of an accumulator", "slice it with constant ranges")
     (top, left), (rows, columns) = (r.start.known for r in part), (r.size or 0 for r in part)
     dtype, (height, width) = sums.held or sums.dtype, sums.shape
-    with t.region("scope"):
-        old = t.value(f"load {sums}", dtype, sums.shape)
-        own = t.name(f"accumulator {array_type(dtype, (rows, columns))}")
-        t.do(f"store {own}, {t.slice(old, (top, left), (rows, columns))}")
-        t.do(f"mma {own}, {factors}")
+
+    def update() -> list[Value]:
+        old = tile(t.ir.load(sums), dtype, sums.shape)
+        own = t.ir.accumulator(dtype, (rows, columns))
+        t.ir.store(own, t.slice(old, (top, left), (rows, columns)))
+        t.ir.mma(own, a, b, tf32=b.dtype == "f32")
 
         def kept(row: int, column: int, *shape: int) -> list[Value]:
             return [t.slice(old, (row, column), shape)] if all(shape) else []
 
-        new = t.value(f"load {own}", dtype, (rows, columns))
+        new = tile(t.ir.load(own), dtype, (rows, columns))
         right, bottom = left + columns, top + rows
         band = t.concat([*kept(top, 0, rows, left), new, *kept(top, right, rows, width - right)], 1)
         whole = t.concat(
             [*kept(0, 0, top, width), band, *kept(bottom, 0, height - bottom, width)], 0
         )
-        t.do(f"store {sums}, {whole}")
+        t.ir.store(sums, whole)
+        return []
+
+    t.scope(update)
 
 
-@rule("wgmma_wait", keeps_debt=True)
+@rule("wgmma_wait")
 def _wait(t: Translator, equation: Equation, *operands: Value) -> None:
     pending = operands[0].known if operands else equation.params["n"]
     if pending is None:
         raise Unsupported("a count of MMAs that is known only at run time", "branch on it")
-    if pending <= 1:
-        t.owed = None
-    t.settle()
-    t.do(f"wait_mma {pending}")
+    t.ir.wait_mma(pending)
 
 
-@rule("wgmma_accumulator_deref", keeps_debt=True)
+@rule("wgmma_accumulator_deref")
 def _read(t: Translator, equation: Equation, sums: Ref) -> Value:
     # The load waits for all MMAs, which is at least what `wait_n` asks.
-    t.owed = None
     return memory.load(t, sums)
 
 
@@ -101,25 +99,27 @@ def _run_state(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
         next(initial) if flag else None for flag in equation.params["is_initialized"]
     ]
     own = {
-        index: t.fresh_like(jaxpr.invars[index].aval)
+        index: jaxpr.invars[index].aval
         for index, x in enumerate(refs)
         if x is None or (isinstance(x, Value) and not _is_only_read(jaxpr, jaxpr.invars[index]))
     }
-    with t.region("scope", list(own.values())):
+
+    def run() -> list[Value]:
         words = naming.arguments(jaxpr, len(refs))
-        for index in own:
-            x, refs[index] = refs[index], _state(t, jaxpr.invars[index].aval, words[index])
+        for index, aval in own.items():
+            x, refs[index] = refs[index], _state(t, aval, words[index])
             if x is not None:
                 memory.store(t, refs[index], x)
         # On a GPU, what the body returns takes the place of the final states.
         finals = t.evaluate(jaxpr, refs, is_last=False)
-        t.settle()
         finals = [*finals, *(memory.load(t, refs[index]) for index in own)][: len(own)]
-        for final, result in zip(finals, own.values(), strict=True):
-            if (final.dtype, final.shape) != (result.dtype, result.shape):
+        for final, aval in zip(finals, own.values(), strict=True):
+            if (final.dtype, final.shape) != (type_name(aval.dtype), aval.shape):
                 raise Unsupported("a `run_state` whose body returns another type", "return nothing")
-        t.yield_(finals)
-    return [own.get(index, ref) for index, ref in enumerate(refs)]
+        return finals
+
+    results = dict(zip(own, t.scope(run), strict=True))
+    return [results.get(index, ref) for index, ref in enumerate(refs)]
 
 
 def _is_only_read(jaxpr: Jaxpr, state: Any) -> bool:
@@ -139,17 +139,17 @@ def _state(t: Translator, aval: Any, word: str) -> Ref:
     if isinstance(aval, AccumulatorType):
         return accumulator(t, aval, word)
     dtype = type_name(aval.dtype)
-    if t.is_tpu:
-        name = t.name(f"smem {array_type(dtype, aval.shape)}", word)
-        return Ref(name, dtype, aval.shape, "shared")
-    name = t.name(f"smem {array_type(dtype, (t.grid.threads, *aval.shape))}", word)
-    thread = t.value("thread_index", "i32")
-    return Ref(t.name(f"slice {name}[{thread}]"), dtype, aval.shape, "shared")
+    if not t.target.has_warpgroups:
+        return Ref(t.named(t.ir.smem(dtype, aval.shape), word), dtype, aval.shape, "shared")
+    shape = (t.grid.threads, *aval.shape)
+    states = Ref(t.named(t.ir.smem(dtype, shape), word), dtype, shape, "shared")
+    thread = views.Range(tile(t.ir.thread_index(), "i32"), None)
+    return views.sliced(t, states, [thread, *views.ranges_of(t, aval.shape, ())])
 
 
 @rule("mma")
 def _mma(t: Translator, equation: Equation, sums: Value, a: Value, b: Value) -> Value:
-    default = algorithm(None, a.dtype, b.dtype, is_tpu=t.is_tpu, by_vector=False)
+    default = algorithm(None, a.dtype, b.dtype, has_tf32=t.target.has_tf32, by_vector=False)
     a, b, option = products.factors(t, a, b, default)
     if sums.dtype == "f16":
         return products.added_in_f16(t, sums, a, b, option)
@@ -160,4 +160,4 @@ def _mma(t: Translator, equation: Equation, sums: Value, a: Value, b: Value) -> 
 @rule("set_max_registers")
 def _set_registers(t: Translator, equation: Equation) -> None:
     if t.sets_registers:
-        t.do(f"set_registers {equation.params['n']}")
+        t.ir.set_registers(equation.params["n"])

@@ -7,16 +7,16 @@ from .. import _internals
 from .._internals import Declaration, Equation
 from . import memory, reductions, tensor_cores, views
 from .translator import Translator, rule
-from .values import Barriers, Ref, Union, Unsupported, Value, array_type, bits, constant, type_name
+from .values import Barriers, Ref, Union, Unsupported, Value, bits, constant, type_name
 
 
 def allocate(t: Translator, aval: Any, word: str, shape: tuple[int, ...] | None = None) -> Ref:
     dtype, held, shape = type_name(aval.dtype), _held(aval), shape or aval.shape
-    name = t.name(f"tmem {array_type(held, shape)}", word)
-    t.place_at_first_use(name)
+    handle = t.named(t.ir.tmem(held, shape), word)
+    t.place_at_first_use(handle)
     if held == dtype:
-        return Ref(name, dtype, shape, "tensor")
-    return Ref(name, dtype, shape, "tensor", held, "low bits")
+        return Ref(handle, dtype, shape, "tensor")
+    return Ref(handle, dtype, shape, "tensor", held, "low bits")
 
 
 def allocate_union(t: Translator, groups: list[dict[Hashable, Declaration]], word: str) -> Union:
@@ -104,10 +104,10 @@ def _mma(
     paired, is_issuer = _pairing(t, params["collective_axis"])
     with t.when(is_issuer):
         adds = t.convert(adds, "bool")
-        t.do(f"mma {sums}, {a}, {b}{tensor_cores.precision(b)}{paired} accumulate {adds}")
+        t.ir.mma(sums, a, b, tf32=b.dtype == "f32", accumulate=adds, paired=paired)
         if barriers is not None:
             picks = views.take(leaves, params["barrier_transforms_tree"])
-            t.do(f"commit_mma {views.barrier(t, barriers, picks)}{paired}")
+            t.ir.commit_mma(views.barrier(t, barriers, picks), paired=paired)
 
 
 @rule("tcgen05_commit_arrive")
@@ -116,16 +116,16 @@ def _commit(t: Translator, equation: Equation, barriers: Barriers, *rest: Any) -
     barrier = views.barrier(t, barriers, views.take(leaves, params["barrier_transforms_tree"]))
     paired, is_issuer = _pairing(t, params["collective_axis"])
     with t.when(is_issuer), t.when(next(leaves, None)):
-        t.do(f"commit_mma {barrier}{paired}")
+        t.ir.commit_mma(barrier, paired=paired)
 
 
-def _pairing(t: Translator, name: Any) -> tuple[str, Value | None]:
-    """The option for a collective operation, and whether this block is the one that starts it."""
+def _pairing(t: Translator, name: Any) -> tuple[bool, Value | None]:
+    """Whether an operation is for a pair of blocks, and whether this block is the one that starts it."""
     if name is None:
-        return "", None
+        return False, None
     axis = t.grid.cluster_axis(name)
     if t.grid.cluster[axis] != 2 or any(size > 1 for size in t.grid.cluster[:axis]):
         raise Unsupported(
             f"a collective MMA along {name!r}", "make it the cluster's last axis, with two blocks"
         )
-    return " paired", t.compare("eq", t.grid.positions[axis], 0)
+    return True, t.apply("eq", t.grid.positions[axis], 0)

@@ -12,30 +12,28 @@ from .. import _internals
 from .._internals import Equation, Jaxpr, Literal
 from . import naming
 from .grid import Grid
-from .values import Parameter, Ref, Shape, Unsupported, Value, constant, type_name
-from .writer import Place, Writer, location
+from .traits import Traits
+from .values import Handle, Parameter, Ref, Shape, Unsupported, Value, constant, type_name
+from .writer import Place, Writer
 
 Rule = Callable[..., Any]
 """Takes the translator, the equation and its operands. Returns a result, a list of them or None."""
 
 _RULES: dict[str, Rule] = {}
-_KEEP_DEBT: set[str] = set()
 
 
-def rule(*primitives: str, keeps_debt: bool = False) -> Callable[[Rule], Rule]:
-    """Registers a rule. With `keeps_debt`, it sees to the writer's `owed` statement itself."""
+def rule(*primitives: str) -> Callable[[Rule], Rule]:
+    """Registers a rule."""
 
     def register(function: Rule) -> Rule:
         _RULES.update(dict.fromkeys(primitives, function))
-        if keeps_debt:
-            _KEEP_DEBT.update(primitives)
         return function
 
     return register
 
 
 class Choices(NamedTuple):
-    is_tpu: bool
+    target: Traits
     zeroes_memory: bool = False
     """Whether a TPU's scratch and outputs start as zeros, as they do with checks off."""
     sets_registers: bool = True
@@ -48,9 +46,9 @@ class Translator(Writer):
 
     def __init__(self, compiler_params: Any, choices: Choices) -> None:
         super().__init__()
-        self.is_tpu, self.zeroes_memory, self.sets_registers, self.has_spare_smem = choices
+        self.target, self.zeroes_memory, self.sets_registers, self.has_spare_smem = choices
         self.approximates: bool = getattr(compiler_params, "approx_math", False)
-        self.factors: dict[str, tuple[str, str]] = {}
+        self.factors: dict[Handle, tuple[Value, Value]] = {}
         """Those of each product that a sum may be fused with."""
         self.has_auto_barriers = not getattr(compiler_params, "unsafe_no_auto_barriers", False)
         self.parameters: list[Parameter] = []
@@ -70,7 +68,7 @@ class Translator(Writer):
         """Whether the kernel has such a `run_scoped`."""
         self._written: Equation | None = None
         """The equation whose place is the current one."""
-        self._unplaced: dict[str, int] = {}
+        self._unplaced: set[Handle] = set()
         self._scopes: list[tuple[Jaxpr, dict[Any, Any]]] = []
         self._used: dict[Jaxpr, set[Any]] = {}
 
@@ -80,23 +78,25 @@ class Translator(Writer):
         if not word:
             prefix = {"in": "input", "out": "output", "zeroed": "semaphores"}[access]
             word = f"{prefix}{sum(p.name.startswith(prefix) for p in self.parameters)}"
-        name = self.fresh(word, is_global=True)
-        parameter = Parameter(name[1:], dtype, tuple(shape), access, array)
+        name = self.unique(word, is_global=True)
+        handle = self.ir.parameter(name, dtype, shape)
+        parameter = Parameter(handle, name, dtype, tuple(shape), access, array)
         self.parameters.append(parameter)
-        return Ref(name, dtype, parameter.shape, "global", parameter=parameter)
+        return Ref(handle, dtype, parameter.shape, "global", parameter=parameter)
 
     def fall_back(self, place: Place, message: str, help: str) -> None:
         self.fallbacks.append(Fallback(*(place or ("<kernel>", 1)), message, help))
 
-    def place_at_first_use(self, name: str) -> None:
-        """For the allocation just written. A kernel's scratch has no line of its own in a jaxpr."""
+    def place_at_first_use(self, allocation: Handle) -> None:
+        """A kernel's scratch has no line of its own in a jaxpr."""
         if len(self._scopes) <= self.is_wrapped:
-            self._unplaced[name] = len(self.lines) - 1
+            self._unplaced.add(allocation)
 
     def _place_allocations(self, operands: Sequence[Any]) -> None:
         for operand in operands:
-            if type(operand) is Ref and (line := self._unplaced.pop(operand.text, None)):
-                self.lines[line] = self.lines[line].partition(" @ ")[0] + location(self.place)
+            if type(operand) is Ref and operand.handle in self._unplaced:
+                self._unplaced.remove(operand.handle)
+                self.ir.move_to_place(operand)
 
     def written_as(self, equation: Equation) -> str:
         """What the user wrote to get the current equation, or else its primitive. It is slow."""
@@ -119,8 +119,6 @@ class Translator(Writer):
         for equation in equations:
             name = equation.primitive.name
             name = _internals.RENAMED_PRIMITIVES.get(name, name)
-            if self.owed and equation.effects and name not in _KEEP_DEBT:
-                self.settle()
             own_place = None if self.is_pinned else _internals.place_of(equation)
             if own_place:
                 self.place, self._written = own_place, equation
@@ -132,7 +130,7 @@ class Translator(Writer):
                 if equation.params.get("accuracy") is not None:
                     _check_accuracy(self, equation)
                 results = _RULES.get(name, _refuse)(self, equation, *found)
-            except Unsupported as unsupported:
+            except (Unsupported, OverflowError) as unsupported:
                 raise refusal(unsupported, place) from None
             if type(results) is list:
                 bound.update(zip(equation.outvars, results, strict=True))
@@ -157,7 +155,11 @@ class Translator(Writer):
         return _literal(atom.val, atom.aval) if type(atom) is Literal else self._scopes[-1][1][atom]
 
 
-def refusal(unsupported: Unsupported, place: tuple[str, int] | None) -> Error:
+def refusal(unsupported: Unsupported | OverflowError, place: Place) -> Error:
+    """The builder raises an `OverflowError` for a number that the IR can't hold."""
+    if isinstance(unsupported, OverflowError):
+        help = "keep sizes and counts from 0 to 2³¹ - 1, and constants within their types"
+        unsupported = Unsupported(str(unsupported), help)
     message = f"smalti doesn't support {unsupported.what}"
     return error("unsupported-pallas", message, unsupported.help, place)
 

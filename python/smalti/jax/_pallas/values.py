@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from smalti import _dtypes
+from smalti import _dtypes, _native
 
 from .._internals import Declaration
 
 Shape = tuple[int, ...]
+Handle = _native.Handle
+"""What the builder calls a result, of any kind."""
+Value = _native.Value
+"""A scalar or a tile."""
 
 
 class Unsupported(Exception):
@@ -23,25 +27,8 @@ class Unsupported(Exception):
 
 
 @dataclass(slots=True)
-class Value:
-    """A scalar or a tile."""
-
-    text: str
-    dtype: str
-    shape: Shape = ()
-    is_uniform: bool = True
-    """Whether `text` is a scalar, which stands for every element."""
-    known: Any = None
-    """The number, if it is a literal."""
-    wide: "Value | None" = None
-    """The same number in the wider type that it was loaded in."""
-
-    def __str__(self) -> str:
-        return self.text
-
-
-@dataclass(slots=True)
 class Parameter:
+    handle: Handle
     name: str
     dtype: str
     shape: Shape
@@ -91,7 +78,7 @@ class Padding:
 class Ref:
     """A view of memory, or an accumulator."""
 
-    text: str
+    handle: Handle
     dtype: str
     shape: Shape
     space: str
@@ -99,18 +86,15 @@ class Ref:
     held: str | None = None
     """The type in memory, if it isn't `dtype`."""
     conversion: str = "cast"
-    """The operation between those two types."""
+    """Between those two types: a `cast`, a `bitcast`, or the same `low bits`."""
     parameter: Parameter | None = None
-    line: int | None = None
-    """Where it is declared."""
+    allocation: Handle | None = None
+    """The shared memory that the user declared, of which it is a view."""
     declaration: Declaration | None = None
     """Of a whole allocation or block."""
     bounds: "tuple[Bound, ...]" = ()
     """What a store to it must keep to, in global memory, where the language would mask it."""
     padding: Padding | None = None
-
-    def __str__(self) -> str:
-        return self.text
 
 
 @dataclass(slots=True)
@@ -124,7 +108,8 @@ class Union:
 class Barriers:
     """An array of barriers, held as one row."""
 
-    text: str
+    handle: Handle
+    name: str
     shape: Shape
     groups: tuple[tuple[int, ...], ...] = ()
     """For a cluster barrier, the sets of cluster axes along which an arrival is repeated."""
@@ -154,37 +139,18 @@ def is_fp8(dtype: str) -> bool:
     return dtype[:2] == "f8"
 
 
+def tile(handle: Handle, dtype: str, shape: Shape = ()) -> Value:
+    """An operation's result, which is a scalar if it has no shape."""
+    return Value(handle, dtype, shape, not shape)
+
+
 def constant(number: Any, dtype: str = "i32", shape: Shape = ()) -> Value:
-    if dtype == "i32" and not shape:
-        return _index(int(number))
-    if dtype == "bool":
-        return Value("true" if number else "false", dtype, shape, True, bool(number))
-    if not is_float(dtype):
-        return Value(f"{int(number)}:{dtype}", dtype, shape, True, int(number))
-    # A bit pattern is exact, and covers NaNs and infinities.
+    if dtype == "i32" or not is_float(dtype):
+        return Value.constant(number, dtype, shape)
+    # NumPy rounds as JAX does, and keeps a NaN's bits.
     pattern = np.asarray(number).astype(_dtypes.BY_NAME[dtype]).view(f"u{bits(dtype) // 8}")
-    return Value(f"{int(pattern):#x}:{dtype}", dtype, shape, True, float(number))
-
-
-@lru_cache(maxsize=1024)
-def _index(number: int) -> Value:
-    """Most of a kernel's literals are the same few."""
-    return Value(f"{number}:i32", "i32", (), True, number)
+    return Value.from_bits(int(pattern), dtype, shape)
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
-
-
-def counts(numbers: Any) -> str:
-    return f"[{', '.join(str(int(number)) for number in numbers)}]"
-
-
-def array_type(dtype: str, shape: Shape) -> str:
-    return f"{dtype}{counts(shape)}" if shape else dtype
-
-
-def quoted(text: str) -> str:
-    plain = text.replace("\\", "\\\\").replace('"', '\\"')
-    escaped = (char if char.isprintable() else f"\\u{{{ord(char):x}}}" for char in plain)
-    return f'"{"".join(escaped)}"'

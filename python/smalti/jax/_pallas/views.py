@@ -12,13 +12,13 @@ from .translator import Translator
 from .values import (
     Barriers,
     Bound,
+    Handle,
     Ref,
     Union,
     Unsupported,
     Value,
     bits,
     constant,
-    counts,
     type_name,
 )
 
@@ -92,30 +92,18 @@ def view_of_rows(
 def sliced(t: Translator, ref: Ref, ranges: Sequence[Range] | None) -> Ref:
     if not ranges:
         return ref
-    indices, shape, strides = [], [], []
-    for (start, size, stride), whole in zip(ranges, ref.shape, strict=True):
-        if start.shape:
-            raise Unsupported(
-                "an array of indices here", "only a copy takes one, of one axis, as its first index"
-            )
-        if size is None:
-            indices.append(start.text)
-            continue
-        extent = (size - 1) * stride + 1
-        indices.append(":" if start.known == 0 and extent == whole else f"{start} +: {extent}")
-        shape.append(size)
-        strides.append(stride)
-    text = ref.text if set(indices) == {":"} else t.name(f"slice {ref}[{', '.join(indices)}]")
-    if any(stride != 1 for stride in strides):
-        text = t.name(f"stride {text} {counts(strides)}")
-    view = _like(ref, text, shape)
+    if any(start.shape for start, _, _ in ranges):
+        raise Unsupported(
+            "an array of indices here", "only a copy takes one, of one axis, as its first index"
+        )
+    view = _like(ref, t.ir.slice(ref, ranges), _shape_of(ranges))
     view.padding = edges.carried(
         ref.padding,
         lambda buffer: sliced(t, buffer, ranges),
         lambda positions: edges.before_slicing(t, positions, ranges),
     )
     if ref.space == "global":
-        is_whole = ref.parameter is not None and ref.text == f"%{ref.parameter.name}"
+        is_whole = ref.parameter is not None and ref.handle == ref.parameter.handle
         view.bounds += _bounds(ranges, ref.shape, is_of_view=not is_whole)
     return view
 
@@ -143,20 +131,20 @@ def _shape_of(ranges: Sequence[Range]) -> list[int]:
 
 
 def in_peer(t: Translator, ref: Ref, rank: Value) -> Ref:
-    return _like(ref, t.name(f"peer {ref}, {rank}"), ref.shape)
+    return _like(ref, t.ir.peer(ref, rank), ref.shape)
 
 
-def barrier(t: Translator, barriers: Barriers, transforms: Sequence[Any]) -> str:
+def barrier(t: Translator, barriers: Barriers, transforms: Sequence[Any]) -> Handle:
     """The one barrier that the transforms pick."""
     # The language checks only the position in the row that holds them all.
     is_flat = len(barriers.shape) <= 1 and len(transforms) <= 1
-    ranges = ranges_of(t, barriers.shape, transforms, None if is_flat else f"`{barriers.text}`")
+    ranges = ranges_of(t, barriers.shape, transforms, None if is_flat else barriers.name)
     if any(size not in (None, 1) for _, size, _ in ranges):
         raise Unsupported("several barriers in place of one", "pick one with `.at[index]`")
     position = constant(0)
     for axis, (start, _, _) in enumerate(ranges):
         position = t.offset(position, start, math.prod(barriers.shape[axis + 1 :]))
-    return f"{barriers.text}[{position}]"
+    return t.ir.slice(barriers, [Range(position, None)])
 
 
 def ranges_of(
@@ -178,7 +166,7 @@ def checked_index(t: Translator, x: Any) -> Value:
     """As `Translator.index`, with a promise that a scalar of 64 bits fits in 32."""
     index = t.index(x)
     if isinstance(x, Value) and bits(x.dtype) == 64 and not x.shape:
-        is_lost = t.compare("ne", t.convert(index, x.dtype), x)
+        is_lost = t.apply("ne", t.convert(index, x.dtype), x)
         t.promise(t.convert(is_lost, "i32"), 1, "an index doesn't fit in 32 bits")
     return index
 
@@ -234,7 +222,7 @@ def _transformed(t: Translator, ref: Ref, transform: Any) -> Ref:
             joined = [*ref.shape[:kept], *(ref.shape[a] * ref.shape[a + rank] for a in tiled)]
             return _reshaped(t, _transposed(t, ref, axes), joined)
         case "SwizzleTransform" | "UnswizzleRef":
-            return _like(ref, t.name(f"swizzle {ref} {transform.swizzle}"), ref.shape)
+            return _like(ref, t.ir.swizzle(ref, transform.swizzle), ref.shape)
         case "ClusterRefTransform":
             axes = [t.grid.cluster_axis(name) for name in transform.dims]
             return in_peer(
@@ -245,7 +233,7 @@ def _transformed(t: Translator, ref: Ref, transform: Any) -> Ref:
             if bits(dtype) != bits(ref.dtype) or ref.held:
                 raise Unsupported(
                     f"a reference to {ref.dtype} that is bitcast to {dtype}",
-                    f"load it, and use `{'pltpu.bitcast' if t.is_tpu else 'lax.bitcast_convert_type'}`",
+                    f"load it, and use `{t.target.bitcast_function}`",
                 )
             held = None if dtype == ref.dtype else ref.dtype
             return replace(ref, dtype=dtype, held=held, conversion="bitcast")
@@ -259,7 +247,7 @@ def _transformed(t: Translator, ref: Ref, transform: Any) -> Ref:
 
 def _transposed(t: Translator, ref: Ref, axes: Sequence[int]) -> Ref:
     shape = [ref.shape[axis] for axis in axes]
-    view = _like(ref, t.name(f"transpose {ref} {counts(axes)}"), shape)
+    view = _like(ref, t.ir.transpose(ref, axes), shape)
     view.padding = edges.carried(
         ref.padding,
         lambda buffer: _transposed(t, buffer, axes),
@@ -269,7 +257,7 @@ def _transposed(t: Translator, ref: Ref, axes: Sequence[int]) -> Ref:
 
 
 def _reshaped(t: Translator, ref: Ref, shape: Sequence[int]) -> Ref:
-    view = _like(ref, t.name(f"reshape {ref} to {counts(shape)}"), shape)
+    view = _like(ref, t.ir.reshape(ref, shape), shape)
     view.padding = edges.carried(
         ref.padding,
         lambda buffer: _reshaped(t, buffer, shape),
@@ -278,15 +266,15 @@ def _reshaped(t: Translator, ref: Ref, shape: Sequence[int]) -> Ref:
     return view
 
 
-def _like(ref: Ref, text: str, shape: Sequence[int]) -> Ref:
+def _like(ref: Ref, handle: Handle, shape: Sequence[int]) -> Ref:
     return Ref(
-        text,
+        handle,
         ref.dtype,
         tuple(shape),
         ref.space,
         ref.held,
         ref.conversion,
         ref.parameter,
-        ref.line,
+        ref.allocation,
         bounds=ref.bounds,
     )

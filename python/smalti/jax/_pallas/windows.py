@@ -30,7 +30,7 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     variables = jaxpr.invars[mapping.slice_block_ops]
     used, written = _internals.used_variables(jaxpr), _internals.written_inputs(jaxpr)
     prefetched = [
-        ref if variable in written else _widened(ref)
+        ref if variable in written else _widened(t, ref)
         for ref, variable in zip(prefetched, jaxpr.invars, strict=False)
     ]
     operands = [
@@ -56,12 +56,13 @@ def whole(t: Translator, array: Ref, space: object) -> Ref:
     return _window(t, array) if _has_window(space) else array
 
 
-def _widened(scalars: Ref) -> Ref:
+def _widened(t: Translator, scalars: Ref) -> Ref:
     """Scalar memory holds only words, so XLA converts a narrower input before the call."""
     parameter = scalars.parameter
     if bits(scalars.dtype) >= 32 or parameter is None or parameter.access != "in":
         return scalars
     parameter.dtype = "f32" if is_float(scalars.dtype) else "i32"
+    t.ir.redeclare(parameter, parameter.dtype, parameter.shape)
     parameter.array = parameter.array.astype(_dtypes.BY_NAME[parameter.dtype])
     return replace(scalars, held=parameter.dtype)
 
@@ -75,7 +76,7 @@ def _has_window(space: object) -> bool:
 
 def _window(t: Translator, part: Ref) -> Ref:
     word = f"{part.parameter.name}_window" if part.parameter else ""
-    return replace(part, text=t.name(f"window {part}", word), space="shared")
+    return replace(part, handle=t.named(t.ir.window(part), word), space="shared")
 
 
 class _Operand:
@@ -135,7 +136,7 @@ class _Operand:
             return None
         here, before = (self._block.positions(at) for at in (grid.indices, _step_before(t, grid)))
         for pair in zip(here, before, strict=True):
-            moved = t.apply("or", moved, t.compare("ne", *pair))
+            moved = t.apply("or", moved, t.apply("ne", *pair))
         return moved
 
 
