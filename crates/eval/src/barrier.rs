@@ -23,7 +23,7 @@ pub(crate) struct BarrierId {
 impl BarrierId {
     pub fn of(thread: &Thread, barrier: Value) -> BarrierId {
         let view = thread.view(barrier);
-        let position = view.positions()[0].expect("rows of barriers aren't masked");
+        let position = view.positions()[0].expect("arrays of barriers aren't masked");
         BarrierId { block: thread.actor().block, row: view.root, position }
     }
 }

@@ -9,7 +9,7 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::rc::Rc;
 
-/// Part of a parameter, an allocation or a row of barriers.
+/// Part of a parameter, an allocation or an array of barriers.
 #[derive(Debug)]
 pub(crate) struct View {
     pub root: Value,

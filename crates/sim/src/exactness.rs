@@ -29,7 +29,7 @@ impl Inexact {
         match self {
             Inexact::Approximation => "The PTX manual bounds its error, and doesn't fix its bits",
             Inexact::FloatAtomic => "A sum of floats depends on the order of its terms",
-            Inexact::AtomicOrder => "What it returns depends on the order of the threads",
+            Inexact::AtomicOrder => "What it returns depends on the order of the lanes",
             Inexact::Contraction => "ptxas may fuse it with an addition",
             Inexact::TensorCore => "Only hardware numerics add as tensor cores do",
             Inexact::UnknownTensorCore => "Nothing is recorded of how tensor cores add it up",

@@ -4,8 +4,8 @@
 //! a narrower value are arbitrary, so whoever reads one extends it. A predicate is a [`Mask`] in
 //! its row's first word.
 
-use crate::math::simd;
 use crate::ptx::Ty;
+use crate::simd;
 
 use std::array::from_fn;
 use std::ops::{Deref, DerefMut};
@@ -17,6 +17,9 @@ pub const ALL: Mask = !0;
 
 /// A NaN as f32 and as both halves of f16x2 and bf16x2, and far outside every buffer as an address.
 pub const POISON: u32 = 0x7FDE_7FDE;
+
+/// Unwritten memory is NaN in every float format, and -1 as an integer.
+pub const POISON_BYTE: u8 = 0xFF;
 
 /// The lanes of `mask`, in rising order.
 pub fn each(mut mask: Mask) -> impl Iterator<Item = usize> {

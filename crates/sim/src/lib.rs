@@ -30,13 +30,13 @@
 //! |---|---|
 //! | `ptx` | Text to a syntax tree |
 //! | `decode` | A syntax tree to a `program`, with arithmetic as vector loops over `lanes` |
-//! | `setup` | Fits a launch to a program |
+//! | `setup` | Fits a launch to a program, and names its lines, lanes and bytes for reports |
 //! | `machine` | Runs one cluster: warps, barriers, copies and matrix products |
 //! | `grid` | Runs clusters on all cores, and applies their writes to global memory in a fixed order |
 //! | `order`, `shadow` | What happens before what, and who last touched each byte |
 //! | `printf` | C's format strings |
-//! | [`profile`] | Counts bank conflicts and sectors, and traces events, if asked |
-//! | `report` | Puts faults into words, and keeps those that a run goes past |
+//! | [`profile`], `recording`, `evidence` | Counts of bank conflicts and sectors, and traces of events: their types, and what makes them |
+//! | `report` | Explains races, and keeps the faults that a run goes past |
 
 // A loop over lane numbers indexes several rows at once, and is the form that vectorises best.
 #![allow(clippy::needless_range_loop)]
@@ -44,6 +44,7 @@
 mod address;
 mod allowance;
 mod decode;
+mod evidence;
 mod exactness;
 mod grid;
 mod lanes;
@@ -58,11 +59,14 @@ pub mod profile;
 mod program;
 mod ptx;
 mod random;
+mod recording;
 mod report;
 mod setup;
 mod shadow;
+mod simd;
 mod target;
 mod tensor_map;
+mod words;
 
 pub use allowance::Allowance;
 pub use exactness::Inexact;

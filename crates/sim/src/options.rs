@@ -128,6 +128,13 @@ impl Default for Options {
     }
 }
 
+impl Profiler {
+    /// Profiles the runs that use `options`.
+    pub fn attach(options: &mut Options) -> Profiler {
+        options.profiler.insert(Profiler::default()).clone()
+    }
+}
+
 /// How far a run has got. The counts cover all its schedules.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]

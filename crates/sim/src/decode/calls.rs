@@ -1,12 +1,13 @@
 //! Calls, which are inlined. An indirect one becomes a guarded call of each function that it may reach.
 
 use super::globals::Global;
-use super::names::{Scope, Symbol};
-use super::operands::Rows;
+use super::output::Rows;
+use super::scopes::Symbol;
 use super::{Decoded, Decoder};
 use crate::lanes::{Reg, copy_rows, map_masks, map1};
 use crate::program::Op;
 use crate::ptx::{Function, Operand, Signature, Storage, Ty, Variable};
+use rustc_hash::FxHashMap;
 
 /// A call's results and arguments.
 type Lists<'a> = [&'a [Operand<'a>]; 2];
@@ -16,50 +17,42 @@ fn takes(function: &Function, [results, arguments]: Lists) -> bool {
 }
 
 impl<'a> Decoder<'a> {
-    fn list(&mut self) -> &'a [Operand<'a>] {
-        let [Operand::List(items), rest @ ..] = self.operands else { return &[] };
-        self.operands = rest;
-        items
-    }
-
     pub(super) fn call(&mut self) -> Decoded {
-        self.modifiers.take("uni");
-        if let Some(modifier) = self.modifiers.leftover() {
-            return Err(self.unsupported_because(&format!("`.{modifier:.40}` in ")));
+        self.cursor.modifiers.take("uni");
+        if let Some(modifier) = self.cursor.modifiers.leftover() {
+            return Err(self.cursor.unsupported_because(&format!("`.{modifier:.40}` in ")));
         }
-        let (results, name, arguments) = (self.list(), self.name()?, self.list());
+        let (results, name, arguments) =
+            (self.cursor.list(), self.cursor.name()?, self.cursor.list());
         if let Some(Symbol::Register(ty, mut pointer)) = self.lookup(name)? {
             if !matches!(ty.bits(), 32 | 64) {
-                return Err(self.invalid("needs a function's address"));
+                return Err(self.cursor.invalid("needs a function's address"));
             }
-            pointer.push(self.constant(0));
+            pointer.push(self.out.constant(0));
             return self.call_indirectly([pointer[0], pointer[1]], [results, arguments]);
         }
         let Some(&function) = self.context.functions.get(name) else {
             return match name {
                 "__assertfail" => self.assertion_failed(arguments),
                 "vprintf" => self.print(results, arguments),
-                _ => {
-                    Err(self
-                        .unsupported_because(&format!("`{name:.80}`, which has no body here, in ")))
-                }
+                _ => Err(self
+                    .cursor
+                    .unsupported_because(&format!("`{name:.80}`, which has no body here, in "))),
             };
         };
-        if self.is_running(function) {
-            return Err(self.unsupported_because("recursion in "));
+        if self.scopes.is_running(function.name) {
+            return Err(self.cursor.unsupported_because("recursion in "));
         }
-        if !takes(function, [results, arguments]) || !self.operands.is_empty() {
-            return Err(self.invalid(format!("doesn't match the declaration of `{name:.80}`")));
+        if !takes(function, [results, arguments]) || !self.cursor.operands.is_empty() {
+            return Err(self
+                .cursor
+                .invalid(format!("doesn't match the declaration of `{name:.80}`")));
         }
-        let after = self.new_label();
+        let after = self.out.new_label();
         self.skip_unless_guarded(after);
         self.inline(function, [results, arguments], after)?;
-        self.place(after);
+        self.out.place(after);
         Ok(())
-    }
-
-    fn is_running(&self, function: &Function) -> bool {
-        self.calls.iter().any(|call| call.0 == function.name)
     }
 
     fn skip_unless_guarded(&mut self, label: u32) {
@@ -72,20 +65,21 @@ impl<'a> Decoder<'a> {
 
     /// What the call's last operand allows: a list of targets, a prototype, or a table.
     fn callees(&mut self, lists: Lists<'a>) -> Decoded<Vec<&'a Function<'a>>> {
-        let (context, name) = (self.context, self.name()?);
+        let (context, name) = (self.context, self.cursor.name()?);
         let (names, prototype) = match self.symbol(name)? {
             Symbol::BranchTargets(names) => (names.to_vec(), None),
             Symbol::Prototype(it) => (context.globals.callees().collect(), Some(it)),
             Symbol::Global(_) | Symbol::Const(_) => {
                 let table = context.file.variables.iter().rfind(|it| it.name == name);
-                let table = table.ok_or_else(|| self.unsupported_because("a local table in "))?;
+                let table =
+                    table.ok_or_else(|| self.cursor.unsupported_because("a local table in "))?;
                 let named = |it: &Operand<'a>| match *it {
                     Operand::Name(function, 0) => Some(function),
                     _ => None,
                 };
                 (table.initial.iter().filter_map(named).collect(), None)
             }
-            _ => return Err(self.invalid("needs a `.callprototype` or a list of targets")),
+            _ => return Err(self.cursor.invalid("needs a `.callprototype` or a list of targets")),
         };
         self.spend(names.len())?;
         let fits = |it: &&Function| {
@@ -96,9 +90,9 @@ impl<'a> Decoder<'a> {
     }
 
     fn call_indirectly(&mut self, pointer: [Reg; 2], lists: Lists<'a>) -> Decoded {
-        let (callees, after) = (self.callees(lists)?, self.new_label());
-        if !self.operands.is_empty() {
-            return Err(self.invalid("has more operands than it takes"));
+        let (callees, after) = (self.callees(lists)?, self.out.new_label());
+        if !self.cursor.operands.is_empty() {
+            return Err(self.cursor.invalid("has more operands than it takes"));
         }
         self.skip_unless_guarded(after);
         for function in callees {
@@ -107,18 +101,18 @@ impl<'a> Decoder<'a> {
             };
             let is_chosen = self.compute(map1(move |it: u64| it == address), Ty::Pred, &pointer);
             self.guard = Some((is_chosen[0], 0));
-            let next = self.new_label();
+            let next = self.out.new_label();
             self.skip_unless_guarded(next);
-            if self.is_running(function) {
+            if self.scopes.is_running(function.name) {
                 self.emit(Op::BadCall { is_recursive: true }, &[], &pointer);
             } else {
                 self.inline(function, lists, after)?;
                 self.emit(Op::Branch(after), &[], &[]);
             }
-            self.place(next);
+            self.out.place(next);
         }
         self.emit(Op::BadCall { is_recursive: false }, &[], &pointer);
-        self.place(after);
+        self.out.place(after);
         Ok(())
     }
 
@@ -129,20 +123,18 @@ impl<'a> Decoder<'a> {
         [results, arguments]: Lists<'a>,
         after: u32,
     ) -> Decoded {
-        let mut scope = Scope::default();
+        let mut symbols = FxHashMap::default();
         for (formal, actual) in function.results.iter().zip(results) {
-            scope.symbols.insert(formal.name, self.pass(formal, actual, true)?);
+            symbols.insert(formal.name, self.pass(formal, actual, true)?);
         }
         for (formal, actual) in function.params.iter().zip(arguments) {
-            scope.symbols.insert(formal.name, self.pass(formal, actual, false)?);
+            symbols.insert(formal.name, self.pass(formal, actual, false)?);
         }
-        let call = (self.opcode, self.position, self.origin, None);
-        self.calls.push((function.name, self.scopes.len(), after));
-        self.scopes.push(scope);
+        let call = (self.cursor.opcode, self.cursor.position, self.origin, None);
+        self.scopes.enter_call(function.name, after, symbols);
         self.body(function.body.as_deref().unwrap_or_default())?;
-        self.scopes.pop();
-        self.calls.pop();
-        (self.opcode, self.position, self.origin, self.guard) = call;
+        self.scopes.leave_call();
+        (self.cursor.opcode, self.cursor.position, self.origin, self.guard) = call;
         Ok(())
     }
 
@@ -156,7 +148,7 @@ impl<'a> Decoder<'a> {
         if formal.storage != Storage::Register {
             return self.passed_variable(actual).map(Symbol::Local);
         }
-        self.operands = std::slice::from_ref(actual);
+        self.cursor.operands = std::slice::from_ref(actual);
         let rows: Rows = if is_result {
             self.result_vector(count, ty)?
         } else {
@@ -173,6 +165,6 @@ impl<'a> Decoder<'a> {
         {
             return Ok(address);
         }
-        Err(self.unsupported_because("arguments that aren't `.param` variables in "))
+        Err(self.cursor.unsupported_because("arguments that aren't `.param` variables in "))
     }
 }

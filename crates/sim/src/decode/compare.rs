@@ -1,7 +1,8 @@
 //! Comparison and selection.
 
 use super::float::Finish;
-use super::operands::{Rows, halves};
+use super::operands::halves;
+use super::output::Rows;
 use super::{Decoded, Decoder};
 use crate::lanes::{Kernel, Mask, Value, map_masks, map_scalar, map2, map3, ones_if};
 use crate::math::format::{self, Format};
@@ -97,18 +98,21 @@ impl Comparison {
 
 impl Decoder<'_> {
     fn comparison(&mut self) -> Decoded<Comparison> {
-        let relation =
-            self.modifiers.take_with(Relation::parse).ok_or_else(|| self.unsupported())?;
-        let logic = self.modifiers.pick::<fn(Mask, Mask) -> Mask>(&[
+        let relation = self
+            .cursor
+            .modifiers
+            .take_with(Relation::parse)
+            .ok_or_else(|| self.cursor.unsupported())?;
+        let logic = self.cursor.modifiers.pick::<fn(Mask, Mask) -> Mask>(&[
             ("and", |a, b| a & b),
             ("or", |a, b| a | b),
             ("xor", |a, b| a ^ b),
         ]);
-        let ty = self.ty(COMPARED)?;
+        let ty = self.cursor.ty(COMPARED)?;
         if ty.element() == BF16 {
-            self.since(90)?;
+            self.cursor.since(90)?;
         }
-        Ok(Comparison { relation, ty, flush: self.modifiers.take("ftz"), logic })
+        Ok(Comparison { relation, ty, flush: self.cursor.modifiers.take("ftz"), logic })
     }
 
     pub(super) fn setp(&mut self) -> Decoded {
@@ -132,13 +136,13 @@ impl Decoder<'_> {
             registers.set_predicate(regs[0], mask, logic(first, third));
             registers.set_predicate(regs[1], mask, logic(second, third));
         });
-        let second = second.unwrap_or_else(|| self.temporary(Pred)[0]);
+        let second = second.unwrap_or_else(|| self.out.temporary(Pred)[0]);
         self.emit(Op::Compute(kernel), &[first[0], second], &[outcome[0], other[0], third]);
         Ok(())
     }
 
     pub(super) fn set(&mut self) -> Decoded {
-        let ty = self.ty(&[U16, S16, U32, S32, F32, F16, BF16, F16x2, BF16x2])?;
+        let ty = self.cursor.ty(&[U16, S16, U32, S32, F32, F16, BF16, F16x2, BF16x2])?;
         let comparison = self.comparison()?;
         let truth = Format::of(ty).map_or(!0, |format| format.nearest(1.0));
         let result = self.result(ty)?;
@@ -146,7 +150,7 @@ impl Decoder<'_> {
         sources.push(if comparison.logic.is_some() {
             self.source(Pred)?[0]
         } else {
-            self.constant(0)
+            self.out.constant(0)
         });
         let logic = comparison.logic.unwrap_or(|a, _| a);
         let with_third = |third: Mask| {
@@ -166,7 +170,7 @@ impl Decoder<'_> {
     }
 
     pub(super) fn selp(&mut self) -> Decoded {
-        let ty = self.ty(VALUES)?;
+        let ty = self.cursor.ty(VALUES)?;
         let kernel = match ty.rows() {
             1 => map3(|a: u32, b, first: bool| if first { a } else { b }),
             _ => map3(|a: u64, b, first: bool| if first { a } else { b }),
@@ -175,8 +179,9 @@ impl Decoder<'_> {
     }
 
     pub(super) fn slct(&mut self) -> Decoded {
-        let (ty, tested) = (self.ty(VALUES)?, self.ty(&[S32, F32])?);
-        let finish = Finish { flush: self.modifiers.take("ftz"), ..Finish::plain(format::F32) };
+        let (ty, tested) = (self.cursor.ty(VALUES)?, self.cursor.ty(&[S32, F32])?);
+        let finish =
+            Finish { flush: self.cursor.modifiers.take("ftz"), ..Finish::plain(format::F32) };
         self.scalar(ty, &[ty, ty, tested], move |[a, b, c, _]| {
             let first = if tested == F32 { finish.read(c) >= 0.0 } else { c as i64 >= 0 };
             if first { a } else { b }

@@ -1,7 +1,8 @@
 //! Moves and conversions.
 
 use super::float::Finish;
-use super::operands::{Rows, halves};
+use super::operands::halves;
+use super::output::Rows;
 use super::{Decoded, Decoder};
 use crate::lanes::{Kernel, Scalar, copy_rows, map_masks, map_scalar, map1, map2};
 use crate::math::format::{
@@ -109,8 +110,9 @@ fn resize(to: Ty, from: Ty) -> Kernel {
 
 impl<'a> Decoder<'a> {
     pub(super) fn mov(&mut self) -> Decoded {
-        let ty = self.ty(&[Pred, B16, B32, B64, B128, U16, U32, U64, S16, S32, S64, F32, F64])?;
-        if let count @ 2.. = self.modifiers.vector() {
+        let ty =
+            self.cursor.ty(&[Pred, B16, B32, B64, B128, U16, U32, U64, S16, S32, S64, F32, F64])?;
+        if let count @ 2.. = self.cursor.modifiers.vector() {
             return self.move_vector(count.into(), ty);
         }
         match (self.elements_of(0)?, self.elements_of(1)?) {
@@ -130,7 +132,7 @@ impl<'a> Decoder<'a> {
         [B8, B16, B32, B64]
             .into_iter()
             .find(fits)
-            .ok_or_else(|| self.invalid(format!("can't have {count} parts")))
+            .ok_or_else(|| self.cursor.invalid(format!("can't have {count} parts")))
     }
 
     fn unpack(&mut self, ty: Ty, count: usize) -> Decoded {
@@ -179,25 +181,26 @@ impl<'a> Decoder<'a> {
                     Pred | U4 | S4 | U16x2 | S16x2 | F32x2 | E4M3 | E5M2 | E2M1 | E2M3 | E3M2
                 )
         };
-        let [Some(to), Some(from)] = [(); 2].map(|()| self.modifiers.ty().filter(is_known)) else {
-            return Err(self.unsupported());
+        let [Some(to), Some(from)] = [(); 2].map(|()| self.cursor.modifiers.ty().filter(is_known))
+        else {
+            return Err(self.cursor.unsupported());
         };
         let is_pair_of_floats = from == F32 || from.half().is_some();
         if (to.half().is_some() && !is_pair_of_floats)
             || (from.half().is_some() && to.half().is_none())
         {
-            return Err(self.unsupported());
+            return Err(self.cursor.unsupported());
         }
         for (ty, other) in [(to, from), (from, to)] {
             match ty.element() {
-                E4M3 | E5M2 => self.since(89)?,
-                E2M1 | E2M3 | E3M2 => self.require(Feature::SpecificSince(100))?,
-                BF16 if other != F32 => self.since(90)?,
-                BF16 | TF32 => self.since(80)?,
+                E4M3 | E5M2 => self.cursor.since(89)?,
+                E2M1 | E2M3 | E3M2 => self.cursor.require(Feature::SpecificSince(100))?,
+                BF16 if other != F32 => self.cursor.since(90)?,
+                BF16 | TF32 => self.cursor.since(80)?,
                 _ => {}
             }
         }
-        let modifiers = &mut self.modifiers;
+        let modifiers = &mut self.cursor.modifiers;
         let conversion = Conversion {
             to,
             from,
@@ -214,30 +217,30 @@ impl<'a> Decoder<'a> {
             finite: modifiers.take("satfinite"),
         };
         match conversion.rounding_problem() {
-            Some(_) if self.modifiers.leftover().is_some() => Err(self.unsupported()),
-            Some(problem) => Err(self.invalid(problem)),
+            Some(_) if self.cursor.modifiers.leftover().is_some() => Err(self.cursor.unsupported()),
+            Some(problem) => Err(self.cursor.invalid(problem)),
             None => Ok(conversion),
         }
     }
 
     pub(super) fn cvt(&mut self) -> Decoded {
-        if self.modifiers.take("pack") {
+        if self.cursor.modifiers.take("pack") {
             return self.cvt_pack();
         }
-        if self.modifiers.has("ue8m0x2") {
+        if self.cursor.modifiers.has("ue8m0x2") {
             return self.convert_scales();
         }
-        if self.modifiers.take("rs") {
+        if self.cursor.modifiers.take("rs") {
             return self.round_stochastically();
         }
         let conversion = self.conversion()?;
         let Conversion { to, from, .. } = conversion;
         let joins = to.half().is_some() && from == F32;
-        let operand = self.next()?;
+        let operand = self.cursor.next()?;
         let result = self.place_of(operand, to, true)?;
         let mut sources = Rows::new();
         for _ in 0..1 + usize::from(joins) {
-            let operand = self.next()?;
+            let operand = self.cursor.next()?;
             sources.extend(self.value(operand, from, true)?);
         }
         let kernel = conversion.vector().unwrap_or_else(|| {
@@ -256,10 +259,10 @@ impl<'a> Decoder<'a> {
     /// Random bits are added to those that the result drops, and a carry rounds away from zero.
     fn round_stochastically(&mut self) -> Decoded {
         // The manual doesn't say how four results share their random bits.
-        let (to, _) = (self.ty(&[F16x2, BF16x2])?, self.ty(&[F32])?);
-        self.require(Feature::Tcgen05)?;
-        let format = Format::of(to).ok_or_else(|| self.unsupported())?;
-        let [relu, finite] = ["relu", "satfinite"].map(|it| self.modifiers.take(it));
+        let (to, _) = (self.cursor.ty(&[F16x2, BF16x2])?, self.cursor.ty(&[F32])?);
+        self.cursor.require(Feature::Tcgen05)?;
+        let format = Format::of(to).ok_or_else(|| self.cursor.unsupported())?;
+        let [relu, finite] = ["relu", "satfinite"].map(|it| self.cursor.modifiers.take(it));
         let width = if to == F16x2 { 13 } else { 16 };
         let round = move |bits: u64, random: u64| {
             let value = format::F32.decode(bits);
@@ -277,11 +280,12 @@ impl<'a> Decoder<'a> {
     }
 
     fn cvt_pack(&mut self) -> Decoded {
-        self.expect(&["sat"])?;
-        let to = self.ty(&[U16, S16, U8, S8, U4, S4])?;
-        self.ty(&[S32])?;
+        self.cursor.expect(&["sat"])?;
+        let to = self.cursor.ty(&[U16, S16, U8, S8, U4, S4])?;
+        self.cursor.ty(&[S32])?;
         let bits = to.bits();
-        let sources = if bits == 16 { &[S32, S32][..] } else { &[S32, S32, self.ty(&[B32])?] };
+        let sources =
+            if bits == 16 { &[S32, S32][..] } else { &[S32, S32, self.cursor.ty(&[B32])?] };
         self.scalar(B32, sources, move |[a, b, rest, _]| {
             let narrow = |value| to.saturate(S32.integer(value)) & ((1 << bits) - 1);
             (rest << bits | narrow(a)) << bits | narrow(b)

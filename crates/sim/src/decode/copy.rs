@@ -1,8 +1,8 @@
 //! Asynchronous copies, tensor maps and cluster launch control.
 
-use super::memory::STORED;
-use super::names::Symbol;
-use super::operands::Rows;
+use super::cursor::STORED;
+use super::output::Rows;
+use super::scopes::Symbol;
 use super::{Decoded, Decoder};
 use crate::lanes::{Reg, map1};
 use crate::math::combine::Combine;
@@ -16,45 +16,47 @@ const RANKS: [(&str, usize); 5] = [("1d", 1), ("2d", 2), ("3d", 3), ("4d", 4), (
 
 impl<'a> Decoder<'a> {
     pub(super) fn copy(&mut self) -> Decoded {
-        let reduces = self.modifiers.take("reduce");
-        self.expect(&["async"])?;
-        let is_bulk = self.modifiers.take("bulk");
-        self.since(if is_bulk { 90 } else { 80 })?;
+        let reduces = self.cursor.modifiers.take("reduce");
+        self.cursor.expect(&["async"])?;
+        let is_bulk = self.cursor.modifiers.take("bulk");
+        self.cursor.since(if is_bulk { 90 } else { 80 })?;
         if self.group(if is_bulk { Group::Bulk } else { Group::Copy })? {
             return Ok(());
         }
         match is_bulk {
-            true if self.modifiers.take("prefetch") => self.prefetch(),
+            true if self.cursor.modifiers.take("prefetch") => self.prefetch(),
             true => self.bulk_copy(reduces),
-            false if reduces => Err(self.unsupported()),
-            false if self.modifiers.take("mbarrier") => self.arrive_after_copies(),
+            false if reduces => Err(self.cursor.unsupported()),
+            false if self.cursor.modifiers.take("mbarrier") => self.arrive_after_copies(),
             false => self.small_copy(),
         }
     }
 
     /// Decodes `commit_group` and its waits. False for anything else.
     pub(super) fn group(&mut self, group: Group) -> Decoded<bool> {
-        let pending = match self.modifiers.take_any(&["commit_group", "wait_group", "wait_all"]) {
-            None => return Ok(false),
-            Some("wait_group") => Some(self.immediate()?),
-            Some(name) => {
-                self.emit(Op::Commit(group), &[], &[]);
-                (name == "wait_all").then_some(0)
-            }
-        };
+        let pending =
+            match self.cursor.modifiers.take_any(&["commit_group", "wait_group", "wait_all"]) {
+                None => return Ok(false),
+                Some("wait_group") => Some(self.cursor.immediate()?),
+                Some(name) => {
+                    self.emit(Op::Commit(group), &[], &[]);
+                    (name == "wait_all").then_some(0)
+                }
+            };
         if let Some(pending) = pending {
-            let pending =
-                u32::try_from(pending).map_err(|_| self.invalid("needs a count of groups"))?;
-            let reads_only = group == Group::Bulk && self.modifiers.take("read");
+            let pending = u32::try_from(pending)
+                .map_err(|_| self.cursor.invalid("needs a count of groups"))?;
+            let reads_only = group == Group::Bulk && self.cursor.modifiers.take("read");
             self.emit(Op::Wait { group, pending, reads_only }, &[], &[]);
         }
         Ok(true)
     }
 
     fn arrive_after_copies(&mut self) -> Decoded {
-        self.expect(&["arrive", "b64"])?;
-        let (increment, space) = (!self.modifiers.take("noinc"), self.shared_space()?);
-        let ([low, high], one) = (self.address(space)?, self.constant(1));
+        self.cursor.expect(&["arrive", "b64"])?;
+        let (increment, space) =
+            (!self.cursor.modifiers.take("noinc"), self.cursor.shared_space()?);
+        let ([low, high], one) = (self.address(space)?, self.out.constant(1));
         self.emit(
             Op::Mbarrier(space, MbarrierOp::ArriveAfterCopies { increment }),
             &[],
@@ -64,20 +66,20 @@ impl<'a> Decoder<'a> {
     }
 
     fn small_copy(&mut self) -> Decoded {
-        let only_16 = self.modifiers.has("cg");
-        let has_policy = self.cache_modifiers();
-        if (self.space()?, self.space()?) != (Space::Shared, Space::Global) {
-            return Err(self.unsupported());
+        let only_16 = self.cursor.modifiers.has("cg");
+        let has_policy = self.cursor.cache_modifiers();
+        if (self.cursor.space()?, self.cursor.space()?) != (Space::Shared, Space::Global) {
+            return Err(self.cursor.unsupported());
         }
         let (to, from) = (self.address(Space::Shared)?, self.address(Space::Global)?);
-        let size = match self.immediate()? {
+        let size = match self.cursor.immediate()? {
             16 => 16,
             size @ (4 | 8) if !only_16 => size as u32,
-            _ => return Err(self.invalid("copies 16 bytes, or with `.ca` 4 or 8")),
+            _ => return Err(self.cursor.invalid("copies 16 bytes, or with `.ca` 4 or 8")),
         };
-        let operands = self.operands;
+        let operands = self.cursor.operands;
         let read = match *operands {
-            _ if self.operands.len() <= usize::from(has_policy) => self.constant(size),
+            _ if self.cursor.operands.len() <= usize::from(has_policy) => self.out.constant(size),
             [Operand::Name(name, _) | Operand::Not(name), ..]
                 if matches!(self.lookup(name)?, Some(Symbol::Register(Pred, _))) =>
             {
@@ -92,32 +94,37 @@ impl<'a> Decoder<'a> {
     }
 
     fn bulk_copy(&mut self, reduces: bool) -> Decoded {
-        let has_policy = self.cache_modifiers();
-        let (to, from) = (self.space()?, self.space()?);
+        let has_policy = self.cursor.cache_modifiers();
+        let (to, from) = (self.cursor.space()?, self.cursor.space()?);
         let route = match (to, from) {
             (Space::Shared | Space::SharedCluster, Space::Global) if !reduces => {
                 Route::GlobalToShared
             }
             (Space::Global, Space::Shared) => Route::SharedToGlobal,
             (Space::SharedCluster, Space::Shared) => Route::SharedToShared,
-            _ => return Err(self.unsupported()),
+            _ => return Err(self.cursor.unsupported()),
         };
         let is_store = route == Route::SharedToGlobal;
-        self.expect(&[if is_store { "bulk_group" } else { "mbarrier::complete_tx::bytes" }])?;
+        self.cursor.expect(&[if is_store {
+            "bulk_group"
+        } else {
+            "mbarrier::complete_tx::bytes"
+        }])?;
         let mut bulk = Bulk {
-            multicast: to == Space::SharedCluster && self.modifiers.take("multicast::cluster"),
-            reduce: if reduces { Some(self.choose(&Combine::NAMES[..8])?) } else { None },
+            multicast: to == Space::SharedCluster
+                && self.cursor.modifiers.take("multicast::cluster"),
+            reduce: if reduces { Some(self.cursor.choose(&Combine::NAMES[..8])?) } else { None },
             ..Bulk::plain(route, if is_store { from } else { to })
         };
-        if route != Route::SharedToShared && self.modifiers.take("tensor") {
+        if route != Route::SharedToShared && self.cursor.modifiers.take("tensor") {
             self.tensor_copy(bulk)?;
             return self.cache_policy(has_policy);
         }
         if let Some(combine) = bulk.reduce {
-            self.modifiers.take("noftz");
-            bulk.ty = Some(self.ty(STORED)?)
+            self.cursor.modifiers.take("noftz");
+            bulk.ty = Some(self.cursor.ty(STORED)?)
                 .filter(|&ty| combine.takes(ty))
-                .ok_or_else(|| self.unsupported())?;
+                .ok_or_else(|| self.cursor.unsupported())?;
         }
         let mut sources: Rows = [self.address(to)?, self.address(from)?].concat().into();
         sources.push(self.word()?);
@@ -130,25 +137,25 @@ impl<'a> Decoder<'a> {
     /// Zero where the copy has none.
     fn copy_barrier(&mut self, bulk: Bulk) -> Decoded<[Reg; 2]> {
         match bulk.route {
-            Route::SharedToGlobal => Ok([self.constant(0); 2]),
+            Route::SharedToGlobal => Ok([self.out.constant(0); 2]),
             _ => self.address(bulk.space),
         }
     }
 
     /// Zero where the copy has none.
     fn block_mask(&mut self, bulk: Bulk) -> Decoded<Reg> {
-        Ok(if bulk.multicast { self.source(B16)?[0] } else { self.constant(0) })
+        Ok(if bulk.multicast { self.source(B16)?[0] } else { self.out.constant(0) })
     }
 
     /// None for a tiled copy, and zeros for a store.
     fn im2col_offsets(&mut self, bulk: Bulk, rank: usize) -> Decoded<Rows> {
         let count = match rank {
             _ if !bulk.im2col => return Ok(Rows::new()),
-            ..3 => return Err(self.invalid("needs a tensor of 3 to 5 dimensions")),
+            ..3 => return Err(self.cursor.invalid("needs a tensor of 3 to 5 dimensions")),
             _ => rank - 2,
         };
         if bulk.route == Route::SharedToGlobal {
-            return Ok(Rows::from_elem(self.constant(0), count));
+            return Ok(Rows::from_elem(self.out.constant(0), count));
         }
         let offsets = self.source_vector(count, U16, false)?.into_iter();
         Ok(offsets.map(|it| self.compute(map1(|it: u32| it & 0xFFFF), B32, &[it])[0]).collect())
@@ -156,21 +163,26 @@ impl<'a> Decoder<'a> {
 
     fn tensor_copy(&mut self, mut bulk: Bulk) -> Decoded {
         let is_store = bulk.route == Route::SharedToGlobal;
-        let rank = self.choose(&RANKS)?;
-        bulk.im2col = !self.modifiers.take("tile")
-            && self.modifiers.take(if is_store { "im2col_no_offs" } else { "im2col" });
+        let rank = self.cursor.choose(&RANKS)?;
+        bulk.im2col = !self.cursor.modifiers.take("tile")
+            && self.cursor.modifiers.take(if is_store { "im2col_no_offs" } else { "im2col" });
         bulk.four_rows = rank == 2
-            && self.modifiers.take(if is_store { "tile::scatter4" } else { "tile::gather4" });
+            && self.cursor.modifiers.take(if is_store {
+                "tile::scatter4"
+            } else {
+                "tile::gather4"
+            });
         if bulk.four_rows {
-            self.require(if is_store { Feature::Tcgen05 } else { Feature::Since(100) })?;
+            self.cursor.require(if is_store { Feature::Tcgen05 } else { Feature::Since(100) })?;
         }
-        if let Some(pair) = self.modifiers.pick(&[("cta_group::1", false), ("cta_group::2", true)])
+        if let Some(pair) =
+            self.cursor.modifiers.pick(&[("cta_group::1", false), ("cta_group::2", true)])
         {
-            self.require(Feature::Tcgen05)?;
+            self.cursor.require(Feature::Tcgen05)?;
             bulk.pair = pair;
         }
-        if let Some(modifier) = self.modifiers.leftover() {
-            return Err(self.unsupported_because(&format!("`.{modifier:.40}` in ")));
+        if let Some(modifier) = self.cursor.modifiers.leftover() {
+            return Err(self.cursor.unsupported_because(&format!("`.{modifier:.40}` in ")));
         }
         let count = if bulk.four_rows { 5 } else { rank };
         let (shared, (map, coordinates)) = if is_store {
@@ -189,14 +201,16 @@ impl<'a> Decoder<'a> {
     /// Nothing moves, but a tiled or im2col box is checked as for a load.
     fn prefetch(&mut self) -> Decoded {
         let other_modes = ["tile::gather4", "im2col::w", "im2col::w::128"];
-        if !self.modifiers.take("tensor") || self.modifiers.take_any(&other_modes).is_some() {
+        if !self.cursor.modifiers.take("tensor")
+            || self.cursor.modifiers.take_any(&other_modes).is_some()
+        {
             return self.timing_hint("prefetch");
         }
-        let (rank, has_policy) = (self.choose(&RANKS)?, self.cache_modifiers());
-        self.expect(&["L2", "global"])?;
-        let im2col = !self.modifiers.take("tile") && self.modifiers.take("im2col");
+        let (rank, has_policy) = (self.cursor.choose(&RANKS)?, self.cursor.cache_modifiers());
+        self.cursor.expect(&["L2", "global"])?;
+        let im2col = !self.cursor.modifiers.take("tile") && self.cursor.modifiers.take("im2col");
         let bulk = Bulk { im2col, ..Bulk::plain(Route::GlobalToShared, Space::Shared) };
-        let ((map, coordinates), zero) = (self.tensor_address(rank)?, self.constant(0));
+        let ((map, coordinates), zero) = (self.tensor_address(rank)?, self.out.constant(0));
         let offsets = self.im2col_offsets(bulk, rank)?;
         let sources = [&[zero; 2][..], &map, &[zero; 3], &coordinates, &offsets].concat();
         self.emit(Op::PrefetchTensor(bulk), &[], &sources);
@@ -205,7 +219,7 @@ impl<'a> Decoder<'a> {
 
     /// `[map, {x, y, ...}]`
     fn tensor_address(&mut self, count: usize) -> Decoded<([Reg; 2], Rows)> {
-        if let Operand::Address(items) = self.next()?
+        if let Operand::Address(items) = self.cursor.next()?
             && let [map, Operand::Vector(items)] = &items[..]
             && items.len() == count
         {
@@ -214,29 +228,38 @@ impl<'a> Decoder<'a> {
             let coordinates = coordinates.collect::<Decoded<_>>()?;
             return Ok((self.add_offset(map, offset), coordinates));
         }
-        Err(self.invalid(format!("needs a tensor map and {count} coordinates in square brackets")))
+        Err(self
+            .cursor
+            .invalid(format!("needs a tensor map and {count} coordinates in square brackets")))
     }
 
     pub(super) fn tensormap(&mut self) -> Decoded {
-        if self.modifiers.take("cp_fenceproxy") {
-            self.since(90)?;
-            self.expect(&["global", "shared::cta", "tensormap::generic", "sync", "aligned"])?;
-            let scope = self.ordering("release")?.scope;
+        if self.cursor.modifiers.take("cp_fenceproxy") {
+            self.cursor.since(90)?;
+            self.cursor.expect(&[
+                "global",
+                "shared::cta",
+                "tensormap::generic",
+                "sync",
+                "aligned",
+            ])?;
+            let scope = self.cursor.ordering("release")?.scope;
             let sources = [self.address(Space::Global)?, self.address(Space::Shared)?].concat();
-            if self.immediate()? != 128 {
-                return Err(self.invalid("copies 128 bytes"));
+            if self.cursor.immediate()? != 128 {
+                return Err(self.cursor.invalid("copies 128 bytes"));
             }
             self.emit(Op::PublishMap(scope), &[], &sources);
             return Ok(());
         }
-        self.require(Feature::SpecificSince(90))?;
-        self.expect(&["replace", "tile", "b1024"])?;
-        let field = self.choose(&field::NAMES)?;
-        let (space, ty) = (self.space()?, self.ty(if field.size == 8 { &[B64] } else { &[B32] })?);
+        self.cursor.require(Feature::SpecificSince(90))?;
+        self.cursor.expect(&["replace", "tile", "b1024"])?;
+        let field = self.cursor.choose(&field::NAMES)?;
+        let (space, ty) =
+            (self.cursor.space()?, self.cursor.ty(if field.size == 8 { &[B64] } else { &[B32] })?);
         let mut sources: Rows = self.address(space)?[..].into();
-        let index = if field.count > 1 { self.immediate()? } else { 0 };
+        let index = if field.count > 1 { self.cursor.immediate()? } else { 0 };
         if !(0..field.count.into()).contains(&index) {
-            return Err(self.invalid("names a dimension that no tensor map has"));
+            return Err(self.cursor.invalid("names a dimension that no tensor map has"));
         }
         sources.extend(self.source(ty)?);
         let offset = field.offset + index as u32 * field.size;
@@ -246,31 +269,33 @@ impl<'a> Decoder<'a> {
 
     /// A response holds the first block's x, y and z, and then whether the request succeeded.
     pub(super) fn launch_control(&mut self) -> Decoded {
-        self.since(100)?;
-        self.expect(&["b128"])?;
-        if self.modifiers.take("try_cancel") {
-            self.expect(&["async", "mbarrier::complete_tx::bytes"])?;
-            let (space, multicast) =
-                (self.shared_space()?, self.modifiers.take("multicast::cluster::all"));
+        self.cursor.since(100)?;
+        self.cursor.expect(&["b128"])?;
+        if self.cursor.modifiers.take("try_cancel") {
+            self.cursor.expect(&["async", "mbarrier::complete_tx::bytes"])?;
+            let (space, multicast) = (
+                self.cursor.shared_space()?,
+                self.cursor.modifiers.take("multicast::cluster::all"),
+            );
             let sources = [self.address(space)?, self.address(space)?].concat();
             self.emit(Op::TryCancel { space, multicast }, &[], &sources);
             return Ok(());
         }
-        self.expect(&["query_cancel"])?;
-        if self.modifiers.take("is_canceled") {
-            self.ty(&[Pred])?;
+        self.cursor.expect(&["query_cancel"])?;
+        if self.cursor.modifiers.take("is_canceled") {
+            self.cursor.ty(&[Pred])?;
             let (result, response) = (self.result(Pred)?, self.source(B128)?);
             self.emit(Op::Compute(map1(|flag: u32| flag == 1)), &result, &response[3..]);
             return Ok(());
         }
-        let first = self.choose(&[
+        let first = self.cursor.choose(&[
             ("get_first_ctaid", 0),
             ("get_first_ctaid::x", 0),
             ("get_first_ctaid::y", 1),
             ("get_first_ctaid::z", 2),
         ])?;
-        let count = if first == 0 && self.modifiers.take("v4") { 4 } else { 1 };
-        self.ty(&[B32])?;
+        let count = if first == 0 && self.cursor.modifiers.take("v4") { 4 } else { 1 };
+        self.cursor.ty(&[B32])?;
         let (results, response) = (self.result_vector(count, B32)?, self.source(B128)?);
         self.emit(Op::Move, &results, &response[first..first + count]);
         Ok(())

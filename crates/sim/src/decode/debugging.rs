@@ -1,7 +1,7 @@
 //! Promises, and calls to the driver's `vprintf` and `__assertfail`.
 
-use super::names::Symbol;
-use super::operands::Rows;
+use super::output::Rows;
+use super::scopes::Symbol;
 use super::{Decoded, Decoder};
 use crate::program::{Allocation, Op, Ordering, Space, Transfer};
 use crate::ptx::{Claim, Operand, Promise, Ty};
@@ -13,14 +13,15 @@ fn parameter(ty: Ty) -> Transfer {
 impl<'a> Decoder<'a> {
     /// Unless its names are of a 32-bit register and a predicate, it is only a comment.
     pub(super) fn promise(&mut self, promise: &Promise<'a>) {
-        (self.opcode, self.position, self.guard) = ("promise", promise.position, None);
+        (self.cursor.opcode, self.cursor.position, self.guard) =
+            ("promise", promise.position, None);
         let (guard, value, op) = match promise.claim {
             Claim::Fresh { offset, bytes } => {
                 return self.emit(Op::Fresh { offset, bytes }, &[], &[]);
             }
             Claim::Allocation { offset, bytes, name, is_mbarriers } => {
                 let allocation = Allocation { name: name.into(), offset, bytes, is_mbarriers };
-                return self.program.allocations.push(allocation);
+                return self.out.program.allocations.push(allocation);
             }
             Claim::Below { guard, register, limit, message, is_fault } => {
                 (guard, register, Op::Promise { limit, message: message.into(), is_fault })
@@ -44,18 +45,18 @@ impl<'a> Decoder<'a> {
         arguments: &'a [Operand<'a>],
     ) -> Decoded {
         let ([] | [_], [format, values]) = (results, arguments) else {
-            return Err(self.invalid("doesn't match the declaration of `vprintf`"));
+            return Err(self.cursor.invalid("doesn't match the declaration of `vprintf`"));
         };
         let sources = self.arguments(&[(format, Ty::B64), (values, Ty::B64)])?;
-        self.opcode = "vprintf";
+        self.cursor.opcode = "vprintf";
         let variable = results.first().and_then(|result| self.passed_variable(result).ok());
         let count = match (results, variable) {
             ([result], None) => self.place_of(result, Ty::B32, false)?,
-            _ => self.temporary(Ty::B32),
+            _ => self.out.temporary(Ty::B32),
         };
         self.emit(Op::Print, &count, &sources);
         if let Some(address) = variable {
-            let [low, high] = self.constant64(address.into());
+            let [low, high] = self.out.constant64(address.into());
             self.emit(Op::Store(parameter(Ty::B32)), &[], &[low, high, count[0]]);
         }
         Ok(())
@@ -63,10 +64,10 @@ impl<'a> Decoder<'a> {
 
     pub(super) fn assertion_failed(&mut self, arguments: &'a [Operand<'a>]) -> Decoded {
         let [message, file, line, ..] = arguments else {
-            return Err(self.invalid("doesn't match the declaration of `__assertfail`"));
+            return Err(self.cursor.invalid("doesn't match the declaration of `__assertfail`"));
         };
         let sources = self.arguments(&[(message, Ty::B64), (file, Ty::B64), (line, Ty::B32)])?;
-        self.opcode = "__assertfail";
+        self.cursor.opcode = "__assertfail";
         self.emit(Op::AssertionFailed, &[], &sources);
         Ok(())
     }
@@ -79,7 +80,7 @@ impl<'a> Decoder<'a> {
                 rows.extend(self.value(argument, ty, false)?);
                 continue;
             };
-            let (address, value) = (self.constant64(address.into()), self.temporary(ty));
+            let (address, value) = (self.out.constant64(address.into()), self.out.temporary(ty));
             self.emit(Op::Load(parameter(ty)), &value, &address);
             rows.extend(value);
         }

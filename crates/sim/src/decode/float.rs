@@ -104,14 +104,14 @@ fn exp2(x: f32) -> f32 {
 
 impl Decoder<'_> {
     fn float_type(&mut self, allowed: &[Ty]) -> Decoded<(Ty, Finish)> {
-        let ty = self.ty(allowed)?;
+        let ty = self.cursor.ty(allowed)?;
         match ty {
-            F32x2 => self.since(100)?,
-            BF16 | BF16x2 => self.since(80)?,
+            F32x2 => self.cursor.since(100)?,
+            BF16 | BF16x2 => self.cursor.since(80)?,
             _ => {}
         }
-        let format = Format::of(ty).ok_or_else(|| self.unsupported())?;
-        Ok((ty, Finish { flush: self.modifiers.take("ftz"), ..Finish::plain(format) }))
+        let format = Format::of(ty).ok_or_else(|| self.cursor.unsupported())?;
+        Ok((ty, Finish { flush: self.cursor.modifiers.take("ftz"), ..Finish::plain(format) }))
     }
 
     pub(super) fn float_arithmetic(&mut self, name: &str) -> Decoded {
@@ -128,19 +128,23 @@ impl Decoder<'_> {
         let divides = matches!(operation, Div | Rcp | Sqrt);
         let (ty, mut finish) = self.float_type(if divides { &[F32, F64] } else { FLOATS })?;
         if ty.element() == BF16 && operation != Fma {
-            self.since(90)?;
+            self.cursor.since(90)?;
         }
-        let rounding = self.modifiers.rounding();
-        let inexact = if divides { self.modifiers.take_any(&["approx", "full"]) } else { None };
+        let rounding = self.cursor.modifiers.rounding();
+        let inexact =
+            if divides { self.cursor.modifiers.take_any(&["approx", "full"]) } else { None };
         if rounding.is_none() && inexact.is_none() && (divides || operation == Fma) {
-            return Err(self.invalid("needs a rounding modifier, such as `.rn`"));
+            return Err(self.cursor.invalid("needs a rounding modifier, such as `.rn`"));
         }
         finish.rounding = rounding.unwrap_or(Rounding::NearestEven);
-        finish.saturate = !divides && self.modifiers.take("sat");
-        finish.relu = operation == Fma && self.modifiers.take("relu");
+        finish.saturate = !divides && self.cursor.modifiers.take("sat");
+        finish.relu = operation == Fma && self.cursor.modifiers.take("relu");
         let Finish { format, rounding, .. } = finish;
 
-        if ty == F32 && matches!(operation, Add | Sub | Fma) && self.modifiers.has_float_type() {
+        if ty == F32
+            && matches!(operation, Add | Sub | Fma)
+            && self.cursor.modifiers.has_float_type()
+        {
             return self.mixed_arithmetic(operation, arity, finish);
         }
         if (operation, ty, inexact) == (Rcp, F64, Some("approx")) {
@@ -166,7 +170,7 @@ impl Decoder<'_> {
 
     /// All sources but the last are 16-bit.
     fn mixed_arithmetic(&mut self, operation: Arithmetic, arity: usize, finish: Finish) -> Decoded {
-        self.since(100)?;
+        self.cursor.since(100)?;
         let (narrow, Finish { format, .. }) = self.float_type(&[F16, BF16])?;
         self.scalar(F32, &[narrow, narrow, F32][3 - arity..], move |bits| {
             let read = |at: usize| {
@@ -178,9 +182,10 @@ impl Decoder<'_> {
 
     pub(super) fn float_extreme(&mut self, greater: bool) -> Decoded {
         let (ty, finish) = self.float_type(&[F16, BF16, F16x2, BF16x2, F32, F64])?;
-        let [nan_wins, xor_sign, abs] = ["NaN", "xorsign", "abs"].map(|it| self.modifiers.take(it));
-        let arity = if ty == F32 && self.operands.len() == 4 { 3 } else { 2 };
-        self.since(if arity == 3 {
+        let [nan_wins, xor_sign, abs] =
+            ["NaN", "xorsign", "abs"].map(|it| self.cursor.modifiers.take(it));
+        let arity = if ty == F32 && self.cursor.operands.len() == 4 { 3 } else { 2 };
+        self.cursor.since(if arity == 3 {
             100
         } else if xor_sign {
             86
@@ -239,10 +244,10 @@ impl Decoder<'_> {
             "ex2" => (&FLOATS[..5], f64::exp2),
             _ => (&FLOATS[..5], f64::tanh),
         };
-        self.expect(&["approx"])?;
+        self.cursor.expect(&["approx"])?;
         let (ty, finish) = self.float_type(allowed)?;
         if ty.element() == BF16 {
-            self.since(90)?;
+            self.cursor.since(90)?;
         }
         match (name, ty, finish.flush) {
             ("rsqrt", F64, true) => self.elementwise(ty, 1, on_high_word(function)),
@@ -253,14 +258,14 @@ impl Decoder<'_> {
     }
 
     pub(super) fn copysign(&mut self) -> Decoded {
-        let ty = self.ty(&[F32, F64])?;
+        let ty = self.cursor.ty(&[F32, F64])?;
         let sign = 1 << (ty.bits() - 1);
         self.scalar(ty, &[ty, ty], move |[a, b, ..]| (a & sign) | (b & !sign))
     }
 
     pub(super) fn test_float(&mut self) -> Decoded {
         let (ty, Finish { format, .. }) = self.float_type(&[F32, F64])?;
-        let test = self.choose::<fn(f64, bool) -> bool>(&[
+        let test = self.cursor.choose::<fn(f64, bool) -> bool>(&[
             ("finite", |a, _| a.is_finite()),
             ("infinite", |a, _| a.is_infinite()),
             ("number", |a, _| !a.is_nan()),
@@ -286,7 +291,7 @@ fn on_high_word(function: fn(f64) -> f64) -> Scalar {
 fn on_both_rows(kernel: Kernel) -> Kernel {
     Box::new(move |registers, regs, mask| {
         for half in 0..2 {
-            let rows: super::operands::Rows = regs.iter().skip(half).step_by(2).copied().collect();
+            let rows: super::output::Rows = regs.iter().skip(half).step_by(2).copied().collect();
             kernel(registers, &rows, mask);
         }
     })

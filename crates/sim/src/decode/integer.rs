@@ -1,6 +1,6 @@
 //! Integer arithmetic, logic and bit fields.
 
-use super::names::Symbol;
+use super::scopes::Symbol;
 use super::{Decoded, Decoder};
 use crate::lanes::{Kernel, Reg, blend, map_masks, map_scalar, map1, map2, map3};
 use crate::program::Op;
@@ -62,12 +62,13 @@ fn vector_multiply(adds: bool, part: &str, ty: Ty) -> Option<Kernel> {
 
 impl<'a> Decoder<'a> {
     pub(super) fn integer_binary(&mut self, name: &str) -> Decoded {
-        let ty = self.ty(&[U16, U32, U64, S16, S32, S64, U16x2, S16x2])?;
+        let ty = self.cursor.ty(&[U16, U32, U64, S16, S32, S64, U16x2, S16x2])?;
         if ty.half().is_some() {
-            self.since(90)?;
+            self.cursor.since(90)?;
         }
-        let saturate = ty == S32 && matches!(name, "add" | "sub") && self.modifiers.take("sat");
-        let relu = matches!(name, "min" | "max") && self.modifiers.take("relu");
+        let saturate =
+            ty == S32 && matches!(name, "add" | "sub") && self.cursor.modifiers.take("sat");
+        let relu = matches!(name, "min" | "max") && self.cursor.modifiers.take("relu");
         if let Some(kernel) = vector_binary(name, ty).filter(|_| !saturate && !relu) {
             return self.vectorized(kernel, ty, &[ty, ty]);
         }
@@ -91,11 +92,11 @@ impl<'a> Decoder<'a> {
 
     pub(super) fn multiply(&mut self, name: &str) -> Decoded {
         let (adds, is_24) = (name.starts_with("mad"), name.ends_with("24"));
-        let ty = self.ty(if is_24 { &[U32, S32] } else { NUMBERS })?;
-        let part = self.choose(&[("lo", "lo"), ("hi", "hi"), ("wide", "wide")])?;
-        let saturate = adds && part == "hi" && ty == S32 && self.modifiers.take("sat");
+        let ty = self.cursor.ty(if is_24 { &[U32, S32] } else { NUMBERS })?;
+        let part = self.cursor.choose(&[("lo", "lo"), ("hi", "hi"), ("wide", "wide")])?;
+        let saturate = adds && part == "hi" && ty == S32 && self.cursor.modifiers.take("sat");
         let result = if part == "wide" { doubled(ty).filter(|_| !is_24) } else { Some(ty) };
-        let result = result.ok_or_else(|| self.unsupported())?;
+        let result = result.ok_or_else(|| self.cursor.unsupported())?;
         let sources = &[ty, ty, result][..2 + usize::from(adds)];
         if let Some(kernel) = vector_multiply(adds, part, ty).filter(|_| !is_24) {
             return self.vectorized(kernel, result, sources);
@@ -120,19 +121,19 @@ impl<'a> Decoder<'a> {
 
     fn carry_flag(&mut self) -> Reg {
         const NAME: &str = "carry flag";
-        if let Some(Symbol::Register(_, rows)) = self.scopes[0].symbols.get(NAME) {
+        if let Some(Symbol::Register(_, rows)) = self.scopes.find(NAME, &mut self.out) {
             return rows[0];
         }
-        let rows = self.temporary(Pred);
-        self.scopes[0].symbols.insert(NAME, Symbol::Register(Pred, rows.clone()));
+        let rows = self.out.temporary(Pred);
+        self.scopes.bind_in_module(NAME, Symbol::Register(Pred, rows.clone()));
         rows[0]
     }
 
     pub(super) fn with_carry(&mut self, name: &str) -> Decoded {
-        let ty = self.ty(WORDS)?;
+        let ty = self.cursor.ty(WORDS)?;
         let (multiplies, subtracts) = (name.starts_with("mad"), name.starts_with("sub"));
-        let high = multiplies && self.choose(&[("lo", false), ("hi", true)])?;
-        let sets_carry = self.modifiers.take("cc");
+        let high = multiplies && self.cursor.choose(&[("lo", false), ("hi", true)])?;
+        let sets_carry = self.cursor.modifiers.take("cc");
         let result = self.result(ty)?;
         let mut sources = self.sources(&[ty, ty])?;
         if multiplies {
@@ -144,7 +145,7 @@ impl<'a> Decoder<'a> {
         }
         let carry = self.carry_flag();
         let takes_carry = name.ends_with('c');
-        sources.push(if takes_carry { carry } else { self.constant(0) });
+        sources.push(if takes_carry { carry } else { self.out.constant(0) });
         // The manual calls the flag a borrow, but ptxas subtracts by adding the complement, so the
         // flag is set when there is no borrow. nvcc's 128-bit division reads it with `addc`.
         let total = move |[a, b, carry, _]: [u64; 4]| {
@@ -165,7 +166,7 @@ impl<'a> Decoder<'a> {
     }
 
     pub(super) fn logic(&mut self, name: &str) -> Decoded {
-        let ty = self.ty(&[Pred, B16, B32, B64])?;
+        let ty = self.cursor.ty(&[Pred, B16, B32, B64])?;
         let kernel = match (name, ty) {
             ("and", Pred) => map_masks(|a, b| a & b),
             ("or", Pred) => map_masks(|a, b| a | b),
@@ -185,7 +186,7 @@ impl<'a> Decoder<'a> {
 
     pub(super) fn shift(&mut self, left: bool) -> Decoded {
         let all = [B16, B32, B64, U16, U32, U64, S16, S32, S64];
-        let ty = self.ty(if left { &all[..3] } else { &all })?;
+        let ty = self.cursor.ty(if left { &all[..3] } else { &all })?;
         let kernel = match (left, ty) {
             (true, B64) => map2(u64::unbounded_shl),
             (true, _) => map2(u32::unbounded_shl),
@@ -200,7 +201,7 @@ impl<'a> Decoder<'a> {
     }
 
     pub(super) fn integer_unary(&mut self, name: &str) -> Decoded {
-        let ty = self.ty(match name {
+        let ty = self.cursor.ty(match name {
             "abs" | "neg" => &[S16, S32, S64],
             "bfind" => WORDS,
             "cnot" => &[B16, B32, B64],
@@ -216,7 +217,7 @@ impl<'a> Decoder<'a> {
             "clz" => self.scalar(U32, &[ty], move |[a, ..]| (a.leading_zeros() - unused).into()),
             "brev" => self.scalar(ty, &[ty], move |[a, ..]| a.reverse_bits() >> unused),
             _ => {
-                let as_shift = self.modifiers.take("shiftamt");
+                let as_shift = self.cursor.modifiers.take("shiftamt");
                 self.scalar(U32, &[ty], move |[a, ..]| {
                     match if ty.integer(a) < 0 { !a } else { a }.checked_ilog2() {
                         Some(top) if as_shift => (ty.bits() - 1 - top).into(),
@@ -229,14 +230,14 @@ impl<'a> Decoder<'a> {
     }
 
     pub(super) fn bit_field(&mut self, name: &str) -> Decoded {
-        let ty = self.ty(match name {
+        let ty = self.cursor.ty(match name {
             "bfe" => WORDS,
             "bfi" => &[B32, B64],
             "szext" => &[U32, S32],
             _ => &[B32],
         })?;
         let clamps = matches!(name, "szext" | "bmsk" | "shf")
-            && self.choose(&[("clamp", true), ("wrap", false)])?;
+            && self.cursor.choose(&[("clamp", true), ("wrap", false)])?;
         let amount = move |bits: u64| if clamps { bits.min(32) } else { bits & 31 };
         match name {
             "bfe" if ty == U32 => {
@@ -263,7 +264,7 @@ impl<'a> Decoder<'a> {
                 nth_set_bit(mask, base.min(32), offset as i64).unwrap_or(!0)
             }),
             _ => {
-                let left = self.choose(&[("l", true), ("r", false)])?;
+                let left = self.cursor.choose(&[("l", true), ("r", false)])?;
                 let funnel = move |low: u32, high: u32, bits: u32| {
                     let bits = amount(bits.into());
                     ((u64::from(high) << 32 | u64::from(low))
@@ -276,15 +277,15 @@ impl<'a> Decoder<'a> {
 
     pub(super) fn integer_sum(&mut self, name: &str) -> Decoded {
         if name == "sad" {
-            let ty = self.ty(NUMBERS)?;
+            let ty = self.cursor.ty(NUMBERS)?;
             return self.scalar(ty, &[ty; 3], move |[a, b, c, _]| {
                 c.wrapping_add(ty.integer(a).abs_diff(ty.integer(b)) as u64)
             });
         }
-        let (a_type, b_type) = (self.ty(&[U32, S32])?, self.ty(&[U32, S32])?);
+        let (a_type, b_type) = (self.cursor.ty(&[U32, S32])?, self.cursor.ty(&[U32, S32])?);
         let (terms, skipped) = match name {
             "dp4a" => (4, 0),
-            _ => (2, self.choose(&[("lo", 0), ("hi", 2)])?),
+            _ => (2, self.cursor.choose(&[("lo", 0), ("hi", 2)])?),
         };
         self.scalar(B32, &[B32; 3], move |[a, b, c, _]| {
             (0..terms).fold(c, |total, index| {
@@ -296,7 +297,7 @@ impl<'a> Decoder<'a> {
     }
 
     pub(super) fn permute(&mut self) -> Decoded {
-        self.ty(&[B32])?;
+        self.cursor.ty(&[B32])?;
         let modes = [
             ("f4e", [0x3210, 0x4321, 0x5432, 0x6543]),
             ("b4e", [0x5670, 0x6701, 0x7012, 0x0123]),
@@ -305,7 +306,7 @@ impl<'a> Decoder<'a> {
             ("ecr", [0x0000, 0x1110, 0x2210, 0x3210]),
             ("rc16", [0x1010, 0x3232, 0x1010, 0x3232]),
         ];
-        match self.modifiers.pick(&modes) {
+        match self.cursor.modifiers.pick(&modes) {
             None => self.vectorized(map3(select_bytes), B32, &[B32; 3]),
             Some(selectors) => self.scalar(B32, &[B32; 3], move |[a, b, c, _]| {
                 select_bytes(a as u32, b as u32, selectors[c as usize & 3]).into()
@@ -314,11 +315,11 @@ impl<'a> Decoder<'a> {
     }
 
     pub(super) fn lop3(&mut self) -> Decoded {
-        self.ty(&[B32])?;
-        let with_and = self.modifiers.pick(&[("and", true), ("or", false)]);
+        self.cursor.ty(&[B32])?;
+        let with_and = self.cursor.modifiers.pick(&[("and", true), ("or", false)]);
         let (result, predicate) = self.result_and_predicate(B32)?;
         let sources = self.sources(&[B32; 3])?;
-        let table = self.immediate()?;
+        let table = self.cursor.immediate()?;
         let terms: [u32; 8] =
             std::array::from_fn(|index| (table as u32 >> index & 1).wrapping_neg());
         let kernel = map3(move |a: u32, b: u32, c: u32| {
@@ -336,7 +337,7 @@ impl<'a> Decoder<'a> {
                 self.emit(Op::Compute(kernel), &[predicate], &[result[0], other]);
                 Ok(())
             }
-            _ => Err(self.invalid("needs both `d|p` and `.and` or `.or`, or neither")),
+            _ => Err(self.cursor.invalid("needs both `d|p` and `.and` or `.or`, or neither")),
         }
     }
 }

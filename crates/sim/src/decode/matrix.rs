@@ -1,6 +1,6 @@
 //! Matrix loads, stores and products of warps and warpgroups.
 
-use super::operands::Rows;
+use super::output::Rows;
 use super::scales::NARROW_KINDS;
 use super::{Decoded, Decoder};
 use crate::math::format::Rounding;
@@ -69,22 +69,22 @@ fn fragment(rows: u16, columns: u16, ty: Ty) -> (usize, Ty) {
 
 impl Decoder<'_> {
     pub(super) fn move_matrix(&mut self, name: &str) -> Decoded {
-        self.since(if name == "stmatrix" { 90 } else { 75 })?;
-        self.expect(&["sync", "aligned"])?;
+        self.cursor.since(if name == "stmatrix" { 90 } else { 75 })?;
+        self.cursor.expect(&["sync", "aligned"])?;
         let form = self.matrix_form(name)?;
         if name == "movmatrix" {
             if form != (MatrixForm::Halves { transpose: true }) {
-                return Err(self.unsupported_because("the lack of `.trans` in "));
+                return Err(self.cursor.unsupported_because("the lack of `.trans` in "));
             }
             let (result, source) = (self.result(B32)?, self.source(B32)?);
             self.emit(Op::TransposeMatrix, &result, &source);
             return Ok(());
         }
         let count = match form {
-            MatrixForm::PackedTransposed(_) => self.choose(&[("x1", 2), ("x2", 4)])?,
-            _ => self.choose(&[("x1", 1), ("x2", 2), ("x4", 4)])?,
+            MatrixForm::PackedTransposed(_) => self.cursor.choose(&[("x1", 2), ("x2", 4)])?,
+            _ => self.cursor.choose(&[("x1", 1), ("x2", 2), ("x4", 4)])?,
         };
-        let space = self.shared_space()?;
+        let space = self.cursor.shared_space()?;
         if name == "ldmatrix" {
             let (results, address) = (self.result_vector(count, B32)?, self.address(space)?);
             self.emit(Op::LoadMatrix { space, form }, &results, &address);
@@ -97,55 +97,60 @@ impl Decoder<'_> {
     }
 
     fn matrix_form(&mut self, name: &str) -> Decoded<MatrixForm> {
-        let transpose = self.modifiers.take("trans");
-        let shape = self.modifiers.take_any(&["m8n8", "m8n16", "m16n16", "m16n8"]);
+        let transpose = self.cursor.modifiers.take("trans");
+        let shape = self.cursor.modifiers.take_any(&["m8n8", "m8n16", "m16n16", "m16n8"]);
         let bits = match self.packed_bits()? {
             Some(bits) => bits,
-            None => self.choose(&[("b8", 8), ("b16", 16)])?,
+            None => self.cursor.choose(&[("b8", 8), ("b16", 16)])?,
         };
         let form = match (name, shape, bits, transpose) {
             (_, Some("m8n8"), 16, _) => return Ok(MatrixForm::Halves { transpose }),
             ("ldmatrix", Some("m8n16"), 4 | 6, false) => MatrixForm::Packed(bits),
             ("ldmatrix", Some("m16n16"), ..=8, true) => MatrixForm::PackedTransposed(bits),
             ("stmatrix", Some("m16n8"), 8, true) => MatrixForm::BytesTransposed,
-            _ => return Err(self.unsupported()),
+            _ => return Err(self.cursor.unsupported()),
         };
-        self.require(Feature::SpecificSince(100)).map(|()| form)
+        self.cursor.require(Feature::SpecificSince(100)).map(|()| form)
     }
 
     /// The width of the packed elements that the instruction turns into bytes, if it does.
     pub(super) fn packed_bits(&mut self) -> Decoded<Option<u8>> {
-        if !self.modifiers.take("b8x16") {
+        if !self.cursor.modifiers.take("b8x16") {
             return Ok(None);
         }
-        self.choose(&[("b6x16_p32", 6), ("b4x16_p64", 4)]).map(Some)
+        self.cursor.choose(&[("b6x16_p32", 6), ("b4x16_p64", 4)]).map(Some)
     }
 
     /// A sparse product's selector comes later, with [`Self::metadata`].
     fn product(&mut self, kind: Option<MmaKind>, sparse: Option<Allowed>) -> Decoded<Product> {
-        let shape = self.modifiers.take_with(shape).ok_or_else(|| self.unsupported())?;
-        let (d, a, b) = (self.ty(&[F16, F32, F64, S32])?, self.ty(FACTORS)?, self.ty(FACTORS)?);
+        let shape =
+            self.cursor.modifiers.take_with(shape).ok_or_else(|| self.cursor.unsupported())?;
+        let (d, a, b) = (
+            self.cursor.ty(&[F16, F32, F64, S32])?,
+            self.cursor.ty(FACTORS)?,
+            self.cursor.ty(FACTORS)?,
+        );
         let product = Product {
-            saturate: d == S32 && self.modifiers.take("satfinite"),
+            saturate: d == S32 && self.cursor.modifiers.take("satfinite"),
             is_padded: kind.is_some_and(MmaKind::is_padded),
             sparsity: sparse.map(|allowed| Sparsity::new(a, allowed, 0)),
             ..Product::new(shape, [a, b], d)
         };
-        if types_go_together(product, kind) { Ok(product) } else { Err(self.unsupported()) }
+        if types_go_together(product, kind) { Ok(product) } else { Err(self.cursor.unsupported()) }
     }
 
     /// The metadata's row, if the product is sparse. Its selector goes into the product.
     fn metadata(&mut self, product: &mut Product) -> Decoded<Rows> {
         let Some(sparsity) = product.sparsity else { return Ok(Rows::new()) };
-        let (metadata, selector) = (self.source(B32)?, self.immediate()?);
+        let (metadata, selector) = (self.source(B32)?, self.cursor.immediate()?);
         let last = 4 / lanes_with_metadata(product) as i64 - 1;
         if !(0..=last).contains(&selector) {
             let message = format!(
                 "`{:.120}` has the sparsity selector {selector}, and its shape's last is {last}",
-                self.opcode
+                self.cursor.opcode
             );
             let help = "the selector picks which lanes of each four hold the metadata";
-            return Err(self.error(codes::INVALID_OPERAND_VALUE, message, help));
+            return Err(self.cursor.error(codes::INVALID_OPERAND_VALUE, message, help));
         }
         product.sparsity = Some(Sparsity { selector: selector as u8, ..sparsity });
         Ok(metadata)
@@ -154,9 +159,9 @@ impl Decoder<'_> {
     fn mma_scaling(&mut self, kind: MmaKind) -> Decoded<Scaling> {
         let size = self.scale_vector_size();
         let count = self.scales_per_row(kind, size)?;
-        let ty = self.choose(&[("ue8m0", ScaleType::Ue8m0), ("ue4m3", ScaleType::Ue4m3)])?;
+        let ty = self.cursor.choose(&[("ue8m0", ScaleType::Ue8m0), ("ue4m3", ScaleType::Ue4m3)])?;
         if ty == ScaleType::Ue4m3 && count != 4 {
-            return Err(self.invalid("takes `.ue4m3` only with `.scale_vec::4X`"));
+            return Err(self.cursor.invalid("takes `.ue4m3` only with `.scale_vec::4X`"));
         }
         Ok(Scaling { ty, count })
     }
@@ -169,36 +174,38 @@ impl Decoder<'_> {
     }
 
     pub(super) fn mma(&mut self) -> Decoded {
-        self.expect(&["sync", "aligned"])?;
-        if [(); 2].map(|()| self.modifiers.take_any(&["row", "col"])) != [Some("row"), Some("col")]
+        self.cursor.expect(&["sync", "aligned"])?;
+        if [(); 2].map(|()| self.cursor.modifiers.take_any(&["row", "col"]))
+            != [Some("row"), Some("col")]
         {
-            return Err(self.unsupported());
+            return Err(self.cursor.unsupported());
         }
-        if self.modifiers.has("b1") {
+        if self.cursor.modifiers.has("b1") {
             return self.bit_mma();
         }
         let variants = [("sp", Allowed::DISTINCT), ("sp::ordered_metadata", Allowed::RISING)];
-        let (sparse, kind) = (self.modifiers.pick(&variants), self.modifiers.pick(NARROW_KINDS));
+        let (sparse, kind) =
+            (self.cursor.modifiers.pick(&variants), self.cursor.modifiers.pick(NARROW_KINDS));
         if kind.is_some() && sparse == Some(Allowed::DISTINCT) {
-            return Err(self.invalid("needs `.sp::ordered_metadata`"));
+            return Err(self.cursor.invalid("needs `.sp::ordered_metadata`"));
         }
         let mut product @ Product { m, n, a, b, d, .. } = self.product(kind, sparse)?;
-        self.ty(&[d])?;
+        self.cursor.ty(&[d])?;
         if let Some(kind) = kind.filter(|kind| kind.is_scaled()) {
             product.scaling = Some(self.mma_scaling(kind)?);
         }
         if a == F64 {
-            product.rounding = self.modifiers.rounding().unwrap_or(Rounding::NearestEven);
+            product.rounding = self.cursor.modifiers.rounding().unwrap_or(Rounding::NearestEven);
         }
         // The manual has the kind from sm_120a. On fp8 it changes nothing, and ptxas takes it sooner.
         let is_fp8 = kind == Some(MmaKind::F8) && [a, b].iter().all(|ty| matches!(ty, E4M3 | E5M2));
         if is_fp8 {
-            self.require(Feature::SpecificSince(100))?;
+            self.cursor.require(Feature::SpecificSince(100))?;
         }
         let feature = mma_feature(&product, kind.filter(|_| !is_fp8));
-        self.require(feature.ok_or_else(|| self.unsupported())?)?;
-        if let Some(modifier) = self.modifiers.leftover() {
-            return Err(self.unsupported_because(&format!("`.{modifier:.40}` in ")));
+        self.cursor.require(feature.ok_or_else(|| self.cursor.unsupported())?)?;
+        if let Some(modifier) = self.cursor.modifiers.leftover() {
+            return Err(self.cursor.unsupported_because(&format!("`.{modifier:.40}` in ")));
         }
         let (count, ty) = fragment(m, n, d);
         let results = self.accumulator(count, ty)?;
@@ -216,16 +223,16 @@ impl Decoder<'_> {
     }
 
     pub(super) fn bit_product(&mut self) -> Decoded<Op> {
-        self.expect(&["popc"])?;
-        let xor = self.choose(&[("xor", true), ("and", false)])?;
-        self.since(if xor { 75 } else { 80 }).map(|()| Op::BitMma { xor })
+        self.cursor.expect(&["popc"])?;
+        let xor = self.cursor.choose(&[("xor", true), ("and", false)])?;
+        self.cursor.since(if xor { 75 } else { 80 }).map(|()| Op::BitMma { xor })
     }
 
     fn bit_mma(&mut self) -> Decoded {
-        self.expect(&["s32", "b1", "b1", "s32"])?;
+        self.cursor.expect(&["s32", "b1", "b1", "s32"])?;
         let shapes = [("m8n8k128", (1, 1)), ("m16n8k128", (2, 1)), ("m16n8k256", (2, 2))];
-        let ((halves, parts), op) = (self.choose(&shapes)?, self.bit_product()?);
-        self.since(if halves == 1 { 75 } else { 80 })?;
+        let ((halves, parts), op) = (self.cursor.choose(&shapes)?, self.bit_product()?);
+        self.cursor.since(if halves == 1 { 75 } else { 80 })?;
         let (results, mut sources) = (self.accumulator(2 * halves, B32)?, Vec::new());
         for count in [halves * parts, parts, 2 * halves] {
             sources.extend(self.source_vector(count, B32, false)?);
@@ -235,17 +242,17 @@ impl Decoder<'_> {
     }
 
     pub(super) fn wgmma(&mut self) -> Decoded {
-        self.require(Feature::Wgmma)?;
-        self.expect(&["sync", "aligned"])?;
-        if self.modifiers.take("fence") {
+        self.cursor.require(Feature::Wgmma)?;
+        self.cursor.expect(&["sync", "aligned"])?;
+        if self.cursor.modifiers.take("fence") {
             self.emit(Op::WgmmaFence, &[], &[]);
             return Ok(());
         }
         if self.group(Group::Wgmma)? {
             return Ok(());
         }
-        self.expect(&["mma_async"])?;
-        let sparse = self.modifiers.take("sp").then_some(Allowed::DISTINCT);
+        self.cursor.expect(&["mma_async"])?;
+        let sparse = self.cursor.modifiers.take("sp").then_some(Allowed::DISTINCT);
         let mut product @ Product { m, n, k, a, d, .. } = self.product(None, sparse)?;
         let row_bits = if sparse.is_some() { 512 } else { 256 };
         let step = if d == S32 && n > 32 { 16 } else { 8 };
@@ -253,13 +260,13 @@ impl Decoder<'_> {
             && (8..=256).contains(&n)
             && n % step == 0
             && u32::from(k) * a.bits() == row_bits;
-        if !fits || matches!(a, F64 | S4 | U4) || self.modifiers.leftover().is_some() {
-            return Err(self.unsupported());
+        if !fits || matches!(a, F64 | S4 | U4) || self.cursor.modifiers.leftover().is_some() {
+            return Err(self.cursor.unsupported());
         }
         product.m = 16;
         let results = self.accumulator(fragment(16, n, d).0, B32)?;
         product.a_in_registers =
-            matches!(self.operands, [Operand::Vector(items), ..] if items.len() > 1);
+            matches!(self.cursor.operands, [Operand::Vector(items), ..] if items.len() > 1);
         let a_rows = if product.a_in_registers {
             self.source_vector(4, B32, false)?
         } else {
@@ -281,15 +288,15 @@ impl Decoder<'_> {
     fn accumulator(&mut self, count: usize, ty: Ty) -> Decoded<Rows> {
         let rows = self.result_vector(count, ty)?;
         if rows.iter().collect::<FxHashSet<_>>().len() < rows.len() {
-            return Err(self.invalid("names a register twice in its result"));
+            return Err(self.cursor.invalid("names a register twice in its result"));
         }
         Ok(rows)
     }
 
     fn flag(&mut self, yes: i64, no: i64) -> Decoded<bool> {
-        match self.immediate()? {
+        match self.cursor.immediate()? {
             value if value == yes || value == no => Ok(value == yes),
-            value => Err(self.invalid(format!("needs {no} or {yes} where it has {value}"))),
+            value => Err(self.cursor.invalid(format!("needs {no} or {yes} where it has {value}"))),
         }
     }
 }

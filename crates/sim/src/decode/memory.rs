@@ -1,31 +1,15 @@
 //! Loads, stores, atomics and address arithmetic.
 
-use super::operands::{Rows, window};
+use super::operands::window;
+use super::output::Rows;
 use super::{Decoded, Decoder};
 use crate::address::{self, RANK_SHIFT};
 use crate::lanes::{Reg, map1, map2};
 use crate::math::combine::Combine;
 use crate::program::{Op, Ordering, Scope, Space, Special, Transfer};
-use crate::ptx::Ty::{self, *};
-
-pub const STORED: &[Ty] = &[
-    B8, B16, B32, B64, B128, U8, U16, U32, U64, S8, S16, S32, S64, F16, BF16, F16x2, BF16x2, F32,
-    F64,
-];
+use crate::ptx::Ty::*;
 
 impl Decoder<'_> {
-    /// Claims the modifiers that only tune caches. True if a cache policy operand follows.
-    pub(super) fn cache_modifiers(&mut self) -> bool {
-        let has_policy = self.modifiers.take("L2::cache_hint");
-        let is_hint = |part: &str| {
-            let is_level = part.starts_with("L1::") || part.starts_with("L2::");
-            (is_level || matches!(part, "nc" | "ca" | "cg" | "cs" | "lu" | "cv" | "wb" | "wt"))
-                .then_some(())
-        };
-        while self.modifiers.take_with(is_hint).is_some() {}
-        has_policy
-    }
-
     pub(super) fn cache_policy(&mut self, has_policy: bool) -> Decoded {
         if has_policy {
             self.source(B64)?;
@@ -33,27 +17,16 @@ impl Decoder<'_> {
         Ok(())
     }
 
-    pub(super) fn transfer(&mut self, default: &str) -> Decoded<Transfer> {
-        let (space, ordering) = (self.space()?, self.ordering(default)?);
-        let (count, ty) = (self.modifiers.vector(), self.ty(STORED)?);
-        let transfer = Transfer { space, ty, count, offset: 0, ordering };
-        match transfer.width() {
-            ..=16 => Ok(transfer),
-            32 => self.since(100).map(|()| transfer),
-            _ => Err(self.invalid("moves more than 32 bytes")),
-        }
-    }
-
     pub(super) fn transfer_address(&mut self, transfer: &mut Transfer) -> Decoded<Rows> {
-        let base = self.bracketed()?;
+        let base = self.cursor.bracketed()?;
         let (base, offset) = self.base(base, &mut transfer.space)?;
         transfer.offset = i32::try_from(offset).unwrap_or(0);
         Ok(self.add_offset(base, offset - i64::from(transfer.offset))[..].into())
     }
 
     pub(super) fn load(&mut self) -> Decoded {
-        let has_policy = self.cache_modifiers();
-        let mut transfer = self.transfer("weak")?;
+        let has_policy = self.cursor.cache_modifiers();
+        let mut transfer = self.cursor.transfer("weak")?;
         let ty = transfer.ty;
         let registers = self.result_registers(transfer.count.into(), ty, true)?;
         let address = self.transfer_address(&mut transfer)?;
@@ -64,35 +37,29 @@ impl Decoder<'_> {
     }
 
     pub(super) fn store(&mut self) -> Decoded {
-        let has_policy = self.cache_modifiers();
-        let mut transfer = self.transfer("weak")?;
+        let has_policy = self.cursor.cache_modifiers();
+        let mut transfer = self.cursor.transfer("weak")?;
         let mut sources = self.transfer_address(&mut transfer)?;
         if matches!(transfer.space, Space::Param | Space::Const) {
-            return Err(self.invalid("writes read-only memory"));
+            return Err(self.cursor.invalid("writes read-only memory"));
         }
         sources.extend(self.source_vector(transfer.count.into(), transfer.ty, true)?);
         self.emit(Op::Store(transfer), &[], &sources);
         self.cache_policy(has_policy)
     }
 
-    pub(super) fn combine(&mut self, ty: Ty) -> Decoded<Combine> {
-        self.modifiers.take("noftz");
-        let combine = self.choose(&Combine::NAMES)?;
-        if combine.takes(ty) { Ok(combine) } else { Err(self.unsupported()) }
-    }
-
     pub(super) fn atomic(&mut self, returns: bool) -> Decoded {
-        let has_policy = self.cache_modifiers();
-        let mut transfer = self.transfer("relaxed")?;
+        let has_policy = self.cursor.cache_modifiers();
+        let mut transfer = self.cursor.transfer("relaxed")?;
         let Transfer { ty, count, space, ordering, .. } = transfer;
-        let combine = self.combine(ty)?;
+        let combine = self.cursor.combine(ty)?;
         if count > 1 || ty == B128 || ty.element() == BF16 {
-            self.since(90)?;
+            self.cursor.since(90)?;
         }
         if ordering.scope == Scope::Weak
             || matches!(space, Space::Local | Space::Param | Space::Const)
         {
-            return Err(self.unsupported());
+            return Err(self.cursor.unsupported());
         }
         let results = if returns { self.result_vector(count.into(), ty)? } else { Rows::new() };
         let mut sources = self.transfer_address(&mut transfer)?;
@@ -105,17 +72,18 @@ impl Decoder<'_> {
     }
 
     pub(super) fn store_async(&mut self, reduces: bool) -> Decoded {
-        self.since(90)?;
-        self.expect(&["mbarrier::complete_tx::bytes"])?;
-        let mut transfer = Transfer { ordering: Ordering::WEAK, ..self.transfer("relaxed")? };
+        self.cursor.since(90)?;
+        self.cursor.expect(&["mbarrier::complete_tx::bytes"])?;
+        let mut transfer =
+            Transfer { ordering: Ordering::WEAK, ..self.cursor.transfer("relaxed")? };
         if !matches!(transfer.space, Space::Generic | Space::SharedCluster)
             || transfer.ty.bits() < 32
         {
-            return Err(self.unsupported());
+            return Err(self.cursor.unsupported());
         }
-        let combine = if reduces { Some(self.combine(transfer.ty)?) } else { None };
+        let combine = if reduces { Some(self.cursor.combine(transfer.ty)?) } else { None };
         if matches!(combine, Some(Combine::Exchange | Combine::CompareAndSwap)) {
-            return Err(self.unsupported());
+            return Err(self.cursor.unsupported());
         }
         let mut sources = self.transfer_address(&mut transfer)?;
         let values = self.source_vector(transfer.count.into(), transfer.ty, false)?;
@@ -126,14 +94,14 @@ impl Decoder<'_> {
     }
 
     pub(super) fn store_bulk(&mut self) -> Decoded {
-        self.since(100)?;
-        self.modifiers.take("weak");
-        let space = self.shared_space()?;
+        self.cursor.since(100)?;
+        self.cursor.modifiers.take("weak");
+        let space = self.cursor.shared_space()?;
         let [low, high] = self.address(space)?;
-        let size = self.next()?;
+        let size = self.cursor.next()?;
         let size = self.value(size, B32, true)?[0];
-        if self.immediate()? != 0 {
-            return Err(self.invalid("can only write zeros"));
+        if self.cursor.immediate()? != 0 {
+            return Err(self.cursor.invalid("can only write zeros"));
         }
         self.emit(Op::ZeroShared(space), &[], &[low, high, size]);
         Ok(())
@@ -141,38 +109,38 @@ impl Decoder<'_> {
 
     /// Caches aren't modelled, so these do nothing, and a policy is a zero.
     pub(super) fn cache_hint(&mut self, name: &str) -> Decoded {
-        if self.modifiers.has("tensormap") {
-            self.since(90)?;
+        if self.cursor.modifiers.has("tensormap") {
+            self.cursor.since(90)?;
         }
         if name == "createpolicy" {
-            let (policy, zero) = (self.result(B64)?, self.constant64(0));
+            let (policy, zero) = (self.result(B64)?, self.out.constant64(0));
             self.emit(Op::Move, &policy, &zero);
         }
         self.timing_hint(name)
     }
 
     pub(super) fn address_arithmetic(&mut self, name: &str) -> Decoded {
-        let to_space = name == "cvta" && self.modifiers.take("to");
-        let space = self.space()?;
+        let to_space = name == "cvta" && self.cursor.modifiers.take("to");
+        let space = self.cursor.space()?;
         let start = window(space);
         match name {
-            "cvta" if space == Space::Generic => Err(self.invalid("needs a state space")),
+            "cvta" if space == Space::Generic => Err(self.cursor.invalid("needs a state space")),
             "cvta" => {
-                let ty = self.ty(&[U64])?;
+                let ty = self.cursor.ty(&[U64])?;
                 let offset = if to_space { start.wrapping_neg() } else { start };
                 self.vectorized(map1(move |address: u64| address.wrapping_add(offset)), ty, &[ty])
             }
             "isspacep" => self.is_in_space(space),
             "mapa" => {
-                self.since(90)?;
-                let ty = self.ty(&[U32, U64])?;
+                self.cursor.since(90)?;
+                let ty = self.cursor.ty(&[U32, U64])?;
                 self.scalar(ty, &[ty, U32], |[address, rank, ..]| {
                     (address & !(0xFF << RANK_SHIFT)) | rank.min(0xFF) << RANK_SHIFT
                 })
             }
             _ => {
-                self.since(90)?;
-                let ty = self.ty(&[U32, U64])?;
+                self.cursor.since(90)?;
+                let ty = self.cursor.ty(&[U32, U64])?;
                 self.scalar(U32, &[ty], |[address, ..]| {
                     address::split_shared(address as u32).0 as u64
                 })
@@ -183,7 +151,7 @@ impl Decoder<'_> {
     fn is_in_space(&mut self, space: Space) -> Decoded {
         let result = self.result(Pred)?;
         let mut sources = self.source(U64)?;
-        let rank: Reg = self.special(Special::Rank);
+        let rank: Reg = self.out.special(Special::Rank);
         sources.push(rank);
         let kernel = map2(move |address: u64, rank: u32| match space {
             Space::Generic | Space::Global => ![Space::Shared, Space::Local, Space::Const]

@@ -8,6 +8,7 @@ mod compare;
 mod control;
 mod convert;
 mod copy;
+mod cursor;
 mod debugging;
 mod discards;
 mod factors;
@@ -20,8 +21,10 @@ mod modifiers;
 mod names;
 mod operands;
 mod origins;
+mod output;
 mod pointers;
 mod scales;
+mod scopes;
 mod stored_loads;
 mod sums;
 mod sync;
@@ -35,13 +38,15 @@ pub use globals::Globals;
 
 use crate::lanes::Reg;
 use crate::limits;
-use crate::program::{Instr, Op, Program, Roots, Site, Special};
-use crate::ptx::{File, Function, Instruction, Operand, Position, Statement};
-use crate::target::{Feature, Target};
+use crate::program::{Op, Program, Site};
+use crate::ptx::{File, Function, Instruction, Operand, Statement};
+use crate::target::Target;
+use cursor::Cursor;
 use modifiers::Modifiers;
-use names::Scope;
+use output::Output;
 use rustc_hash::{FxHashMap, FxHashSet};
-use smalti_diag::{Code, Diagnostic, Source, codes};
+use scopes::Scopes;
+use smalti_diag::{Diagnostic, Source};
 
 type Decoded<T = ()> = Result<T, Diagnostic>;
 
@@ -57,30 +62,19 @@ pub struct Context<'a> {
     pub functions: FxHashMap<&'a str, &'a Function<'a>>,
 }
 
+/// Reads from its `cursor`, looks names up in its `scopes`, and writes to `out`. Each family of
+/// instructions has a file of rules, which keep no state.
 struct Decoder<'a> {
     context: &'a Context<'a>,
-    program: Program,
-    /// The module's names come first.
-    scopes: Vec<Scope<'a>>,
-    /// For each call being inlined: its function, first scope and return label.
-    calls: Vec<(&'a str, usize, u32)>,
-    /// Where each label is.
-    labels: Vec<u32>,
-    /// For each row before allocation: whether it is a predicate, and the roots that it names.
-    rows: Vec<(bool, Roots)>,
-    constants: FxHashMap<u32, Reg>,
-    specials: FxHashMap<Special, Reg>,
+    cursor: Cursor<'a>,
+    scopes: Scopes<'a>,
+    out: Output,
     origins: origins::Origins<'a>,
     origin: Option<u32>,
     shared_end: u32,
     /// Counts down, so that inlining can't take for ever.
     statements_left: &'a std::cell::Cell<usize>,
-
-    // The instruction being decoded.
-    opcode: &'a str,
-    position: Position,
-    modifiers: Modifiers<'a>,
-    operands: &'a [Operand<'a>],
+    /// Of the instructions that it emits next.
     guard: Option<(Reg, u32)>,
 }
 
@@ -98,116 +92,96 @@ impl<'a> Decoder<'a> {
     fn new(context: &'a Context, statements_left: &'a std::cell::Cell<usize>) -> Decoder<'a> {
         Decoder {
             context,
-            program: Program::default(),
-            scopes: vec![Scope::default()],
-            calls: Vec::new(),
-            labels: Vec::new(),
-            rows: Vec::new(),
-            constants: FxHashMap::default(),
-            specials: FxHashMap::default(),
+            cursor: Cursor::new(context),
+            scopes: Scopes::new(),
+            out: Output::default(),
             origins: Default::default(),
             origin: None,
             shared_end: crate::address::SHARED_START,
             statements_left,
-            opcode: "",
-            position: Position::default(),
-            modifiers: Modifiers::default(),
-            operands: &[],
             guard: None,
         }
     }
 
     fn entry(mut self, entry: &'a Function<'a>) -> Decoded<Program> {
-        self.program.bounds = entry.bounds.clone();
-        self.program.position = entry.position;
-        self.scopes.push(Scope::default());
+        self.out.program.bounds = entry.bounds.clone();
+        self.out.program.position = entry.position;
+        self.scopes.enter();
         for param in &entry.params {
             self.declare_parameter(param)?;
         }
         self.body(entry.body.as_deref().unwrap_or_default())?;
-        (self.opcode, self.position, self.guard) = ("ret", entry.position, None);
+        (self.cursor.opcode, self.cursor.position, self.guard) = ("ret", entry.position, None);
         self.emit(Op::Exit, &[], &[]);
         self.place_dynamic_shared();
-        self.resolve_labels();
-
-        let mut program = std::mem::take(&mut self.program);
-        program.specials = self.specials.iter().map(|(&special, &reg)| (reg, special)).collect();
-        let in_memory = self.context.globals.pointed_at(program.params.len());
-        let roots = self.rows.iter().map(|row| row.1).collect();
-        program.uses = pointers::analyse(&program, roots, in_memory);
-        program.checked_at_store = discards::find(&program, self.rows.len());
-        program.stored_tensor_loads = stored_loads::find(&program);
-        program.factor_reads = factors::find(&program);
-        program.rounded_sums = sums::find(&program);
-        allocate::allocate(&mut program, &self.rows.iter().map(|row| row.0).collect::<Vec<_>>());
+        let program = self.out.finish(self.context.globals);
         if program.rows > limits::LIVE_REGISTERS {
             let (rows, limit) = (program.rows, limits::LIVE_REGISTERS);
-            let message =
-                format!("a thread holds {rows} registers at once, and the most is {limit}");
-            return Err(self.over_limit(message));
+            let message = format!("a lane holds {rows} registers at once, and the most is {limit}");
+            return Err(self.cursor.over_limit(message));
         }
         Ok(program)
     }
 
     fn body(&mut self, statements: &'a [Statement<'a>]) -> Decoded {
-        self.scopes.push(Scope::default());
+        self.scopes.enter();
         self.spend(statements.len() + 1)?;
         self.declare_labels(statements)?;
-        if self.scopes.len() > 4 * limits::NESTING {
-            return Err(self.over_limit("calls and scopes nest too deeply".into()));
+        if self.scopes.depth() > 4 * limits::NESTING {
+            return Err(self.cursor.over_limit("calls and scopes nest too deeply".into()));
         }
         for statement in statements {
             match statement {
                 Statement::Instruction(instruction) => self.instruction(instruction)?,
                 Statement::Label(name, _) => {
                     let label = self.label(name)?;
-                    self.place(label);
+                    self.out.place(label);
                 }
                 Statement::Declare(variable) => self.declare(variable)?,
                 Statement::Scope(inner) => self.body(inner)?,
                 &Statement::Loc { at, inlined_at, function } => {
                     self.origin =
-                        self.origins.add(&mut self.program.origins, at, inlined_at, function)
+                        self.origins.add(&mut self.out.program.origins, at, inlined_at, function)
                 }
                 Statement::Promise(promise) => self.promise(promise),
                 Statement::BranchTargets(..) | Statement::Prototype(..) => {}
             }
         }
-        self.scopes.pop();
+        self.scopes.leave();
         Ok(())
     }
 
     fn spend(&mut self, statements: usize) -> Decoded {
         let Some(left) = self.statements_left.get().checked_sub(statements) else {
             let message = format!("the PTX has more than {} statements", limits::STATEMENTS);
-            return Err(self.over_limit(message));
+            return Err(self.cursor.over_limit(message));
         };
         self.statements_left.set(left);
         Ok(())
     }
 
     fn instruction(&mut self, instruction: &'a Instruction<'a>) -> Decoded {
-        (self.opcode, self.position) = (&instruction.opcode, instruction.position);
-        self.operands = &instruction.operands;
+        (self.cursor.opcode, self.cursor.position) = (&instruction.opcode, instruction.position);
+        self.cursor.operands = &instruction.operands;
         self.guard = match &instruction.guard {
             Some(Operand::Not(name)) => Some((self.predicate_named(name)?, !0)),
             Some(Operand::Name(name, _)) => Some((self.predicate_named(name)?, 0)),
             _ => None,
         };
         let (name, modifiers) = Modifiers::split(&instruction.opcode);
-        self.modifiers = modifiers;
+        self.cursor.modifiers = modifiers;
         self.dispatch(name)?;
-        if let Some(modifier) = self.modifiers.leftover() {
-            return Err(self.unsupported_because(&format!("`.{modifier:.40}` in ")));
+        if let Some(modifier) = self.cursor.modifiers.leftover() {
+            return Err(self.cursor.unsupported_because(&format!("`.{modifier:.40}` in ")));
         }
-        match self.operands.len() {
+        match self.cursor.operands.len() {
             0 => Ok(()),
-            extra => Err(self.invalid(format!("has {extra} more operands than it takes"))),
+            extra => Err(self.cursor.invalid(format!("has {extra} more operands than it takes"))),
         }
     }
 
     fn dispatch(&mut self, name: &'a str) -> Decoded {
-        let is_float = self.modifiers.has_float_type();
+        let is_float = self.cursor.modifiers.has_float_type();
         match name {
             "add" | "sub" | "mul" | "mad" | "fma" | "div" | "rcp" | "sqrt" if is_float => {
                 self.float_arithmetic(name)
@@ -218,7 +192,7 @@ impl<'a> Decoder<'a> {
             "copysign" => self.copysign(),
             "testp" => self.test_float(),
             "addc" | "subc" | "madc" => self.with_carry(name),
-            "add" | "sub" | "mad" if self.modifiers.has("cc") => self.with_carry(name),
+            "add" | "sub" | "mad" if self.cursor.modifiers.has("cc") => self.with_carry(name),
             "add" | "sub" | "min" | "max" | "div" | "rem" => self.integer_binary(name),
             "mul" | "mad" | "mul24" | "mad24" => self.multiply(name),
             "and" | "or" | "xor" | "not" => self.logic(name),
@@ -233,12 +207,12 @@ impl<'a> Decoder<'a> {
             "selp" => self.selp(),
             "slct" => self.slct(),
             "mov" => self.mov(),
-            "cvt" if self.modifiers.has("ue8m0x2") => self.convert_scales(),
+            "cvt" if self.cursor.modifiers.has("ue8m0x2") => self.convert_scales(),
             "cvt" => self.cvt(),
             "cvta" | "isspacep" | "mapa" | "getctarank" => self.address_arithmetic(name),
             "ld" | "ldu" => self.load(),
-            "st" | "red" if self.modifiers.take("async") => self.store_async(name == "red"),
-            "st" if self.modifiers.take("bulk") => self.store_bulk(),
+            "st" | "red" if self.cursor.modifiers.take("async") => self.store_async(name == "red"),
+            "st" if self.cursor.modifiers.take("bulk") => self.store_bulk(),
             "st" => self.store(),
             "atom" | "red" => self.atomic(name == "atom"),
             "prefetch" | "prefetchu" | "applypriority" | "createpolicy" => self.cache_hint(name),
@@ -259,63 +233,17 @@ impl<'a> Decoder<'a> {
             "wgmma" => self.wgmma(),
             "tcgen05" => self.tcgen05(),
             _ if video::is_video(name) => self.video(name),
-            _ => Err(self.unsupported()),
+            _ => Err(self.cursor.unsupported()),
         }
     }
 
     /// Adds an instruction under the current guard.
     fn emit(&mut self, op: Op, results: &[Reg], sources: &[Reg]) {
-        let program = &mut self.program;
-        program.code.push(Instr {
-            op,
-            guard: self.guard,
-            start: program.operands.len() as u32,
-            results: results.len() as u16,
-            operands: (results.len() + sources.len()) as u16,
-            watched: false,
-        });
-        program.operands.extend(results.iter().chain(sources));
-        let (position, origin) = (self.position, self.origin);
-        program.sites.push(Site { position, opcode: self.opcode.into(), origin });
-    }
-
-    fn require(&self, feature: Feature) -> Decoded {
-        let target = self.context.target;
-        if target.has(feature) {
-            return Ok(());
-        }
-        let message = format!("{} doesn't have `{:.120}`", target.name, self.opcode);
-        let help = format!("compile for {}", feature.targets());
-        Err(self.error(codes::PTX_TARGET_LACKS_INSTRUCTION, message, &help))
-    }
-
-    fn since(&self, number: u32) -> Decoded {
-        self.require(Feature::Since(number))
-    }
-
-    fn error(&self, code: Code, message: String, help: &str) -> Diagnostic {
-        Diagnostic::error(code, message).at(self.position.span(self.context.source)).with_help(help)
-    }
-
-    fn unsupported(&self) -> Diagnostic {
-        self.unsupported_because("")
-    }
-
-    fn unsupported_because(&self, part: &str) -> Diagnostic {
-        let message = format!("the simulator doesn't model {part}`{:.120}`", self.opcode);
-        self.error(codes::UNSUPPORTED_PTX, message, "docs/modelled.md lists what it models")
-    }
-
-    /// `problem` continues a sentence that starts with the instruction.
-    fn invalid(&self, problem: impl AsRef<str>) -> Diagnostic {
-        self.invalid_ptx(format!("`{:.120}` {}", self.opcode, problem.as_ref()))
-    }
-
-    fn invalid_ptx(&self, message: String) -> Diagnostic {
-        self.error(codes::INVALID_PTX, message, "correct the PTX; ptxas would refuse it too")
-    }
-
-    fn over_limit(&self, message: String) -> Diagnostic {
-        self.error(codes::SIMULATOR_LIMIT, message, "split the kernel, or unroll it less")
+        let site = Site {
+            position: self.cursor.position,
+            opcode: self.cursor.opcode.into(),
+            origin: self.origin,
+        };
+        self.out.push(op, self.guard, [results, sources], site);
     }
 }

@@ -1,15 +1,14 @@
 //! Reads an instruction's operands, left to right, into rows.
 
-use super::names::Symbol;
+use super::output::Rows;
+use super::scopes::Symbol;
 use super::{Decoded, Decoder};
 use crate::address::{self, CONST_WINDOW, LOCAL_WINDOW, PARAM_WINDOW, SHARED_WINDOW};
-use crate::lanes::{self, Kernel, Reg, Row, Scalar, map1, map2};
+use crate::lanes::{self, Kernel, Reg, Scalar, map1, map2};
 use crate::math::format::Format;
-use crate::program::{Op, Space, Special, root};
+use crate::program::{Op, Space, Special};
 use crate::ptx::{Operand, Ty};
 use smallvec::{SmallVec, smallvec};
-
-pub type Rows = SmallVec<[Reg; 4]>;
 
 /// The bits of a number when it is used as a `ty`.
 pub fn literal(operand: &Operand, ty: Ty) -> Option<u64> {
@@ -48,55 +47,16 @@ fn unbraced<'a>(operand: &'a Operand<'a>) -> &'a Operand<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub(super) fn next(&mut self) -> Decoded<&'a Operand<'a>> {
-        let (first, rest) =
-            self.operands.split_first().ok_or_else(|| self.invalid("needs more operands"))?;
-        self.operands = rest;
-        Ok(first)
-    }
-
-    pub(super) fn constant(&mut self, value: u32) -> Reg {
-        let constants = &mut self.program.constants;
-        *self.constants.entry(value).or_insert_with(|| {
-            constants.push(Row::splat(value));
-            Reg::constant(constants.len() - 1)
-        })
-    }
-
-    pub(super) fn constant64(&mut self, value: u64) -> [Reg; 2] {
-        [self.constant(value as u32), self.constant((value >> 32) as u32)]
-    }
-
-    pub(super) fn immediate(&mut self) -> Decoded<i64> {
-        match self.next()? {
-            Operand::Int(value) => Ok(*value as i64),
-            _ => Err(self.invalid("needs a constant here")),
-        }
-    }
-
     pub(super) fn predicate_named(&mut self, name: &'a str) -> Decoded<Reg> {
         match self.symbol(name)? {
             Symbol::Register(Ty::Pred, rows) => Ok(rows[0]),
-            _ => Err(self.invalid(format!("needs a predicate, and `{name:.80}` isn't one"))),
+            _ => Err(self.cursor.invalid(format!("needs a predicate, and `{name:.80}` isn't one"))),
         }
-    }
-
-    /// Loads, stores and conversions take `wider` registers than their type.
-    pub(super) fn fit(&self, name: &str, declared: Ty, ty: Ty, wider: bool) -> Decoded {
-        let is_wider = wider && declared.bits() > ty.bits() && ty != Ty::Pred;
-        if declared.bits() == ty.bits() || is_wider {
-            return Ok(());
-        }
-        Err(self.invalid(format!(
-            "needs a .{}, and `{name:.80}` is a .{}",
-            ty.name(),
-            declared.name()
-        )))
     }
 
     /// Computes a value that the instruction needs into rows of its own.
     pub(super) fn compute(&mut self, kernel: Kernel, ty: Ty, sources: &[Reg]) -> Rows {
-        let result = self.temporary(ty);
+        let result = self.out.temporary(ty);
         let guard = self.guard.take();
         self.emit(Op::Compute(kernel), &result, sources);
         self.guard = guard;
@@ -113,9 +73,9 @@ impl<'a> Decoder<'a> {
 
     /// A row that holds `value`, and that the pointer analysis knows to come from a root.
     fn rooted(&mut self, value: u32, index: usize) -> Reg {
-        let value = self.constant(value);
+        let value = self.out.constant(value);
         let reg = self.compute(lanes::copy_rows(), Ty::B32, &[value])[0];
-        self.rows[reg.index()].1 = root(index);
+        self.out.set_root(reg, index);
         reg
     }
 
@@ -123,21 +83,23 @@ impl<'a> Decoder<'a> {
     fn variable_address(&mut self, symbol: &Symbol) -> Option<(Space, [Reg; 2])> {
         let (space, low) = match *symbol {
             Symbol::Param(index) => {
-                (Space::Param, self.rooted(self.program.params[index].start, index))
+                (Space::Param, self.rooted(self.out.program.params[index].start, index))
             }
-            Symbol::Shared(offset) => (Space::Shared, self.special(Special::Shared(offset))),
-            Symbol::DynamicShared => (Space::Shared, self.special(Special::DynamicShared)),
-            Symbol::Local(address) => (Space::Local, self.constant(address)),
-            Symbol::Const(address) => (Space::Const, self.constant(address)),
-            Symbol::Function(address) => return Some((Space::Global, self.constant64(address))),
+            Symbol::Shared(offset) => (Space::Shared, self.out.special(Special::Shared(offset))),
+            Symbol::DynamicShared => (Space::Shared, self.out.special(Special::DynamicShared)),
+            Symbol::Local(address) => (Space::Local, self.out.constant(address)),
+            Symbol::Const(address) => (Space::Const, self.out.constant(address)),
+            Symbol::Function(address) => {
+                return Some((Space::Global, self.out.constant64(address)));
+            }
             Symbol::Global(index) => {
                 let high = (address::array_start(index) >> 32) as u32;
-                let high = self.rooted(high, self.program.params.len() + index);
-                return Some((Space::Global, [self.constant(0), high]));
+                let high = self.rooted(high, self.out.program.params.len() + index);
+                return Some((Space::Global, [self.out.constant(0), high]));
             }
             _ => return None,
         };
-        Some((space, [low, self.constant(0)]))
+        Some((space, [low, self.out.constant(0)]))
     }
 
     pub(super) fn value(&mut self, operand: &'a Operand<'a>, ty: Ty, wider: bool) -> Decoded<Rows> {
@@ -148,16 +110,16 @@ impl<'a> Decoder<'a> {
                 return Ok(self.compute(lanes::map_masks(|a, _| !a), ty, &[predicate]));
             }
             ref other => {
-                let problem = || self.invalid(format!("needs a .{} here", ty.name()));
+                let problem = || self.cursor.invalid(format!("needs a .{} here", ty.name()));
                 let bits = u128::from(literal(other, ty).ok_or_else(problem)?);
                 return Ok((0..ty.rows())
-                    .map(|row| self.constant((bits >> (32 * row)) as u32))
+                    .map(|row| self.out.constant((bits >> (32 * row)) as u32))
                     .collect());
             }
         };
         let rows = match self.lookup(name)? {
             Some(Symbol::Register(declared, rows)) => {
-                self.fit(name, declared, ty, wider)?;
+                self.cursor.fit(name, declared, ty, wider)?;
                 if offset == 0 {
                     return Ok(rows[..ty.rows()].into());
                 }
@@ -171,7 +133,7 @@ impl<'a> Decoder<'a> {
             Some(rows) if ty.rows() <= 2 && (ty == Ty::Pred) == is_predicate => {
                 Ok(self.add_offset(rows, offset)[..ty.rows()].into())
             }
-            _ => Err(self.invalid(format!(
+            _ => Err(self.cursor.invalid(format!(
                 "needs a .{}, and `{name:.80}` isn't declared as one",
                 ty.name()
             ))),
@@ -186,19 +148,19 @@ impl<'a> Decoder<'a> {
         wider: bool,
     ) -> Decoded<Rows> {
         match *unbraced(operand) {
-            Operand::Sink => return Ok(self.temporary(ty)),
+            Operand::Sink => return Ok(self.out.temporary(ty)),
             Operand::Name(name, 0) => {
                 if let Symbol::Register(declared, rows) = self.symbol(name)? {
-                    return self.fit(name, declared, ty, wider).map(|()| rows);
+                    return self.cursor.fit(name, declared, ty, wider).map(|()| rows);
                 }
             }
             _ => {}
         }
-        Err(self.invalid("needs a register for its result"))
+        Err(self.cursor.invalid("needs a register for its result"))
     }
 
     pub(super) fn source(&mut self, ty: Ty) -> Decoded<Rows> {
-        let operand = self.next()?;
+        let operand = self.cursor.next()?;
         self.value(operand, ty, false)
     }
 
@@ -215,13 +177,13 @@ impl<'a> Decoder<'a> {
     }
 
     pub(super) fn result(&mut self, ty: Ty) -> Decoded<Rows> {
-        let operand = self.next()?;
+        let operand = self.cursor.next()?;
         self.place_of(operand, ty, false)
     }
 
     /// `d` or `d|p`.
     pub(super) fn result_and_predicate(&mut self, ty: Ty) -> Decoded<(Rows, Option<Reg>)> {
-        match self.next()? {
+        match self.cursor.next()? {
             Operand::Pair(pair) => {
                 let first = self.place_of(&pair[0], ty, false)?;
                 Ok((first, Some(self.place_of(&pair[1], Ty::Pred, false)?[0])))
@@ -230,26 +192,12 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    /// The items of `{a, b, ...}`, which must be `count`.
-    pub(super) fn items(&mut self, count: usize) -> Decoded<&'a [Operand<'a>]> {
-        let items = match self.next()? {
-            Operand::Vector(items) => items,
-            single => std::slice::from_ref(single),
-        };
-        if items.len() != count {
-            return Err(
-                self.invalid(format!("needs {count} values in braces, and has {}", items.len()))
-            );
-        }
-        Ok(items)
-    }
-
     pub(super) fn source_vector(&mut self, count: usize, ty: Ty, wider: bool) -> Decoded<Rows> {
         let mut rows = Rows::new();
         if let Some(elements) = self.vector_register(count, ty, wider)? {
             return Ok(elements.iter().flat_map(|it| &it[..ty.rows()]).copied().collect());
         }
-        for item in self.items(count)? {
+        for item in self.cursor.items(count)? {
             rows.extend(self.value(item, ty, wider)?);
         }
         Ok(rows)
@@ -269,7 +217,7 @@ impl<'a> Decoder<'a> {
         if let Some(elements) = self.vector_register(count, ty, wider)? {
             return Ok(elements);
         }
-        self.items(count)?.iter().map(|item| self.place_of(item, ty, wider)).collect()
+        self.cursor.items(count)?.iter().map(|item| self.place_of(item, ty, wider)).collect()
     }
 
     /// Fills the rows of a 64-bit or wider register above a `ty` that was just written to it.
@@ -289,20 +237,20 @@ impl<'a> Decoder<'a> {
         space: &mut Space,
     ) -> Decoded<([Reg; 2], i64)> {
         let (name, offset) = match *base {
-            Operand::Int(address) => return Ok((self.constant64(address), 0)),
+            Operand::Int(address) => return Ok((self.out.constant64(address), 0)),
             Operand::Name(name, offset) => (name, offset),
-            _ => return Err(self.invalid("needs an address")),
+            _ => return Err(self.cursor.invalid("needs an address")),
         };
         let symbol = self.symbol(name)?;
         let is_short = !matches!(space, Space::Generic | Space::Global);
         let rows = match (&symbol, self.variable_address(&symbol)) {
             (Symbol::Register(ty, rows), _) if ty.bits() == 64 => [rows[0], rows[1]],
             (Symbol::Register(ty, rows), _) if ty.bits() == 32 && is_short => {
-                [rows[0], self.constant(0)]
+                [rows[0], self.out.constant(0)]
             }
             (_, Some((own, rows))) if window(own) == window(*space) => rows,
             (_, Some((own, [low, _]))) if *space == Space::Generic => {
-                [low, self.constant64(window(own))[1]]
+                [low, self.out.constant64(window(own))[1]]
             }
             (_, Some((Space::Local, rows))) if *space == Space::Param => {
                 *space = Space::Local;
@@ -310,22 +258,16 @@ impl<'a> Decoder<'a> {
             }
             _ => {
                 return Err(self
+                    .cursor
                     .invalid(format!("can't use `{name:.80}` as an address in its state space")));
             }
         };
         Ok((rows, offset))
     }
 
-    pub(super) fn bracketed(&mut self) -> Decoded<&'a Operand<'a>> {
-        match self.next()? {
-            Operand::Address(items) if items.len() == 1 => Ok(&items[0]),
-            _ => Err(self.invalid("needs an address in square brackets")),
-        }
-    }
-
     /// `[base + offset]`, with the offset added.
     pub(super) fn address(&mut self, mut space: Space) -> Decoded<[Reg; 2]> {
-        let base = self.bracketed()?;
+        let base = self.cursor.bracketed()?;
         let (base, offset) = self.base(base, &mut space)?;
         Ok(self.add_offset(base, offset))
     }

@@ -1,7 +1,8 @@
 //! Gives variables their addresses.
 
 use super::globals::Global;
-use super::names::Symbol;
+use super::scopes::Symbol;
+use super::scopes::new_register;
 use super::{Decoded, Decoder};
 use crate::address::{LOCAL_START, PARAM_START};
 use crate::limits;
@@ -21,30 +22,33 @@ pub(super) fn region(variable: &Variable, start: u32) -> Region {
 
 impl<'a> Decoder<'a> {
     pub(super) fn declare_parameter(&mut self, param: &'a Variable<'a>) -> Decoded {
-        self.position = param.position;
+        self.cursor.position = param.position;
         if param.storage != Storage::Param {
-            return Err(self.invalid_ptx("a kernel's parameters must be `.param`".into()));
+            return Err(self.cursor.invalid_ptx("a kernel's parameters must be `.param`".into()));
         }
-        let end = self.program.params.last().map_or(PARAM_START, Region::end);
+        let end = self.out.program.params.last().map_or(PARAM_START, Region::end);
         let start = end.next_multiple_of(param.align as u32);
         if u64::from(start - PARAM_START) + param.size > limits::PARAMETER_BYTES {
             let message =
                 format!("the parameters take more than {} bytes", limits::PARAMETER_BYTES);
-            return Err(self.error(codes::SIMULATOR_LIMIT, message, "pass the data in a buffer"));
+            return Err(self.cursor.error(
+                codes::SIMULATOR_LIMIT,
+                message,
+                "pass the data in a buffer",
+            ));
         }
-        self.program.params.push(region(param, start));
-        self.bind(param.name, Symbol::Param(self.program.params.len() - 1))
+        self.out.program.params.push(region(param, start));
+        self.bind(param.name, Symbol::Param(self.out.program.params.len() - 1))
     }
 
     pub(super) fn declare(&mut self, variable: &'a Variable<'a>) -> Decoded {
-        self.position = variable.position;
+        self.cursor.position = variable.position;
         let symbol = match (variable.storage, variable.family) {
             (Storage::Register, Some(_)) => {
-                let innermost = self.scopes.len() - 1;
-                self.scopes[innermost].families.insert(variable.name, variable);
+                self.scopes.bind_family(variable);
                 return Ok(());
             }
-            (Storage::Register, None) => self.new_register(variable),
+            (Storage::Register, None) => new_register(variable, &mut self.out),
             (Storage::Shared, None) => self.place_shared(variable)?,
             (Storage::Local | Storage::Param, None) => self.place_local(variable)?,
             (Storage::Global | Storage::Const, None) => {
@@ -53,7 +57,7 @@ impl<'a> Decoder<'a> {
             _ => {
                 let message =
                     format!("the simulator doesn't model `{:.80}<N>` in memory", variable.name);
-                return Err(self.error(codes::UNSUPPORTED_PTX, message, "declare an array"));
+                return Err(self.cursor.error(codes::UNSUPPORTED_PTX, message, "declare an array"));
             }
         };
         self.bind(variable.name, symbol)
@@ -61,19 +65,23 @@ impl<'a> Decoder<'a> {
 
     fn place_local(&mut self, variable: &Variable) -> Decoded<Symbol<'a>> {
         let start =
-            (LOCAL_START + self.program.local_bytes).next_multiple_of(variable.align as u32);
+            (LOCAL_START + self.out.program.local_bytes).next_multiple_of(variable.align as u32);
         let bytes = u64::from(start - LOCAL_START) + variable.size;
         if bytes > limits::LOCAL_BYTES {
             let message =
-                format!("a thread has more than {} bytes of local memory", limits::LOCAL_BYTES);
-            return Err(self.error(codes::SIMULATOR_LIMIT, message, "use smaller local arrays"));
+                format!("a lane has more than {} bytes of local memory", limits::LOCAL_BYTES);
+            return Err(self.cursor.error(
+                codes::SIMULATOR_LIMIT,
+                message,
+                "use smaller local arrays",
+            ));
         }
-        self.program.local_bytes = bytes as u32;
+        self.out.program.local_bytes = bytes as u32;
         Ok(Symbol::Local(start))
     }
 
     fn place_shared(&mut self, variable: &Variable) -> Decoded<Symbol<'a>> {
-        let program = &mut self.program;
+        let program = &mut self.out.program;
         if variable.size == 0 {
             let align = program.dynamic_shared.align.max(variable.align as u32);
             program.dynamic_shared = Region { align, ..region(variable, 0) };
@@ -81,7 +89,7 @@ impl<'a> Decoder<'a> {
         }
         // A function that is inlined twice has its variables once.
         if let Some(known) = program.shared.iter().find(|it| it.name == variable.name)
-            && !self.calls.is_empty()
+            && self.scopes.return_label().is_some()
         {
             return Ok(Symbol::Shared(known.start));
         }
@@ -97,13 +105,13 @@ impl<'a> Decoder<'a> {
         if bytes > limit {
             let message =
                 format!("the shared variables take {bytes} bytes, and {} has {limit}", target.name);
-            return Err(self.error(codes::BLOCK_DOES_NOT_FIT, message, "use smaller tiles"));
+            return Err(self.cursor.error(codes::BLOCK_DOES_NOT_FIT, message, "use smaller tiles"));
         }
         Ok(symbol)
     }
 
     pub(super) fn place_dynamic_shared(&mut self) {
-        let dynamic = &mut self.program.dynamic_shared;
+        let dynamic = &mut self.out.program.dynamic_shared;
         dynamic.start = self.shared_end.next_multiple_of(dynamic.align.max(16));
     }
 
@@ -111,7 +119,7 @@ impl<'a> Decoder<'a> {
     pub(super) fn module_variable(&mut self, name: &'a str) -> Decoded<Option<Symbol<'a>>> {
         let Some(global) = self.context.globals.named(name)? else { return Ok(None) };
         let symbol = self.global(global)?;
-        self.scopes[0].symbols.insert(name, symbol.clone());
+        self.scopes.bind_in_module(name, symbol.clone());
         Ok(Some(symbol))
     }
 

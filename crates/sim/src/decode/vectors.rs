@@ -1,19 +1,13 @@
 //! Registers that are declared `.v2` or `.v4`, which stand for a list in braces.
 
-use super::names::Symbol;
-use super::operands::Rows;
+use super::output::Rows;
+use super::scopes::Symbol;
 use super::{Decoded, Decoder};
 use crate::lanes::copy_rows;
 use crate::program::Op;
-use crate::ptx::{Operand, Ty, Variable};
+use crate::ptx::{Operand, Ty};
 
 impl<'a> Decoder<'a> {
-    pub(super) fn new_register(&mut self, variable: &Variable) -> Symbol<'a> {
-        let ty = variable.ty;
-        let rows = (0..variable.elements).flat_map(|_| self.temporary(ty)).collect();
-        if variable.elements == 1 { Symbol::Register(ty, rows) } else { Symbol::Vector(ty, rows) }
-    }
-
     /// `vector.field`, as in `v.x`.
     pub(super) fn vector_element(
         &mut self,
@@ -28,7 +22,7 @@ impl<'a> Decoder<'a> {
 
     /// How many elements the operand at `index` has.
     pub(super) fn elements_of(&mut self, index: usize) -> Decoded<usize> {
-        Ok(match self.operands.get(index) {
+        Ok(match self.cursor.operands.get(index) {
             Some(Operand::Vector(parts)) => parts.len(),
             Some(&Operand::Name(name, 0)) => match self.lookup(name)? {
                 Some(Symbol::Vector(ty, rows)) => rows.len() / ty.rows(),
@@ -45,19 +39,21 @@ impl<'a> Decoder<'a> {
         ty: Ty,
         wider: bool,
     ) -> Decoded<Option<Vec<Rows>>> {
-        let [Operand::Name(name, 0), ref rest @ ..] = *self.operands else { return Ok(None) };
+        let [Operand::Name(name, 0), ref rest @ ..] = *self.cursor.operands else {
+            return Ok(None);
+        };
         let Some(Symbol::Vector(declared, rows)) = self.lookup(name)? else { return Ok(None) };
-        self.fit(name, declared, ty, wider)?;
+        self.cursor.fit(name, declared, ty, wider)?;
         if rows.len() != count * declared.rows() {
-            return Err(self.invalid(format!("needs {count} elements in `{name:.80}`")));
+            return Err(self.cursor.invalid(format!("needs {count} elements in `{name:.80}`")));
         }
-        self.operands = rest;
+        self.cursor.operands = rest;
         Ok(Some(rows.chunks(declared.rows()).map(Rows::from).collect()))
     }
 
     pub(super) fn move_vector(&mut self, count: usize, ty: Ty) -> Decoded {
         if count > 4 || ty == Ty::Pred {
-            return Err(self.invalid("moves only 2 or 4 elements, and no predicates"));
+            return Err(self.cursor.invalid("moves only 2 or 4 elements, and no predicates"));
         }
         let (results, sources) =
             (self.result_vector(count, ty)?, self.source_vector(count, ty, false)?);

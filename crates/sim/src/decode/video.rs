@@ -2,7 +2,7 @@
 //!
 //! A few of CUDA's SIMD intrinsics, such as `__vabsdiffu4` and `__vsadu4`, compile to them.
 
-use super::names::Symbol;
+use super::scopes::Symbol;
 use super::{Decoded, Decoder};
 use crate::lanes::{Reg, Scalar, map_scalar};
 use crate::program::Op;
@@ -58,14 +58,16 @@ struct Selected<'a> {
 
 impl<'a> Decoder<'a> {
     fn selected(&mut self, is_result: bool) -> Decoded<Selected<'a>> {
-        let (name, is_negated) = match *self.next()? {
+        let (name, is_negated) = match *self.cursor.next()? {
             Operand::Name(name, 0) => (name, false),
-            Operand::Minus(name) if !is_result && self.opcode.starts_with("vmad") => (name, true),
+            Operand::Minus(name) if !is_result && self.cursor.opcode.starts_with("vmad") => {
+                (name, true)
+            }
             Operand::Int(value) if !is_result => {
-                let row = self.constant(value as u32);
+                let row = self.out.constant(value as u32);
                 return Ok(Selected { row, selector: None, is_negated: false });
             }
-            _ => return Err(self.invalid("needs a register or a whole number")),
+            _ => return Err(self.cursor.invalid("needs a register or a whole number")),
         };
         let selector = name.rsplit_once('.').and_then(|(register, selector)| {
             let (letter, digits) = selector.split_at_checked(1).filter(|it| !it.1.is_empty())?;
@@ -74,9 +76,11 @@ impl<'a> Decoder<'a> {
         });
         let name = selector.map_or(name, |it| it.0);
         let Symbol::Register(declared, rows) = self.symbol(name)? else {
-            return Err(self.invalid(format!("needs a register, and `{name:.80}` isn't one")));
+            return Err(self
+                .cursor
+                .invalid(format!("needs a register, and `{name:.80}` isn't one")));
         };
-        self.fit(name, declared, B32, false)?;
+        self.cursor.fit(name, declared, B32, false)?;
         Ok(Selected { row: rows[0], selector: selector.map(|it| it.1), is_negated })
     }
 
@@ -89,7 +93,7 @@ impl<'a> Decoder<'a> {
     }
 
     fn bad_selector(&self) -> Diagnostic {
-        self.invalid("has a selector of bytes or halves that doesn't suit it")
+        self.cursor.invalid("has a selector of bytes or halves that doesn't suit it")
     }
 
     fn scalar_part(&self, ty: Ty, operand: &Selected) -> Decoded<Part> {
@@ -108,15 +112,15 @@ impl<'a> Decoder<'a> {
             "vabsdiff" => |a, b| (a - b).abs(),
             "vmin" => i128::min,
             "vmax" => i128::max,
-            "vshl" => self.choose::<Binary>(&[
+            "vshl" => self.cursor.choose::<Binary>(&[
                 ("clamp", |a, b| a << b.clamp(0, 32)),
                 ("wrap", |a, b| a << (b & 31)),
             ])?,
-            "vshr" => self.choose::<Binary>(&[
+            "vshr" => self.cursor.choose::<Binary>(&[
                 ("clamp", |a, b| a >> b.clamp(0, 32)),
                 ("wrap", |a, b| a >> (b & 31)),
             ])?,
-            _ => self.choose::<Binary>(&[
+            _ => self.cursor.choose::<Binary>(&[
                 ("eq", |a, b| (a == b).into()),
                 ("ne", |a, b| (a != b).into()),
                 ("lt", |a, b| (a < b).into()),
@@ -129,12 +133,12 @@ impl<'a> Decoder<'a> {
 
     pub(super) fn video(&mut self, name: &str) -> Decoded {
         let stem = name.trim_end_matches(['2', '4']);
-        let d_type = if stem == "vset" { U32 } else { self.ty(&[U32, S32])? };
-        let a_type = self.ty(&[U32, S32])?;
-        let b_type = self.ty(if stem.starts_with("vsh") { &[U32] } else { &[U32, S32] })?;
-        let saturates = stem != "vset" && self.modifiers.take("sat");
+        let d_type = if stem == "vset" { U32 } else { self.cursor.ty(&[U32, S32])? };
+        let a_type = self.cursor.ty(&[U32, S32])?;
+        let b_type = self.cursor.ty(if stem.starts_with("vsh") { &[U32] } else { &[U32, S32] })?;
+        let saturates = stem != "vset" && self.cursor.modifiers.take("sat");
         let operands = [self.selected(true)?, self.selected(false)?, self.selected(false)?];
-        let has_third = !self.operands.is_empty();
+        let has_third = !self.cursor.operands.is_empty();
         let c = if has_third { Some(self.selected(false)?) } else { None };
         if c.as_ref().is_some_and(|it| it.selector.is_some()) {
             return Err(self.bad_selector());
@@ -150,9 +154,11 @@ impl<'a> Decoder<'a> {
             _ => (self.simd_video(stem, 8, types, &operands, saturates)?, true),
         };
         if has_third != needs_third {
-            return Err(self.invalid(format!("needs {} operands", 3 + usize::from(needs_third))));
+            return Err(self
+                .cursor
+                .invalid(format!("needs {} operands", 3 + usize::from(needs_third))));
         }
-        let c = c.map_or_else(|| self.constant(0), |it| it.row);
+        let c = c.map_or_else(|| self.out.constant(0), |it| it.row);
         let [d, a, b] = operands.map(|it| it.row);
         self.emit(Op::Compute(map_scalar(B32, &[B32; 3], lane)), &[d], &[a, b, c]);
         Ok(())
@@ -171,13 +177,13 @@ impl<'a> Decoder<'a> {
         let primary = self.primary_operation(name)?;
         // What these give depends on the width of the intermediate result. The manual says 34 bits
         // in one place and 33 in another, and ptxas uses 32.
-        let compares = self.modifiers.has("min") || self.modifiers.has("max");
+        let compares = self.cursor.modifiers.has("min") || self.cursor.modifiers.has("max");
         let picks = matches!(name, "vmin" | "vmax") && types == [types[0]; 3];
         let fits = saturates || picks || name == "vset";
         if (compares && !fits) || (saturates && name == "vshl") {
-            return Err(self.unsupported());
+            return Err(self.cursor.unsupported());
         }
-        let secondary = self.modifiers.pick::<Binary>(&[
+        let secondary = self.cursor.modifiers.pick::<Binary>(&[
             ("add", |a, b| a + b),
             ("min", i128::min),
             ("max", i128::max),
@@ -202,20 +208,21 @@ impl<'a> Decoder<'a> {
         saturates: bool,
     ) -> Decoded<Scalar> {
         let (a_part, b_part) = (self.scalar_part(a_type, a)?, self.scalar_part(b_type, b)?);
-        let (plus_one, negates_product) = (self.modifiers.take("po"), a.is_negated != b.is_negated);
-        let shift = self.modifiers.pick(&[("shr7", 7), ("shr15", 15)]).unwrap_or(0);
+        let (plus_one, negates_product) =
+            (self.cursor.modifiers.take("po"), a.is_negated != b.is_negated);
+        let shift = self.cursor.modifiers.pick(&[("shr7", 7), ("shr15", 15)]).unwrap_or(0);
         if d.selector.is_some() {
             return Err(self.bad_selector());
         }
         if [plus_one, negates_product, negates_c].iter().filter(|&&it| it).count() > 1 {
-            return Err(
-                self.invalid("takes only one of `.po`, a negated product and a negated `c`")
-            );
+            return Err(self
+                .cursor
+                .invalid("takes only one of `.po`, a negated product and a negated `c`"));
         }
         let is_signed = a_type.is_signed() || b_type.is_signed() || negates_product;
         // The manual's prose reads this `c` as unsigned, and its pseudocode as signed.
         if negates_c && !is_signed && (saturates || shift > 0) {
-            return Err(self.unsupported());
+            return Err(self.cursor.unsupported());
         }
         let ty = if is_signed { S32 } else { U32 };
         let sign = |is_negated: bool| if is_negated { -1 } else { 1 };
@@ -247,7 +254,7 @@ impl<'a> Decoder<'a> {
             (parts(0, count)?, parts(1, 2 * count)?, parts(2, 2 * count)?);
         d_parts.dedup_by_key(|it| it.index);
         let primary = self.primary_operation(name)?;
-        let accumulates = !saturates && self.modifiers.take("add");
+        let accumulates = !saturates && self.cursor.modifiers.take("add");
         Ok(Box::new(move |[a, b, c, _]| {
             d_parts.iter().fold(c, |d, d_part| {
                 let read = |parts: &[Part]| parts[d_part.index as usize].read(b << 32 | a);

@@ -5,7 +5,7 @@
 //! computes the transpose, with B in A's place, and an f16 factor repeats itself to fill eight registers.
 
 use super::matrix::shape;
-use super::operands::Rows;
+use super::output::Rows;
 use super::{Decoded, Decoder};
 use crate::lanes::{Reg, map1, map2, map3};
 use crate::math::format::{Rounding, from_f16, to_f16};
@@ -132,25 +132,26 @@ fn accumulator_since(shape: [u16; 3], ty: Ty) -> Option<u32> {
 
 impl Decoder<'_> {
     pub(super) fn wmma(&mut self) -> Decoded {
-        self.expect(&["sync"])?;
+        self.cursor.expect(&["sync"])?;
         // Before PTX 6.3 it is implied.
-        self.modifiers.take("aligned");
-        let shape = self.modifiers.take_with(shape).ok_or_else(|| self.unsupported())?;
-        match self.modifiers.take_any(&["load", "store", "mma"]) {
+        self.cursor.modifiers.take("aligned");
+        let shape =
+            self.cursor.modifiers.take_with(shape).ok_or_else(|| self.cursor.unsupported())?;
+        match self.cursor.modifiers.take_any(&["load", "store", "mma"]) {
             Some("load") => {
                 let matrices = [("a", Matrix::A), ("b", Matrix::B), ("c", Matrix::Accumulator)];
-                let matrix = self.choose(&matrices)?;
+                let matrix = self.cursor.choose(&matrices)?;
                 self.wmma_load(matrix, shape)
             }
-            Some("store") => self.expect(&["d"]).and_then(|()| self.wmma_store(shape)),
+            Some("store") => self.cursor.expect(&["d"]).and_then(|()| self.wmma_store(shape)),
             Some(_) => self.wmma_mma(shape),
-            None => Err(self.unsupported()),
+            None => Err(self.cursor.unsupported()),
         }
     }
 
     fn wmma_element(&mut self) -> Decoded<Element> {
         let parse = |part| if part == "b1" { Some(None) } else { Ty::parse(part).map(Some) };
-        self.modifiers.take_with(parse).ok_or_else(|| self.unsupported())
+        self.cursor.modifiers.take_with(parse).ok_or_else(|| self.cursor.unsupported())
     }
 
     fn fragment(&self, matrix: Matrix, shape: [u16; 3], element: Element) -> Decoded<Fragment> {
@@ -158,23 +159,27 @@ impl Decoder<'_> {
             Matrix::Accumulator => element.and_then(|ty| accumulator_since(shape, ty)),
             _ => factor_since(shape, element),
         };
-        self.since(since.ok_or_else(|| self.unsupported_because("that type and shape of "))?)?;
+        self.cursor.since(
+            since.ok_or_else(|| self.cursor.unsupported_because("that type and shape of "))?,
+        )?;
         Ok(Fragment::new(matrix, shape, element))
     }
 
     /// Whether the next layout modifier makes the fragment's lines contiguous.
     fn lines_are_contiguous(&mut self, fragment: &Fragment) -> Decoded<bool> {
-        let is_row_major = self.choose(&[("row", true), ("col", false)])?;
+        let is_row_major = self.cursor.choose(&[("row", true), ("col", false)])?;
         if is_row_major != fragment.lines_are_rows && fragment.bits < 8 {
-            return Err(self.invalid("needs a row-major A and a column-major B"));
+            return Err(self.cursor.invalid("needs a row-major A and a column-major B"));
         }
         Ok(is_row_major == fragment.lines_are_rows)
     }
 
     fn wmma_space(&mut self) -> Decoded<Space> {
-        match self.space()? {
+        match self.cursor.space()? {
             space @ (Space::Generic | Space::Global | Space::Shared) => Ok(space),
-            _ => Err(self.invalid("works only on global memory and the block's shared memory")),
+            _ => Err(self
+                .cursor
+                .invalid("works only on global memory and the block's shared memory")),
         }
     }
 
@@ -188,7 +193,8 @@ impl Decoder<'_> {
     ) -> Decoded<Storage> {
         let lines_are_contiguous = self.lines_are_contiguous(&fragment)?;
         let length = if lines_are_contiguous { fragment.line_length } else { fragment.lines };
-        let stride = if self.operands.is_empty() { self.constant(length) } else { self.word()? };
+        let stride =
+            if self.cursor.operands.is_empty() { self.out.constant(length) } else { self.word()? };
         // The manual asks for the fragment's size. CUDA's guide allows a stride of 16 bytes, and
         // padded tiles rely on that. ptxas reads shared integer factors by `ldmatrix`, which needs 16.
         let align = (fragment.bytes() * fragment.copies as u32).min(16);
@@ -209,7 +215,7 @@ impl Decoder<'_> {
     fn lane_addresses(&mut self, storage: &Storage) -> Vec<Rows> {
         let (Fragment { bits, per_lane, .. }, is_contiguous) =
             (storage.fragment, storage.lines_are_contiguous);
-        let sources = [&storage.operands[..], &[self.special(Special::Lane)]].concat();
+        let sources = [&storage.operands[..], &[self.out.special(Special::Lane)]].concat();
         let mut addresses = Vec::new();
         for (first_line, start) in storage.fragment.tiles() {
             for element in 0..if is_contiguous { 1 } else { per_lane } {
@@ -268,7 +274,7 @@ impl Decoder<'_> {
     }
 
     fn temporaries(&mut self, count: usize) -> Rows {
-        (0..count).map(|_| self.temporary(B32)[0]).collect()
+        (0..count).map(|_| self.out.temporary(B32)[0]).collect()
     }
 
     /// The rows of a fragment's first copy.
@@ -280,15 +286,15 @@ impl Decoder<'_> {
 
     /// Those of D, of both factors, and of C.
     fn wmma_types(&mut self) -> Decoded<(Ty, Element, Ty)> {
-        let (d, second) = (self.ty(&[F16, F32, F64, S32])?, self.wmma_element()?);
+        let (d, second) = (self.cursor.ty(&[F16, F32, F64, S32])?, self.wmma_element()?);
         match (d, second) {
             (F16 | F32, Some(c @ (F16 | F32))) => Ok((d, Some(F16), c)),
             (F32, Some(BF16 | TF32)) | (F64, Some(F64)) | (S32, Some(S8 | U8 | S4 | U4) | None)
                 if self.wmma_element()? == second =>
             {
-                Ok((d, second, self.ty(&[d])?))
+                Ok((d, second, self.cursor.ty(&[d])?))
             }
-            _ => Err(self.invalid("can't multiply those types")),
+            _ => Err(self.cursor.invalid("can't multiply those types")),
         }
     }
 
@@ -318,9 +324,9 @@ impl Decoder<'_> {
         }
         let depth = if factor == TF32 { 4 } else { shape[2] };
         let mut product = Product::new([d.lines.min(16) as u16, 8, depth], [factor; 2], sum_type);
-        product.saturate = d_type == S32 && self.modifiers.take("satfinite");
+        product.saturate = d_type == S32 && self.cursor.modifiers.take("satfinite");
         if factor == F64 {
-            product.rounding = self.modifiers.rounding().unwrap_or(Rounding::NearestEven);
+            product.rounding = self.cursor.modifiers.rounding().unwrap_or(Rounding::NearestEven);
         }
         let steps = usize::from(shape[2] / depth);
         sums = self.multiply_in_parts(product, &d, steps, &factors, &sums);

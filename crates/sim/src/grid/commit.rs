@@ -2,9 +2,11 @@
 
 use crate::machine::{Action, Cluster, Entry, Log, Payload};
 use crate::order::Locations;
-use crate::report::{Passed, Place, Warnings};
+use crate::report;
+use crate::report::{Passed, Warnings};
 use crate::setup::{Array, Setup};
 use crate::shadow::{Access, Event, Run, Shadow};
+use crate::words::Place;
 use crate::{Unwritten, address};
 use smalti_diag::{Diagnostic, codes};
 use smalti_tensor::memory::Headroom;
@@ -73,7 +75,8 @@ impl<'s> Global<'s> {
                         payload.collision(memory).filter(|_| entry.view.is_some())
                     {
                         let (setup, place) = (self.setup, Place::Array(entry.array));
-                        let describe = || setup.lanes_collide(event, place, address, lanes);
+                        let describe =
+                            || report::lanes_collide(setup, event, place, address, lanes);
                         self.passed.pass(setup, codes::DATA_RACE, [event.pc; 2], describe)?;
                     }
                     changed
@@ -145,11 +148,11 @@ impl<'s> Global<'s> {
             self.shadows[entry.array].record(slim.as_ref().unwrap_or(&entry.event), runs, access);
         let remarks = self.passed.pass_conflicts(setup, recorded, place)?;
         if let Some(conflict) = remarks.pedantic {
-            setup.warn_of(&conflict, place, &mut self.warnings);
+            report::warn_of(setup, &conflict, place, &mut self.warnings);
         }
         match remarks.unwritten.filter(|_| setup.arrays[entry.array].starts_empty) {
             Some(address) if !setup.puts_off_undefined() => {
-                let describe = || setup.unwritten_read(&entry.event, place, address);
+                let describe = || report::unwritten_read(setup, &entry.event, place, address);
                 self.passed.pass(setup, codes::UNINITIALIZED_READ, [entry.event.pc; 2], describe)
             }
             _ => Ok(()),

@@ -14,11 +14,13 @@ mod window;
 
 pub use meter::Meter;
 
+use crate::evidence::Evidence;
 use crate::machine::{Arrays, Cluster, Coverage, Log, Pause, Turn};
-use crate::profile::{Collector, Evidence};
 use crate::random::Random;
-use crate::report::{Passed, Warnings, plural};
+use crate::recording::Collector;
+use crate::report::{Passed, Warnings};
 use crate::setup::Setup;
+use crate::words::plural;
 use crate::{Executed, Module, Options, Report};
 use commit::Global;
 use failure::Failure;
@@ -43,7 +45,11 @@ pub fn run(
 ) -> Result<Report> {
     let mut setup = Setup::new(module, launch, options)?;
     check_buffers(launch, buffers)?;
-    setup.evidence = options.profiler.as_ref().map(|_| Evidence::new(&setup)).transpose()?;
+    setup.evidence = options
+        .profiler
+        .as_ref()
+        .map(|_| Evidence::new(setup.arrays.iter().map(|it| it.size)))
+        .transpose()?;
     let variables = setup.own_arrays().map(|(name, bytes)| copy(name, bytes));
     let mut variables = variables.collect::<Result<Vec<_>, _>>()?;
     let overlay = launch.lay_fields(buffers, |reference| Ok(setup.resolve(reference)))?;
@@ -265,7 +271,13 @@ impl<'s> Grid<'s> {
                     }
                 };
                 let log = lock(spare_logs).pop().unwrap_or_default();
-                let turn = cluster.run(arrays, log, version, meter, &is_moot);
+                let turn = cluster.run(
+                    arrays,
+                    log,
+                    version,
+                    &|count| meter.add_instructions(count),
+                    &is_moot,
+                );
                 match turn.pause {
                     Pause::Finished => {
                         meter.add_blocks(setup.blocks_per_cluster as u64);
@@ -317,7 +329,7 @@ impl<'s> Grid<'s> {
     fn deadlock(&mut self) -> Diagnostic {
         self.slots.sort_by_key(|slot| slot.index);
         let stuck = self.slots.iter().filter_map(|slot| slot.cluster.as_deref());
-        let Some(cluster) = Cluster::most_telling(stuck) else {
+        let Some(cluster) = stuck.min_by_key(|cluster| cluster.only_polls()) else {
             return Diagnostic::error(codes::DEADLOCK, "deadlock");
         };
         cluster.trace().into_iter().for_each(|trace| self.collector.blame(trace));

@@ -6,8 +6,7 @@
 
 use super::run_schedules;
 use crate::Report;
-use crate::machine::SkippedBytes;
-use crate::setup::Setup;
+use crate::setup::{Setup, SkippedBytes};
 use smalti_diag::{Diagnostic, Result, codes};
 use smalti_tensor::memory;
 

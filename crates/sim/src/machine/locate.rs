@@ -1,16 +1,15 @@
 //! Finds the memory that addresses point at, and checks their bounds and alignment.
 
-use super::{At, Cluster, Ran};
+use super::context::Context;
+use super::step::{At, Ran};
+use crate::address;
 use crate::address::{
-    self, CONST_WINDOW, LOCAL_START, LOCAL_WINDOW, PARAM_WINDOW, RANK_SHIFT, SHARED_WINDOW,
+    CONST_WINDOW, LOCAL_START, LOCAL_WINDOW, PARAM_WINDOW, RANK_SHIFT, SHARED_WINDOW,
 };
 use crate::lanes::{self, Mask, Row, ones_if, ones_in};
-use crate::math::simd;
 use crate::program::Space;
-use crate::report::{Place, plural, readable};
-use crate::shadow::{Shape, Spread};
+use crate::words::{Place, plural, readable};
 use smalti_diag::{Diagnostic, codes};
-use std::sync::Arc;
 
 /// Some lanes' addresses in one memory.
 pub struct Located {
@@ -39,7 +38,7 @@ fn generic(space: Space, address: u64) -> u64 {
 /// Adds `offset` to the addresses, and takes the lanes that are in the same 4 GiB as the first, or
 /// in the same block's shared memory. It also gives the OR of their low halves.
 #[inline(always)]
-fn group(space: Space, [low, high]: [&Row; 2], offset: i32, lanes: Mask) -> (Located, u32) {
+pub fn group(space: Space, [low, high]: [&Row; 2], offset: i32, lanes: Mask) -> (Located, u32) {
     let first = lanes::first(lanes);
     let sums = Row::from_fn(|lane| low[lane].wrapping_add(offset as u32));
     let top = |lane: usize| {
@@ -63,121 +62,8 @@ fn group(space: Space, [low, high]: [&Row; 2], offset: i32, lanes: Mask) -> (Loc
     (Located { place: Place::Local, lanes, base, offsets, last: most.wrapping_sub(least) }, any)
 }
 
-impl Cluster<'_> {
-    /// The first of the groups that `at.lanes` fall into. Each accesses `width` aligned bytes at
-    /// source `index` plus `offset`.
-    pub(super) fn locate(
-        &self,
-        at: At,
-        space: Space,
-        index: usize,
-        offset: i32,
-        width: u32,
-    ) -> Ran<Located> {
-        let (low, high) = (self.source(at, index), self.source(at, index + 1));
-        let (mut located, any) = simd::widest(
-            #[inline(always)]
-            || group(space, [low, high], offset, at.lanes),
-        );
-        let start = located.base;
-        let whole = self.place_of(at, space, start).filter(|&(place, offset)| {
-            self.holds(place, offset, u64::from(located.last) + u64::from(width))
-        });
-        let (place, base) = match whole.filter(|_| any & (width - 1) == 0) {
-            Some(found) => found,
-            // Lanes may be in different variables. Otherwise this finds the one at fault.
-            None => {
-                for lane in lanes::each(located.lanes) {
-                    self.resolve(
-                        at.lane(lane),
-                        space,
-                        start + u64::from(located.offsets[lane]),
-                        width.into(),
-                        width,
-                    )?;
-                }
-                self.resolve(at, space, start, width.into(), width)?
-            }
-        };
-        (located.place, located.base) = (place, base);
-        Ok(located)
-    }
-
-    /// The lanes that `locate` would accept, if the run goes past the others' faults.
-    #[inline]
-    pub(super) fn good_lanes(
-        &mut self,
-        at: At,
-        space: Space,
-        index: usize,
-        offset: i32,
-        width: u32,
-    ) -> Ran<Mask> {
-        match self.setup.goes_on {
-            true => self.sort_out_lanes(at, space, index, offset, width),
-            false => Ok(at.lanes),
-        }
-    }
-
-    #[inline(never)]
-    fn sort_out_lanes(
-        &mut self,
-        at: At,
-        space: Space,
-        index: usize,
-        offset: i32,
-        width: u32,
-    ) -> Ran<Mask> {
-        let (mut left, mut good) = (at.lanes, at.lanes);
-        while left != 0 {
-            let (low, high) = (self.source(at, index), self.source(at, index + 1));
-            let (located, any) = simd::widest(
-                #[inline(always)]
-                || group(space, [low, high], offset, left),
-            );
-            left &= !located.lanes;
-            let is_inside = |it: &Self, address, length: u64| {
-                let found = it.place_of(at, space, address);
-                found.is_some_and(|(place, offset)| it.holds(place, offset, length))
-            };
-            let length = u64::from(located.last) + u64::from(width);
-            if any & (width - 1) == 0 && is_inside(self, located.base, length) {
-                continue;
-            }
-            for lane in lanes::each(located.lanes) {
-                let address = located.base + u64::from(located.offsets[lane]);
-                let code = match is_inside(self, address, width.into()) {
-                    false => codes::ACCESS_OUT_OF_BOUNDS,
-                    true if !address.is_multiple_of(width.into()) => codes::MISALIGNED_ACCESS,
-                    true => continue,
-                };
-                good &= !(1 << lane);
-                self.pass(code, [at.pc; 2], |it| {
-                    let resolved = it.resolve(at.lane(lane), space, address, width.into(), width);
-                    resolved.err().unwrap_or_else(|| it.wild(at.lane(lane), space, address))
-                })?;
-            }
-        }
-        Ok(good)
-    }
-
-    /// Like `locate`, for an instruction whose lanes must all address one block's shared memory.
-    pub(super) fn locate_own_shared(&self, at: At, space: Space, width: u32) -> Ran<Located> {
-        let located = self.locate(at, space, 0, 0, width)?;
-        let stray = if located.place == Place::Shared(at.block) {
-            at.lanes & !located.lanes
-        } else {
-            at.lanes
-        };
-        if stray == 0 {
-            return Ok(located);
-        }
-        let at = at.lane(lanes::first(stray));
-        self.locate(at, space, 0, 0, width)?;
-        Err(self.not_shared(at))
-    }
-
-    pub(super) fn not_shared(&self, at: At) -> Diagnostic {
+impl<'s> Context<'s> {
+    pub fn not_shared(&self, at: At) -> Diagnostic {
         let message = format!(
             "`{}` is given an address outside the shared memory that it can use",
             self.setup.mnemonic(at.pc)
@@ -190,28 +76,7 @@ impl Cluster<'_> {
         )
     }
 
-    /// The rank and offset of `length` bytes of shared memory, at source `index` of the first lane.
-    pub(super) fn shared_address(
-        &self,
-        at: At,
-        space: Space,
-        index: usize,
-        length: u64,
-        align: u32,
-    ) -> Ran<(usize, u32)> {
-        match self.resolve(
-            at,
-            space,
-            self.wide(at, index, lanes::first(at.lanes)),
-            length,
-            align,
-        )? {
-            (Place::Shared(rank), offset) => Ok((rank, offset as u32)),
-            _ => Err(self.not_shared(at)),
-        }
-    }
-
-    pub(super) fn global_address(
+    pub fn global_address(
         &self,
         at: At,
         address: u64,
@@ -225,7 +90,7 @@ impl Cluster<'_> {
     }
 
     /// The memory and offset of `length` bytes at one address.
-    pub(super) fn resolve(
+    pub fn resolve(
         &self,
         at: At,
         space: Space,
@@ -255,7 +120,7 @@ impl Cluster<'_> {
     }
 
     /// The offset wraps if the address is below its array.
-    fn place_of(&self, at: At, space: Space, address: u64) -> Option<(Place, u64)> {
+    pub fn place_of(&self, at: At, space: Space, address: u64) -> Option<(Place, u64)> {
         let address = generic(space, address);
         if let Some((array, offset)) = address::array_at(address, self.setup.arrays.len()) {
             return Some((Place::Array(array), offset as u64));
@@ -265,7 +130,8 @@ impl Cluster<'_> {
         match address - low {
             _ if space == Space::Global => None,
             SHARED_WINDOW
-                if rank == at.block || (space != Space::Shared && rank < self.blocks.len()) =>
+                if rank == at.block
+                    || (space != Space::Shared && rank < self.setup.blocks_per_cluster) =>
             {
                 Some((Place::Shared(rank), offset.into()))
             }
@@ -277,7 +143,7 @@ impl Cluster<'_> {
     }
 
     /// Whether one buffer or variable has all the bytes.
-    pub(super) fn holds(&self, place: Place, offset: u64, length: u64) -> bool {
+    pub fn holds(&self, place: Place, offset: u64, length: u64) -> bool {
         let within = |start: u32, size: u64| {
             offset >= start.into() && offset.saturating_add(length) <= u64::from(start) + size
         };
@@ -293,7 +159,7 @@ impl Cluster<'_> {
     }
 
     #[cold]
-    fn wild(&self, at: At, space: Space, address: u64) -> Diagnostic {
+    pub fn wild(&self, at: At, space: Space, address: u64) -> Diagnostic {
         let (memory, address) = match space {
             Space::Generic | Space::Global => ("any buffer", address),
             Space::Shared => ("the block's shared memory", address & 0xFFFF_FFFF),
@@ -314,13 +180,7 @@ impl Cluster<'_> {
     }
 
     #[cold]
-    pub(super) fn out_of_bounds(
-        &self,
-        at: At,
-        place: Place,
-        offset: u64,
-        length: u64,
-    ) -> Diagnostic {
+    pub fn out_of_bounds(&self, at: At, place: Place, offset: u64, length: u64) -> Diagnostic {
         let (name, start, size) = match (place, self.setup.region_near(place, offset)) {
             (Place::Array(array), _) => {
                 (format!("`{}`", self.setup.arrays[array].name), 0, self.setup.arrays[array].size)
@@ -350,13 +210,6 @@ impl Cluster<'_> {
             at,
             message,
             "mask the access, correct its index, or make the memory larger",
-        )
-    }
-
-    pub(super) fn spread(&mut self, located: &Located, width: u32, shape: Shape) -> Arc<Spread> {
-        simd::widest(
-            #[inline(always)]
-            || self.spreads.get(located.offsets, located.lanes, width, shape),
         )
     }
 }

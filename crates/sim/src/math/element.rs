@@ -16,6 +16,9 @@ use std::sync::LazyLock;
 /// The unit that matrices are laid out in.
 pub type Chunk = [u8; 16];
 
+/// Eight rows of A or columns of B at one `k`: the even ones, then the odd ones.
+pub type Octet = [f32; 8];
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Packing {
     Dense,

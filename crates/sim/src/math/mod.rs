@@ -7,6 +7,9 @@ pub mod product;
 pub mod rounded;
 pub mod row_product;
 pub mod scales;
-pub mod simd;
+pub mod shape;
+
 pub mod sparsity;
 pub mod tensor_core;
+#[cfg(target_arch = "x86_64")]
+mod x86;

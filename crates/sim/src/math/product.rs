@@ -4,16 +4,13 @@
 //! fused multiply-add. Small integers go the same way, since one instruction's sum is exact in f32.
 //! Given a [`TensorCore`], it does the adding instead.
 
-use super::element::{Chunk, Element};
+use super::element::{Chunk, Element, Octet};
 use super::format::{from_f16, to_f16};
-use super::simd;
+use super::shape::Product;
 use super::tensor_core::TensorCore;
 use crate::lanes::{Reg, Row};
-use crate::program::Product;
 use crate::ptx::Ty;
-
-/// Eight rows of A or columns of B at one `k`: the even ones, then the odd ones.
-pub type Octet = [f32; 8];
+use crate::simd;
 
 fn place_in_octet(index: usize) -> usize {
     (index & 1) * 4 + index % 8 / 2
@@ -44,9 +41,9 @@ impl Factor {
         self.resize(extent, depth);
         let length = element.per_chunk();
         #[cfg(target_arch = "x86_64")]
-        if let (Some(avx2), 8) = (simd::Avx2::detect(), length) {
+        if let (Some(avx2), 8) = (simd::Avx2::try_new(), length) {
             let (octets, is_bf16) = (&mut self.octets[..], element.ty == Ty::BF16);
-            return avx2.run(
+            return avx2.vectorize(
                 #[inline(always)]
                 move || {
                     for (tile, octets) in octets.chunks_exact_mut(depth).enumerate() {
@@ -80,9 +77,9 @@ impl Factor {
         self.resize(extent, depth);
         let length = element.per_chunk();
         #[cfg(target_arch = "x86_64")]
-        if let (Some(avx2), 8) = (simd::Avx2::detect(), length) {
+        if let (Some(avx2), 8) = (simd::Avx2::try_new(), length) {
             let (octets, is_bf16) = (&mut self.octets[..], element.ty == Ty::BF16);
-            return avx2.run(
+            return avx2.vectorize(
                 #[inline(always)]
                 move || {
                     for (index, octet) in octets.iter_mut().enumerate() {
@@ -160,7 +157,7 @@ pub fn accumulate(
         return core.accumulate(d, a, b, column);
     }
     #[cfg(target_arch = "x86_64")]
-    if let Some(avx2) = simd::Avx2::detect() {
+    if let Some(avx2) = simd::Avx2::try_new() {
         return avx2.accumulate(d, a, b, column);
     }
     accumulate_portably(d, a, b, column);
@@ -182,7 +179,7 @@ fn accumulate_portably(mut d: [&mut Row; 2], a: &[Row], b: &[Octet], column: Opt
 #[inline(always)]
 fn spread_over_groups(octet: Octet) -> Row {
     #[cfg(target_arch = "x86_64")]
-    if let Some(avx2) = simd::Avx2::detect() {
+    if let Some(avx2) = simd::Avx2::try_new() {
         return avx2.spread_over_groups(octet);
     }
     Row::from_fn(|lane| octet[place_in_octet(lane / 4)].to_bits())
@@ -233,7 +230,7 @@ impl Multiplier {
                 for tile in 0..b.octets.len() / depth {
                     #[cfg(target_arch = "x86_64")]
                     if let (Ty::F32, 2, None, Some(avx512)) =
-                        (ty, halves, core, simd::Avx512::detect())
+                        (ty, halves, core, simd::Avx512::try_new())
                     {
                         let sums =
                             rows.get_disjoint_mut([0, 1, 2, 3].map(|at| d[4 * tile + at].index()));
@@ -314,7 +311,7 @@ mod tests {
                 assert!(got == want);
             }
             #[cfg(target_arch = "x86_64")]
-            if let Some(avx512) = simd::Avx512::detect() {
+            if let Some(avx512) = simd::Avx512::try_new() {
                 let ([mut got, mut want], b) =
                     ([[Row::splat(1 << 30); 4]; 2], &across.octets[..16]);
                 avx512.accumulate(got.each_mut(), [&a[..16], &a[16..]], b);

@@ -6,10 +6,11 @@
 
 use super::format::{canonical, from_f16, to_f16};
 use super::product::{Factor, add_integers};
-use super::{simd, sparsity};
+use super::shape::Product;
+use super::sparsity;
 use crate::lanes::{Reg, Row};
-use crate::program::Product;
 use crate::ptx::Ty;
+use crate::simd;
 
 /// What goes with a row of A. The first group and the first scale are in the lowest bits.
 #[derive(Clone, Copy, Default)]

@@ -4,9 +4,9 @@
 //! metadata: the place of its first stored unit, then that of its second. With `0b1101`, the stored
 //! `x, y` stand for `0, x, 0, y`. A unit is one element, two 4-bit ones, or half of a tf32.
 
+use super::shape::Product;
 use crate::lanes::Row;
 use crate::math::element::Packing;
-use crate::program::Product;
 use crate::ptx::Ty;
 
 /// Which of the 16 values a group's metadata may have, as a set of bits.

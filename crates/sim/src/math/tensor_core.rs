@@ -8,12 +8,12 @@
 //!
 //! docs/evidence.md says which of this is recorded on GPUs, and by whom.
 
+use super::element::Octet;
 use super::format::{Format, canonical, from_f16, power_of_two, to_f16};
-use super::product::Octet;
-use super::simd;
+use super::shape::Product;
 use crate::lanes::{self, Row};
-use crate::program::Product;
 use crate::ptx::Ty;
+use crate::simd;
 use std::array::from_fn;
 
 /// The instruction that asks for a product.

@@ -2,7 +2,7 @@
 
 use super::epoch::{Actor, Epoch, Stream};
 use crate::lanes::{ALL, Mask};
-use crate::math::simd;
+use crate::simd;
 use std::ops::Range;
 
 /// Knowledge of only some of an actor's lanes.

@@ -13,22 +13,12 @@
 //! # }
 //! ```
 
-mod banks;
-mod collect;
 mod counts;
-mod loops;
 mod timeline;
-mod trace;
-mod track;
 
-pub(crate) use banks::{SharedAccess, wavefronts};
-pub(crate) use collect::{Collector, Culprit, Evidence, Sample};
 pub use counts::{Banks, Counts, Sectors};
 pub use timeline::{Activity, Interval, Mark, Phase, Timeline, WarpTimeline};
-pub(crate) use trace::{Trace, Until};
-pub(crate) use track::Entry;
 
-use crate::Options;
 use smalti_diag::Span;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -37,11 +27,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub struct Profiler(Arc<Mutex<Profile>>);
 
 impl Profiler {
-    /// Profiles the runs that use `options`.
-    pub fn attach(options: &mut Options) -> Profiler {
-        options.profiler.insert(Profiler::default()).clone()
-    }
-
     /// The profile of the last schedule that ran. It is empty if none did.
     pub fn take(&self) -> Profile {
         std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))

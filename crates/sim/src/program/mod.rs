@@ -3,6 +3,7 @@
 mod matrix;
 mod op;
 
+pub use crate::math::shape::Product;
 pub use matrix::*;
 pub use op::*;
 
@@ -64,7 +65,7 @@ pub struct Allocation {
     pub name: String,
     pub offset: u32,
     pub bytes: u32,
-    /// Whether it is a row of mbarriers, on which a warp that waits at all waits for every phase.
+    /// Whether it is an array of mbarriers, on which a warp that waits at all waits for every phase.
     pub is_mbarriers: bool,
 }
 

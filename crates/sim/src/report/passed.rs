@@ -1,46 +1,14 @@
 //! The faults that a run goes past, because it keeps going or because they are allowed.
 
-use super::frames::Shown;
-use super::{Place, plural};
+use crate::Allowance;
 use crate::limits::DISTINCT_FAULTS;
 use crate::program::Pc;
 use crate::setup::Setup;
+use crate::setup::Shown;
 use crate::shadow::{Conflict, Remarks};
-use crate::{Allowance, Module, Options};
+use crate::words::{Place, plural};
 use rustc_hash::FxHashSet;
 use smalti_diag::{Code, Diagnostic, Kind, Source, codes};
-
-/// The instructions that each of the options' allowances names.
-#[derive(Default)]
-pub struct Allowed(Vec<Vec<bool>>);
-
-impl Allowed {
-    pub fn new(setup: &Setup) -> Allowed {
-        let Setup { options: Options { allow, .. }, module: Module { source, .. }, .. } = setup;
-        let instructions = |allowance: &Allowance| {
-            let files = setup.sources.iter().filter(|it| allowance.names_file(it.1.name()));
-            let files: Vec<u32> = files.map(|it| it.0).collect();
-            let mut origins: Vec<bool> = Vec::new();
-            for origin in &setup.program.origins {
-                let is_own =
-                    origin.loc.line == allowance.line() && files.contains(&origin.loc.file);
-                origins.push(is_own || origin.caller.is_some_and(|it| origins[it as usize]));
-            }
-            let in_ptx = allowance.names_file(source.name());
-            let sites = setup.program.sites.iter().map(|site| {
-                site.origin.is_some_and(|it| origins[it as usize])
-                    || (in_ptx && site.position.line == allowance.line())
-            });
-            sites.collect()
-        };
-        Allowed(allow.iter().map(instructions).collect())
-    }
-
-    #[inline]
-    pub fn names(&self, pc: Pc) -> bool {
-        self.0.iter().any(|named| named[pc as usize])
-    }
-}
 
 /// What makes a fault distinct: its code, and its two lines in rising order.
 type Identity = (Code, [(usize, u32); 2]);
@@ -118,7 +86,7 @@ impl Passed {
     ) -> Result<Remarks, Diagnostic> {
         let mut pass = |conflict: &Conflict| {
             let pcs = [conflict.later.0.pc, conflict.earlier.0.pc];
-            self.pass(setup, conflict.problem.code(), pcs, || setup.race(conflict, place))
+            self.pass(setup, conflict.problem.code(), pcs, || super::race(setup, conflict, place))
         };
         let remarks = recorded.or_else(|conflict| pass(&conflict).map(|()| Remarks::default()))?;
         if let Some(past) = &remarks.past {

@@ -1,12 +1,13 @@
 //! Explains a conflict, and names the synchronisation that would end it.
 
-use super::{Place, RELEASE_FROM_EACH_WARP, Warnings, Who};
+use super::{RELEASE_FROM_EACH_WARP, Warnings};
+use crate::evidence::Culprit;
 use crate::lanes::ALL;
 use crate::order::Stream;
-use crate::profile::Culprit;
 use crate::program::Scope;
 use crate::setup::Setup;
 use crate::shadow::{Conflict, Effect, Event, Problem};
+use crate::words::{Place, Who};
 use smalti_diag::{Cause, Code, Diagnostic, codes};
 
 fn noun(event: &Event) -> &'static str {
@@ -34,9 +35,9 @@ fn completion(event: &Event) -> Option<&'static str> {
     Some(match event.epoch.actor.stream {
         Stream::Copy => "`cp.async.wait_group` on the copy's group",
         Stream::Wgmma => "`wgmma.wait_group` in every warp that runs the product",
-        Stream::BulkReads => "`cp.async.bulk.wait_group.read` in the thread that issued the store",
+        Stream::BulkReads => "`cp.async.bulk.wait_group.read` in the lane that issued the store",
         Stream::BulkWrites => {
-            "`cp.async.bulk.wait_group`, without `.read`, in the thread that issued the store"
+            "`cp.async.bulk.wait_group`, without `.read`, in the lane that issued the store"
         }
         Stream::TensorMma => "`tcgen05.commit` and a wait on its mbarrier",
         Stream::TensorLoad => "`tcgen05.wait::ld`",
@@ -60,14 +61,14 @@ fn other_way(earlier: &Event, later: &Event, place: Place) -> &'static str {
     } else if matches!(place, Place::Array(_))
         || events.iter().filter(|it| it.writes()).any(is_shared_by_lanes)
     {
-        "; if several threads are meant to update it, use an atomic"
+        "; if several lanes are meant to update it, use an atomic"
     } else {
         ""
     }
 }
 
 impl Problem {
-    /// The one that [`Setup::race`] gives it.
+    /// The one that [`race`] gives it.
     pub fn code(self) -> Code {
         match self {
             Problem::Unordered
@@ -85,84 +86,81 @@ impl Problem {
     }
 }
 
-impl Setup<'_> {
-    fn barrier_between(&self, a: &Event, b: &Event) -> &'static str {
-        if a.cluster != b.cluster {
-            "a release and an acquire of GPU scope, since blocks run in any order: in CUDA, a `__threadfence()` before the atomic that signals, and a `__threadfence()` after the atomic that sees the signal"
-        } else if a.block != b.block {
-            "`barrier.cluster` or an mbarrier"
-        } else if a.warp != b.warp {
-            "`bar.sync`, or an mbarrier that every thread involved arrives on or is synchronised with"
-        } else {
-            "`bar.sync`, or `bar.warp.sync` if only this warp shares the data, since its lanes don't run in step"
-        }
+fn barrier_between(a: &Event, b: &Event) -> &'static str {
+    if a.cluster != b.cluster {
+        "a release and an acquire of GPU scope, since blocks run in any order: in CUDA, a `__threadfence()` before the atomic that signals, and a `__threadfence()` after the atomic that sees the signal"
+    } else if a.block != b.block {
+        "`barrier.cluster` or an mbarrier"
+    } else if a.warp != b.warp {
+        "`bar.sync`, or an mbarrier that every lane involved arrives on or is synchronised with"
+    } else {
+        "`bar.sync`, or `bar.warp.sync` if only this warp shares the data, since its lanes don't run in step"
     }
+}
 
-    fn missing_order(&self, earlier: &Event, later: &Event, place: Place) -> String {
-        let barrier = self.barrier_between(earlier, later);
-        if earlier.scope != Scope::Weak && later.scope != Scope::Weak {
-            let scope = if earlier.distance(later) == Scope::Cluster { "cluster" } else { "gpu" };
-            return format!("give both atomics `.{scope}` scope");
-        }
-        // A copy that completes on an mbarrier is checked when it lands, so it may have come first.
-        let landing = completion(later).filter(|_| later.epoch.actor.stream == Stream::Barrier);
-        match (completion(earlier), landing) {
-            (Some(wait), _) => {
-                let then = match earlier.warp == later.warp && earlier.cluster == later.cluster {
-                    true => "a barrier",
-                    false => barrier,
-                };
-                format!(
-                    "the earlier access is over only after {wait}; a thread that doesn't wait itself then needs {then}"
-                )
-            }
-            (None, Some(wait)) => {
-                format!(
-                    "to use the copy's data, first do {wait}; to overwrite data that is in use, issue the copy only after {barrier}"
-                )
-            }
-            (None, None) => {
-                format!("order the two with {barrier}{}", other_way(earlier, later, place))
-            }
-        }
+fn missing_order(earlier: &Event, later: &Event, place: Place) -> String {
+    let barrier = barrier_between(earlier, later);
+    if earlier.scope != Scope::Weak && later.scope != Scope::Weak {
+        let scope = if earlier.distance(later) == Scope::Cluster { "cluster" } else { "gpu" };
+        return format!("give both atomics `.{scope}` scope");
     }
-
-    /// The later access of a conflict, and the earlier.
-    fn culprits(&self, conflict: &Conflict) -> [Culprit; 2] {
-        [&conflict.later, &conflict.earlier].map(|(event, lane)| {
-            let lanes = if event.spread.is_none() && event.lanes == ALL { ALL } else { 1 << lane };
-            let who = Who { cluster: event.cluster, warp: event.warp.into(), lanes, pc: event.pc };
-            let verb = match event.effect {
-                Effect::Read => "read",
-                Effect::Write => "written",
-                Effect::Update => "updated",
+    // A copy that completes on an mbarrier is checked when it lands, so it may have come first.
+    let landing = completion(later).filter(|_| later.epoch.actor.stream == Stream::Barrier);
+    match (completion(earlier), landing) {
+        (Some(wait), _) => {
+            let then = match earlier.warp == later.warp && earlier.cluster == later.cluster {
+                true => "a barrier",
+                false => barrier,
             };
-            let text = format!("{verb} by `{}` in {}", self.mnemonic(event.pc), self.threads(who));
-            Culprit { who, epoch: Some(event.epoch), text }
-        })
+            format!(
+                "the earlier access is over only after {wait}; a lane that doesn't wait itself then needs {then}"
+            )
+        }
+        (None, Some(wait)) => {
+            format!(
+                "to use the copy's data, first do {wait}; to overwrite data that is in use, issue the copy only after {barrier}"
+            )
+        }
+        (None, None) => {
+            format!("order the two with {barrier}{}", other_way(earlier, later, place))
+        }
     }
+}
 
-    fn with_both_accesses(&self, diagnostic: Diagnostic, conflict: &Conflict) -> Diagnostic {
-        let sides = self.shown_together([conflict.later.0.pc, conflict.earlier.0.pc]);
-        let call = self.common_call(sides).into_iter();
-        let diagnostic =
-            call.fold(diagnostic, |it, span| it.with_label(span, "both are in this call"));
-        let culprits = self.culprits(conflict).into_iter().zip(sides);
-        culprits.fold(diagnostic, |diagnostic, (it, side)| self.label_at(diagnostic, side, it.text))
-    }
+/// The later access of a conflict, and the earlier.
+fn culprits(setup: &Setup, conflict: &Conflict) -> [Culprit; 2] {
+    [&conflict.later, &conflict.earlier].map(|(event, lane)| {
+        let lanes = if event.spread.is_none() && event.lanes == ALL { ALL } else { 1 << lane };
+        let who = Who { cluster: event.cluster, warp: event.warp.into(), lanes, pc: event.pc };
+        let verb = match event.effect {
+            Effect::Read => "read",
+            Effect::Write => "written",
+            Effect::Update => "updated",
+        };
+        let text = format!("{verb} by `{}` in {}", setup.mnemonic(event.pc), setup.lanes_name(who));
+        Culprit { who, epoch: Some(event.epoch), text }
+    })
+}
 
-    /// A code, a message and a help text. `cluster` is the one whose memory `place` is.
-    fn explain(&self, conflict: &Conflict, place: Place) -> (Code, String, String) {
-        let (earlier, later) = (&conflict.earlier.0, &conflict.later.0);
-        let byte = self.byte_in(later.cluster, place, conflict.address);
-        let (first, second) = (noun(earlier), noun(later));
-        let unfenced =
-            |fence: &str| format!("no {fence} lies between {first} and {second} of {byte}");
-        match conflict.problem {
+fn with_both_accesses(setup: &Setup, diagnostic: Diagnostic, conflict: &Conflict) -> Diagnostic {
+    let sides = setup.shown_together([conflict.later.0.pc, conflict.earlier.0.pc]);
+    let call = setup.common_call(sides).into_iter();
+    let diagnostic = call.fold(diagnostic, |it, span| it.with_label(span, "both are in this call"));
+    let culprits = culprits(setup, conflict).into_iter().zip(sides);
+    culprits.fold(diagnostic, |diagnostic, (it, side)| setup.label_at(diagnostic, side, it.text))
+}
+
+/// A code, a message and a help text. `cluster` is the one whose memory `place` is.
+fn explain(setup: &Setup, conflict: &Conflict, place: Place) -> (Code, String, String) {
+    let (earlier, later) = (&conflict.earlier.0, &conflict.later.0);
+    let byte = setup.byte_in(later.cluster, place, conflict.address);
+    let (first, second) = (noun(earlier), noun(later));
+    let unfenced = |fence: &str| format!("no {fence} lies between {first} and {second} of {byte}");
+    match conflict.problem {
             Problem::Unordered => (
                 codes::DATA_RACE,
                 format!("race on {byte}: nothing orders {first} and {second}"),
-                self.missing_order(earlier, later, place),
+                missing_order(earlier, later, place),
             ),
             Problem::NotCovered => {
                 let (memory, acquire) = match place {
@@ -228,62 +226,58 @@ impl Setup<'_> {
                 "run it between the barrier and the second access".into(),
             ),
         }
-    }
+}
 
-    pub fn race(&self, conflict: &Conflict, place: Place) -> Diagnostic {
-        let (code, message, help) = self.explain(conflict, place);
-        debug_assert_eq!(code, conflict.problem.code());
-        let fault = self.with_both_accesses(Diagnostic::error(code, message), conflict);
-        if let Some(evidence) = &self.evidence {
-            evidence.blame(&fault, self.culprits(conflict).into());
-        }
-        fault.with_help(help).with_cause(cause(conflict))
+pub fn race(setup: &Setup, conflict: &Conflict, place: Place) -> Diagnostic {
+    let (code, message, help) = explain(setup, conflict, place);
+    debug_assert_eq!(code, conflict.problem.code());
+    let fault = with_both_accesses(setup, Diagnostic::error(code, message), conflict);
+    if let Some(evidence) = &setup.evidence {
+        evidence.blame(&fault, culprits(setup, conflict).into());
     }
+    fault.with_help(help).with_cause(cause(conflict))
+}
 
-    pub fn unwritten_read(&self, event: &Event, place: Place, address: u64) -> Diagnostic {
-        let (name, byte) = (self.mnemonic(event.pc), self.byte_in(event.cluster, place, address));
-        let (warp, lanes) = (event.warp.into(), event.lanes_at(address));
-        let who = Who { cluster: event.cluster, warp, lanes, pc: event.pc };
-        let message = format!("`{name}` reads {byte}, which nothing has written");
-        self.fault(codes::UNINITIALIZED_READ, who, message, "write it first, or mask the read")
-    }
+pub fn unwritten_read(setup: &Setup, event: &Event, place: Place, address: u64) -> Diagnostic {
+    let (name, byte) = (setup.mnemonic(event.pc), setup.byte_in(event.cluster, place, address));
+    let (warp, lanes) = (event.warp.into(), event.lanes_at(address));
+    let who = Who { cluster: event.cluster, warp, lanes, pc: event.pc };
+    let message = format!("`{name}` reads {byte}, which nothing has written");
+    setup.fault(codes::UNINITIALIZED_READ, who, message, "write it first, or mask the read")
+}
 
-    pub fn warn_of(&self, conflict: &Conflict, place: Place, warnings: &mut Warnings) {
-        warnings.add(codes::PEDANTIC_MISSING_FENCE, conflict.later.0.pc, || {
-            let (_, message, help) = self.explain(conflict, place);
-            let warning = Diagnostic::warning(codes::PEDANTIC_MISSING_FENCE, message);
-            let warning = self.with_both_accesses(warning, conflict).with_help(help);
-            match conflict.earlier.0.is_presumed || conflict.later.0.is_presumed {
-                true => warning
-                    .with_note("the manual lets each warp of a `wgmma` read all 64 rows of A"),
-                false => warning,
+pub fn warn_of(setup: &Setup, conflict: &Conflict, place: Place, warnings: &mut Warnings) {
+    warnings.add(codes::PEDANTIC_MISSING_FENCE, conflict.later.0.pc, || {
+        let (_, message, help) = explain(setup, conflict, place);
+        let warning = Diagnostic::warning(codes::PEDANTIC_MISSING_FENCE, message);
+        let warning = with_both_accesses(setup, warning, conflict).with_help(help);
+        match conflict.earlier.0.is_presumed || conflict.later.0.is_presumed {
+            true => {
+                warning.with_note("the manual lets each warp of a `wgmma` read all 64 rows of A")
             }
-        });
-    }
+            false => warning,
+        }
+    });
+}
 
-    /// Two lanes of one store put different values at `address`.
-    pub fn lanes_collide(
-        &self,
-        event: &Event,
-        place: Place,
-        address: u64,
-        lanes: [usize; 2],
-    ) -> Diagnostic {
-        let byte = self.byte_in(event.cluster, place, address);
-        let who = Who {
-            cluster: event.cluster,
-            warp: event.warp.into(),
-            lanes: 1 << lanes[0] | 1 << lanes[1],
-            pc: event.pc,
-        };
-        let message =
-            format!("race on {byte}: two lanes of one instruction write different values to it");
-        self.fault(
-            codes::DATA_RACE,
-            who,
-            message,
-            "give each thread its own address, or use an atomic",
-        )
+/// Two lanes of one store put different values at `address`.
+pub fn lanes_collide(
+    setup: &Setup,
+    event: &Event,
+    place: Place,
+    address: u64,
+    lanes: [usize; 2],
+) -> Diagnostic {
+    let byte = setup.byte_in(event.cluster, place, address);
+    let who = Who {
+        cluster: event.cluster,
+        warp: event.warp.into(),
+        lanes: 1 << lanes[0] | 1 << lanes[1],
+        pc: event.pc,
+    };
+    let message =
+        format!("race on {byte}: two lanes of one instruction write different values to it");
+    setup
+        .fault(codes::DATA_RACE, who, message, "give each lane its own address, or use an atomic")
         .with_cause(Cause::LanesCollide)
-    }
 }

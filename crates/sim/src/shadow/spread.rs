@@ -1,6 +1,6 @@
 use super::{Run, merge_runs};
 use crate::lanes::{self, Mask, Row};
-use crate::math::simd;
+use crate::simd;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -106,7 +106,7 @@ fn named_barriers_check_their_operands() {
     kernel(64, "bar.sync 1, 48;").fails(BARRIER_COUNT);
     kernel(96, "@%warp0 bar.sync 1, 64; @!%warp0 bar.sync 1, 96;").fails(BARRIER_COUNT);
     kernel(64, "@%warp0 bar.arrive 1, 64; @%warp0 bar.arrive 1, 64;").fails(BARRIER_PHASE_OVERRUN);
-    assert_says(&kernel(64, "bar.sync 1, 96;").fails(DEADLOCK), &["64 of its 96 threads"]);
+    assert_says(&kernel(64, "bar.sync 1, 96;").fails(DEADLOCK), &["64 of its 96 lanes"]);
 }
 
 #[test]
@@ -166,7 +166,7 @@ fn threads_may_store_before_they_return() {
         st.global.u32 [%yt], %r0; ret;
         early: st.global.u32 [%yt], -1;";
     assert_eq!(kernel(64, body).result()[19..21], [3, !0]);
-    kernel(64, body).warns(DIVERGENT_COLLECTIVE, "threads 20 to 31 store and exit");
+    kernel(64, body).warns(DIVERGENT_COLLECTIVE, "lanes 20 to 31 store and exit");
     // Those that return gain no order from the barrier.
     kernel(64, body).replacing("early:", "early: ld.shared.u32 %r0, [tile];").fails(DATA_RACE);
 }
@@ -182,7 +182,7 @@ fn a_shuffle_from_an_absent_lane_gives_nan() {
         let stray = kernel(32, &format!("{absence} {shuffle}"));
         let y = stray.result();
         assert!(y[7] == 15 && f32::from_bits(y[8]).is_nan(), "{:?}", &y[..16]);
-        stray.warns(DIVERGENT_COLLECTIVE, "threads 8 to 15");
+        stray.warns(DIVERGENT_COLLECTIVE, "lanes 8 to 15");
     }
     kernel(32, &format!("mov.u32 %r1, -1; {shuffle}")).with(|it| it.pedantic = true).result();
 }

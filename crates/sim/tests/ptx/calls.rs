@@ -33,7 +33,7 @@ fn each_lane_calls_its_own_function() {
 #[test]
 fn a_function_of_another_prototype_is_a_fault() {
     let third = calling("shape").replacing("%t, 2;", "%t, 3;");
-    assert_says(&third.fails(INVALID_OPERAND_VALUE), &["no function", "thread 2"]);
+    assert_says(&third.fails(INVALID_OPERAND_VALUE), &["no function", "lane 2"]);
 }
 
 #[test]

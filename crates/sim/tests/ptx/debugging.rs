@@ -142,7 +142,7 @@ fn an_assertion_needs_no_file_and_takes_any_address() {
     let module = text("const", "words", "n > 0") + ".extern .func __assertfail(.param .b64 a);";
     let body = "cvta.const.u64 %rd0, words; @%first call __assertfail, (%rd0, 0, 0, 0, 1);";
     let fault = kernel(32, body).after(module.leak()).fails(KERNEL_TRAPPED);
-    assert_says(&fault, &["an assertion failed: n > 0", "thread 0 "]);
+    assert_says(&fault, &["an assertion failed: n > 0", "lane 0 "]);
 }
 
 fn promising(promise: &str) -> Kernel {
@@ -157,7 +157,7 @@ fn promising(promise: &str) -> Kernel {
 fn a_broken_promise_is_reported_at_its_line() {
     let fault = promising("// promise %r0 < 100").fails(BROKEN_PROMISE);
     let message = "an index is 100, but was promised to be from 0 to 99";
-    assert_says(&fault, &[message, "gather.py:7", "thread 10 "]);
+    assert_says(&fault, &[message, "gather.py:7", "lane 10 "]);
     assert_says(&promising("// promise @%p0 %r1 < 100").fails(BROKEN_PROMISE), &["is -1,"]);
     assert_says(&promising("// promise @!%p0 %r0 < 95").fails(BROKEN_PROMISE), &["is 100,"]);
     promising("// promise %t < 0").fails(BROKEN_PROMISE);

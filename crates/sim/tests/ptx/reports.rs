@@ -16,14 +16,14 @@ error[E0701]: race on byte 132 of shared `tile`: nothing orders a read and a wri
  --> swap.cu:1:1
   |
 1 | tile[t] = t;
-  | ^^^^ written by `st.shared` in thread 33 (warp 1) of block 0
+  | ^^^^ written by `st.shared` in lane 1 of warp 1 of block 0
 2 | use (peek(33));
-  |      ---- read by `ld.shared` in thread 0 (warp 0) of block 0
+  |      ---- read by `ld.shared` in lane 0 of warp 0 of block 0
   |
   = note: swap.cu:1 is `st.shared.u32` at test.ptx:16
   = note: swap.cu:2, by way of util.h:30 is `ld.shared.u32` at test.ptx:19
   = note: if this is meant, give `E0701@swap.cu:1` to `--allow`, or to `allow` in Python or Rust
-  = help: order the two with `bar.sync`, or an mbarrier that every thread involved arrives on or is synchronised with
+  = help: order the two with `bar.sync`, or an mbarrier that every lane involved arrives on or is synchronised with
   = more: `smalti explain E0701`";
     assert_eq!(report.to_string(), expected);
 }
@@ -32,7 +32,7 @@ error[E0701]: race on byte 132 of shared `tile`: nothing orders a read and a wri
 fn bounds_are_exact_and_name_the_thread() {
     kernel(1024, "ld.global.u8 %r0, [%xt+3];").result();
     let past = kernel(1024, "ld.global.u8 %r0, [%xt+4];").fails(ACCESS_OUT_OF_BOUNDS);
-    assert_says(&past, &["byte 4096 of `x`, which has 4096 bytes", "thread 1023 (warp 31)"]);
+    assert_says(&past, &["byte 4096 of `x`, which has 4096 bytes", "lane 31 of warp 31"]);
     assert_says(
         &kernel(32, "st.global.u32 [%yt+-4], 0;").fails(ACCESS_OUT_OF_BOUNDS),
         &["bytes -4 to -1 of `y`"],
@@ -43,7 +43,7 @@ fn bounds_are_exact_and_name_the_thread() {
     );
     assert_says(
         &kernel(2, "ld.global.u64 %rd0, [%xt];").fails(MISALIGNED_ACCESS),
-        &["element [0, 1] of `x`", "thread 1 "],
+        &["element [0, 1] of `x`", "lane 1 "],
     );
 }
 

@@ -1,0 +1,190 @@
+//! The instructions by which a warp's lanes exchange values.
+
+use super::convergence::Convergence;
+use super::ordering::MemoryOrder;
+use crate::lanes::{self, ALL, Mask, POISON, Reg, Row, blend, ones_if};
+use crate::machine::parts::findings::Findings;
+use crate::machine::parts::operands::Party;
+use crate::machine::parts::warps::Warps;
+use crate::machine::step::{At, Flow, Ran};
+use crate::math::format::F32;
+use crate::math::rounded::extreme;
+use crate::program::{Collective, Op, Shuffle, Vote};
+use crate::simd;
+use smalti_diag::codes;
+
+/// The results, the lanes whose source is in range, and those whose source isn't in their mask.
+#[inline(always)]
+fn shuffle(mode: Shuffle, [values, deltas, bounds]: [&Row; 3], masks: &Row) -> (Row, Mask, Mask) {
+    let [up, down, butterfly] =
+        [Shuffle::Up, Shuffle::Down, Shuffle::Butterfly].map(|it| ones_if(it == mode));
+    let (mut sources, mut valid) = (Row::splat(0), Row::splat(0));
+    for lane in 0..32 {
+        let (own, delta, segment) = (lane as u32, deltas[lane] & 31, bounds[lane] >> 8 & 31);
+        let bound = blend(segment, own, bounds[lane] & 31) as i32;
+        let moved = blend(up, own.wrapping_sub(delta), own.wrapping_add(delta));
+        let from =
+            blend(up | down, moved, blend(butterfly, own ^ delta, blend(segment, own, delta)));
+        valid[lane] = blend(up, ones_if(from as i32 >= bound), ones_if(from as i32 <= bound));
+        sources[lane] = blend(valid[lane], from, own);
+    }
+    let named = Row::from_fn(|lane| ones_if(masks[lane] >> (sources[lane] & 31) & 1 != 0));
+    let shuffled =
+        Row::from_fn(|lane| blend(named[lane], values[sources[lane] as usize & 31], POISON));
+    (
+        shuffled,
+        lanes::mask_where(|lane| valid[lane] != 0),
+        lanes::mask_where(|lane| named[lane] == 0),
+    )
+}
+
+fn vote(mode: Vote, ayes: Mask, masks: &Row) -> (Row, Mask) {
+    let ballots = Row::from_fn(|lane| ayes & masks[lane]);
+    let passes = lanes::mask_where(|lane| match mode {
+        Vote::Any => ballots[lane] != 0,
+        Vote::Uniform if ballots[lane] == 0 => true,
+        _ => ballots[lane] == masks[lane],
+    });
+    (ballots, passes)
+}
+
+fn matching(all: bool, [low, high]: [Row; 2], masks: &Row) -> (Row, Mask) {
+    let equals = |lane: usize| {
+        lanes::mask_where(|other| (low[other], high[other]) == (low[lane], high[lane]))
+    };
+    let matches = Row::from_fn(|lane| masks[lane] & equals(lane));
+    let unanimous = lanes::mask_where(|lane| matches[lane] == masks[lane]);
+    (
+        Row::from_fn(|lane| if all && !lanes::has(unanimous, lane) { 0 } else { matches[lane] }),
+        unanimous,
+    )
+}
+
+fn reduce(values: &Row, masks: &Row, combine: impl Fn(u32, u32) -> u32) -> (Row, Mask) {
+    let mut results = Row::splat(0);
+    for lane in 0..32 {
+        results[lane] = match lane.checked_sub(1).filter(|&before| masks[before] == masks[lane]) {
+            Some(before) => results[before],
+            None => {
+                lanes::each(masks[lane]).map(|member| values[member]).reduce(&combine).unwrap_or(0)
+            }
+        };
+    }
+    (results, 0)
+}
+
+unit! {
+    Collectives {
+        warps: Warps<'s>,
+        findings: Findings<'s>,
+    }
+}
+
+impl<'s> Collectives<'_, 's> {
+    fn member_masks(&self, at: At) -> Ran<(Row, Mask)> {
+        let last = at.sources.len() - 1;
+        let masks = *self.warps.source(at, last);
+        if at.sources[last].is_constant() && masks[0] == ALL {
+            return Ok((masks, ALL));
+        }
+        if let Some(lane) = lanes::each(at.lanes).find(|&lane| !lanes::has(masks[lane], lane)) {
+            let message = format!(
+                "a lane runs `{}` with member mask {:#010x}, which leaves it out",
+                self.cx.setup.mnemonic(at.pc),
+                masks[lane]
+            );
+            return Err(self.cx.fault(
+                codes::DIVERGENT_COLLECTIVE,
+                at.lane(lane),
+                message,
+                "name exactly the lanes that run it",
+            ));
+        }
+        Ok((masks, lanes::each(at.lanes).fold(0, |all, lane| all | masks[lane])))
+    }
+
+    pub fn collective(&mut self, at: At<'s>, collective: Collective) -> Ran<Flow> {
+        let (mut masks, members) = self.member_masks(at)?;
+        let Some(party) = Convergence!(self).gather(
+            at,
+            members,
+            |op| matches!(op, Op::Warp(other) if *other == collective),
+        ) else {
+            return Ok(Flow::Reschedule);
+        };
+        let present = party.iter().fold(0, |all, at| all | at.lanes);
+        for &other in &party[1..] {
+            let own = self.warps.source(other, other.sources.len() - 1);
+            lanes::each(other.lanes).for_each(|lane| masks[lane] = own[lane]);
+        }
+        let masks = Row::from_fn(|lane| masks[lane] & present);
+        let (word, truth) = match collective {
+            Collective::Sync => {
+                MemoryOrder!(self).sync_lanes(at, present, &masks);
+                return Ok(Convergence!(self).disperse(&party));
+            }
+            Collective::Shuffle(mode) => {
+                let pooled: [Row; 3];
+                let sources = if at.lanes == ALL {
+                    [self.warps.source(at, 0), self.warps.source(at, 1), self.warps.source(at, 2)]
+                } else {
+                    pooled = [0, 1, 2].map(|index| self.warps.pooled(&party, index));
+                    pooled.each_ref()
+                };
+                let (word, truth, strays) = simd::widest(
+                    #[inline(always)]
+                    || shuffle(mode, sources, &masks),
+                );
+                self.warn_of_stray_reads(&party, strays);
+                (word, truth)
+            }
+            Collective::Vote(mode) => vote(mode, self.warps.pooled_predicate(&party, 0), &masks),
+            Collective::Match { all } => matching(
+                all,
+                [0, at.sources.len() - 2].map(|index| self.warps.pooled(&party, index)),
+                &masks,
+            ),
+            Collective::Reduce(combine, ty) => {
+                reduce(&self.warps.pooled(&party, 0), &masks, |a, b| {
+                    combine.element(ty, a.into(), b.into(), false) as u32
+                })
+            }
+            Collective::ReduceF32 { greater, nan_wins } => {
+                reduce(&self.warps.pooled(&party, 0), &masks, |a, b| {
+                    F32.nearest(extreme(
+                        F32.decode(a.into()),
+                        F32.decode(b.into()),
+                        greater,
+                        nan_wins,
+                    )) as u32
+                })
+            }
+            Collective::Elect if masks[0] == ALL => (Row::splat(0), 1),
+            Collective::Elect => {
+                let leaders = Row::from_fn(|lane| masks[lane].trailing_zeros());
+                (leaders, lanes::mask_where(|lane| leaders[lane] == lane as u32))
+            }
+        };
+        let only_truth = matches!(collective, Collective::Vote(mode) if mode != Vote::Ballot);
+        for at in &party {
+            let registers = &mut self.warps[at.warp].registers;
+            let (words, predicates): (&[Reg], &[Reg]) =
+                at.results.split_at(usize::from(!only_truth));
+            words.iter().for_each(|&reg| registers.set(reg, at.lanes, &word));
+            predicates.iter().for_each(|&reg| registers.set_predicate(reg, at.lanes, truth));
+        }
+        Ok(Convergence!(self).disperse(&party))
+    }
+
+    /// Not an error, since reductions often read such a value and then discard it.
+    fn warn_of_stray_reads(&mut self, party: &Party, strays: Mask) {
+        for &at in party.iter().filter(|at| at.lanes & strays != 0) {
+            self.findings.warn(
+                codes::DIVERGENT_COLLECTIVE,
+                self.cx.who(At { lanes: at.lanes & strays, ..at }),
+                "a shuffle reads a lane that has exited or isn't in its member mask, so its result is undefined",
+                "run it in the lanes that it reads too, or don't use that result",
+            );
+        }
+    }
+}
