@@ -138,14 +138,10 @@ impl<'s> Context<'s> {
         }
     }
 
-    pub fn only_part_runs(&self, at: At, missing: Mask, why: &str) -> String {
-        let lanes = ranges(lanes::each(missing));
-        format!("only part of a warp runs `{}`: lanes {lanes} {why}", self.setup.mnemonic(at.pc))
-    }
-
     #[cold]
     pub fn diverged(&self, at: At, missing: Mask, why: &str) -> Diagnostic {
-        let message = self.only_part_runs(at, missing, why);
+        let (name, lanes) = (self.setup.mnemonic(at.pc), ranges(lanes::each(missing)));
+        let message = format!("only part of a warp runs `{name}`: lanes {lanes} {why}");
         self.fault(
             codes::DIVERGENT_COLLECTIVE,
             at,

@@ -5,7 +5,7 @@ use crate::lanes::{Mask, Reg};
 use crate::program::Pc;
 use smalti_diag::Diagnostic;
 
-/// Global memory: the bytes of each of [`Setup::arrays`].
+/// Global memory: the bytes of each of `Setup::arrays`.
 pub type Arrays<'a> = [&'a mut [u8]];
 
 /// The instructions that have run, and how.

@@ -31,7 +31,7 @@ pub fn width(op: &Op) -> Option<u32> {
     }
 }
 
-/// For each instruction, whether it is [in a main loop](super::Instruction::in_main_loop).
+/// For each instruction, whether it is [in a main loop](crate::profile::Instruction::in_main_loop).
 pub fn in_main_loop(program: &Program) -> Vec<bool> {
     let mut ends = BTreeMap::new();
     for (pc, instr) in program.code.iter().enumerate() {

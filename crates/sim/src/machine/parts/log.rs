@@ -24,7 +24,7 @@ pub enum Action {
     Read,
     /// A copy reads its tensor map, after these acquire fences.
     ReadMap(Vec<MapFence>),
-    /// The data is a [`Payload`].
+    /// The data is a `Payload`.
     Write,
     Strong(Strong),
     /// The data is that of the pieces, one after another.

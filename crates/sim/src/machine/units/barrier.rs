@@ -12,6 +12,7 @@ use crate::machine::parts::warps::Warps;
 use crate::machine::step::{At, Flow, Ran};
 use crate::program::{BarrierKind, Op, Ordering, Scope};
 use crate::recording::Until;
+use crate::words::ranges;
 use smalti_diag::codes;
 
 unit! {
@@ -44,7 +45,10 @@ impl<'s> BarrierUnit<'_, 's> {
             return Err(self.cx.diverged(at, strayed, "go on without it"));
         }
         if strayed != 0 {
-            let message = self.cx.only_part_runs(at, strayed, "store and exit without it");
+            let (name, lanes) = (self.cx.setup.mnemonic(at.pc), ranges(lanes::each(strayed)));
+            let message = format!(
+                "only part of a warp runs `{name}`: lanes {lanes} store and exit without it"
+            );
             let help = "unless they are meant to return early, move it out of the condition";
             self.findings.warn(codes::DIVERGENT_COLLECTIVE, self.cx.who(at), message, help);
         }
