@@ -1,6 +1,9 @@
 //! As much of XLA's C interface for foreign functions as the handler uses.
 //!
 //! Each structure starts with its size and a chain of extensions, and grows only at its end.
+//!
+//! `bindgen` won't do: its output would be a copy of one release's header, and its structures would
+//! have fields that an older jaxlib's lack. Those that XLA owns end here at the last field that is used.
 
 use std::ffi::{c_char, c_void};
 

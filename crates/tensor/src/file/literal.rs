@@ -1,4 +1,7 @@
 //! The Python literal that is a `.npy` file's header.
+//!
+//! `py_literal` won't do: it refuses the `3L` that Python 2 wrote, and its parser compiles C and
+//! assembly, where smalti needs only Rust to build.
 
 const MAX_DEPTH: u32 = 16;
 

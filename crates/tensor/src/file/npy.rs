@@ -1,4 +1,7 @@
 //! NumPy's `.npy` format, versions 1 to 3.
+//!
+//! `npyz` won't do: it refuses a `descr` that isn't a byte order, a letter and a size, and the 8- and
+//! 4-bit types of `ml_dtypes` go by name, such as `float8_e4m3fn`. Its header's parser is private.
 
 use super::literal::{self, Literal};
 use super::reader::Reader;
