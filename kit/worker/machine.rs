@@ -1,7 +1,6 @@
 //! The GPU under test.
 
 use crate::answer::{Answer, Status};
-use crate::recordings;
 use serde_json::{Map, Value};
 use smalti::internal::runs_target;
 use smalti::{Device, Feature, Result, Target};
@@ -59,6 +58,5 @@ impl Machine {
             .with("has_tma", target.has(Feature::Tma))
             .with("has_clusters", target.has(Feature::Clusters))
             .with("families", families)
-            .with("recordings", recordings::names(self))
     }
 }

@@ -32,7 +32,7 @@ enum Request {
 
 fn answer(machine: &Machine, line: &str) -> Outcome {
     match serde_json::from_str(line)? {
-        Request::Describe => Ok(machine.describe()),
+        Request::Describe => Ok(machine.describe().with("recordings", recordings::names(machine))),
         Request::Folder { folder, save } => folder::check(machine, &folder, &save),
         Request::Random(request) => random::check(machine, &request),
         Request::Exit(request) => questions::exit::ask(machine, &request),

@@ -11,6 +11,7 @@
 
 mod builder;
 mod patterns;
+mod sizes;
 pub mod transform;
 
 pub use builder::{

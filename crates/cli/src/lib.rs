@@ -9,6 +9,10 @@ mod request;
 
 use args::{Arguments, Command};
 use clap::Parser;
+use clap::error::ContextKind::{
+    Suggested, SuggestedArg, SuggestedSubcommand, SuggestedValue, Usage,
+};
+use clap::error::ErrorKind;
 use report::Report;
 use smalti_diag::{Diagnostic, codes};
 use smalti_tensor::file::check_stdout;
@@ -25,9 +29,9 @@ pub fn run(line: &[OsString]) -> u8 {
 pub fn run_in_python(line: &[OsString], python_path: &[PathBuf]) -> u8 {
     let arguments = match Arguments::try_parse_from(line) {
         Ok(arguments) => arguments,
-        Err(error) if error.to_string().starts_with("error: ") => {
+        Err(error) if !is_help(&error) => {
             let json = line.iter().any(|arg| arg == "--json");
-            return Report::new(json).finish(Err(bad_usage(&error).into()));
+            return Report::new(json).finish(Err(bad_usage(error).into()));
         }
         Err(help) => {
             return match check_stdout(help.print().and_then(|()| std::io::stdout().flush())) {
@@ -50,20 +54,30 @@ pub fn run_in_python(line: &[OsString], python_path: &[PathBuf]) -> u8 {
     report.finish(outcome)
 }
 
-/// clap's report, whose paragraphs are the cause, any tips, the usage, and where to find help.
-fn bad_usage(error: &clap::Error) -> Diagnostic {
-    let text = error.to_string();
-    let paragraphs = text.trim_start_matches("error: ").split("\n\n");
-    let mut paragraphs = paragraphs.map(|it| it.split_whitespace().collect::<Vec<_>>().join(" "));
-    let message = format!("the command line is wrong: {}", paragraphs.next().unwrap_or_default());
-    let mut help = "add `--help` to see what the command takes".to_owned();
-    let mut diagnostic = Diagnostic::error(codes::BAD_ARGUMENTS, message);
-    for paragraph in paragraphs {
-        if let Some(tip) = paragraph.strip_prefix("tip: ") {
-            help = tip.to_owned();
-        } else if let Some(usage) = paragraph.strip_prefix("Usage: ") {
-            diagnostic = diagnostic.with_note(format!("the usage is `{usage}`"));
-        }
+/// Whether clap has stopped to show the help or the version, and not for a mistake.
+fn is_help(stop: &clap::Error) -> bool {
+    use ErrorKind::{DisplayHelp, DisplayHelpOnMissingArgumentOrSubcommand, DisplayVersion};
+    matches!(stop.kind(), DisplayHelp | DisplayHelpOnMissingArgumentOrSubcommand | DisplayVersion)
+}
+
+fn bad_usage(mut error: clap::Error) -> Diagnostic {
+    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let mut take = |kind| error.remove(kind).map(|value| words(&value.to_string()));
+    let near =
+        [SuggestedSubcommand, SuggestedArg, SuggestedValue].into_iter().filter_map(&mut take);
+    let near = near.filter(|it| !it.is_empty()).last().map(|it| format!("did you mean `{it}`?"));
+    let help = near.or(take(Suggested).filter(|tip| !tip.is_empty()));
+    let usage = take(Usage);
+
+    // clap words the cause only in its report, as the first paragraph, after a label.
+    let report = error.to_string();
+    let without_label = |text: &str| text.split_once(": ").map_or(words(text), |it| words(it.1));
+    let cause = without_label(report.split("\n\n").next().unwrap_or_default());
+    let diagnostic =
+        Diagnostic::error(codes::BAD_ARGUMENTS, format!("the command line is wrong: {cause}"))
+            .with_help(help.unwrap_or("add `--help` to see what the command takes".to_owned()));
+    match usage {
+        Some(usage) => diagnostic.with_note(format!("the usage is `{}`", without_label(&usage))),
+        None => diagnostic,
     }
-    diagnostic.with_help(help)
 }

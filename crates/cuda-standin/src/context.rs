@@ -1,3 +1,5 @@
+//! A device's primary context, and the objects that it owns.
+
 use crate::defect::Defect;
 use crate::module::Function;
 use crate::settings::Settings;

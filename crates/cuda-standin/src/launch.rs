@@ -1,3 +1,5 @@
+//! Checks a launch as the driver would, and runs it on the simulator.
+
 use crate::context::Context;
 use crate::defect::{Defect, spoil};
 use crate::module::Function;

@@ -1,3 +1,5 @@
+//! Device memory: allocating it, finding an address in it, and copying.
+
 use crate::context::Context;
 use crate::status::*;
 use crate::stream::Work;

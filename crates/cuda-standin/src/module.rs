@@ -1,3 +1,5 @@
+//! Loaded modules, their functions and those functions' attributes.
+
 use crate::context::Context;
 use crate::defect::Defect;
 use crate::launch::volume;

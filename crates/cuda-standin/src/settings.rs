@@ -1,3 +1,5 @@
+//! The environment variables that say which GPU and driver to imitate.
+
 use crate::status::Status;
 use smalti_sim::Numerics;
 use std::path::PathBuf;

@@ -1,9 +1,11 @@
+//! A GPU's primary context: making it current, and what happens while a kernel in it is overdue.
+
+use crate::lock::lock;
 use crate::sys::{self, Handle, call};
-use crate::{Driver, Event, Properties, fork};
+use crate::{Driver, Properties, fork};
 use smalti_diag::{Diagnostic, Result, codes};
-use std::ffi::CStr;
 use std::marker::PhantomData;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 /// Work that missed its deadline and may still be running. Nothing can stop a kernel, and calls
 /// such as `cuMemFree` would wait for it for ever, so its context takes no calls until it ends. The
@@ -11,9 +13,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 static OVERDUE: Mutex<Vec<Overdue>> = Mutex::new(Vec::new());
 
 struct Overdue {
-    end: Event,
+    end: Box<dyn Milestone>,
     /// What was dropped meanwhile, to be freed at the end.
     postponed: Vec<Free>,
+}
+
+/// A point in a context's work, such as an event.
+pub(crate) trait Milestone: Send {
+    fn context(&self) -> &Context;
+    /// `ERROR_NOT_READY` until the work gets there.
+    fn query(&self, current: &Current) -> sys::Status;
 }
 
 type Free = Box<dyn FnOnce(&sys::Api) -> sys::Status + Send>;
@@ -34,7 +43,7 @@ impl Context {
         // SAFETY: the pointer is to a local.
         let status =
             unsafe { (driver.api.cuDevicePrimaryCtxRetain)(&mut handle, properties.device) };
-        driver.check_start("cuDevicePrimaryCtxRetain", status)?;
+        driver.api.check_start("cuDevicePrimaryCtxRetain", status)?;
         Ok(Context { driver: driver.clone(), properties, handle })
     }
 
@@ -88,7 +97,7 @@ impl Context {
     }
 }
 
-pub(crate) fn mark_overdue(end: Event) {
+pub(crate) fn mark_overdue(end: Box<dyn Milestone>) {
     lock(&OVERDUE).push(Overdue { end, postponed: Vec::new() });
 }
 
@@ -107,14 +116,4 @@ impl Drop for Current<'_> {
         // SAFETY: `push` pushed the context on this thread, which a `Current` can't leave.
         unsafe { (self.0.driver.api.cuCtxPopCurrent_v2)(&mut popped) };
     }
-}
-
-/// The text that the driver wrote into `buffer`.
-pub(crate) fn c_text(buffer: &[u8]) -> String {
-    CStr::from_bytes_until_nul(buffer).unwrap_or_default().to_string_lossy().into_owned()
-}
-
-/// No lock here guards an invariant that a panic could break.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,6 +1,8 @@
-use crate::context::lock;
+//! Finds and loads the CUDA driver's library.
+
+use crate::fork;
+use crate::lock::lock;
 use crate::sys::{Api, call};
-use crate::{Gpu, Properties, fork};
 use libloading::Library;
 use smalti_diag::{Diagnostic, Error, Result, codes};
 use std::collections::BTreeMap;
@@ -54,7 +56,7 @@ impl Driver {
         let mut driver = Driver { api, raw_version: 0 };
         // SAFETY: the flags must be 0.
         let status = unsafe { (driver.api.cuInit)(0) };
-        driver.check_start("cuInit", status)?;
+        driver.api.check_start("cuInit", status)?;
         fork::note_start();
         let mut version = 0;
         // SAFETY: the pointer is to a local.
@@ -76,16 +78,6 @@ impl Driver {
         // SAFETY: the pointer is to a local.
         unsafe { call!(self, cuDeviceGetCount(&mut count)) }?;
         Ok(count.try_into().unwrap_or(0))
-    }
-
-    /// Describes a GPU without opening it. They are numbered from 0.
-    pub fn properties(&self, ordinal: usize) -> Result<Properties> {
-        Properties::read(self, ordinal)
-    }
-
-    /// Opens a GPU, until the last handle on it is dropped. They are numbered from 0.
-    pub fn open(&self, ordinal: usize) -> Result<Gpu> {
-        Gpu::new(self, ordinal)
     }
 
     /// Whether both are the same library.

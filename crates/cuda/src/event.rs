@@ -1,4 +1,6 @@
-use crate::context::{Context, Current, mark_overdue};
+//! Events, by which the host waits for a stream with a deadline, and times it.
+
+use crate::context::{Context, Current, Milestone, mark_overdue};
 use crate::failure::mismatch;
 use crate::sys::{self, Handle, Status, call};
 use smalti_diag::{Diagnostic, Result, codes};
@@ -30,24 +32,15 @@ impl Event {
         Ok(Event(Arc::new(Inner { context: context.clone(), handle, timeout })))
     }
 
-    pub(crate) fn context(&self) -> &Context {
-        &self.0.context
-    }
-
     pub(crate) fn handle(&self) -> Handle {
         self.0.handle
-    }
-
-    pub(crate) fn query(&self, _: &Current) -> Status {
-        // SAFETY: the event is live.
-        unsafe { (self.context().driver.api.cuEventQuery)(self.handle()) }
     }
 
     /// Whether the stream has got here. It doesn't wait.
     pub fn is_reached(&self) -> Result<bool> {
         match self.query(&self.context().enter()?) {
             sys::ERROR_NOT_READY => Ok(false),
-            status => self.context().driver.check("cuEventQuery", status).map(|()| true),
+            status => self.context().driver.api.check("cuEventQuery", status).map(|()| true),
         }
     }
 
@@ -64,7 +57,7 @@ impl Event {
                 }
                 sys::ERROR_NOT_READY if waited < SPIN => std::thread::yield_now(),
                 sys::ERROR_NOT_READY => std::thread::sleep(NAP),
-                status => return self.context().driver.check("cuEventQuery", status),
+                status => return self.context().driver.api.check("cuEventQuery", status),
             }
         }
     }
@@ -86,7 +79,7 @@ impl Event {
     }
 
     fn time_out(&self) -> Diagnostic {
-        mark_overdue(self.clone());
+        mark_overdue(Box::new(self.clone()));
         Diagnostic::error(
             codes::GPU_TIMEOUT,
             format!("the GPU didn't finish within {:?}", self.0.timeout),
@@ -95,6 +88,17 @@ impl Event {
         .with_help(
             "look for a deadlock on the simulator, or raise `SMALTI_GPU_TIMEOUT`, in seconds",
         )
+    }
+}
+
+impl Milestone for Event {
+    fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    fn query(&self, _: &Current) -> Status {
+        // SAFETY: the event is live.
+        unsafe { (self.context().driver.api.cuEventQuery)(self.handle()) }
     }
 }
 

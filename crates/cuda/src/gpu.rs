@@ -1,6 +1,9 @@
-use crate::context::{Context, lock};
+//! An open GPU, and a whole run on the host's buffers.
+
+use crate::context::Context;
 use crate::failure::mismatch;
 use crate::launch::check_sizes;
+use crate::lock::lock;
 use crate::program::Programs;
 use crate::sys::Handle;
 use crate::{DeviceBuffer, Driver, Kernel, Launcher, Program, Properties, Stream, fork};
@@ -40,6 +43,13 @@ pub struct Timing {
     pub download: Duration,
 }
 
+impl Driver {
+    /// Opens a GPU, until the last handle on it is dropped. They are numbered from 0.
+    pub fn open(&self, ordinal: usize) -> Result<Gpu> {
+        Gpu::new(self, ordinal)
+    }
+}
+
 impl Gpu {
     /// Opens a GPU of the driver that [`Driver::load`] finds, for the rest of the process. They are
     /// numbered from 0.
@@ -57,7 +67,7 @@ impl Gpu {
         Ok(gpu)
     }
 
-    pub(crate) fn new(driver: &Driver, ordinal: usize) -> Result<Gpu> {
+    fn new(driver: &Driver, ordinal: usize) -> Result<Gpu> {
         let (properties, timeout) = (driver.properties(ordinal)?, default_timeout()?);
         let context = Arc::new(Context::retain(driver, properties)?);
         Ok(Gpu { context, programs: Arc::default(), timeout })

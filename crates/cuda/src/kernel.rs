@@ -1,8 +1,10 @@
-use crate::Launcher;
-use crate::context::{Context, Current, c_text, lock};
+//! PTX that the driver has compiled, and the attributes that a launch must opt in to.
+
+use crate::context::{Context, Current};
 use crate::failure::{lacks_feature, mismatch};
+use crate::lock::lock;
 use crate::signature::Signature;
-use crate::sys::{self, Handle, call};
+use crate::sys::{self, Handle, c_text, call};
 use smalti_diag::Result;
 use smalti_launch::Launch;
 use std::ffi::{CString, c_int, c_uint};
@@ -62,11 +64,6 @@ impl Kernel {
             signature,
             static_shared_bytes,
         })))
-    }
-
-    /// Checks a launch of this kernel, and opts in to its shared memory and its cluster.
-    pub fn launcher(&self, launch: &Launch) -> Result<Launcher> {
-        Launcher::new(self, launch)
     }
 
     /// The kernel's name in the PTX.
@@ -169,11 +166,12 @@ impl Module {
         let status = unsafe {
             load(&mut handle, image.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
         };
-        context.driver.check_compile(
+        context.driver.api.check_compile(
             status,
             &c_text(&log),
             signature,
             context.properties.capability,
+            context.driver.version(),
         )?;
         Ok(Module { context: context.clone(), handle })
     }

@@ -1,3 +1,5 @@
+//! A checked launch, and the packing of its parameters for the driver.
+
 use crate::Kernel;
 use crate::context::{Context, Current};
 use crate::failure::{lacks_feature, lacks_function, mismatch};
@@ -50,8 +52,15 @@ enum Argument<'a> {
     Struct(Vec<u64>),
 }
 
+impl Kernel {
+    /// Checks a launch of this kernel, and opts in to its shared memory and its cluster.
+    pub fn launcher(&self, launch: &Launch) -> Result<Launcher> {
+        Launcher::new(self, launch)
+    }
+}
+
 impl Launcher {
-    pub(crate) fn new(kernel: &Kernel, launch: &Launch) -> Result<Launcher> {
+    fn new(kernel: &Kernel, launch: &Launch) -> Result<Launcher> {
         launch.validate()?;
         kernel.0.check(launch)?;
         let context = kernel.0.context();
@@ -203,7 +212,9 @@ impl Bound<'_> {
         let config =
             sys::LaunchConfig { grid, block, shared_bytes, stream, attributes, attribute_count };
         // SAFETY: as above, and the configuration points to its attributes, which are only read.
-        driver.check("cuLaunchKernelEx", unsafe { launch(&config, function, params, null_mut()) })
+        driver
+            .api
+            .check("cuLaunchKernelEx", unsafe { launch(&config, function, params, null_mut()) })
     }
 }
 

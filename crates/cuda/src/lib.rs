@@ -19,6 +19,10 @@
 //! Every handle owns what it needs, and is `Send` and `Sync`. Work happens in the device's primary
 //! context, which the CUDA runtime, JAX and PyTorch use too, and the calling thread's current
 //! context is left as it was.
+//!
+//! Each module uses only those before it: `sys`, `lock`, `fork`, `failure`, `signature`, `status`,
+//! `driver`, `properties`, `context`, `event`, `memory`, `tensor_map`, `kernel`, `launch`, `program`,
+//! `stream`, `gpu`, `blas`.
 
 // The whole crate is the edge to the driver's C interface.
 #![allow(unsafe_code)]
@@ -32,10 +36,12 @@ mod fork;
 mod gpu;
 mod kernel;
 mod launch;
+mod lock;
 mod memory;
 mod program;
 mod properties;
 mod signature;
+mod status;
 mod stream;
 mod sys;
 mod tensor_map;

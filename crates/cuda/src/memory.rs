@@ -1,3 +1,5 @@
+//! Memory on a GPU.
+
 use crate::context::Context;
 use crate::sys::call;
 use smalti_diag::Result;

@@ -1,8 +1,9 @@
 //! The kernels that a GPU has run lately, so that the driver compiles each once.
 
 use crate::Launcher;
-use crate::context::{Context, lock};
+use crate::context::Context;
 use crate::kernel::Kernel;
+use crate::lock::lock;
 use smalti_diag::Result;
 use smalti_launch::Launch;
 use std::collections::VecDeque;

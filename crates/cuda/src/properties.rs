@@ -1,6 +1,7 @@
+//! What the driver says of a GPU, with no context.
+
 use crate::Driver;
-use crate::context::c_text;
-use crate::sys::{self, call};
+use crate::sys::{self, c_text, call};
 use smalti_diag::{Diagnostic, Result, codes};
 use std::ffi::c_int;
 
@@ -23,8 +24,15 @@ pub struct Properties {
     pub(crate) device: c_int,
 }
 
+impl Driver {
+    /// Describes a GPU without opening it. They are numbered from 0.
+    pub fn properties(&self, ordinal: usize) -> Result<Properties> {
+        Properties::read(self, ordinal)
+    }
+}
+
 impl Properties {
-    pub(crate) fn read(driver: &Driver, ordinal: usize) -> Result<Properties> {
+    fn read(driver: &Driver, ordinal: usize) -> Result<Properties> {
         let count = driver.gpu_count()?;
         if ordinal >= count {
             let message = format!("there is no GPU {ordinal}, as the CUDA driver finds {count}");

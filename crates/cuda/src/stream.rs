@@ -1,6 +1,9 @@
-use crate::context::{Context, Current, lock};
+//! Streams: queued copies and launches, and what they keep alive.
+
+use crate::context::{Context, Current};
 use crate::failure::mismatch;
 use crate::launch::{Bound, check_sizes};
+use crate::lock::lock;
 use crate::sys::{self, Handle, call};
 use crate::{DeviceBuffer, Event, Kernel, Launcher};
 use smalti_diag::Result;

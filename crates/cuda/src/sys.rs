@@ -187,7 +187,12 @@ api! {
 /// Calls a driver function, and turns its status into a `Result`. It needs an `unsafe` block.
 macro_rules! call {
     ($driver:expr, $name:ident($($arg:expr),* $(,)?)) => {
-        $driver.check(stringify!($name), ($driver.api.$name)($($arg),*))
+        $driver.api.check(stringify!($name), ($driver.api.$name)($($arg),*))
     };
 }
 pub(crate) use call;
+
+/// The text that the driver wrote into `buffer`.
+pub(crate) fn c_text(buffer: &[u8]) -> String {
+    std::ffi::CStr::from_bytes_until_nul(buffer).unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,5 +1,8 @@
-use crate::context::{Context, Current, lock};
+//! Has the driver encode tensor maps, and keeps the recent encodings.
+
+use crate::context::{Context, Current};
 use crate::failure::{lacks_feature, lacks_function, mismatch};
+use crate::lock::lock;
 use crate::sys;
 use smalti_diag::Result;
 use smalti_launch::{Format, MapOptions, Swizzle, TensorMap};
@@ -101,7 +104,7 @@ pub(crate) fn encode(
             }),
         }
     };
-    context.driver.check(function, status.ok_or_else(|| lacks_function(function, "12.0"))?)?;
+    context.driver.api.check(function, status.ok_or_else(|| lacks_function(function, "12.0"))?)?;
     // Drivers up to CUDA 13.1 can mark a view under 128 KiB as having that much memory behind it,
     // and the hardware may then fault. NVIDIA's CUTLASS clears the mark under the same conditions.
     if context.driver.raw_version <= 13010 && map.extent() < 128 << 10 {

@@ -1,3 +1,5 @@
+//! Typed causes, so that nothing chooses by a message's words.
+
 /// Which of a code's faults it is, for whoever rewords a report. It is not shown, and may change.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 #[doc(hidden)]

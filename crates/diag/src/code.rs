@@ -1,3 +1,5 @@
+//! Error codes and their kinds. `codes/` lists them.
+
 use std::fmt;
 
 /// The stable identity of a condition, such as `E0301`. A number is never reused.

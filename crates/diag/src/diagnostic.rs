@@ -1,3 +1,5 @@
+//! A diagnostic, and an error that holds several.
+
 use crate::{Cause, Code, Span};
 use std::fmt;
 
@@ -180,17 +182,6 @@ impl Diagnostic {
     pub fn help(&self) -> Option<&str> {
         self.0.help.as_deref()
     }
-
-    /// The report for a terminal, with source snippets. `Display` gives it without colour.
-    pub fn render(&self, color: bool) -> String {
-        crate::render::render(self, color)
-    }
-}
-
-impl fmt::Display for Diagnostic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.render(false))
-    }
 }
 
 /// Why something failed: one diagnostic or more.
@@ -225,13 +216,6 @@ impl Error {
 impl From<Diagnostic> for Error {
     fn from(diagnostic: Diagnostic) -> Error {
         Error(vec![diagnostic])
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let reports: Vec<_> = self.0.iter().map(Diagnostic::to_string).collect();
-        f.write_str(&reports.join("\n\n"))
     }
 }
 

@@ -1,7 +1,30 @@
-use crate::{Diagnostic, Label, Severity};
-use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+//! A diagnostic as text for a terminal, with snippets of its source.
 
-pub(crate) fn render(diagnostic: &Diagnostic, color: bool) -> String {
+use crate::{Diagnostic, Error, Label, Severity};
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use std::fmt;
+
+impl Diagnostic {
+    /// The report for a terminal, with source snippets. `Display` gives it without colour.
+    pub fn render(&self, color: bool) -> String {
+        render(self, color)
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.render(false))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reports: Vec<_> = self.diagnostics().iter().map(Diagnostic::to_string).collect();
+        f.write_str(&reports.join("\n\n"))
+    }
+}
+
+fn render(diagnostic: &Diagnostic, color: bool) -> String {
     let level = match diagnostic.severity() {
         Severity::Error => Level::ERROR,
         Severity::Warning => Level::WARNING,

@@ -1,3 +1,5 @@
+//! Source files, and places in them.
+
 use std::borrow::Cow;
 use std::fmt;
 use std::panic::Location;

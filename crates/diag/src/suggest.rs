@@ -1,3 +1,5 @@
+//! "Did you mean": the nearest name to a misspelt one.
+
 /// The candidate that `word` is most likely a misspelling of, if any is near enough.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let limit = word.chars().count().div_ceil(3).min(4);

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct BarrierId {
     pub block: BlockId,
-    pub row: Value,
+    pub root: Value,
     pub position: usize,
 }
 
@@ -24,7 +24,7 @@ impl BarrierId {
     pub fn of(thread: &Thread, barrier: Value) -> BarrierId {
         let view = thread.view(barrier);
         let position = view.positions()[0].expect("arrays of barriers aren't masked");
-        BarrierId { block: thread.actor().block, row: view.root, position }
+        BarrierId { block: thread.actor().block, root: view.root, position }
     }
 }
 
@@ -42,10 +42,10 @@ impl<'a> Barriers<'a> {
     pub fn get(&mut self, id: BarrierId) -> &mut Barrier {
         let kernel = self.kernel;
         self.barriers.entry(id).or_insert_with(|| {
-            let Some(&Op::Barriers { count, arrivals }) = kernel.defining_op(id.row) else {
+            let Some(&Op::Barriers { count, arrivals }) = kernel.defining_op(id.root) else {
                 unreachable!("nothing else makes barriers")
             };
-            let mut name = describe(kernel, id.row);
+            let mut name = describe(kernel, id.root);
             if count.is_some() {
                 name = format!("barrier {} of {name}", id.position);
             }

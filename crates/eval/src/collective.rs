@@ -26,7 +26,7 @@ pub(crate) struct Request {
 
 impl Request {
     fn matches(&self, other: &Request) -> bool {
-        let plain = |r: &Request| (r.barrier.row, r.barrier.position, r.completion, r.partition);
+        let plain = |r: &Request| (r.barrier.root, r.barrier.position, r.completion, r.partition);
         plain(self) == plain(other)
             && self.group == other.group
             && self.target.matches(&other.target)

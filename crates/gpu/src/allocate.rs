@@ -6,7 +6,7 @@
 
 use crate::Target;
 use crate::barriers::Barriers;
-use crate::copies::SHARED_ALIGNMENT;
+use crate::hardware::SHARED_ALIGNMENT;
 use crate::lane::Allocated;
 use crate::layouts::{CHUNK_BYTES, SharedLayouts};
 use crate::route::Routes;
@@ -54,7 +54,7 @@ impl Allocation {
         allocator.region(kernel.body(), 0);
         for inst in kernel.walk() {
             if let Op::Barriers { count, .. } = *kernel.op(inst) {
-                // The counters of a row come after it.
+                // The counters of an array come after it.
                 let words = 1 + u32::from(barriers.is_counted(kernel.result(inst)));
                 let bytes = words * count.unwrap_or(1) * BARRIER_BYTES;
                 allocator.place(inst, allocator.allocation.total, bytes.into(), BARRIER_BYTES);
@@ -125,7 +125,7 @@ impl Allocation {
         Err(error.with_help(format!("free {} bytes, {how}{elsewhere}", total - limit)))
     }
 
-    /// If the largest allocation looks like a row of stages: how many would fit.
+    /// If the largest allocation looks like a ring of stages: how many would fit.
     fn fewer_stages(&self, kernel: &Kernel, excess: u64) -> Option<String> {
         let stages_of = |inst| match kernel.op(inst) {
             Op::Smem { array, .. } if array.shape.len() > 2 => Some(u64::from(array.shape[0])),
@@ -148,18 +148,20 @@ impl Allocation {
         self.tensor_memory as u32
     }
 
-    /// Where an allocation or a row of barriers starts, in bytes.
+    /// Where an allocation or an array of barriers starts, in bytes.
     pub fn offset(&self, root: Value) -> u32 {
         self.offsets[&root] as u32
     }
 
-    /// Each row of mbarriers, and each array that has a name. Repeats are numbered as in the text form.
+    /// Each array of mbarriers, and each other that has a name. Repeats are numbered as in the text form.
     pub fn contents(&self, kernel: &Kernel, barriers: &Barriers) -> Vec<Allocated> {
         let mut uses = FxHashMap::<&str, u32>::default();
         let allocated = |&(bytes, inst): &(u64, Inst)| {
             let (bytes, is_barriers) = match *kernel.op(inst) {
                 Op::Smem { .. } => (bytes as u32, false),
-                Op::Barriers { count, .. } if barriers.meeting(kernel.result(inst)).is_none() => {
+                Op::Barriers { count, .. }
+                    if barriers.named_barrier(kernel.result(inst)).is_none() =>
+                {
                     (count.unwrap_or(1) * BARRIER_BYTES, true)
                 }
                 _ => return None,

@@ -13,7 +13,7 @@ use smalti_ir::{Completion, EntitySet, Inst, Kernel, Op, Region, Value};
 /// One operation in one thread.
 struct Signal {
     inst: Inst,
-    row: Value,
+    root: Value,
     index: Option<i64>,
     /// Positive to expect, and negative to complete.
     bytes: i64,
@@ -29,7 +29,7 @@ struct Signal {
 impl Signal {
     /// The most bytes that it may leave expected in last phases.
     fn left_over(&self, kernel: &Kernel) -> i128 {
-        match kernel.defining_op(self.row) {
+        match kernel.defining_op(self.root) {
             Some(&Op::Barriers { count, arrivals }) if self.bytes > 0 && !self.is_followed => {
                 let barriers = count.filter(|_| self.index.is_none()).unwrap_or(1);
                 i128::from(self.bytes) * i128::from(arrivals) * i128::from(barriers)
@@ -64,10 +64,10 @@ pub(crate) fn check(kernel: &Kernel) -> Result<(), Diagnostic> {
         }
         .region(kernel.body(), 1, None);
     }
-    signals.retain(|signal| !unknown.contains(signal.row));
+    signals.retain(|signal| !unknown.contains(signal.root));
     let mut indexed_at_run_time = EntitySet::new();
-    indexed_at_run_time.extend(signals.iter().filter(|s| s.index.is_none()).map(|s| s.row));
-    let barrier = |s: &Signal| (s.row, s.index.filter(|_| !indexed_at_run_time.contains(s.row)));
+    indexed_at_run_time.extend(signals.iter().filter(|s| s.index.is_none()).map(|s| s.root));
+    let barrier = |s: &Signal| (s.root, s.index.filter(|_| !indexed_at_run_time.contains(s.root)));
     signals.sort_by_key(barrier);
     signals
         .chunk_by(|a, b| barrier(a) == barrier(b))
@@ -114,7 +114,7 @@ struct Walk<'a> {
     signals: &'a mut Vec<Signal>,
     /// The positions of this thread's signals that nothing has followed yet.
     open: Vec<usize>,
-    /// Rows of barriers with a count that isn't known.
+    /// Arrays of barriers with a count that isn't known.
     unknown: &'a mut EntitySet<Value>,
 }
 
@@ -171,11 +171,11 @@ impl Walk<'_> {
             match bytes {
                 Some(0) => {}
                 Some(bytes) => {
-                    let (row, is_followed) = (view.root, false);
+                    let (root, is_followed) = (view.root, false);
                     self.open.push(self.signals.len());
                     self.signals.push(Signal {
                         inst,
-                        row,
+                        root,
                         index,
                         bytes,
                         times,
@@ -189,11 +189,11 @@ impl Walk<'_> {
         }
     }
 
-    fn follow(&mut self, barrier: Value, row: Value, index: Option<i64>) {
+    fn follow(&mut self, barrier: Value, root: Value, index: Option<i64>) {
         self.open.retain(|&at| {
             let signal = &mut self.signals[at];
             signal.is_followed = signal.barrier == barrier
-                || index.is_some() && (signal.row, signal.index) == (row, index);
+                || index.is_some() && (signal.root, signal.index) == (root, index);
             !signal.is_followed
         });
     }

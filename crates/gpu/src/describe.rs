@@ -61,7 +61,7 @@ pub enum Role {
     Array,
     /// Another array in the bytes of an earlier one.
     Alias,
-    /// A row of this many, of 8 bytes each. Any byte counters follow them.
+    /// An array of this many, of 8 bytes each. Any byte counters follow them.
     Barriers(u32),
     /// The compiler's own space.
     Scratch,

@@ -15,10 +15,12 @@ mod byte_counts;
 mod copies;
 pub mod describe;
 mod fallback;
+mod hardware;
 mod lane;
 mod layouts;
 mod legalize;
 mod limits;
+mod notes;
 mod plan;
 mod ptx;
 mod route;
@@ -65,7 +67,7 @@ pub fn compile_in_stages(
     let (target, registers) = (options.target, verified.registers());
     let plan = Plan::of(legalize::legalize(verified, options, stages)?, target)?;
     let sync = sync::Synchronization::of(&plan);
-    plan::record(&plan, &sync, stages);
+    notes::record(&plan, &sync, stages);
 
     let mut body = select::select(&plan, &sync, registers);
     lane::passes::optimise(&mut body, registers.at_entry, stages)?;

@@ -1,24 +1,11 @@
-use crate::{Argument, Array, Literal, Op, Shape, Space, Type, typing};
-use cranelift_entity::{PrimaryMap, entity_impl};
+//! A kernel: its parameters, and the arenas of its values, operations and regions.
+
+use crate::{Argument, Array, Inst, Literal, Op, Region, Shape, Space, Type, Value, typing};
+use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use smalti_diag::{Diagnostic, Span};
 use smalti_tensor::DType;
-
-/// An SSA value.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Value(u32);
-entity_impl!(Value, "%");
-
-/// An operation at its place in a kernel.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Inst(u32);
-entity_impl!(Inst, "inst");
-
-/// A sequence of operations, with parameters. Its values can't be used outside it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Region(u32);
-entity_impl!(Region, "region");
 
 /// Where a value comes from.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]

@@ -1,3 +1,5 @@
+//! Every operation of the tile IR. A new one starts here, and the compiler's errors lead to the rest.
+
 use crate::{
     Argument, Array, AtomicOp, BinaryOp, CompareOp, Completion, Form, Index, NamedLayout,
     OutOfRange, Region, Shape, Sharing, Step, UnaryOp, Value,
@@ -174,7 +176,7 @@ pub enum Op {
     Window {
         source: Value,
     },
-    /// One barrier, or a row of `count`. A phase completes when `arrivals` arrivals are in and all
+    /// One barrier, or an array of `count`. A phase completes when `arrivals` arrivals are in and all
     /// expected bytes have completed. A block has one set for each such operation, made at entry,
     /// so it keeps its phases when the operation runs again.
     Barriers {
@@ -191,7 +193,7 @@ pub enum Op {
         array: Array,
     },
 
-    /// A view of part of a reference, or one barrier of a row. There is an index for each axis.
+    /// A view of part of a reference, or one barrier of an array. There is an index for each axis.
     ///
     /// A view of a parameter may run past the array's edges, on an axis that no earlier slice has
     /// narrowed. Elements out there read as zero, unless the kernel has

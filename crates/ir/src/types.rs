@@ -1,3 +1,5 @@
+//! The types of values: tiles, references, barriers and accumulators, with their shapes and literals.
+
 use smallvec::SmallVec;
 use smalti_tensor::DType;
 use std::fmt;
@@ -79,7 +81,7 @@ pub enum Type {
     Tile(Array),
     /// A view of mutable memory.
     Ref(Space, Array),
-    /// One barrier (rank 0) or a row of them (rank 1).
+    /// One barrier (rank 0) or an array of them (rank 1).
     Barrier(Shape),
     /// The result of an operation that was refused. It silences the errors that would follow.
     Invalid,

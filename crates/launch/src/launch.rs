@@ -1,5 +1,6 @@
-use crate::TensorMap;
-use smalti_tensor::{DType, byte_size};
+//! A launch, and the values of its parameters.
+
+use crate::{Buffer, BufferId, TensorMap};
 use std::collections::BTreeMap;
 
 /// How to start a kernel. It describes the buffers, and holds none of their data.
@@ -40,24 +41,6 @@ impl Launch {
             params: Vec::new(),
             buffer_fields: BTreeMap::new(),
         }
-    }
-}
-
-/// A position in [`Launch::buffers`].
-pub type BufferId = usize;
-
-/// A row-major array in global memory.
-#[derive(Clone, PartialEq, Debug)]
-pub struct Buffer {
-    pub name: String,
-    pub dtype: DType,
-    pub shape: Vec<usize>,
-}
-
-impl Buffer {
-    /// The size in bytes, or `u64::MAX` for a shape that [`Launch::validate`] refuses.
-    pub fn size(&self) -> u64 {
-        byte_size(self.dtype, &self.shape).map_or(u64::MAX, |size| size as u64)
     }
 }
 

@@ -1,3 +1,5 @@
+//! The layout that registers and memory share: a linear atom, repeated on a grid.
+
 use crate::{Coords, Linear};
 
 /// A linear map from the bits of an index onto an atom, and a grid of repeats of that atom.

@@ -1,3 +1,5 @@
+//! Linear maps over GF(2), of which every layout is made.
+
 use smallvec::SmallVec;
 
 /// A linear map over GF(2) between vectors of up to 32 bits: `f(a ^ b) == f(a) ^ f(b)`.

@@ -1,3 +1,5 @@
+//! Where each element of an array lies in memory: row-major, padded, in panels or swizzled.
+
 use crate::{Coords, Layout, along, power_of_two_factor};
 use smallvec::SmallVec;
 

@@ -1,3 +1,5 @@
+//! Which lane and which register holds each element of a tile.
+
 use crate::{Coords, Layout, along, coords, power_of_two_factor};
 
 /// Bits in the number of a lane within its warpgroup: five for the lane, then two for the warp.

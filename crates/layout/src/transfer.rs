@@ -1,3 +1,5 @@
+//! How a tile moves between a register layout and a memory layout: vector widths, `ldmatrix` and `stmatrix`.
+
 use crate::{Coords, LaneBases, MemoryLayout, RegisterLayout, WARP_LANE_BITS, coords};
 
 /// The widest access that one lane can make.

@@ -1,7 +1,6 @@
 //! A compiled kernel, for a GPU or a TPU, and running it on bytes.
 
 use crate::error::{OrRaise, warn};
-use crate::kernel::ArrayType;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes};
 use smalti::{Allowance, Device, Fallback, Result, Run, Target, Tensor};
@@ -9,6 +8,8 @@ use smalti_runtime::{PTX_NAME, check_tpu_options, simulator_of, spans_of};
 use smalti_tensor::{memory, parse_dtype};
 use smalti_xla::{Description, Interrupts};
 
+/// The name of an element type, and a shape.
+pub type ArrayType = (String, Vec<usize>);
 type Inputs<'py> = Vec<(ArrayType, Bound<'py, PyBytes>)>;
 /// The bytes of each output, and what the kernel printed.
 type Outcome<'py> = (Vec<Bound<'py, PyByteArray>>, String);

@@ -1,4 +1,6 @@
-use crate::compiled::Compiled;
+//! A kernel before it is compiled: from text, a file or the library.
+
+use crate::compiled::{ArrayType, Compiled};
 use crate::error::OrRaise;
 use pyo3::prelude::*;
 use smalti::internal::{CATALOG, Settings};
@@ -7,9 +9,6 @@ use smalti_diag::{closest, codes};
 use smalti_runtime::{astype_help, check_inputs, simulator_like_gpu, simulator_of};
 use smalti_tensor::parse_dtype;
 use std::path::PathBuf;
-
-/// The name of an element type, and a shape.
-pub type ArrayType = (String, Vec<usize>);
 
 #[pyclass(frozen, module = "smalti._native")]
 pub struct Kernel(pub smalti::Kernel);

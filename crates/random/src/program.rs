@@ -1,3 +1,5 @@
+//! What every family of random kernels writes its text with.
+
 use fastrand::Rng;
 use smalti::{DType, Tensor};
 use smalti_tensor::number::encode;

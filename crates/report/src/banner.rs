@@ -1,11 +1,11 @@
 //! The top of the page: the kernel, the verdict, and the main figures.
 
 use crate::Run;
+use crate::flags::{is_fault, is_wasteful};
 use crate::occupancy::Occupancy;
 use crate::text::{bytes, count, number, percent};
 use maud::{Markup, html};
 use smalti::{Diagnostic, Param, Severity};
-use smalti_diag::codes;
 use smalti_sim::profile::Counts;
 
 fn figure(id: &str, title: &str, value: &str, detail: &str, is_bad: bool) -> Markup {
@@ -49,13 +49,8 @@ fn figures(run: &Run) -> Markup {
         }
         (figure("occupancy", "Occupancy", &occupancy.share(), &format!("by {}", occupancy.limited_by()), false))
         (figure("conflicts", "Bank conflicts", &number(conflicts), &format!("{} in main loops", number(in_main)), conflicts > 0))
-        (figure("sectors", "Sectors used", &sectors, &format!("of {} touched", number(touched)), crate::lines::is_wasteful(all.global)))
+        (figure("sectors", "Sectors used", &sectors, &format!("of {} touched", number(touched)), is_wasteful(all.global)))
     } }
-}
-
-/// Whether it blames the kernel. The step limit stops a correct one too.
-pub fn is_fault(diagnostic: &Diagnostic) -> bool {
-    diagnostic.severity() == Severity::Error && diagnostic.code() != codes::STEP_LIMIT
 }
 
 fn first_error(diagnostics: &[Diagnostic]) -> Option<&Diagnostic> {

@@ -11,31 +11,31 @@ const CELLS: u32 = 512;
 const PANEL: [usize; 2] = [16, 32];
 
 /// The corner of a tile in which every lane's first elements lie.
-struct Window {
+struct Corner {
     sizes: Coords,
     /// How many neighbours along the last axis one lane holds. They share a cell.
     run: u32,
 }
 
-impl Window {
-    fn of(layout: &RegisterLayout) -> Window {
+impl Corner {
+    fn of(layout: &RegisterLayout) -> Corner {
         let (shape, lanes) = (layout.layout().shape(), layout.lane_bases());
         let steps =
             |axis: usize| lanes.iter().map(move |basis| basis[axis]).filter(|&step| step > 0);
         let last = shape.len() - 1;
         let run = steps(last).min().unwrap_or(shape[last]).min(shape[last]);
         let reach = |axis: usize| steps(axis).max().map_or(1, |step| 2 * step).min(shape[axis]);
-        let mut window = Window { sizes: (0..shape.len()).map(reach).collect(), run };
-        window.sizes[last] = window.sizes[last].max(run);
+        let mut corner = Corner { sizes: (0..shape.len()).map(reach).collect(), run };
+        corner.sizes[last] = corner.sizes[last].max(run);
         // A narrow pattern is shown twice, so that its repeat can be seen.
-        if window.sizes[last] <= 4 * run {
-            window.sizes[last] = (2 * window.sizes[last]).min(shape[last]);
+        if corner.sizes[last] <= 4 * run {
+            corner.sizes[last] = (2 * corner.sizes[last]).min(shape[last]);
         }
-        while window.cells() > CELLS {
-            let axis = window.sizes.iter().position(|&size| size > 1).unwrap_or(last);
-            window.sizes[axis] = window.sizes[axis].div_ceil(2);
+        while corner.cells() > CELLS {
+            let axis = corner.sizes.iter().position(|&size| size > 1).unwrap_or(last);
+            corner.sizes[axis] = corner.sizes[axis].div_ceil(2);
         }
-        window
+        corner
     }
 
     fn cells(&self) -> u32 {
@@ -70,9 +70,9 @@ fn panel(layout: &RegisterLayout, rows: &[Coords], columns: &[u32], run: u32) ->
 }
 
 fn card(number: usize, tile: &TileLayout) -> Markup {
-    let (layout, window) = (&tile.layout, Window::of(&tile.layout));
-    let (rows, whole) = (window.rows(), layout.layout().shape());
-    let columns: Vec<_> = (0..window.sizes[whole.len() - 1]).step_by(window.run as usize).collect();
+    let (layout, corner) = (&tile.layout, Corner::of(&tile.layout));
+    let (rows, whole) = (corner.rows(), layout.layout().shape());
+    let columns: Vec<_> = (0..corner.sizes[whole.len() - 1]).step_by(corner.run as usize).collect();
     let types: BTreeSet<_> = tile.uses.iter().map(|it| it.1.as_str()).collect();
     html! { figure.card.layout id={ "layout-" (number) } {
         figcaption {
@@ -82,14 +82,14 @@ fn card(number: usize, tile: &TileLayout) -> Markup {
                 (count(layout.registers(), "element")) " in each of " (count(tile.lanes, "lane"))
                 @if layout.is_padded() { ", with padding" }
                 @if tile.replicas > 1 { ". Each element is in " (tile.replicas) " lanes, of which the first is shown" }
-                @if window.run > 1 { ". A cell is " (window.run) " neighbours" }
-                @if window.sizes[..] != *whole { ". This is the first " (shape(&window.sizes)) }
+                @if corner.run > 1 { ". A cell is " (corner.run) " neighbours" }
+                @if corner.sizes[..] != *whole { ". This is the first " (shape(&corner.sizes)) }
                 "."
             }
         }
         div.panels {
             @for rows in rows.chunks(PANEL[0]) { @for columns in columns.chunks(PANEL[1]) {
-                (panel(layout, rows, columns, window.run))
+                (panel(layout, rows, columns, corner.run))
             } }
         }
         p.uses { (links(tile.uses.iter().map(|it| &it.0))) }

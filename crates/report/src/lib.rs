@@ -5,6 +5,7 @@
 //! through `maud`, which escapes it, or through `textContent`.
 
 mod banner;
+mod flags;
 mod layouts;
 mod lines;
 mod memory;

@@ -1,12 +1,12 @@
 //! Each source line's costs, and each buffer's traffic.
 
 use crate::Run;
-use crate::banner::is_fault;
+use crate::flags::{is_fault, is_wasteful};
 use crate::text::{anchor, bytes, number, percent};
 use maud::{Markup, html};
 use smalti::{Diagnostic, Fallback, Span};
 use smalti_gpu::describe::{Conversion, Description};
-use smalti_sim::profile::{Counts, Instruction, Moved, Sectors};
+use smalti_sim::profile::{Counts, Instruction, Moved};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Up to this many lines that cost nothing are shown between two that do.
@@ -61,11 +61,6 @@ impl<'a> Files<'a> {
         }
         files
     }
-}
-
-/// Whether over a tenth of what is fetched is not asked for.
-pub fn is_wasteful(global: Sectors) -> bool {
-    global.used() < 0.9 * global.touched as f64
 }
 
 /// Such as `4 B, 16 B` or `bulk`.

@@ -1,7 +1,7 @@
 //! Chooses the timeline's rows, and hands them to the script that draws them.
 
 use crate::text::{anchor, bytes, count, place};
-use crate::{Run, banner, memory};
+use crate::{Run, memory};
 use maud::{Markup, PreEscaped, html};
 use serde_json::{Value, json};
 use smalti_gpu::describe::{Description, Role};
@@ -41,13 +41,13 @@ fn representatives(warps: &[WarpTimeline]) -> Vec<&WarpTimeline> {
 }
 
 fn phase_name(phase: Phase, description: &Description) -> String {
-    let row = description.shared.iter().find_map(|region| {
+    let name = description.shared.iter().find_map(|region| {
         let Role::Barriers(count) = region.role else { return None };
         let index = u32::try_from(phase.offset - i64::from(region.offset)).ok()? / 8;
         (index < count)
             .then(|| format!("barrier {index} of {}", memory::name(region, &description.shared)))
     });
-    format!("phase {} of {}", phase.number, row.unwrap_or("a barrier".into()))
+    format!("phase {} of {}", phase.number, name.unwrap_or("a barrier".into()))
 }
 
 fn interval(it: &Interval, description: &Description) -> Value {
@@ -98,7 +98,7 @@ pub fn section(run: &Run, description: &Description) -> Markup {
         let shown = timeline.warps.chunks(4).flat_map(representatives);
         shown.map(|warp| row(warp, description)).collect::<Value>()
     });
-    let error = run.diagnostics.iter().find(|it| banner::is_fault(it));
+    let error = run.diagnostics.iter().find(|it| crate::flags::is_fault(it));
     let data = json!({"charts": charts.collect::<Value>(), "fault": error.map(|it| it.code().kind().name())});
     html! {
         div.card {

@@ -1,3 +1,5 @@
+//! Compares two arrays, within a tolerance or bit for bit.
+
 use crate::{DType, Tensor, number};
 use std::fmt;
 

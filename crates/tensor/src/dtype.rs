@@ -1,3 +1,5 @@
+//! The element types.
+
 use std::fmt;
 
 /// The type of an array's elements.

@@ -1,3 +1,5 @@
+//! The Rust type of each element type.
+
 use crate::{DType, bf16, f8e4m3, f8e5m2, f16, i4, u4};
 
 /// A Rust type that stands for a [`DType`].

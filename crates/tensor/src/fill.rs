@@ -3,6 +3,16 @@
 use crate::{DType, Tensor, number};
 use smalti_diag::Result;
 
+impl Tensor {
+    /// Random test data, which is the same for a seed on every platform and in every release.
+    ///
+    /// Floats are roughly normal, with mean 0 and variance 1. Signed integers are in `-8..8`, and
+    /// unsigned ones in `0..16`.
+    pub fn random(dtype: DType, shape: &[usize], seed: u64) -> Result<Tensor> {
+        Tensor::from_raw(dtype, shape, random_elements(dtype, seed))
+    }
+}
+
 /// An array in which an element that nothing wrote stands out: NaN for floats, bytes of `0xA5`
 /// for integers, and true for `Bool`.
 pub fn poisoned(dtype: DType, shape: &[usize]) -> Result<Tensor> {
@@ -16,7 +26,7 @@ pub fn poisoned(dtype: DType, shape: &[usize]) -> Result<Tensor> {
 
 /// The bit patterns of [`Tensor::random`]. People's saved results depend on them, so they never
 /// change, and use no function that differs between platforms.
-pub(crate) fn random_elements(dtype: DType, seed: u64) -> impl Iterator<Item = u64> {
+fn random_elements(dtype: DType, seed: u64) -> impl Iterator<Item = u64> {
     // Mixing the seed keeps near seeds from giving shifted copies of one sequence.
     let start = split_mix(seed);
     (1u64..).map(move |index| {

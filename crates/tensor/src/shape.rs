@@ -1,3 +1,5 @@
+//! Shapes: their limits, their sizes, and specs such as `f32[4,8]`.
+
 use crate::DType;
 use smalti_diag::{Diagnostic, Result, closest, codes};
 

@@ -1,8 +1,9 @@
+//! An array on the host.
+
 use crate::shape::element_count;
-use crate::{DType, Element, byte_size, file, fill, memory, number};
+use crate::{DType, Element, byte_size, memory, number};
 use smalti_diag::{Diagnostic, Result, codes};
 use std::fmt;
-use std::path::Path;
 
 /// A dense array on the host: row-major and little-endian. Elements of 4 bits are packed two to a
 /// byte across rows, the first in the low bits.
@@ -55,31 +56,6 @@ impl Tensor {
     pub fn from_f64(dtype: DType, shape: &[usize], values: &[f64]) -> Result<Tensor> {
         check_count(shape, element_count(dtype, shape)?, values.len(), "values")?;
         Tensor::from_raw(dtype, shape, values.iter().map(|&value| number::encode(dtype, value)))
-    }
-
-    /// Random test data, which is the same for a seed on every platform and in every release.
-    ///
-    /// Floats are roughly normal, with mean 0 and variance 1. Signed integers are in `-8..8`, and
-    /// unsigned ones in `0..16`.
-    pub fn random(dtype: DType, shape: &[usize], seed: u64) -> Result<Tensor> {
-        Tensor::from_raw(dtype, shape, fill::random_elements(dtype, seed))
-    }
-
-    /// Reads a `.npy` file, or a `.safetensors` file that holds one array. The file's content
-    /// tells which it is.
-    pub fn load(path: impl AsRef<Path>) -> Result<Tensor> {
-        file::load_array(path.as_ref(), None, None)
-    }
-
-    /// As [`load`](Self::load), but from a file with several arrays it takes the one called `name`.
-    pub fn load_named(path: impl AsRef<Path>, name: &str) -> Result<Tensor> {
-        file::load_array(path.as_ref(), Some(name), None)
-    }
-
-    /// Writes a `.safetensors` file if `path` ends so, and a `.npy` file otherwise. In the former,
-    /// the array is named after the file. An existing file is replaced only by a complete new one.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        file::save_array(path.as_ref(), self)
     }
 
     /// The type of the elements.

@@ -8,6 +8,7 @@ mod build;
 mod gather;
 mod memory;
 mod mlir;
+mod origin;
 mod shapes;
 mod signature;
 mod support;

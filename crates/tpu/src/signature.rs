@@ -1,12 +1,12 @@
 //! The arguments of a legal kernel's function, and the memory that they take.
 
 use crate::Target;
-use crate::memory::parameter_of;
-use crate::target::{Direction, SUBLANES};
+use crate::origin::{ingredients, parameter_of};
+use crate::target::padded_bytes;
 use rustc_hash::FxHashSet;
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::{View, root_of};
-use smalti_ir::{Access, Array, Definition, Inst, Kernel, Op, Shape, Space, Value};
+use smalti_ir::{Access, Array, Inst, Kernel, Op, Space, Value};
 use smalti_tensor::DType;
 
 /// An operand or a result of the call.
@@ -240,24 +240,6 @@ impl Argument {
     }
 }
 
-/// With the last two axes rounded up to whole tiles.
-pub(crate) fn padded_bytes(Array { dtype, shape }: &Array) -> u64 {
-    let pad = |(axis, &size): (usize, &u32)| {
-        let unit = match Direction::of(axis, shape.len()) {
-            // A few rows get shorter tiles.
-            Direction::Sublanes => {
-                let tallest = Direction::Sublanes.extent_for(*dtype);
-                size.min(tallest).next_power_of_two().max(tallest / SUBLANES)
-            }
-            direction => direction.extent(),
-        };
-        size.checked_next_multiple_of(unit).unwrap_or(size)
-    };
-    let padded =
-        Array { dtype: *dtype, shape: shape.iter().enumerate().map(pad).collect::<Shape>() };
-    padded.bytes()
-}
-
 /// The type that Mosaic holds these elements in. It has no `f16`, and no memory of bools.
 pub(crate) fn carrier(dtype: DType) -> DType {
     match dtype {
@@ -265,22 +247,6 @@ pub(crate) fn carrier(dtype: DType) -> DType {
         DType::F16 => DType::I16,
         _ => dtype,
     }
-}
-
-/// The operations that `values` are computed by, each after those that it uses.
-pub(crate) fn ingredients(kernel: &Kernel, values: Vec<Value>) -> Vec<Inst> {
-    let (mut seen, mut order) = (FxHashSet::default(), Vec::new());
-    let mut stack: Vec<_> = values.into_iter().map(|value| (value, false)).collect();
-    while let Some((value, is_ready)) = stack.pop() {
-        let Definition::Result(inst) = kernel.definition(value) else { continue };
-        if is_ready {
-            order.push(inst);
-        } else if seen.insert(inst) {
-            stack.push((value, true));
-            stack.extend(kernel.op(inst).operands().into_iter().map(|operand| (operand, false)));
-        }
-    }
-    order
 }
 
 /// The scalar core computes where a window lies, ahead of the kernel.

@@ -1,5 +1,6 @@
 //! What each generation has. Stages ask this table, and never compare targets.
 
+use smalti_ir::{Array, Shape};
 use smalti_tensor::DType;
 use std::fmt;
 
@@ -95,4 +96,22 @@ pub(crate) fn registers(shape: &[u32]) -> u64 {
     let along =
         |(axis, size): (usize, &u32)| size.div_ceil(Direction::of(axis, shape.len()).extent());
     shape.iter().enumerate().map(along).map(u64::from).product()
+}
+
+/// With the last two axes rounded up to whole tiles.
+pub(crate) fn padded_bytes(Array { dtype, shape }: &Array) -> u64 {
+    let pad = |(axis, &size): (usize, &u32)| {
+        let unit = match Direction::of(axis, shape.len()) {
+            // A few rows get shorter tiles.
+            Direction::Sublanes => {
+                let tallest = Direction::Sublanes.extent_for(*dtype);
+                size.min(tallest).next_power_of_two().max(tallest / SUBLANES)
+            }
+            direction => direction.extent(),
+        };
+        size.checked_next_multiple_of(unit).unwrap_or(size)
+    };
+    let padded =
+        Array { dtype: *dtype, shape: shape.iter().enumerate().map(pad).collect::<Shape>() };
+    padded.bytes()
 }

@@ -1,3 +1,5 @@
+//! Atomics on global and shared memory, and the semaphores that are made of them.
+
 use super::{Handle, Operand, Ref, Tile};
 use smalti_ir::{AtomicOp, BinaryOp, Op};
 use smalti_tensor::Element;

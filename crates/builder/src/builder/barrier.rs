@@ -1,3 +1,5 @@
+//! Barriers in shared memory: making them, arriving and waiting.
+
 use super::{Builder, Handle, Operand, saturate};
 use smalti_ir::{Index, Op};
 
@@ -6,7 +8,7 @@ use smalti_ir::{Index, Op};
 #[derive(Clone, Copy)]
 pub struct Barrier<'k>(pub(super) Handle<'k>);
 
-/// A row of barriers that can be indexed at run time.
+/// An array of barriers that can be indexed at run time.
 #[derive(Clone, Copy)]
 pub struct Barriers<'k>(pub(super) Handle<'k>);
 
@@ -17,7 +19,7 @@ impl Builder {
         Barrier(self.value(Op::Barriers { count: None, arrivals: saturate(arrivals) }))
     }
 
-    /// A row of up to 32 such barriers.
+    /// An array of up to 32 such barriers.
     #[track_caller]
     pub fn barriers(&self, count: usize, arrivals: usize) -> Barriers<'_> {
         Barriers(
@@ -27,14 +29,14 @@ impl Builder {
 }
 
 impl<'k> Barriers<'k> {
-    /// Names the row in the kernel's text and on the page of `--report`.
+    /// Names the array in the kernel's text and on the page of `--report`.
     #[must_use]
     pub fn named(self, name: &str) -> Barriers<'k> {
         self.0.k.state.borrow_mut().kernel.set_name(self.0.value, name);
         self
     }
 
-    /// One barrier of the row.
+    /// One barrier of the array.
     #[track_caller]
     pub fn at(self, index: impl Operand<'k, i32>) -> Barrier<'k> {
         let Handle { k, value: source } = self.0;

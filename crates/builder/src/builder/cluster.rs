@@ -1,3 +1,5 @@
+//! Clusters of blocks, and cancelling blocks that haven't started.
+
 use super::{Barrier, Builder, Ref, Scalar, Tile, saturate, shape_of};
 use smalti_ir::Op;
 use std::panic::Location;

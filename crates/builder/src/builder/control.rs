@@ -1,3 +1,5 @@
+//! Loops, branches, scopes and `warp_map`.
+
 use super::{Builder, Handle, Operand, Scalar, Tile, saturate};
 use sealed::Handles;
 use smalti_ir::{Inst, Op, Region, Value};

@@ -1,3 +1,5 @@
+//! Asynchronous copies between global and shared memory.
+
 use super::{Barrier, Builder, Combine, Ref, Scalar, Tile, saturate, shape_of};
 use smalti_ir::{Completion, Op, Sharing, Value};
 use smalti_tensor::Element;

@@ -1,3 +1,5 @@
+//! Custom primitives: code for one lane, with inline PTX.
+
 use super::{Barrier, Barriers, Builder, Carry, Handle, Layout, Ref, Scalar, Tile, array_of};
 use crate::transform::{MemRefTransform, layout_steps};
 use smalti_ir::{Argument, Array, Form, Op, Type};

@@ -1,3 +1,5 @@
+//! Printing, assertions and promises.
+
 use super::{Builder, Carry, Operand, Ref, saturate};
 use smalti_ir::Op;
 use smalti_tensor::Element;

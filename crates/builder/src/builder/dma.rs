@@ -1,3 +1,5 @@
+//! A TPU's DMAs and their semaphores, and masked loads and stores.
+
 use super::view::at_first_axis;
 use super::{Builder, Handle, Operand, Ref, Tile, shape_of};
 use smalti_ir::Op;

@@ -1,3 +1,5 @@
+//! Gathers and scatters, by tiles of indices.
+
 use super::{Builder, Handle, Operand, Ref, Scalar, Tile, saturate};
 use smalti_ir::Op;
 use smalti_tensor::Element;

@@ -1,3 +1,5 @@
+//! Register layouts that a kernel declares.
+
 use super::{Handle, Tile, saturate, shape_of};
 use smalti_ir::{NamedLayout, Op};
 use smalti_tensor::Element;

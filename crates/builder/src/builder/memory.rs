@@ -1,3 +1,5 @@
+//! Parameters and shared allocations, and loads and stores through references to them.
+
 use super::{Builder, Handle, Operand, Tile, array_of, saturate};
 use crate::transform::{MemRefTransform, layout_steps};
 use smalti_ir::{Access, Op};

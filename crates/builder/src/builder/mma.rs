@@ -1,3 +1,5 @@
+//! Matrix products: `dot`, and asynchronous MMAs into accumulators.
+
 use super::{Builder, Handle, Operand, Ref, Tile, array_of, saturate};
 use smalti_ir::Op;
 use smalti_tensor::{Element, bf16, f8e4m3, f8e5m2, f16};

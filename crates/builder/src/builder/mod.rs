@@ -33,8 +33,9 @@ pub use operand::{Indices, Operand};
 pub use tile::{Scalar, Tile};
 pub use tmem::{MmaOptions, Tmem};
 
+use crate::sizes::{saturate, shape_of};
 use smalti_diag::{Diagnostic, Error, Result, Source, Span, codes};
-use smalti_ir::{Array, Inst, Op, Region, Shape, Type, Value, Verified};
+use smalti_ir::{Array, Inst, Op, Region, Type, Value, Verified};
 use smalti_tensor::Element;
 use std::cell::RefCell;
 use std::panic::Location;
@@ -259,15 +260,6 @@ impl Sources {
         });
         self.known[index].span(location.line(), location.column(), 0)
     }
-}
-
-/// A size that doesn't fit is over every limit, so the verifier refuses it.
-pub(crate) fn saturate(size: usize) -> u32 {
-    size.try_into().unwrap_or(u32::MAX)
-}
-
-pub(crate) fn shape_of(sizes: &[usize]) -> Shape {
-    sizes.iter().copied().map(saturate).collect()
 }
 
 fn array_of<T: Element>(shape: &[usize]) -> Array {

@@ -1,3 +1,5 @@
+//! The traits that let a Rust number, a tile or a tuple of indices be an operand.
+
 use super::{Builder, Handle, Scalar, Tile};
 use smalti_ir::{Literal, Value};
 use smalti_tensor::number::encode_saturating;

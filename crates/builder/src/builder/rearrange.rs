@@ -1,3 +1,5 @@
+//! Operations that move or combine a tile's elements: broadcasts, transposes, slices and reductions.
+
 use super::view::{at_first_axis, part};
 use super::{Builder, Indices, Operand, Tile, saturate, shape_of};
 use smalti_ir::{BinaryOp, Op};

@@ -1,3 +1,5 @@
+//! Tiles, and the operations on each of their elements.
+
 use super::{Builder, Handle, Operand, saturate, shape_of};
 use smalti_ir::{BinaryOp, CompareOp, Op, UnaryOp};
 use smalti_tensor::Element;

@@ -1,3 +1,5 @@
+//! Blackwell's tensor memory, and MMAs into it.
+
 use super::mma::sealed::Sealed;
 use super::view::part;
 use super::{Barrier, Builder, Factor, Handle, Operand, Ref, Scalar, Tile, array_of};

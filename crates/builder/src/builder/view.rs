@@ -1,3 +1,5 @@
+//! Views of a reference: slices, tiles, transposes and reshapes.
+
 use super::{Builder, Handle, Indices, Operand, Ref, saturate, shape_of};
 use crate::transform::{MemRefTransform, Operation, View};
 use smalti_ir::{Definition, Index, Op, Step, Type};

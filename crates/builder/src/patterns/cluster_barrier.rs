@@ -1,3 +1,5 @@
+//! Barriers that a group of a cluster's blocks share.
+
 use crate::{Barrier, Barriers, Cluster, Operand};
 use std::panic::Location;
 
@@ -11,7 +13,7 @@ pub struct ClusterBarrier<'k> {
     own: Barrier<'k>,
 }
 
-/// A row of [`ClusterBarrier`]s that can be indexed at run time.
+/// An array of [`ClusterBarrier`]s that can be indexed at run time.
 #[derive(Clone, Copy)]
 pub struct ClusterBarriers<'k> {
     group: Group<'k>,
@@ -49,7 +51,7 @@ impl<'k> Cluster<'k> {
         ClusterBarrier { group, own: self.k.barrier(group.arrivals(arrivals)) }
     }
 
-    /// A row of up to 32 such barriers.
+    /// An array of up to 32 such barriers.
     #[track_caller]
     pub fn barriers(
         self,
@@ -63,7 +65,7 @@ impl<'k> Cluster<'k> {
 }
 
 impl<'k> ClusterBarriers<'k> {
-    /// One barrier of the row.
+    /// One barrier of the array.
     #[track_caller]
     pub fn at(self, index: impl Operand<'k, i32>) -> ClusterBarrier<'k> {
         ClusterBarrier { group: self.group, own: self.own.at(index) }

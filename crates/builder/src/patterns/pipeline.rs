@@ -1,3 +1,5 @@
+//! A software pipeline in one thread.
+
 use super::{Slot, Stages};
 use crate::{Builder, Operand, Scalar};
 use std::panic::Location;

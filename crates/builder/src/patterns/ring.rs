@@ -1,3 +1,5 @@
+//! A ring of stages between a producer and its consumers.
+
 use super::{Slot, Stages};
 use crate::{Barriers, Builder, Operand};
 use std::panic::Location;

@@ -1,3 +1,5 @@
+//! The transforms that come with smalti.
+
 use super::{MemRefTransform, View};
 use smalti_diag::Result;
 

@@ -1,6 +1,6 @@
 //! The closed set of operations on a view, and what each does to shapes, indices and strides.
 
-use crate::builder::shape_of;
+use crate::sizes::shape_of;
 use smalti_ir::Step;
 use std::fmt;
 use std::iter::zip;

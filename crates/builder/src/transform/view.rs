@@ -1,5 +1,7 @@
+//! The view that a transform takes and gives.
+
 use super::{MemRefTransform, Operation};
-use crate::builder::{saturate, shape_of};
+use crate::sizes::{saturate, shape_of};
 use smalti_diag::{Diagnostic, Error, Result, codes};
 use smalti_ir::{Step, limits};
 use std::fmt;

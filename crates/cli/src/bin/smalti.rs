@@ -1,3 +1,5 @@
+//! The `smalti` binary. The command itself is this crate's library.
+
 use std::process::ExitCode;
 
 fn main() -> ExitCode {

@@ -1,3 +1,5 @@
+//! `smalti compile`, which writes a kernel's code to files, and `smalti print`.
+
 use super::launch_edits;
 use super::steps::{compile_step, describe};
 use crate::args::{self, KernelChoice};

@@ -1,3 +1,5 @@
+//! `smalti run`: compiles a kernel, runs it, and compares its outputs with a reference.
+
 use super::bad_arguments;
 use super::page::Page;
 use super::steps::{compile_step, describe};

@@ -1,3 +1,5 @@
+//! `smalti selftest`: runs the examples and the library on the simulator and on any GPU, and compares them.
+
 use crate::args::{self, KernelChoice, aimed_at, find_gpu, parse_gpu_target};
 use crate::report::Report;
 use crate::request::{Request, check_outputs};

@@ -1,3 +1,5 @@
+//! `smalti sim`: runs any compiler's PTX on the simulator, from a launch file.
+
 use crate::args;
 use crate::destinations::{check_distinct, would_replace};
 use crate::progress::ProgressLine;

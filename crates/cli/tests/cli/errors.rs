@@ -27,6 +27,11 @@ fn bad_requests() {
         ("run $REPO/examples/text/vector_add.smalti --in x=f32:999", &["E0007", "shape [1000]"]),
         ("run matmul --set stage=2", &["E0006", "did you mean `stages`"]),
         ("run matmul --set stages=many", &["E0006", "whole number"]),
+        (
+            "run matmul --targt sm_80",
+            &["E0002", "'--targt'", "did you mean `--target`?", "usage is `smalti run"],
+        ),
+        ("run matmul --device gpus", &["E0002", "'gpus'", "did you mean `gpu`?"]),
         ("run matmul --set tile_k=24", &["E0006", "`tile_k` is 24", "multiple of 16"]),
         ("run matmul --device eval --pedantic", &["E0002", "--device sim"]),
         (

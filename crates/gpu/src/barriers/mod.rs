@@ -1,16 +1,14 @@
-//! How each row of barriers maps onto the hardware's.
+//! How each array of barriers maps onto the hardware's.
 
 mod shortcuts;
 
 use crate::fallback::Obstacle;
+use crate::hardware::WARPS;
 use crate::{Feature, Target};
 use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::{Reach, root_of};
 use smalti_ir::{Completion, EntitySet, Inst, Kernel, Level, Op, Type, Value, limits};
-
-/// Warps in a warpgroup.
-pub(crate) const WARPS: u32 = 4;
 
 #[derive(Default)]
 pub(crate) struct Barriers {
@@ -18,7 +16,7 @@ pub(crate) struct Barriers {
     counted: EntitySet<Value>,
     across_blocks: EntitySet<Value>,
     committed: EntitySet<Value>,
-    meetings: FxHashMap<Value, (u32, u32)>,
+    named: FxHashMap<Value, (u32, u32)>,
     by_lanes: FxHashMap<Value, u32>,
     last_of_runs: EntitySet<Inst>,
 }
@@ -35,7 +33,7 @@ impl Barriers {
             for barrier in
                 op.operands().into_iter().filter(|&it| matches!(kernel.ty(it), Type::Barrier(_)))
             {
-                let row = root_of(kernel, barrier);
+                let root = root_of(kernel, barrier);
                 let (is_led, counts_bytes, is_remote) = match op {
                     Op::Slice { .. } | Op::Wait { .. } | Op::Custom { .. } => continue,
                     Op::Arrive { block, .. } => {
@@ -53,21 +51,21 @@ impl Barriers {
                         matches!(op, Op::TryCancel { .. } | Op::CommitMma { paired: true, .. }),
                     ),
                 };
-                barriers.led.extend(is_led.then_some(row));
-                barriers.committed.extend(matches!(op, Op::CommitMma { .. }).then_some(row));
+                barriers.led.extend(is_led.then_some(root));
+                barriers.committed.extend(matches!(op, Op::CommitMma { .. }).then_some(root));
                 barriers
                     .counted
-                    .extend((counts_bytes && !target.has(Feature::ByteCounts)).then_some(row));
+                    .extend((counts_bytes && !target.has(Feature::ByteCounts)).then_some(root));
                 barriers
                     .across_blocks
-                    .extend((is_remote && kernel.cluster_size() > 1).then_some(row));
+                    .extend((is_remote && kernel.cluster_size() > 1).then_some(root));
             }
         }
         barriers.check_inline_ptx(kernel, target)?;
         Ok(barriers)
     }
 
-    /// The hardware's barrier of a counted row takes one arrival, so PTX would end its phase early.
+    /// The hardware's barrier of a counted array takes one arrival, so PTX would end its phase early.
     fn check_inline_ptx(&self, kernel: &Kernel, target: Target) -> Result<(), Diagnostic> {
         let takes_counted = |&inst: &_| {
             matches!(kernel.op(inst), Op::Ptx { operands, .. }
@@ -85,38 +83,38 @@ impl Barriers {
     /// plain arrivals, each warp arrives for itself, and needs no warpgroup barrier to do so.
     /// A fast warp can't count twice in a slow one's place, because the language lets nobody arrive
     /// in a phase until the one before has been waited for.
-    pub fn arrivals_per_thread(&self, row: Value) -> u32 {
-        if self.led.contains(row) { 1 } else { WARPS }
+    pub fn arrivals_per_thread(&self, root: Value) -> u32 {
+        if self.led.contains(root) { 1 } else { WARPS }
     }
 
     /// If its arrival and wait are one `bar.sync`: that barrier's number, and how many lanes meet.
-    pub fn meeting(&self, row: Value) -> Option<(u32, u32)> {
-        self.meetings.get(&row).copied()
+    pub fn named_barrier(&self, root: Value) -> Option<(u32, u32)> {
+        self.named.get(&root).copied()
     }
 
     /// If the lanes of its copies each arrive for themselves, how many such arrivals a phase takes.
-    pub fn lane_arrivals(&self, row: Value) -> Option<u32> {
-        self.by_lanes.get(&row).copied()
+    pub fn lane_arrivals(&self, root: Value) -> Option<u32> {
+        self.by_lanes.get(&root).copied()
     }
 
-    /// Whether the lanes of a copy on such a row arrive, and don't leave that to the next copy.
+    /// Whether the lanes of a copy on such an array arrive, and don't leave that to the next copy.
     pub fn ends_run(&self, copy: Inst) -> bool {
         self.last_of_runs.contains(copy)
     }
 
     /// Whether its arrivals and bytes are added up in a word of shared memory, because the hardware
     /// can't count bytes. Whoever makes that word complete is the barrier's one real arrival.
-    pub fn is_counted(&self, row: Value) -> bool {
-        self.counted.contains(row)
+    pub fn is_counted(&self, root: Value) -> bool {
+        self.counted.contains(root)
     }
 
     /// Whether it tells of MMAs into tensor memory.
-    pub fn is_committed(&self, row: Value) -> bool {
-        self.committed.contains(row)
+    pub fn is_committed(&self, root: Value) -> bool {
+        self.committed.contains(root)
     }
 
     /// Whether other blocks signal it, so that a wait must acquire from the whole cluster.
-    pub fn is_across_blocks(&self, row: Value) -> bool {
-        self.across_blocks.contains(row)
+    pub fn is_across_blocks(&self, root: Value) -> bool {
+        self.across_blocks.contains(root)
     }
 }

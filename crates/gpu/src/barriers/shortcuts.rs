@@ -1,4 +1,4 @@
-//! Two ways of using a row of barriers that the hardware has something cheaper for.
+//! Two ways of using an array of barriers that the hardware has something cheaper for.
 
 use super::Barriers;
 use crate::copies::{Copies, Method};
@@ -10,7 +10,7 @@ use smalti_layout::LANES;
 /// How many barriers `bar.sync` has. The block takes the first, and each thread one more.
 const NAMED_BARRIERS: u32 = 16;
 
-/// An operation on a row, and the next one of its region that does anything.
+/// An operation on an array, and the next one of its region that does anything.
 #[derive(Clone, Copy)]
 struct Use {
     inst: Inst,
@@ -22,25 +22,25 @@ impl Barriers {
         let (uses, mut names) = (uses(kernel), free_names(kernel));
         for inst in kernel.walk() {
             let Op::Barriers { count, arrivals } = *kernel.op(inst) else { continue };
-            let row = kernel.result(inst);
-            let Some(uses) = uses.get(&row) else { continue };
-            if count.unwrap_or(1) == 1 && is_meeting(kernel, reach, uses, arrivals) {
+            let root = kernel.result(inst);
+            let Some(uses) = uses.get(&root) else { continue };
+            if count.unwrap_or(1) == 1 && is_named_barrier(kernel, reach, uses, arrivals) {
                 let name = names.next();
-                self.meetings.extend(name.map(|name| (row, (name, arrivals * LANES))));
+                self.named.extend(name.map(|name| (root, (name, arrivals * LANES))));
             } else if arrivals <= limits::BARRIER_COUNT / LANES {
-                self.leave_to_lanes(kernel, reach, copies, (row, arrivals), uses);
+                self.leave_to_lanes(kernel, reach, copies, (root, arrivals), uses);
             }
         }
     }
 
-    /// Where nothing but `cp.async` signals a row, each lane arrives when its own pieces have landed.
+    /// Where nothing but `cp.async` signals an array, each lane arrives when its own pieces have landed.
     /// If copies always come in runs, the last of each arrives for them all.
     fn leave_to_lanes(
         &mut self,
         kernel: &Kernel,
         reach: &Reach,
         copies: &Copies,
-        (row, arrivals): (Value, u32),
+        (root, arrivals): (Value, u32),
         uses: &[Use],
     ) {
         let signal = |inst| match (kernel.op(inst), copies.method(inst)) {
@@ -64,7 +64,7 @@ impl Barriers {
                 && runs.clone().all(|run| run.len().is_multiple_of(size))
         };
         let size = (1..=shortest).rev().find(divides).unwrap_or(1);
-        self.by_lanes.insert(row, arrivals / size as u32 * LANES);
+        self.by_lanes.insert(root, arrivals / size as u32 * LANES);
         self.last_of_runs.extend(signals.chunks(size).map(|run| run[size - 1].inst));
     }
 }
@@ -77,8 +77,8 @@ fn free_names(kernel: &Kernel) -> std::ops::Range<u32> {
 }
 
 /// Whether just as many threads use the barrier as a phase takes, and each waits as soon as it has
-/// arrived. Every phase is then a meeting of them all.
-fn is_meeting(kernel: &Kernel, reach: &Reach, uses: &[Use], arrivals: u32) -> bool {
+/// arrived. Every phase is then a `bar.sync` of them all.
+fn is_named_barrier(kernel: &Kernel, reach: &Reach, uses: &[Use], arrivals: u32) -> bool {
     let is_pair = |pair: &[Use]| {
         matches!(*pair, [first, second] if first.next == Some(second.inst)
             && reach.level(first.inst) == Level::Thread
@@ -89,7 +89,7 @@ fn is_meeting(kernel: &Kernel, reach: &Reach, uses: &[Use], arrivals: u32) -> bo
     uses.chunks(2).all(is_pair) && (0..kernel.threads).filter(comes).count() == arrivals as usize
 }
 
-/// For each row, region by region.
+/// For each array, region by region.
 fn uses(kernel: &Kernel) -> FxHashMap<Value, Vec<Use>> {
     let mut uses: FxHashMap<Value, Vec<Use>> = FxHashMap::default();
     let inner = kernel.walk().flat_map(|inst| kernel.op(inst).regions());

@@ -1,8 +1,8 @@
 //! Copies by `cp.async`, in which each lane moves pieces of its own.
 
 use super::{Method, Planner};
-use crate::barriers::WARPS;
 use crate::fallback::Obstacle;
+use crate::hardware::WARPS;
 use crate::layouts::{CHUNK_BYTES, fastest_first};
 use smalti_ir::Inst;
 use smalti_ir::analysis::View;

@@ -6,7 +6,7 @@ mod lanes;
 mod multicast;
 mod tma;
 
-pub(crate) use tma::{BOX_SIDE, Dimension, SHARED_ALIGNMENT, TmaCopy, shared_alignment};
+pub(crate) use tma::{Dimension, TmaCopy};
 
 use crate::Fallback;
 use crate::fallback::Obstacle;

@@ -51,7 +51,7 @@ pub(crate) struct Function {
     pub body: Body,
 }
 
-/// An array or a row of barriers in shared memory. A comment tells the simulator of it.
+/// An array of elements or of barriers in shared memory. A comment tells the simulator of it.
 pub(crate) struct Allocated {
     pub name: Option<String>,
     pub is_barriers: bool,

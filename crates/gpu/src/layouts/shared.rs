@@ -5,7 +5,7 @@
 //! conflicts. Anything else is row-major. Copies narrow the panels so that TMA can fill them.
 
 use super::{CHUNK_BYTES, RegisterLayouts, fastest_first, shared_operands};
-use crate::copies::{BOX_SIDE, SHARED_ALIGNMENT};
+use crate::hardware::{BOX_SIDE, SHARED_ALIGNMENT, shared_alignment};
 use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::{Facts, View, root_of};
@@ -129,7 +129,7 @@ impl SharedLayouts {
     pub fn alignment(&self, root: Value) -> u32 {
         match self.reinterpreted.contains(root) {
             true => 8 * WIDEST_SWIZZLE,
-            false => crate::copies::shared_alignment(self.of_root(root)),
+            false => shared_alignment(self.of_root(root)),
         }
     }
 }

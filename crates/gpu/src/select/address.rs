@@ -13,7 +13,7 @@ use smalti_tensor::DType;
 
 /// A view of an array in memory.
 #[derive(Clone)]
-pub(super) struct Window {
+pub(super) struct MemRef {
     pub space: Memory,
     pub dtype: DType,
     pub memory: MemoryLayout,
@@ -23,15 +23,15 @@ pub(super) struct Window {
     /// For each of the array's axes, where the view starts, and what is known of that.
     pub origin: SmallVec<[(Operand, Fact); 4]>,
     pub axes: SmallVec<[Axis; 4]>,
-    /// What [`Window::part`] has added to the origin.
+    /// What [`MemRef::part`] has added to the origin.
     skip: Coords,
 }
 
-impl Window {
+impl MemRef {
     /// The whole of an array in shared memory.
-    pub fn whole(dtype: DType, memory: MemoryLayout, base: Operand, offset: u32) -> Window {
+    pub fn whole(dtype: DType, memory: MemoryLayout, base: Operand, offset: u32) -> MemRef {
         let shape = memory.layout().shape();
-        Window {
+        MemRef {
             space: Memory::Shared,
             dtype,
             base,
@@ -45,10 +45,10 @@ impl Window {
 
     /// The part of `shape` at `start`. Each start must be a multiple of its size, rounded up to a power
     /// of two, so that it shares no bit with a position in the part.
-    pub fn part(&self, start: &[u32], shape: &[u32]) -> Window {
+    pub fn part(&self, start: &[u32], shape: &[u32]) -> MemRef {
         let axes =
             self.axes.iter().zip(shape).map(|(&axis, &size)| Axis { size, ..axis }).collect();
-        Window { skip: self.step(start), axes, ..self.clone() }
+        MemRef { skip: self.step(start), axes, ..self.clone() }
     }
 
     /// A position in the view, along the array's axes.
@@ -71,10 +71,10 @@ impl Window {
 /// What a lane adds to a position along one axis, and the most that this may be.
 pub(super) type LanePart = (Operand, u32);
 
-/// A window, and where this lane's elements start in it.
+/// A memref, and where this lane's elements start in it.
 #[derive(Clone)]
 pub(super) struct Cursor {
-    pub window: Window,
+    pub memref: MemRef,
     /// Along each of the view's axes.
     own: SmallVec<[LanePart; 4]>,
     /// Along each of the array's axes, with the bits that it may have if they are sure to be apart from
@@ -82,14 +82,14 @@ pub(super) struct Cursor {
     lane: SmallVec<[(LanePart, Option<u32>); 4]>,
 }
 
-impl From<Window> for Cursor {
-    /// A cursor at the window's origin in every lane.
-    fn from(window: Window) -> Cursor {
+impl From<MemRef> for Cursor {
+    /// A cursor at the memref's origin in every lane.
+    fn from(memref: MemRef) -> Cursor {
         let (own, lane) = (
-            smallvec![(0.into(), 0); window.axes.len()],
-            smallvec![((0.into(), 0), Some(0)); window.origin.len()],
+            smallvec![(0.into(), 0); memref.axes.len()],
+            smallvec![((0.into(), 0), Some(0)); memref.origin.len()],
         );
-        Cursor { own, lane, window }
+        Cursor { own, lane, memref }
     }
 }
 
@@ -101,29 +101,29 @@ pub(super) struct Address {
 }
 
 impl Selector<'_> {
-    /// The window of a reference to global or shared memory.
-    pub(super) fn window(&mut self, reference: Value) -> Window {
+    /// The memref of a reference to global or shared memory.
+    pub(super) fn memref(&mut self, reference: Value) -> MemRef {
         let view = View::of(self.kernel, reference);
         let (root, dtype) = (view.root, self.kernel.array(view.root).dtype);
-        let mut window = match self.kernel.ty(root).space() {
+        let mut memref = match self.kernel.ty(root).space() {
             Some(Space::Global) => {
                 let memory = MemoryLayout::row_major(&view.shape);
-                Window {
+                MemRef {
                     space: Memory::Global,
-                    ..Window::whole(dtype, memory, self.values[root][0], 0)
+                    ..MemRef::whole(dtype, memory, self.values[root][0], 0)
                 }
             }
             _ => {
                 let memory = self.plan.shared.of(self.kernel, &view).into_owned();
-                Window::whole(dtype, memory, self.shared_base(), self.plan.allocation.offset(root))
+                MemRef::whole(dtype, memory, self.shared_base(), self.plan.allocation.offset(root))
             }
         };
         if let Some(block) = view.peer {
             let block = self.scalar(block);
-            (window.space, window.base) = (Memory::Cluster, self.in_block(window.base, block));
+            (memref.space, memref.base) = (Memory::Cluster, self.in_block(memref.base, block));
         }
-        window.origin = view.origin.iter().map(|origin| self.origin(origin)).collect();
-        Window { axes: view.axes, ..window }
+        memref.origin = view.origin.iter().map(|origin| self.origin(origin)).collect();
+        MemRef { axes: view.axes, ..memref }
     }
 
     /// The address of the same place in the shared memory of the block that has this rank.
@@ -139,10 +139,10 @@ impl Selector<'_> {
         (sum, origin.fact(self.kernel, &self.plan.facts))
     }
 
-    /// A cursor that `bases`, along the window's axes, move for each lane.
-    pub(super) fn lane_cursor(&mut self, window: Window, bases: &LaneBases) -> Cursor {
-        let mut cursor = Cursor::from(window);
-        for (own, &Axis { along, scale, size }) in cursor.window.axes.iter().enumerate() {
+    /// A cursor that `bases`, along the memref's axes, move for each lane.
+    pub(super) fn lane_cursor(&mut self, memref: MemRef, bases: &LaneBases) -> Cursor {
+        let mut cursor = Cursor::from(memref);
+        for (own, &Axis { along, scale, size }) in cursor.memref.axes.iter().enumerate() {
             let (part, bits) = self.lane_part(bases, own);
             cursor.own[own] = (part, bits);
             if size > 1 && scale > 0 {
@@ -166,12 +166,12 @@ impl Selector<'_> {
 
     /// The address of the element `step` from the cursor, along the array's axes.
     pub(super) fn address(&mut self, cursor: &Cursor, step: &[u32]) -> Address {
-        match cursor.window.space {
+        match cursor.memref.space {
             Memory::Global => self.global_address(cursor, step),
             _ => {
                 let Sum { mut terms, constant } = self.shared_offset(cursor, step);
                 Address {
-                    base: self.code.sum(cursor.window.base, &mut terms),
+                    base: self.code.sum(cursor.memref.base, &mut terms),
                     offset: constant as i32,
                 }
             }
@@ -180,9 +180,9 @@ impl Selector<'_> {
 
     /// The address of a reference's first element, in one register.
     pub(super) fn first_address(&mut self, reference: Value) -> Operand {
-        let cursor = Cursor::from(self.window(reference));
-        let address = self.address(&cursor, &cursor.window.step(&[]));
-        self.whole_address(cursor.window.space, address)
+        let cursor = Cursor::from(self.memref(reference));
+        let address = self.address(&cursor, &cursor.memref.step(&[]));
+        self.whole_address(cursor.memref.space, address)
     }
 
     pub(super) fn whole_address(
@@ -197,11 +197,11 @@ impl Selector<'_> {
         }
     }
 
-    /// The bytes from a window's base to the element `step` from the cursor.
+    /// The bytes from a memref's base to the element `step` from the cursor.
     pub(super) fn shared_offset(&mut self, cursor: &Cursor, step: &[u32]) -> Sum {
-        let Window { memory, origin, .. } = &cursor.window;
-        let bytes = cursor.window.dtype.bytes() as u32;
-        let mut sum = Sum { terms: Terms::new(), constant: cursor.window.offset };
+        let MemRef { memory, origin, .. } = &cursor.memref;
+        let bytes = cursor.memref.dtype.bytes() as u32;
+        let mut sum = Sum { terms: Terms::new(), constant: cursor.memref.offset };
         // The part within an atom, which combines by XOR.
         let (mut swizzled, mut swizzled_constant, mut varying_bits) = (Operand::Int(0), 0, 0);
 
@@ -251,12 +251,12 @@ impl Selector<'_> {
 
     /// It is computed in 64 bits, so offsets don't wrap however large the array is.
     fn global_address(&mut self, cursor: &Cursor, step: &[u32]) -> Address {
-        let window = &cursor.window;
+        let memref = &cursor.memref;
         let (mut terms, mut constant) = (SmallVec::<[(Operand, i64); 8]>::new(), 0i64);
         for (axis, &step) in step.iter().enumerate() {
-            let pitch = window.memory.pitch(axis).expect("parameters are row-major") as i64
-                * window.dtype.bytes() as i64;
-            let (origin, lane) = (window.origin[axis].0, cursor.lane[axis].0.0);
+            let pitch = memref.memory.pitch(axis).expect("parameters are row-major") as i64
+                * memref.dtype.bytes() as i64;
+            let (origin, lane) = (memref.origin[axis].0, cursor.lane[axis].0.0);
             // In a loop, the lane's part is added beforehand.
             let parts = match self.code.depth_of(origin) > self.code.depth_of(lane) {
                 true => [origin, lane, step.into()],
@@ -272,7 +272,7 @@ impl Selector<'_> {
             }
         }
         terms.sort_by_key(|&(term, _)| self.code.depth_of(term));
-        let mut base = window.base;
+        let mut base = memref.base;
         for (index, pitch) in terms {
             let term = if i32::try_from(pitch).is_ok() {
                 self.code.alu(Alu::MulWide, Ty::S32, &[index, Operand::Int(pitch)])
@@ -294,7 +294,7 @@ impl Selector<'_> {
     /// Where the element at `position` from the cursor is no padding. `None` is everywhere.
     pub(super) fn in_view(&mut self, cursor: &Cursor, position: &[u32]) -> Option<Reg> {
         let mut mask = None;
-        for ((axis, &lane), &at) in cursor.window.axes.iter().zip(&cursor.own).zip(position) {
+        for ((axis, &lane), &at) in cursor.memref.axes.iter().zip(&cursor.own).zip(position) {
             let inside = self.unpadded(lane, at, axis.size);
             mask = self.code.all(mask, inside);
         }
@@ -303,11 +303,11 @@ impl Selector<'_> {
 
     /// Where the element `step` from the cursor is not past a parameter's edge. `None` is everywhere.
     pub(super) fn in_array(&mut self, cursor: &Cursor, step: &[u32]) -> Option<Reg> {
-        let (window, mut mask) = (&cursor.window, None);
-        for (axis, &step) in step.iter().enumerate().filter(|_| window.space == Memory::Global) {
-            let ((origin, start), ((lane, most), _)) = (window.origin[axis], cursor.lane[axis]);
-            let size = window.memory.layout().shape()[axis];
-            let furthest = start.max + (i64::from(step) + i64::from(most)).min(window.reach(axis));
+        let (memref, mut mask) = (&cursor.memref, None);
+        for (axis, &step) in step.iter().enumerate().filter(|_| memref.space == Memory::Global) {
+            let ((origin, start), ((lane, most), _)) = (memref.origin[axis], cursor.lane[axis]);
+            let size = memref.memory.layout().shape()[axis];
+            let furthest = start.max + (i64::from(step) + i64::from(most)).min(memref.reach(axis));
             if start.min + i64::from(step) < 0 || furthest >= size.into() {
                 let first = self.code.add(origin, lane);
                 let index = self.code.add(first, step.into());

@@ -49,8 +49,8 @@ impl Selector<'_> {
         value: Value,
         fetch: bool,
     ) -> Option<Vec<Operand>> {
-        let (layout, window) =
-            (self.plan.registers.of_access(self.kernel, inst), self.window(target));
+        let (layout, memref) =
+            (self.plan.registers.of_access(self.kernel, inst), self.memref(target));
         let (count, first_replica) = (layout.registers() as usize, self.first_replica(layout));
         let expected = if let AtomicOp::CompareSwap(expected) = op {
             self.spread(expected, count)
@@ -58,14 +58,14 @@ impl Selector<'_> {
             Vec::new()
         };
         let (places, operands) = (
-            self.moves(&window, layout, Transfer::Vector { width: 1 }).places,
+            self.moves(&memref, layout, Transfer::Vector { width: 1 }).places,
             self.spread(value, count),
         );
         let mut found = Vec::new();
         for (register, ((address, mask), operand)) in places.into_iter().zip(operands).enumerate() {
             let site = Site {
-                memory: window.space,
-                dtype: window.dtype,
+                memory: memref.space,
+                dtype: memref.dtype,
                 address,
                 guard: self.code.all(mask, first_replica),
             };
@@ -95,7 +95,7 @@ impl Selector<'_> {
         let Route::Scratch { memory, .. } = self.plan.routes.of(inst) else {
             unreachable!("it has scratch space")
         };
-        let scratch = self.scratch(inst, window.dtype, MemoryLayout::clone(memory));
+        let scratch = self.scratch(inst, memref.dtype, MemoryLayout::clone(memory));
         self.write(scratch.clone(), layout, &found);
         self.meet(inst);
         Some(self.read(scratch, layout))
@@ -218,7 +218,7 @@ impl Selector<'_> {
     }
 
     fn semaphore(&mut self, semaphore: Value) -> (Address, Option<Reg>) {
-        let (window, scalar) = (self.window(semaphore), smalti_layout::RegisterLayout::scalar());
-        self.moves(&window, &scalar, Transfer::Vector { width: 1 }).places[0]
+        let (memref, scalar) = (self.memref(semaphore), smalti_layout::RegisterLayout::scalar());
+        self.moves(&memref, &scalar, Transfer::Vector { width: 1 }).places[0]
     }
 }

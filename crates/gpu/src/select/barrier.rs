@@ -20,11 +20,11 @@ pub(super) enum Signal {
 
 impl Selector<'_> {
     pub(super) fn arrive(&mut self, inst: Inst, barrier: Value, block: Option<Value>) {
-        let row = root_of(self.kernel, barrier);
-        if let Some((name, lanes)) = self.plan.barriers.meeting(row) {
+        let root = root_of(self.kernel, barrier);
+        if let Some((name, lanes)) = self.plan.barriers.named_barrier(root) {
             return self.code.emit(Opcode::BarSync, &[], &[name.into(), lanes.into()]);
         }
-        let arrivals = self.plan.barriers.arrivals_per_thread(row);
+        let arrivals = self.plan.barriers.arrivals_per_thread(root);
         if arrivals == 1 && block.is_none() {
             return self.signal_barrier(self.lanes.leader, barrier, Signal::Arrive);
         }
@@ -107,10 +107,10 @@ impl Selector<'_> {
         self.code.emit_if(completes, Opcode::MbarrierArrive { remote: false }, &[], &[address]);
     }
 
-    /// Each lane keeps a word for the row, whose bit `31 - i` is the parity that barrier `i` is in. The
+    /// Each lane keeps a word for the array, whose bit `31 - i` is the parity that barrier `i` is in. The
     /// hardware takes a parity in the top bit.
     pub(super) fn wait(&mut self, barrier: Value) {
-        if self.plan.barriers.meeting(root_of(self.kernel, barrier)).is_some() {
+        if self.plan.barriers.named_barrier(root_of(self.kernel, barrier)).is_some() {
             return;
         }
         let (address, (root, index)) = (self.barrier_address(barrier), self.barrier_index(barrier));
@@ -142,7 +142,7 @@ impl Selector<'_> {
 
     pub(super) fn barrier_address(&mut self, barrier: Value) -> Operand {
         let ((root, index), base) = (self.barrier_index(barrier), self.shared_base());
-        // With the constant last, rows share a sum, and ptxas puts the constant in the instruction.
+        // With the constant last, arrays share a sum, and ptxas puts the constant in the instruction.
         let within = self.code.scale_add(index, BARRIER_BYTES, base);
         self.code.add(within, self.plan.allocation.offset(root).into())
     }

@@ -122,15 +122,15 @@ impl Selector<'_> {
         predicate: Option<Reg>,
     ) {
         let [from, to] = sides.map(|side| {
-            let window = self.window(side);
-            self.lane_cursor(window, &layout.lane_bases())
+            let memref = self.memref(side);
+            self.lane_cursor(memref, &layout.lane_bases())
         });
         let (bytes, first_replica) =
-            (width * from.window.dtype.bytes() as u32, self.first_replica(layout));
+            (width * from.memref.dtype.bytes() as u32, self.first_replica(layout));
         let always = self.code.all(predicate, first_replica);
         for register in (0..layout.registers()).step_by(width as usize) {
             let position = layout.position(0, register);
-            let (source, target) = (from.window.step(&position), to.window.step(&position));
+            let (source, target) = (from.memref.step(&position), to.memref.step(&position));
             let (in_view, in_array) = (self.in_view(&to, &position), self.in_array(&from, &source));
             let (source, target) = (self.address(&from, &source), self.address(&to, &target));
             // What is not read is filled with zeros.
@@ -230,7 +230,7 @@ impl Selector<'_> {
     }
 
     fn boxes(&mut self, Boxes { opcode, map, copy, shared, rest, guard, group }: Boxes) {
-        let (map, shared) = (self.tensor_map(map), shared.map(|shared| self.window(shared).into()));
+        let (map, shared) = (self.tensor_map(map), shared.map(|shared| self.memref(shared).into()));
         let rank = copy.dimensions.len() as u32;
         for (index, (global_step, shared_step)) in (0..).zip(&copy.boxes) {
             let mut operands = vec![Operand::from(rank), map];

@@ -65,7 +65,7 @@ impl Selector<'_> {
         }
         let is_barriers = |&inst: &Inst| {
             matches!(self.kernel.op(inst), Op::Barriers { .. })
-                && self.plan.barriers.meeting(self.kernel.result(inst)).is_none()
+                && self.plan.barriers.named_barrier(self.kernel.result(inst)).is_none()
         };
         let barriers: Vec<_> = self.kernel.walk().filter(is_barriers).collect();
         for &inst in &barriers {

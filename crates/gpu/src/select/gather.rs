@@ -3,7 +3,7 @@
 //! Neighbours whose indices are one register, as after a broadcast, still move as a vector.
 
 use super::Selector;
-use super::address::Window;
+use super::address::MemRef;
 use super::memory::Moves;
 use crate::lane::{Alu, Class, Comparison, Operand, Reg, Ty};
 use smalti_ir::analysis::Fact;
@@ -14,21 +14,21 @@ use smalti_tensor::DType;
 impl Selector<'_> {
     pub(super) fn gather(
         &mut self,
-        window: Window,
+        memref: MemRef,
         indices: Value,
         axis: u32,
         mode: OutOfRange,
     ) -> Vec<Operand> {
-        let (moves, in_range) = self.indexed_moves(window.clone(), indices, axis as usize, mode);
+        let (moves, in_range) = self.indexed_moves(memref.clone(), indices, axis as usize, mode);
         let width = moves.transfer.registers() as usize;
-        let mut elements = self.read_by(&window, moves);
+        let mut elements = self.read_by(&memref, moves);
         if let OutOfRange::Fill(fill) = mode
             && self.kernel.literal(fill).is_none_or(|literal| literal.raw() != 0)
         {
             let fill = self.scalar(fill);
             for (run, in_range) in elements.chunks_mut(width).zip(in_range.into_iter().flatten()) {
                 run.iter_mut().for_each(|it| {
-                    *it = self.choose_element(window.dtype, in_range.into(), *it, fill)
+                    *it = self.choose_element(memref.dtype, in_range.into(), *it, fill)
                 });
             }
         }
@@ -36,43 +36,43 @@ impl Selector<'_> {
     }
 
     pub(super) fn scatter(&mut self, target: Value, indices: Value, value: Value, axis: u32) {
-        let (window, layout) = (self.window(target), self.plan.registers.of(indices));
+        let (memref, layout) = (self.memref(target), self.plan.registers.of(indices));
         let (moves, _) =
-            self.indexed_moves(window.clone(), indices, axis as usize, OutOfRange::Fill(value));
+            self.indexed_moves(memref.clone(), indices, axis as usize, OutOfRange::Fill(value));
         let elements = self.spread(value, layout.registers() as usize);
-        self.write_by(&window, moves, layout, &elements);
+        self.write_by(&memref, moves, layout, &elements);
     }
 
     /// Also gives, for each run, where its index is in range, if that has to be tested.
     fn indexed_moves(
         &mut self,
-        mut window: Window,
+        mut memref: MemRef,
         indices: Value,
         axis: usize,
         mode: OutOfRange,
     ) -> (Moves, Vec<Option<Reg>>) {
         let (layout, picks) = (self.plan.registers.of(indices), self.elements(indices));
-        let Axis { along, scale, size } = window.axes[axis];
-        window.axes[axis] = Axis { along, scale: 0, size: layout.layout().shape()[axis] };
+        let Axis { along, scale, size } = memref.axes[axis];
+        memref.axes[axis] = Axis { along, scale: 0, size: layout.layout().shape()[axis] };
         let start = (scale > 0).then(|| {
-            let (start, known) = window.origin[along];
+            let (start, known) = memref.origin[along];
             let reach = Fact::binary(
                 BinaryOp::Mul,
                 Fact::between(0, i64::from(size) - 1),
                 Fact::exactly(scale.into()),
                 DType::I32,
             );
-            window.origin[along].1 = Fact::binary(BinaryOp::Add, known, reach, DType::I32);
+            memref.origin[along].1 = Fact::binary(BinaryOp::Add, known, reach, DType::I32);
             start
         });
         let is_shared_by = |width: &u32| {
             picks.chunks(*width as usize).all(|run| run.iter().all(|pick| *pick == run[0]))
         };
-        let widest = window.transfer(layout, false).registers();
+        let widest = memref.transfer(layout, false).registers();
         let width =
             (0..=widest.ilog2()).rev().map(|bits| 1 << bits).find(is_shared_by).unwrap_or(1);
 
-        let mut cursor = self.lane_cursor(window, &layout.lane_bases());
+        let mut cursor = self.lane_cursor(memref, &layout.lane_bases());
         let (mut places, mut tests) = (Vec::new(), Vec::new());
         for register in (0..layout.registers()).step_by(width as usize) {
             let position = layout.position(0, register);
@@ -80,9 +80,9 @@ impl Selector<'_> {
             let (index, in_range) =
                 self.index_within(picks[register as usize], size, mode, in_view);
             if let Some(start) = start {
-                cursor.window.origin[along].0 = self.code.scale_add(index, scale, start);
+                cursor.memref.origin[along].0 = self.code.scale_add(index, scale, start);
             }
-            let step = cursor.window.step(&position);
+            let step = cursor.memref.step(&position);
             let (address, in_array) = (self.address(&cursor, &step), self.in_array(&cursor, &step));
             let mask = [in_range, in_array]
                 .into_iter()

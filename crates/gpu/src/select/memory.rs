@@ -1,7 +1,7 @@
 //! Loads and stores of tiles, in global and shared memory.
 
 use super::Selector;
-use super::address::{Address, Window};
+use super::address::{Address, MemRef};
 use super::pack::words_for;
 use crate::Feature;
 use crate::lane::{Alu, Comparison, Memory, Opcode, Operand, Reg, Ty};
@@ -17,7 +17,7 @@ pub(super) struct Moves {
     pub places: Vec<(Address, Option<Reg>)>,
 }
 
-impl Window {
+impl MemRef {
     /// The widest transfer. It may be by matrices only in the block's own shared memory.
     pub fn transfer(&self, layout: &RegisterLayout, allows_matrices: bool) -> Transfer {
         let alignment: Vec<_> = self.origin.iter().map(|(_, start)| start.alignment(16)).collect();
@@ -37,38 +37,38 @@ impl Window {
 
 impl Selector<'_> {
     pub(super) fn load(&mut self, inst: Inst, source: Value) -> Vec<Operand> {
-        let window = self.window(source);
-        self.read(window, self.plan.registers.of_access(self.kernel, inst))
+        let memref = self.memref(source);
+        self.read(memref, self.plan.registers.of_access(self.kernel, inst))
     }
 
     pub(super) fn store(&mut self, inst: Inst, target: Value, value: Value) {
         let layout = self.plan.registers.of_access(self.kernel, inst);
-        let (window, elements) =
-            (self.window(target), self.spread(value, layout.registers() as usize));
-        self.write(window, layout, &elements);
+        let (memref, elements) =
+            (self.memref(target), self.spread(value, layout.registers() as usize));
+        self.write(memref, layout, &elements);
     }
 
-    pub(super) fn read(&mut self, window: Window, layout: &RegisterLayout) -> Vec<Operand> {
-        let moves = self.moves(&window, layout, window.transfer(layout, true));
-        self.read_by(&window, moves)
+    pub(super) fn read(&mut self, memref: MemRef, layout: &RegisterLayout) -> Vec<Operand> {
+        let moves = self.moves(&memref, layout, memref.transfer(layout, true));
+        self.read_by(&memref, moves)
     }
 
-    pub(super) fn write(&mut self, window: Window, layout: &RegisterLayout, elements: &[Operand]) {
+    pub(super) fn write(&mut self, memref: MemRef, layout: &RegisterLayout, elements: &[Operand]) {
         let moves = self.moves(
-            &window,
+            &memref,
             layout,
-            window.transfer(layout, self.plan.target.has(Feature::Conveniences)),
+            memref.transfer(layout, self.plan.target.has(Feature::Conveniences)),
         );
-        self.write_by(&window, moves, layout, elements);
+        self.write_by(&memref, moves, layout, elements);
     }
 
     /// Elements that are masked read as zero.
     pub(super) fn read_by(
         &mut self,
-        window: &Window,
+        memref: &MemRef,
         Moves { transfer, places }: Moves,
     ) -> Vec<Operand> {
-        let (dtype, memory) = (window.dtype, window.space);
+        let (dtype, memory) = (memref.dtype, memref.space);
         let (ty, count) = words_for(dtype, transfer.registers());
         let mut elements = Vec::new();
         for (Address { base, offset }, mask) in places {
@@ -89,13 +89,13 @@ impl Selector<'_> {
 
     pub(super) fn write_by(
         &mut self,
-        window: &Window,
+        memref: &MemRef,
         Moves { transfer, places }: Moves,
         layout: &RegisterLayout,
         elements: &[Operand],
     ) {
         let (dtype, memory, first_replica) =
-            (window.dtype, window.space, self.first_replica(layout));
+            (memref.dtype, memref.space, self.first_replica(layout));
         let (ty, _) = words_for(dtype, transfer.registers());
         for (run, (Address { base, offset }, mask)) in
             elements.chunks(transfer.registers() as usize).zip(places)
@@ -121,17 +121,17 @@ impl Selector<'_> {
 
     pub(super) fn moves(
         &mut self,
-        window: &Window,
+        memref: &MemRef,
         layout: &RegisterLayout,
         transfer: Transfer,
     ) -> Moves {
         let cursor = match &transfer {
-            Transfer::Vector { .. } => self.lane_cursor(window.clone(), &layout.lane_bases()),
-            Transfer::Matrix { row_bases, .. } => self.lane_cursor(window.clone(), row_bases),
+            Transfer::Vector { .. } => self.lane_cursor(memref.clone(), &layout.lane_bases()),
+            Transfer::Matrix { row_bases, .. } => self.lane_cursor(memref.clone(), row_bases),
         };
         let locate = |register| {
             let position = layout.position(0, register);
-            let step = window.step(&position);
+            let step = memref.step(&position);
             let (address, in_view, in_array) = (
                 self.address(&cursor, &step),
                 self.in_view(&cursor, &position),

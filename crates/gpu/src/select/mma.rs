@@ -206,10 +206,10 @@ impl Selector<'_> {
 
     /// The fields follow the PTX manual's "Matrix Descriptor Format" and "Shared memory descriptor".
     pub(super) fn matrix(&mut self, value: Value, side: Side, format: DescriptorFormat) -> Matrix {
-        let window = self.window(value);
+        let memref = self.memref(value);
         let operand = MmaOperand::of(self.kernel, &self.plan.facts, value, side);
         let Descriptor { span, leading, stride, is_k_major, reach } =
-            operand.descriptor(&window.memory, 0).expect("inference has checked it");
+            operand.descriptor(&memref.memory, 0).expect("inference has checked it");
         let mode: u64 = match span {
             128 => 1,
             64 => 2,
@@ -218,26 +218,26 @@ impl Selector<'_> {
         };
         let version = u64::from(format == DescriptorFormat::Tcgen05);
         let fields = mode << 62 | version << 46 | stride << 32 | leading << 16;
-        Matrix { cursor: window.into(), side, fields, is_k_major, reach }
+        Matrix { cursor: memref.into(), side, fields, is_k_major, reach }
     }
 
     pub(super) fn descriptor(&mut self, matrix: &Matrix, outer: u32, depth: u32) -> Operand {
         let position = if matrix.side == Side::Left { [outer, depth] } else { [depth, outer] };
-        let window = &matrix.cursor.window;
+        let memref = &matrix.cursor.memref;
         let Sum { mut terms, constant } =
-            self.shared_offset(&matrix.cursor, &window.step(&position));
+            self.shared_offset(&matrix.cursor, &memref.step(&position));
         // The field counts units of 16 bytes, and no address in the block carries out of it.
         let (mut units, mut bytes): (Vec<_>, Vec<_>) =
             terms.drain(..).partition(|(_, factor)| factor.is_multiple_of(16));
         units.iter_mut().for_each(|(_, factor)| *factor /= 16);
-        let base = self.code.sum(window.base, &mut bytes);
+        let base = self.code.sum(memref.base, &mut bytes);
         let start = self.code.alu(Alu::Bfe, Ty::U32, &[base, 4.into(), 14.into()]);
-        let start = self.code.add(start, (matrix.fields as u32 + window.offset / 16).into());
+        let start = self.code.add(start, (matrix.fields as u32 + memref.offset / 16).into());
         let low = self.code.sum(start, &mut units);
         let high = self.code.in_reg(Class::B32, ((matrix.fields >> 32) as u32).into());
         let first = self.code.pure(Opcode::Pack(Ty::B64), Class::B64, &[low, high.into()]).into();
         // One 64-bit addition is one instruction, where a new pair of words is two.
-        match constant.wrapping_sub(window.offset) as i32 >> 4 {
+        match constant.wrapping_sub(memref.offset) as i32 >> 4 {
             0 => first,
             distance => self.code.alu(Alu::Add, Ty::S64, &[first, Operand::Int(distance.into())]),
         }

@@ -1,7 +1,7 @@
 //! An MMA where there is no wgmma. Each warp has 16 rows of every 64 of the accumulator, as it does
 //! with wgmma, so it loads those rows of the left operand and all of the right one.
 
-use super::address::Window;
+use super::address::MemRef;
 use super::mma::{operand_type, sum_type};
 use super::{Selector, class_of};
 use crate::Feature;
@@ -21,7 +21,7 @@ impl Selector<'_> {
             (self.kernel.array(accumulator), [a, b].map(|it| self.kernel.array(it).dtype));
         let (rows, columns, depth) = (sum.shape[0], sum.shape[1], self.kernel.array(a).shape[1]);
         let (step, run) = (MmaOperand::depth(types[0]), 32 / types[0].bits());
-        let (left, right) = (self.kernel.ty(a).space().map(|_| self.window(a)), self.window(b));
+        let (left, right) = (self.kernel.ty(a).space().map(|_| self.memref(a)), self.memref(b));
         for k in (0..depth).step_by(step as usize) {
             let mut lefts = Vec::new();
             for row in (0..rows).step_by(ROWS as usize) {
@@ -64,7 +64,7 @@ impl Selector<'_> {
     /// For each 8 columns in turn: a word of neighbours along K, and the word half the depth on.
     fn right_fragments(
         &mut self,
-        right: &Window,
+        right: &MemRef,
         start: [u32; 2],
         shape: [u32; 2],
     ) -> Vec<Operand> {

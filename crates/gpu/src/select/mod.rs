@@ -71,7 +71,7 @@ struct Selector<'a> {
     /// The words that narrow elements were loaded in. Packing the same elements again gives that word.
     whole_words: rustc_hash::FxHashMap<Vec<Operand>, Reg>,
     /// What each lane holds: a tile's or an accumulator's elements in its layout's order, a
-    /// parameter's address, or the phases of a row of barriers.
+    /// parameter's address, or the phases of an array of barriers.
     values: SecondaryMap<Value, Vec<Operand>>,
 }
 
@@ -143,8 +143,8 @@ impl Selector<'_> {
             },
             Op::LoadOverlapped { accumulator } => self.read_accumulator(accumulator),
             Op::Gather { source, indices, axis, out_of_range } => {
-                let window = self.window(source);
-                self.gather(window, indices, axis, out_of_range)
+                let memref = self.memref(source);
+                self.gather(memref, indices, axis, out_of_range)
             }
             Op::Atomic { op, target, value, fetch } => {
                 self.atomic(inst, op, target, value, fetch)?

@@ -1,7 +1,7 @@
 //! Operations that move the elements of tiles, by their routes.
 
 use super::Selector;
-use super::address::Window;
+use super::address::MemRef;
 use crate::lane::Operand;
 use crate::layouts::{broadcast_axes, source_axes};
 use crate::route::{self, Renaming, Route};
@@ -23,10 +23,10 @@ impl Selector<'_> {
         };
 
         let (dtype, layout) = (kernel.array(result).dtype, plan.registers.of(result));
-        let mut window = self.scratch(inst, dtype, MemoryLayout::clone(memory));
+        let mut memref = self.scratch(inst, dtype, MemoryLayout::clone(memory));
         let mut start = 0;
         for (&part, elements) in parts.iter().zip(&sources) {
-            let mut place = window.clone();
+            let mut place = memref.clone();
             if let Op::Concat { axis, .. } = *op {
                 let (axis, size) = (axis as usize, kernel.array(part).shape[axis as usize]);
                 (place.origin[axis], place.axes[axis].size) =
@@ -43,28 +43,28 @@ impl Selector<'_> {
                 let replicated = layout.mapped(kernel.ty(*x).shape(), &axes);
                 let renaming =
                     route::broadcast(&replicated, layout, &axes).expect("it is a projection");
-                return renamed(&[self.read(window, &replicated)], &renaming);
+                return renamed(&[self.read(memref, &replicated)], &renaming);
             }
             Op::Reshape { shape, .. } => {
-                window = self.scratch(inst, dtype, MemoryLayout::row_major(shape))
+                memref = self.scratch(inst, dtype, MemoryLayout::row_major(shape))
             }
             &Op::TileGather { indices, axis, out_of_range, .. } => {
-                return self.gather(window, indices, axis, out_of_range);
+                return self.gather(memref, indices, axis, out_of_range);
             }
             Op::Concat { .. } => {}
             _ => {
                 if let Op::TileSlice { indices, .. } = op {
                     for (axis, index) in indices.iter().enumerate() {
-                        window.origin[axis] =
+                        memref.origin[axis] =
                             (self.scalar(index.start()), plan.facts.get(kernel, index.start()));
-                        window.axes[axis].size = index.size();
+                        memref.axes[axis].size = index.size();
                     }
                 }
-                window.axes =
-                    source_axes(kernel, op).into_iter().map(|axis| window.axes[axis]).collect();
+                memref.axes =
+                    source_axes(kernel, op).into_iter().map(|axis| memref.axes[axis]).collect();
             }
         }
-        self.read(window, layout)
+        self.read(memref, layout)
     }
 
     /// The same elements in another layout, by the operation's route.
@@ -79,14 +79,14 @@ impl Selector<'_> {
             Route::Registers(renaming) => return renamed(&[elements], renaming),
             Route::Scratch { memory, .. } => memory,
         };
-        let window = self.scratch(inst, dtype, MemoryLayout::clone(memory));
-        self.write(window.clone(), from, &elements);
+        let memref = self.scratch(inst, dtype, MemoryLayout::clone(memory));
+        self.write(memref.clone(), from, &elements);
         self.meet(inst);
-        self.read(window, to)
+        self.read(memref, to)
     }
 
     /// The whole of an array in the scratch space of this thread, warp or lane.
-    pub(super) fn scratch(&mut self, inst: Inst, dtype: DType, memory: MemoryLayout) -> Window {
+    pub(super) fn scratch(&mut self, inst: Inst, dtype: DType, memory: MemoryLayout) -> MemRef {
         let ((offset, bytes), base) =
             (self.plan.allocation.scratch(self.level), self.shared_base());
         let member = match self.level {
@@ -99,7 +99,7 @@ impl Selector<'_> {
             DType::U4 => DType::U8,
             _ => dtype,
         };
-        Window::whole(unpacked, memory, self.code.scale_add(member, bytes, base), offset)
+        MemRef::whole(unpacked, memory, self.code.scale_add(member, bytes, base), offset)
     }
 }
 

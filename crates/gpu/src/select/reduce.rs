@@ -3,7 +3,7 @@
 //! Lanes that end up with the same element combine the same values in the same pairs, so replicas
 //! agree to the bit.
 
-use super::address::Window;
+use super::address::MemRef;
 use super::rearrange::renamed;
 use super::{Selector, arithmetic_type, class_of};
 use crate::lane::{Class, Opcode, Operand, Ty};
@@ -50,10 +50,10 @@ impl Selector<'_> {
         let results = match plan.routes.of(inst) {
             Route::Registers(renaming) => renamed(&[totals], renaming),
             Route::Scratch { memory, .. } => {
-                let window = self.scratch(inst, wide, MemoryLayout::clone(memory));
-                self.write(window.clone(), &partial, &totals);
+                let memref = self.scratch(inst, wide, MemoryLayout::clone(memory));
+                self.write(memref.clone(), &partial, &totals);
                 self.meet(inst);
-                self.combine_warps(inst, op, wide, &window)
+                self.combine_warps(inst, op, wide, &memref)
             }
         };
         self.convert_all(&results, wide, dtype)
@@ -64,15 +64,15 @@ impl Selector<'_> {
         inst: Inst,
         op: BinaryOp,
         dtype: DType,
-        all: &Window,
+        all: &MemRef,
     ) -> Vec<Operand> {
         let layout = self.plan.registers.of(self.kernel.result(inst));
         let mut totals = Vec::new();
         for warp in 0..all.axes[0].size {
-            let mut window = all.clone();
-            window.axes.remove(0);
-            window.origin[0] = (warp.into(), Fact::exactly(warp.into()));
-            let part = self.read(window, layout);
+            let mut memref = all.clone();
+            memref.axes.remove(0);
+            memref.origin[0] = (warp.into(), Fact::exactly(warp.into()));
+            let part = self.read(memref, layout);
             let combine = |(total, element)| self.combine(op, dtype, total, element);
             totals =
                 if warp == 0 { part } else { totals.into_iter().zip(part).map(combine).collect() };

@@ -91,7 +91,7 @@ impl<'a> Finder<'a> {
         };
         match *op {
             Op::Wait { barrier } | Op::Arrive { barrier, .. }
-                if barriers.meeting(root_of(kernel, barrier)).is_none() =>
+                if barriers.named_barrier(root_of(kernel, barrier)).is_none() =>
             {
                 (found.synchronizes, found.strays) = (true, true)
             }

@@ -109,7 +109,7 @@ struct Pending {
     accesses: Vec<Access>,
     /// Each warp has waited or arrived on its own.
     warps_apart: bool,
-    /// The warps have left a `warp_map` without meeting, and may have accessed anything in it.
+    /// The warps have left a `warp_map` with no `bar.sync`, and may have accessed anything in it.
     warps_loose: bool,
     /// Each lane has run a proxy fence.
     fenced: bool,
@@ -242,7 +242,7 @@ impl Analysis<'_> {
                 pending.leader_ahead || copies.has_expanded() && !pending.accesses.is_empty()
             }
             Op::Arrive { barrier, .. }
-                if self.arrives_by_warps(barrier) || self.is_meeting(barrier) =>
+                if self.arrives_by_warps(barrier) || self.is_named_barrier(barrier) =>
             {
                 false
             }
@@ -289,8 +289,8 @@ impl Analysis<'_> {
         self.plan.barriers.arrivals_per_thread(root_of(&self.plan.kernel, barrier)) > 1
     }
 
-    fn is_meeting(&self, barrier: Value) -> bool {
-        self.plan.barriers.meeting(root_of(&self.plan.kernel, barrier)).is_some()
+    fn is_named_barrier(&self, barrier: Value) -> bool {
+        self.plan.barriers.named_barrier(root_of(&self.plan.kernel, barrier)).is_some()
     }
 
     fn apply(&mut self, inst: Inst, pending: &mut Pending) {
@@ -299,8 +299,10 @@ impl Analysis<'_> {
             (self.plan.target.has(Feature::Tma), self.plan.target.has(Feature::Wgmma));
         match *kernel.op(inst) {
             // The lanes meet at the arrival, and may have used their scratch space by the wait.
-            Op::Arrive { barrier, .. } if self.is_meeting(barrier) => *pending = Pending::default(),
-            Op::Wait { barrier } if self.is_meeting(barrier) => {}
+            Op::Arrive { barrier, .. } if self.is_named_barrier(barrier) => {
+                *pending = Pending::default()
+            }
+            Op::Wait { barrier } if self.is_named_barrier(barrier) => {}
             Op::CopyIn { barrier, .. }
                 if self.plan.barriers.lane_arrivals(root_of(kernel, barrier)).is_some() =>
             {

@@ -1,9 +1,11 @@
 //! Text as its letters and digits alone, which no wrapping, colouring or quoting changes.
 
-use super::rules::RULES;
 use crate::Template;
 use serde::Serialize;
 use std::ops::Range;
+
+/// How many letters a value in a message may stand for.
+pub const REACH_OF_VALUE: usize = 400;
 
 pub struct Letters {
     /// ASCII, in lower case.
@@ -84,7 +86,7 @@ impl Key {
     /// Each stretch that holds all the runs in order, with the longest in `window`.
     pub fn find(&self, text: &Letters, window: Range<usize>) -> Vec<Range<usize>> {
         let Some(longest) = self.longest_run() else { return vec![] };
-        let reach = |run: &Run| RULES.reach_of_value + run.text.len();
+        let reach = |run: &Run| REACH_OF_VALUE + run.text.len();
         let widen = |Range { mut start, mut end }: Range<usize>| {
             for run in self.runs[..self.longest].iter().rev() {
                 start = text.find(run, start.saturating_sub(reach(run))..start).last()?.start;

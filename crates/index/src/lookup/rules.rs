@@ -3,7 +3,7 @@
 //! Every pattern, marker and threshold is here, and so is the choice of how each wording may match.
 //! The site gets them in `entries.js`, and its script only carries them out.
 
-use super::letters::Key;
+use super::letters::{Key, REACH_OF_VALUE};
 use serde::Serialize;
 
 /// Regular expressions are in the syntax that Rust and JavaScript share. A reach is in letters.
@@ -78,7 +78,7 @@ pub const RULES: Rules = Rules {
         rustc_report: "rustcexplain",
     },
     reach_of_code: 200,
-    reach_of_value: 400,
+    reach_of_value: REACH_OF_VALUE,
     fewest_in_part: 14,
 };
 

@@ -1,13 +1,10 @@
 //! Text and Markdown as HTML. Everything that isn't markup passes through `escape`.
 
-use super::manual;
+pub use super::escape::escape;
+use super::links;
 use crate::template::Piece;
 use crate::{Index, Site, Template};
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd, TextMergeWithOffset};
-
-pub fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
 
 /// A whole file. `root` leads from it to the site's top.
 pub fn document(root: &str, title: &str, body: &str) -> String {
@@ -84,7 +81,7 @@ pub fn markdown(index: &Index, own_code: &str, text: &str) -> String {
                 format!(r#"<{level} id="{}">"#, anchor(&text[range]))
             }
             (Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }), _) => {
-                let address = manual::address(index, &dest_url);
+                let address = links::address(index, &dest_url);
                 link_end = Some(if address.is_some() { "</a>" } else { "" });
                 format!(r#"<a href="{}">"#, escape(&address?))
             }
@@ -116,7 +113,7 @@ fn with_links(index: &Index, own_code: &str, text: &str) -> String {
         let word = part.trim_end_matches(|c: char| !c.is_alphanumeric());
         let page = index.get(word).filter(|_| word != own_code);
         let page = page.map(|_| format!(r#"<a href="../errors/{word}.html">{word}</a>"#));
-        match page.or_else(|| manual::link(word)) {
+        match page.or_else(|| links::link(word)) {
             Some(link) => link + &escape(&part[word.len()..]),
             None => escape(part),
         }

@@ -1,7 +1,9 @@
 //! The static site. It loads nothing but its own files, and fetches none, so `file:` works too.
 
 mod entry_page;
+mod escape;
 mod html;
+mod links;
 mod list_page;
 mod manual;
 

@@ -1,3 +1,5 @@
+//! The range and the divisor of one integer scalar, and arithmetic on those.
+
 use crate::{BinaryOp, CompareOp};
 use smalti_tensor::DType;
 

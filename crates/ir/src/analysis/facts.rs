@@ -1,3 +1,5 @@
+//! Finds a `Fact` for every integer scalar of a kernel, using the conditions of its branches.
+
 use super::fact::{Fact, gcd};
 use crate::{
     BinaryOp, CompareOp, Inst, Kernel, Op, Region, SecondaryMap, Shape, Type, UnaryOp, Value,

@@ -1,3 +1,5 @@
+//! Which threads run each operation, at which level, and whether in a loop.
+
 use super::Facts;
 use crate::{Inst, Kernel, Level, Op, Region, SecondaryMap};
 

@@ -7,7 +7,7 @@ use smalti_diag::{Diagnostic, codes};
 use smalti_layout::Axis;
 use smalti_tensor::DType;
 
-/// The parameter, allocation, alias or barrier row that `view` is part of.
+/// The parameter, allocation, alias or array of barriers that `view` is part of.
 pub fn root_of(kernel: &Kernel, mut view: Value) -> Value {
     while let Some(source) = kernel.defining_op(view).and_then(Op::viewed) {
         view = source;
@@ -24,7 +24,7 @@ pub fn allocation_of(kernel: &Kernel, view: Value) -> Value {
     }
 }
 
-/// How a message names a tile, a reference or a row of barriers: by its root's name, if it has one.
+/// How a message names a tile, a reference or an array of barriers: by its root's name, if it has one.
 pub fn describe(kernel: &Kernel, value: Value) -> String {
     let root = root_of(kernel, value);
     let part = if root == value { "" } else { "a view of " };

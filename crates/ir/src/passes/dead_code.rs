@@ -1,3 +1,5 @@
+//! Dead code elimination.
+
 use crate::effects::Kind;
 use crate::{EntitySet, Inst, Kernel, Op, Region, Space, Value};
 

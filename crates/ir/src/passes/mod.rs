@@ -11,11 +11,12 @@ mod stages;
 mod undefined_operands;
 mod unreached;
 
+pub use crate::verify::broken_by;
 pub use checks::{add_checks, remove_checks};
 pub use maths::{Formula, Term, emulate_fp8_casts, expand_maths, expand_some_maths};
 pub use mma_waits::wait_for_earlier_mmas;
 pub use rewrite::{Emitter, rewrite};
 pub use simplify::simplify;
-pub use stages::{Stages, broken_by};
+pub use stages::Stages;
 pub use undefined_operands::allow_undefined_operands;
 pub use unreached::remove_unreached;

@@ -1,3 +1,5 @@
+//! The one pass that folds and shares operations. `fold.rs` has its identities.
+
 use super::dead_code::remove_dead_code;
 use super::fold::{Folded, fold};
 use crate::analysis::Facts;

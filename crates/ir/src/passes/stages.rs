@@ -1,7 +1,6 @@
 //! What a back end's stages leave, for people to read and tests to compare.
 
 use crate::{Kernel, text};
-use smalti_diag::{Diagnostic, codes};
 
 /// By default it keeps nothing, and prints nothing.
 #[derive(Default)]
@@ -34,13 +33,4 @@ impl Stages {
     pub fn texts(&self) -> &[(&'static str, String)] {
         self.0.as_deref().unwrap_or_default()
     }
-}
-
-/// A verifier has refused the compiler's own work.
-pub fn broken_by(stage: &str, why: &str) -> Diagnostic {
-    Diagnostic::error(
-        codes::INTERNAL,
-        format!("the kernel is invalid after the stage `{stage}`: {why}"),
-    )
-    .with_help("this is a fault in smalti: please report it, with the kernel")
 }

@@ -1,3 +1,5 @@
+//! Removes the code that no thread runs.
+
 use super::rewrite;
 use crate::analysis::Reach;
 use crate::{Kernel, Op, Region};

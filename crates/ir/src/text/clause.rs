@@ -2,8 +2,7 @@
 
 use super::cursor::Parsed;
 use super::lexer::Kind;
-use super::operation::I32;
-use super::parser::Parser;
+use super::parser::{I32, Parser};
 use crate::{AtomicOp, Completion, Form, NamedLayout, Op, OutOfRange, Sharing, Step, Type};
 
 impl Parser<'_> {

@@ -1,3 +1,5 @@
+//! Splits the text form into tokens.
+
 use logos::Logos;
 
 #[derive(Logos, Clone, Copy, PartialEq, Eq, Debug)]

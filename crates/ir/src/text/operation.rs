@@ -2,13 +2,11 @@
 
 use super::cursor::{Parsed, suggest};
 use super::lexer::{Kind, Token};
-use super::parser::Parser;
+use super::parser::{I32, Parser};
 use super::region::WITH_REGIONS;
 use crate::{BinaryOp, CompareOp, Completion, Op, Type, UnaryOp, Value};
 use smalti_diag::{Diagnostic, codes};
 use smalti_tensor::DType;
-
-pub(super) const I32: Option<DType> = Some(DType::I32);
 
 /// Reads what follows an operation's name.
 type Syntax = fn(&mut Parser) -> Parsed<Op>;

@@ -6,6 +6,9 @@ use super::names::Names;
 use crate::{Inst, Kernel, Op, Region, Type, Value, limits};
 use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, Error, Result, Source, Span, codes};
+use smalti_tensor::DType;
+
+pub(super) const I32: Option<DType> = Some(DType::I32);
 
 pub(super) struct Parser<'a> {
     pub cursor: Cursor<'a>,

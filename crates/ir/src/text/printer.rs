@@ -1,3 +1,5 @@
+//! Prints a kernel in the text form. `spelling.rs` has each operation's line.
+
 use super::header::access_keyword;
 use super::lexer::quote;
 use super::names::own_name;

@@ -2,8 +2,7 @@
 
 use super::cursor::Parsed;
 use super::lexer::{Kind, Token};
-use super::operation::I32;
-use super::parser::Parser;
+use super::parser::{I32, Parser};
 use crate::{Argument, Op, Value};
 use smalti_diag::Span;
 use smalti_tensor::DType;

@@ -109,7 +109,7 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
             one(rule.sized(array).map(|()| Type::Ref(Space::Shared, array.clone())))
         }
         Op::Barriers { count, arrivals } => {
-            rule.in_range("the count", count.unwrap_or(1), 1..=limits::BARRIERS_IN_A_ROW)?;
+            rule.in_range("the count", count.unwrap_or(1), 1..=limits::BARRIERS_IN_AN_ARRAY)?;
             rule.in_range("the number of arrivals", *arrivals, 1..=limits::BARRIER_COUNT)?;
             one(Ok(Type::Barrier(count.iter().copied().collect())))
         }
@@ -353,7 +353,7 @@ impl<'a> Rule<'a> {
     fn barrier(&self, value: Value) -> Checked {
         let help = match self.kernel.ty(value) {
             Type::Barrier(shape) if shape.is_empty() => return Ok(()),
-            Type::Barrier(_) => "pick one barrier of the row by its index",
+            Type::Barrier(_) => "pick one barrier of the array by its index",
             _ => "make one with `barrier`",
         };
         Err(self.wrong_operand(value, "the barrier", "a single barrier", help))

@@ -1,8 +1,8 @@
 //! Slices that are known to leave their source. The evaluator finds the rest while it runs.
 
-use super::limits;
 use super::views::Views;
 use crate::analysis::{Fact, Facts, Reach};
+use crate::limits;
 use crate::{BinaryOp, Index, Inst, Kernel, Op, Region, SecondaryMap, Value};
 use smalti_diag::{Diagnostic, codes};
 

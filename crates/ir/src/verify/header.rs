@@ -1,6 +1,6 @@
 //! The kernel's name, grid, threads and parameters.
 
-use super::limits;
+use crate::limits;
 use crate::typing::check_dtype;
 use crate::{Kernel, Param};
 use rustc_hash::FxHashSet;

@@ -13,7 +13,6 @@
 
 mod bounds;
 mod header;
-pub mod limits;
 mod regions;
 mod registers;
 mod structure;
@@ -22,6 +21,7 @@ mod views;
 
 use crate::Kernel;
 use crate::analysis::{DeclaredLayouts, Reach};
+use crate::limits;
 pub use regions::check_register_use;
 pub use registers::RegisterPlan;
 use smalti_diag::{Diagnostic, Error, Result};
@@ -79,5 +79,14 @@ pub fn verify_rewritten(kernel: &Kernel, stage: &str) -> std::result::Result<(),
         return Ok(());
     };
     let place = error.span().unwrap_or(&kernel.span).clone();
-    Err(crate::passes::broken_by(stage, error.message()).at(place))
+    Err(broken_by(stage, error.message()).at(place))
+}
+
+/// A verifier has refused the compiler's own work.
+pub fn broken_by(stage: &str, why: &str) -> Diagnostic {
+    Diagnostic::error(
+        smalti_diag::codes::INTERNAL,
+        format!("the kernel is invalid after the stage `{stage}`: {why}"),
+    )
+    .with_help("this is a fault in smalti: please report it, with the kernel")
 }

@@ -1,6 +1,6 @@
 //! What a `warp_map` and a custom primitive may hold.
 
-use super::limits;
+use crate::limits;
 use crate::typing::lane_type;
 use crate::{Form, Inst, Kernel, Level, Op, Region, Space, Type, Value};
 use smalti_diag::{Diagnostic, codes};

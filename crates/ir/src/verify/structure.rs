@@ -1,7 +1,8 @@
 //! Scopes, types, terminators and write permissions: one walk over every operation.
 
-use super::{limits, regions};
+use super::regions;
 use crate::effects::Mode;
+use crate::limits;
 use crate::{
     Access, Definition, EntitySet, Inst, Kernel, Level, Op, Region, SecondaryMap, Type, Value,
 };

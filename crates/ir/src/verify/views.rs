@@ -1,8 +1,8 @@
 //! That each view has strides, and what may be done with it.
 
-use super::limits;
 use super::uniform::varying_part;
 use crate::analysis::{DeclaredLayouts, View};
+use crate::limits;
 use crate::{Definition, Inst, Kernel, Op, Space, Type, Value};
 use rustc_hash::FxHashMap;
 use smalti_diag::{Diagnostic, Error, Result, codes};

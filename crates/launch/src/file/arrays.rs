@@ -1,4 +1,7 @@
-use super::json::Node;
+//! Loads the arrays that a launch file names, within one limit on their total size.
+
+use super::json::{Node, suggest};
+use crate::{Buffer, BufferId};
 use smalti_diag::{Diagnostic, Result, codes};
 use smalti_tensor::{DType, Tensor, byte_size, file, parse_dtype};
 use std::path::{Path, PathBuf};
@@ -69,4 +72,12 @@ pub(super) fn dtype(node: Node) -> Result<DType> {
 
 pub(super) fn shape(node: Node) -> Result<Vec<usize>> {
     node.list(|size| Ok(size.integer(0, usize::MAX as i128)? as usize))
+}
+
+pub(super) fn buffer_id(node: Node, buffers: &[Buffer]) -> Result<BufferId> {
+    let name = node.string()?;
+    buffers.iter().position(|buffer| buffer.name == name).ok_or_else(|| {
+        let names: Vec<_> = buffers.iter().map(|buffer| buffer.name.as_str()).collect();
+        node.error(format!("no buffer is called `{name}`"), suggest(&name, "buffers", &names))
+    })
 }

@@ -1,7 +1,10 @@
-use super::json::{Node, Object, suggest};
+//! Reads a launch file's parameters: scalars, pointers and structures.
+
+use super::arrays::buffer_id;
+use super::json::{Node, Object};
 use super::tensor_map::tensor_map;
 use crate::validate::MAX_PARAM_BYTES;
-use crate::{Buffer, BufferId, Field, Param, Struct};
+use crate::{Buffer, Field, Param, Struct};
 use smalti_diag::Result;
 use smalti_tensor::{DType, number};
 
@@ -75,14 +78,6 @@ fn value(object: &Object, buffers: &[Buffer], depth: usize) -> Result<Param> {
         "struct" => structure(value, buffers, depth).map(Param::Struct),
         name => scalar(value, DType::from_name(name).ok_or_else(not_one_value)?),
     }
-}
-
-pub(super) fn buffer_id(node: Node, buffers: &[Buffer]) -> Result<BufferId> {
-    let name = node.string()?;
-    buffers.iter().position(|buffer| buffer.name == name).ok_or_else(|| {
-        let names: Vec<_> = buffers.iter().map(|buffer| buffer.name.as_str()).collect();
-        node.error(format!("no buffer is called `{name}`"), suggest(&name, "buffers", &names))
-    })
 }
 
 fn scalar(node: Node, dtype: DType) -> Result<Param> {

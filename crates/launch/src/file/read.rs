@@ -1,3 +1,5 @@
+//! Reads a launch file's top level: the grid, the buffers and what is expected of them.
+
 use super::arrays::{self, Arrays};
 use super::json::{Member, Node, Object};
 use super::{Expectation, LaunchFile, VERSION, params};
@@ -180,7 +182,7 @@ fn check_declared(object: &Object, tensor: &Tensor) -> Result<()> {
 
 fn expectation(node: Node, buffers: &[Buffer], arrays: &mut Arrays) -> Result<Expectation> {
     let object = node.object(&["buffer", "file", "atol", "rtol"])?;
-    let buffer = params::buffer_id(object.required("buffer")?, buffers)?;
+    let buffer = arrays::buffer_id(object.required("buffer")?, buffers)?;
     let bound = |key| object.optional(key, error_bound).map(Option::unwrap_or_default);
     let tolerance = Tolerance { atol: bound("atol")?, rtol: bound("rtol")? };
     let Buffer { name, dtype, shape } = &buffers[buffer];

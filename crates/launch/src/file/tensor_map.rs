@@ -1,6 +1,8 @@
+//! Reads a launch file's tensor maps.
+
 use super::arrays;
+use super::arrays::buffer_id;
 use super::json::{Node, Object};
-use super::params::buffer_id;
 use crate::tensor_map::row_major_strides;
 use crate::{Buffer, Format, Im2col, MapOptions, Swizzle, TensorMap};
 use smalti_diag::Result;

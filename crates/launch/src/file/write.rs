@@ -1,3 +1,5 @@
+//! Writes a launch as a launch file.
+
 use crate::{
     Buffer, BufferId, Field, Format, Im2col, Launch, MapOptions, Param, Struct, TensorMap,
 };

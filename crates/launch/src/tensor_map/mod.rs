@@ -1,3 +1,5 @@
+//! Tensor maps, which describe a buffer to TMA. `rules.rs` has what the hardware demands of one.
+
 mod rules;
 
 use crate::{Buffer, BufferId};

@@ -1,3 +1,5 @@
+//! What an output should hold, and how near it must be.
+
 use smalti_diag::{Diagnostic, Result, codes};
 use smalti_tensor::number::{decode, encode, read_element, read_raw, write_element};
 use smalti_tensor::{Tensor, Tolerance, compare, memory};

@@ -1,3 +1,5 @@
+//! `take_along_axis`, on any axis.
+
 use super::tiling::{build_for_any_type, check_pairs, own_tile, product, tile_of};
 use crate::{
     Builder, DType, Diagnostic, Element, Kernel, Layout, OutOfRange, Ref, Result, Scalar, Tile,

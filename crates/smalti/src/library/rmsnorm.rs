@@ -1,3 +1,5 @@
+//! RMS normalisation along the last axis.
+
 use super::rows::{Hardware, Rows};
 use crate::{Builder, DType, Diagnostic, Element, Kernel, Result, Tile, bf16, f16};
 use smalti_diag::codes;

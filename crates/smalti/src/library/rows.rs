@@ -1,6 +1,5 @@
 //! How the kernels that work along the last axis share an array out.
 
-use super::tpu::SUBLANES;
 use crate::{Builder, Element, Ref, Scalar, Tile};
 
 pub(super) const SOURCE: (&str, &str) = (file!(), include_str!("rows.rs"));
@@ -31,7 +30,9 @@ impl Hardware {
             Hardware::Tpu => {
                 const BATCH: usize = 1 << 17;
                 [
-                    (BATCH / columns.clamp(128, BATCH).next_power_of_two()).max(SUBLANES).min(rows),
+                    (BATCH / columns.clamp(128, BATCH).next_power_of_two())
+                        .max(smalti_tpu::SUBLANES as usize)
+                        .min(rows),
                     width,
                 ]
             }

@@ -1,3 +1,5 @@
+//! Softmax along the last axis.
+
 use super::rows::{Hardware, Rows};
 use crate::{Builder, DType, Element, Kernel, Result, bf16, f16};
 

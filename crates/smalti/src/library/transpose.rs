@@ -1,3 +1,5 @@
+//! Any permutation of an array's axes.
+
 use super::tiling::{build_for_any_type, check_pairs, own_tile, tile_of};
 use crate::{Builder, DType, Diagnostic, Element, Kernel, Result};
 use smalti_diag::codes;

@@ -1,3 +1,5 @@
+//! Tells whether two paths are one file, so that an output never replaces an input.
+
 use super::write::follow_links;
 use std::path::{Path, PathBuf};
 

@@ -1,3 +1,5 @@
+//! Reads a file or a pipe from its start, and words what goes wrong.
+
 use crate::{DType, byte_size, memory};
 use smalti_diag::{Diagnostic, Error, Result, closest, codes};
 use std::fmt::Display;

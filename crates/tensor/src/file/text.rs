@@ -1,3 +1,5 @@
+//! Reads text files.
+
 use super::foreign;
 use super::reader::Reader;
 use smalti_diag::{Diagnostic, Result, codes};

@@ -1,3 +1,5 @@
+//! Writes files whole or not at all, and writes to standard output.
+
 use smalti_diag::{Diagnostic, Error, Result, codes};
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};

@@ -6,8 +6,9 @@
 
 use super::place::{Place, Side, start_of};
 use super::window::{Reach, fitting_size, open};
-use super::{Checked, MOST_SCALAR_BYTES, Pass, access_of, is_global, parameter_of, unsupported};
+use super::{Checked, MOST_SCALAR_BYTES, Pass, access_of, is_global, unsupported};
 use crate::build::Build;
+use crate::origin::{ingredients, parameter_of};
 use rustc_hash::FxHashSet;
 use smalti_diag::Diagnostic;
 use smalti_ir::analysis::{Fact, Facts, Origin, root_of};
@@ -158,7 +159,7 @@ fn plan_output(kernel: &Kernel, facts: &Facts, accesses: Vec<(Inst, Place)>) -> 
     };
     // Blocks that differ only along an axis which the position ignores would have one window.
     let terms = place.sides.iter().flat_map(|side| &side.start.terms);
-    let parts = crate::signature::ingredients(kernel, terms.map(|&(value, _)| value).collect());
+    let parts = ingredients(kernel, terms.map(|&(value, _)| value).collect());
     let heeds = |axis: u32| parts.iter().any(|&inst| *kernel.op(inst) == Op::BlockIndex { axis });
     let is_shared_out = (0..).zip(kernel.grid).all(|(axis, size)| size == 1 || heeds(axis))
         && accesses.iter().all(|(_, other)| other.sides == place.sides)
@@ -238,6 +239,6 @@ fn loads_in_positions(kernel: &Kernel) -> FxHashSet<Inst> {
         Op::Window { source } => Some(source),
         _ => None,
     });
-    let parts = crate::signature::ingredients(kernel, windows.collect());
+    let parts = ingredients(kernel, windows.collect());
     parts.into_iter().filter(|&inst| matches!(kernel.op(inst), Op::Load { .. })).collect()
 }

@@ -4,9 +4,9 @@
 //! filled from a second window, of an input that shares the parameter's memory.
 
 use super::buffer::Buffer;
-use super::{Checked, parameter_of, unsupported};
+use super::{Checked, unsupported};
 use crate::build::Build;
-use crate::signature::ingredients;
+use crate::origin::{ingredients, parameter_of};
 use smalti_ir::passes::{Emitter, rewrite};
 use smalti_ir::{Access, Array, BinaryOp, CompareOp, Index, Kernel, Literal, Op, Value, limits};
 use smalti_tensor::number::read_element;

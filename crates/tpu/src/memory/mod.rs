@@ -14,7 +14,8 @@ mod place;
 mod window;
 
 use crate::Target;
-use crate::signature::padded_bytes;
+use crate::origin::parameter_of;
+use crate::target::padded_bytes;
 use buffer::{Buffer, stored};
 use direct::Direct;
 use place::Place;
@@ -22,7 +23,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::{Facts, root_of};
 use smalti_ir::passes::{Emitter, rewrite};
-use smalti_ir::{Access, Array, Definition, Fallback, Inst, Kernel, Op, Space, Value};
+use smalti_ir::{Access, Array, Fallback, Inst, Kernel, Op, Space, Value};
 
 type Checked<T = ()> = Result<T, Diagnostic>;
 
@@ -145,14 +146,6 @@ fn scalar_roots(kernel: &Kernel) -> FxHashSet<Value> {
         .filter(|&(root, is_scalar)| is_scalar && suits(root))
         .map(|(root, _)| root)
         .collect()
-}
-
-/// The position of the parameter that a global view is of.
-pub(crate) fn parameter_of(kernel: &Kernel, view: Value) -> usize {
-    match kernel.definition(root_of(kernel, view)) {
-        Definition::Param(index) => index,
-        _ => unreachable!("global memory is a parameter"),
-    }
 }
 
 fn access_of(kernel: &Kernel, view: Value) -> Access {

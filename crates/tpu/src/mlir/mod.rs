@@ -6,8 +6,8 @@ mod memory;
 mod tiles;
 mod writer;
 
-use crate::memory::parameter_of;
-use crate::signature::{Argument, Signature, ingredients};
+use crate::origin::{ingredients, parameter_of};
+use crate::signature::{Argument, Signature};
 use smalti_ir::analysis::Facts;
 use smalti_ir::{BinaryOp, Kernel, Op, Value};
 use std::fmt::Write;

@@ -1,15 +1,14 @@
 //! What a kernel is timed beside.
 
+use super::figures::Baseline;
+use super::rig::Bench;
 use super::stopwatch::Contender;
-use super::{Bench, python, sets};
+use super::{python, sets};
 use crate::report::Report;
 use smalti::internal::Work;
 use smalti::{DType, Kernel, Result, Tensor};
 use smalti_cuda::{Blas, Stream};
 use std::path::PathBuf;
-
-pub const CUBLAS: &str = "cuBLAS";
-const COPY: &str = "a copy";
 
 /// The `[m, n, k]` of a kernel whose work is [`Work::Matmul`].
 pub fn product_size(kernel: &Kernel) -> [usize; 3] {
@@ -25,10 +24,10 @@ pub fn choose<'a>(
     work: Work,
     python_path: &[PathBuf],
     report: &mut Report,
-) -> Result<(&'static str, Contender<'a>)> {
+) -> Result<(Baseline, Contender<'a>)> {
     if matches!(work, Work::Matmul) {
         match cublas(bench, stream, kernel, python_path)? {
-            Ok(contender) => return Ok((CUBLAS, contender)),
+            Ok(contender) => return Ok((Baseline::Cublas, contender)),
             Err(why) => {
                 report.line(format!("  cuBLAS isn't used: {why}"));
                 report.field("why_no_cublas", why);
@@ -47,7 +46,7 @@ pub fn choose<'a>(
         let (from, to) = &pairs[turn % pairs.len()];
         stream.copy_on_gpu(to, from)
     };
-    Ok((COPY, Contender::new(copy)))
+    Ok((Baseline::Copy, Contender::new(copy)))
 }
 
 /// The inner error says why it can't be the baseline.

@@ -1,9 +1,24 @@
 //! From times to what is printed. A time that isn't a real GPU's goes no further than this.
 
-use super::baseline::CUBLAS;
 use crate::report::Report;
 use serde_json::{Value, json};
 use std::time::Duration;
+
+/// What a kernel is timed beside.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Baseline {
+    Cublas,
+    Copy,
+}
+
+impl Baseline {
+    fn name(self) -> &'static str {
+        match self {
+            Baseline::Cublas => "cuBLAS",
+            Baseline::Copy => "a copy",
+        }
+    }
+}
 
 /// The work of one run.
 #[derive(Clone, Copy)]
@@ -35,10 +50,12 @@ impl Scale {
     pub fn report(
         self,
         ours: &[Duration],
-        (name, theirs): (&str, &[Duration]),
+        (baseline, theirs): (Baseline, &[Duration]),
         report: &mut Report,
     ) {
-        let their_scale = Scale { operations: self.operations.filter(|_| name == CUBLAS), ..self };
+        let name = baseline.name();
+        let their_scale =
+            Scale { operations: self.operations.filter(|_| baseline == Baseline::Cublas), ..self };
         let (ours, theirs) = (self.figures(ours), their_scale.figures(theirs));
         let speed = ours.zip(theirs).map(|(ours, theirs)| theirs.median / ours.median);
         report.line(line("smalti", ours));
@@ -51,7 +68,7 @@ impl Scale {
         report.field("time", object(ours));
         report.field(
             "baseline",
-            json!({"name": if name == CUBLAS { "cublas" } else { "copy" }, "time": object(theirs)}),
+            json!({"name": if baseline == Baseline::Cublas { "cublas" } else { "copy" }, "time": object(theirs)}),
         );
         report.field("relative_speed", speed);
     }

@@ -4,6 +4,7 @@ mod baseline;
 mod check;
 mod figures;
 mod python;
+mod rig;
 mod sets;
 mod stopwatch;
 mod sweep;
@@ -14,23 +15,14 @@ use crate::report::{Report, count};
 use crate::request::Request;
 use check::Checker;
 use figures::Scale;
+use rig::Bench;
 use sets::Sets;
 use smalti::internal::{CATALOG, Entry, Settings, Work};
-use smalti::{Device, Diagnostic, Error, Kernel, Result, Tensor};
+use smalti::{Diagnostic, Error, Kernel, Result, Tensor};
 use smalti_cuda::Gpu;
 use smalti_diag::codes;
 use std::path::PathBuf;
 use stopwatch::Stopwatch;
-
-/// What every configuration is checked and timed with.
-struct Bench<'a> {
-    device: &'a Device,
-    gpu: &'a Gpu,
-    checker: Checker<'a>,
-    sets: &'a Sets<'a>,
-    stopwatch: Stopwatch<'a>,
-    scale: Scale,
-}
 
 pub fn bench(args: &args::Bench, python_path: &[PathBuf], report: &mut Report) -> Result<()> {
     report.field("measured", false);
@@ -67,9 +59,9 @@ pub fn bench(args: &args::Bench, python_path: &[PathBuf], report: &mut Report) -
     }
 
     // The winner of a sweep is timed again, as its first time may have won by luck.
-    let (name, baseline) =
+    let (baseline, contender) =
         baseline::choose(&mut bench, &stream, kernel, work, python_path, report)?;
-    let [ours, theirs] = bench.stopwatch.time([sets.launcher(&gpu, &compiled)?, baseline])?;
+    let [ours, theirs] = bench.stopwatch.time([sets.launcher(&gpu, &compiled)?, contender])?;
     report.line(format!(
         "  {} of each, on {} of arrays in turn",
         count(args.runs, "run"),
@@ -77,7 +69,7 @@ pub fn bench(args: &args::Bench, python_path: &[PathBuf], report: &mut Report) -
     ));
     report.field("runs", args.runs);
     report.field("sets", sets.len());
-    scale.report(&ours, (name, &theirs), report);
+    scale.report(&ours, (baseline, &theirs), report);
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Tries each of a library kernel's configurations.
 
-use super::Bench;
 use super::figures::{self, Figures};
+use super::rig::Bench;
 use crate::args::KernelChoice;
 use crate::report::{Report, count};
 use crate::request::Request;

@@ -12,6 +12,7 @@ mod runs;
 pub(crate) use map::Dimension;
 
 use crate::fallback::Obstacle;
+use crate::hardware::{BOX_SIDE, shared_alignment};
 use crate::layouts::CHUNK_BYTES;
 use runs::Run;
 use smalti_ir::analysis::{Facts, View};
@@ -20,17 +21,8 @@ use smalti_launch::TensorMap;
 use smalti_layout::{Coords, MemoryLayout, coords};
 use smalti_tensor::DType;
 
-/// The longest side of a box.
-pub(crate) const BOX_SIDE: u32 = 256;
-/// A box starts at a multiple of this in shared memory.
-pub(crate) const SHARED_ALIGNMENT: u32 = 128;
 /// With more instructions than this, loads and stores are the better copy.
 const MOST_BOXES: u64 = 256;
-
-/// The bytes whose multiple a box, or an allocation, starts at so that a swizzle starts with it.
-pub(crate) fn shared_alignment(layout: &MemoryLayout) -> u32 {
-    layout.swizzle_bytes().map_or(SHARED_ALIGNMENT, |span| 8 * span)
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Direction {

@@ -1,7 +1,8 @@
 //! A copy as runs of elements that are evenly spaced on both sides.
 
-use super::{BOX_SIDE, Request, require, shared_alignment};
+use super::{Request, require};
 use crate::fallback::Obstacle;
+use crate::hardware::{BOX_SIDE, shared_alignment};
 
 #[derive(Clone, Copy)]
 pub(super) struct Run {

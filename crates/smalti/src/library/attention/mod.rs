@@ -1,3 +1,5 @@
+//! Attention: the problem, its checks, and the choice of a schedule for the target.
+
 mod mma_sync;
 mod softmax;
 mod wgmma;

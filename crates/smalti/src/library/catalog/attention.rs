@@ -1,3 +1,5 @@
+//! The catalog's entry for attention, with its reference.
+
 use super::{Entry, Input, Settings, Timing, Work, common_type};
 use crate::library::expected::Expected;
 use crate::library::{Attention, tpu};

@@ -1,3 +1,5 @@
+//! What `smalti bench` needs to know of a library kernel.
+
 use super::{Input, Settings};
 use smalti_diag::Result;
 

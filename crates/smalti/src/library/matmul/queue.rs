@@ -1,3 +1,5 @@
+//! A ring of stages whose users signal the barriers themselves.
+
 use crate::{Barriers, Builder, Scalar};
 
 pub(super) const SOURCE: (&str, &str) = (file!(), include_str!("queue.rs"));

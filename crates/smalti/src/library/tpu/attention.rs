@@ -1,3 +1,5 @@
+//! Attention for a TPU.
+
 use super::{LANES, SUBLANES};
 use crate::library::{Attention, check_setting, unsupported_type};
 use crate::{Builder, DType, Kernel, Multiplies, Operand, Result, Tile, bf16, f16};

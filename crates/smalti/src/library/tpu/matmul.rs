@@ -1,3 +1,5 @@
+//! The matrix product for a TPU.
+
 use super::{LANES, SUBLANES};
 use crate::library::{check_setting, unsupported_type};
 use crate::{Builder, DType, Kernel, Multiplies, Result, bf16, f16};

@@ -23,7 +23,7 @@ impl fmt::Display for Site {
     }
 }
 
-/// Each site, with the indices of its lines in the PTX. The inits of a row of barriers are one
+/// Each site, with the indices of its lines in the PTX. The inits of an array of barriers are one
 /// site, so that a longer row doesn't raise the score.
 pub fn sites(ptx: &str) -> Vec<(Site, Vec<usize>)> {
     let (mut files, mut position, mut source) = (Vec::new(), (0, 0), String::new());

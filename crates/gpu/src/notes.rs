@@ -1,7 +1,7 @@
 //! Shows each part of a plan as comments in the kernel's text.
 
-use super::Plan;
 use crate::copies::Method;
+use crate::plan::Plan;
 use crate::route::Route;
 use crate::sync::Synchronization;
 use smalti_ir::passes::Stages;
@@ -88,19 +88,19 @@ fn copies(plan: &Plan, inst: Inst) -> Notes {
 
 fn barriers(plan: &Plan, inst: Inst) -> Notes {
     let Op::Barriers { .. } = plan.kernel.op(inst) else { return Notes::new() };
-    let (barriers, row) = (&plan.barriers, plan.kernel.result(inst));
-    let form = match (barriers.meeting(row), barriers.lane_arrivals(row)) {
+    let (barriers, root) = (&plan.barriers, plan.kernel.result(inst));
+    let form = match (barriers.named_barrier(root), barriers.lane_arrivals(root)) {
         (Some((number, lanes)), _) => format!("bar.sync {number}, {lanes}"),
         (_, Some(lanes)) => format!("an mbarrier on which {lanes} lanes arrive"),
-        _ if barriers.arrivals_per_thread(row) > 1 => {
+        _ if barriers.arrivals_per_thread(root) > 1 => {
             "an mbarrier on which each warp arrives".into()
         }
         _ => "an mbarrier on which leaders arrive".into(),
     };
     let others = those_that_hold([
-        (barriers.is_counted(row), "a word of shared memory counts its bytes"),
-        (barriers.is_committed(row), "MMAs signal it"),
-        (barriers.is_across_blocks(row), "other blocks signal it"),
+        (barriers.is_counted(root), "a word of shared memory counts its bytes"),
+        (barriers.is_committed(root), "MMAs signal it"),
+        (barriers.is_across_blocks(root), "other blocks signal it"),
     ]);
     [vec![form], others].concat()
 }

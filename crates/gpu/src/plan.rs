@@ -1,7 +1,5 @@
 //! Everything that is decided about a kernel between its last rewrite and instruction selection.
 
-mod notes;
-
 use crate::allocate::Allocation;
 use crate::barriers::Barriers;
 use crate::copies::Copies;
@@ -10,7 +8,6 @@ use crate::legalize::Legal;
 use crate::route::Routes;
 use crate::tensor_memory::TensorMemory;
 use crate::{Fallback, Target, limits};
-pub(crate) use notes::record;
 use smalti_diag::Result;
 use smalti_ir::Kernel;
 use smalti_ir::analysis::{Facts, Reach};

@@ -12,8 +12,8 @@ pub const ANY_TILE_ELEMENTS: u32 = 1 << 22;
 pub const TILE_ELEMENTS: u32 = 1 << 16;
 /// Threads in a block.
 pub const THREADS: u32 = 8;
-/// Barriers in one row, so that a thread keeps their phases in one register.
-pub const BARRIERS_IN_A_ROW: u32 = 32;
+/// Barriers in one array, so that a thread keeps their phases in one register.
+pub const BARRIERS_IN_AN_ARRAY: u32 = 32;
 /// Arrivals or bytes in one phase of a barrier.
 pub const BARRIER_COUNT: u32 = (1 << 20) - 1;
 /// Groups of copies, or MMAs, that a wait may leave unfinished.

@@ -1,0 +1,18 @@
+//! The GPU, arrays and clock that one `smalti bench` uses throughout.
+
+use super::check::Checker;
+use super::figures::Scale;
+use super::sets::Sets;
+use super::stopwatch::Stopwatch;
+use smalti::Device;
+use smalti_cuda::Gpu;
+
+/// What every configuration is checked and timed with.
+pub struct Bench<'a> {
+    pub device: &'a Device,
+    pub gpu: &'a Gpu,
+    pub checker: Checker<'a>,
+    pub sets: &'a Sets<'a>,
+    pub stopwatch: Stopwatch<'a>,
+    pub scale: Scale,
+}

@@ -1,0 +1,17 @@
+//! Sizes that every target has, and that several plans depend on.
+
+use smalti_layout::MemoryLayout;
+
+/// Warps in a warpgroup.
+pub(crate) const WARPS: u32 = 4;
+
+/// The longest side of a TMA box.
+pub(crate) const BOX_SIDE: u32 = 256;
+
+/// A box starts at a multiple of this in shared memory.
+pub(crate) const SHARED_ALIGNMENT: u32 = 128;
+
+/// The bytes whose multiple a box, or an allocation, starts at so that a swizzle starts with it.
+pub(crate) fn shared_alignment(layout: &MemoryLayout) -> u32 {
+    layout.swizzle_bytes().map_or(SHARED_ALIGNMENT, |span| 8 * span)
+}
