@@ -34,6 +34,10 @@ class SmallTest(parameterized.TestCase):
         kernel = racing_blocks
         kernel(X)
 
+    def test_no_output(self):  # `known.toml` has this name among the races.
+        kernel = racing_blocks
+        kernel(X).block_until_ready()
+
     def test_runs_nothing(self):
         kernel = jnp.sin
         kernel(X)
@@ -68,7 +72,8 @@ def test_each_outcome_is_told_apart(tmp_path):
     suite.parent.mkdir(parents=True)
     suite.write_text(SUITE)
     status, last, outcomes = conformance(tmp_path, "--sample", "2", "--time-limit", "15")
-    assert (status, last) == (1, "2 passed, 1 refused, 5 wrong")
+    others = "1 passed with checks off, 1 refused, {} wrong, 0 skipped, 7 not run"
+    assert (status, last) == (1, "2 passed, " + others.format(5))
     assert "not_portable" not in outcomes and outcomes["refused"]["status"] == "refused"
     for name, reason in [
         ("wrong_value", "AssertionError"),
@@ -81,4 +86,4 @@ def test_each_outcome_is_told_apart(tmp_path):
 
     suite.write_text(SUITE.replace("kernel(X), X)", "kernel(X), 2 * X)"))
     _, last, _ = conformance(tmp_path, "--only-failed", "-k", "wrong_value|right", "--jobs", "1")
-    assert last == "3 passed, 1 refused, 4 wrong"
+    assert last == "3 passed, " + others.format(4)

@@ -56,7 +56,7 @@ class Harness:
         if kind in _CONFIRMABLE and (cause := self._known[kind].get(case.function)):
             result = self._attempt(case, checks=False)
             if result.status == Status.PASSED:
-                result = replace(result, reason=f"with checks off ({kind}): {cause}")
+                result = replace(result, status=Status.UNCHECKED, reason=f"{kind}: {cause}")
         self._cases_run += 1
         if self._cases_run % _CASES_BETWEEN_CLEARING_CACHES == 0:
             jax.clear_caches()

@@ -12,6 +12,7 @@ class Group(StrEnum):
 
 class Status(StrEnum):
     PASSED = "passed"
+    UNCHECKED = "passed with checks off"
     REFUSED = "refused"
     WRONG = "wrong"
     SKIPPED = "skipped"

@@ -10,6 +10,7 @@ from pathlib import Path
 from .model import Case, Group, Result, Status
 
 Results = dict[Case, Result]
+_NOT_RUN = "not run"
 
 
 def load(path: Path, cases: Sequence[Case]) -> Results:
@@ -41,7 +42,7 @@ def print_summary(cases: Sequence[Case], results: Results) -> None:
     print("Not portable, and not run:")
     for reason, count in Counter(c.not_portable for c in cases if c.not_portable).most_common():
         print(f"{count:6}  {reason}")
-    for status in (Status.SKIPPED, Status.PASSED, Status.REFUSED, Status.WRONG):
+    for status in (Status.SKIPPED, Status.UNCHECKED, Status.REFUSED, Status.WRONG):
         if groups := _by_reason(results, status):
             print(f"\n{status.capitalize()}:")
         for group in groups:
@@ -49,15 +50,20 @@ def print_summary(cases: Sequence[Case], results: Results) -> None:
             if status != Status.SKIPPED:
                 _print_tests(group, limit=3 if status == Status.REFUSED else None)
 
-    print(f"\n{'':32}" + "".join(f"{status:>9}" for status in Status))
+    columns = [*Status, _NOT_RUN]
+    print(f"\n{'':32}" + "".join(f"{column:>{len(column) + 3}}" for column in columns))
     for kind in Group:
-        counts = Counter(result.status for case, result in results.items() if case.group == kind)
-        print(f"{kind:32}" + "".join(f"{counts[status]:9}" for status in Status))
+        counts = _count([case for case in cases if case.group == kind], results)
+        print(f"{kind:32}" + "".join(f"{counts[column]:{len(column) + 3}}" for column in columns))
     if missing := sum(not case.not_portable and case not in results for case in cases):
-        print(f"\nThis is a partial run: {missing} portable cases have no result.")
-    total = Counter(result.status for result in results.values())
-    counted = (Status.PASSED, Status.REFUSED, Status.WRONG)
-    print("\n" + ", ".join(f"{total[status]} {status}" for status in counted))
+        print(f"\nThis is a partial run: {missing} of the cases not run are portable.")
+    total = _count(cases, results)
+    print("\n" + ", ".join(f"{total[column]} {column}" for column in columns))
+
+
+def _count(cases: Sequence[Case], results: Results) -> Counter[str]:
+    """Each case is in exactly one column."""
+    return Counter(results[case].status if case in results else _NOT_RUN for case in cases)
 
 
 def _by_reason(results: Results, status: Status) -> list[list[Case]]:
