@@ -25,7 +25,7 @@ def _capability(target: Hardware) -> tuple[int, int]:
 def _of_target[T](fact: Callable[[Hardware], T]) -> Callable[[], T | None]:
     def ask() -> T | None:
         options = _options.current()
-        return fact(hardware(options.target)) if options and not options.is_tpu else None
+        return fact(hardware(options.target)) if options and options.platform == "cuda" else None
 
     return ask
 

@@ -61,7 +61,7 @@ def _replacement(primitive: Any, params: dict[str, Any], platform: str) -> _hook
     options = _options.current()
     if options is None or params["interpret"]:
         return None
-    if platform not in ("cpu", "tpu" if options.is_tpu else "cuda"):
+    if platform not in ("cpu", options.platform):
         raise error(
             "bad-arguments",
             f"a kernel for {options.target} can't run on JAX's {platform} platform",
@@ -69,7 +69,7 @@ def _replacement(primitive: Any, params: dict[str, Any], platform: str) -> _hook
         )
     from . import _pallas  # Only programs with Pallas kernels pay for loading the translator.
 
-    traits = _pallas.TPU if options.is_tpu else _pallas.GPU
+    traits = {"cuda": _pallas.GPU, "tpu": _pallas.TPU}[options.platform]
     choices = _pallas.Choices(traits, platform == "cpu" and not options.simulation.checks)
     requests = Requests.of(params)
 
@@ -80,7 +80,7 @@ def _replacement(primitive: Any, params: dict[str, Any], platform: str) -> _hook
         fallbacks: Sequence[Fallback],
     ) -> list[jax.Array]:
         compiled = _Translated(kernel.compile(options.target), fallbacks)
-        if options.is_tpu:
+        if options.platform == "tpu":
             _tpu_call.check_vmem(compiled, requests, place)
         return launch(compiled, arrays, options.simulation_of(compiled), requests)
 

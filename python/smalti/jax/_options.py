@@ -8,7 +8,7 @@ import jax
 from smalti import _native
 from smalti._kernel import Compiled
 from smalti._simulation import Numerics, Simulation
-from smalti._targets import TPU_TARGETS, default_target
+from smalti._targets import default_target, platform_of
 
 _placed: set[str] = set()
 """The allowances whose line some kernel has had. JAX may have cached that kernel, so they stay."""
@@ -22,8 +22,9 @@ class Options:
     simulation: Simulation
 
     @property
-    def is_tpu(self) -> bool:
-        return self.target in TPU_TARGETS
+    def platform(self) -> str:
+        """The one of JAX's platforms, besides the CPU, that runs the kernels."""
+        return platform_of(self.target)
 
     @staticmethod
     def choose(
