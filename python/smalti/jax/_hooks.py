@@ -5,12 +5,14 @@ Each hook asks a function of ours what to do, and leaves JAX as it was when the 
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 
 from . import _internals
 from ._internals import lib, mlir, mosaic_utils, tpu_info
+from ._stack import call_with_room
 
 Traceable = Callable[..., Sequence[jax.Array]]
 Replacement = Callable[[Any, dict[str, Any], str], Traceable | None]
@@ -29,7 +31,8 @@ def lower_kernels_with(replacement: Replacement) -> None:
                     ctx = ctx.replace(
                         avals_in=_on_device(ctx.avals_in), avals_out=_on_device(ctx.avals_out)
                     )
-                    return mlir.lower_fun(function, multiple_results=True)(ctx, *operands)
+                    lower = mlir.lower_fun(function, multiple_results=True)
+                    return call_with_room(partial(lower, ctx, *operands))
             return original(ctx, *operands, **params)
 
         return rule

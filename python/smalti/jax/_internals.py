@@ -134,8 +134,8 @@ __all__ = [
 
 # Where the releases differ.
 
-RENAMED_PRIMITIVES = {
-    f"{name}_p": name
+PRIMITIVE_NAMES = {
+    name: f"{name}_p"
     for name in (
         "inline_mgpu",
         "set_max_registers",
@@ -250,21 +250,23 @@ def debug_checks_enabled() -> bool:
 
 def place_of(equation: Equation) -> tuple[str, int] | None:
     """The innermost line outside JAX that led to the equation."""
-    traceback = equation.source_info.traceback
-    if traceback is None:
-        return None
-    for code, instruction in zip(*traceback.raw_frames(), strict=True):
-        if code.co_filename in _jax_files:
-            continue
-        if source_info_util.is_user_filename(code.co_filename):
-            return code.co_filename, traceback.code_addr2line(code, instruction)
-        _jax_files.add(code.co_filename)
-    return None
+    frame = user_frame(equation)
+    return frame and (frame[0].co_filename, lib.xla_client.Traceback.code_addr2line(*frame))
 
 
 def user_frame(equation: Equation) -> tuple[CodeType, int] | None:
     """The code and the instruction at that line."""
-    return next((it for it in _frames(equation) if _is_users(it[0])), None)
+    traceback = equation.source_info.traceback
+    if traceback is None:
+        return None
+    codes, instructions = traceback.raw_frames()
+    for depth, code in enumerate(codes):
+        if code.co_filename in _jax_files:
+            continue
+        if source_info_util.is_user_filename(code.co_filename):
+            return code, instructions[depth]
+        _jax_files.add(code.co_filename)
+    return None
 
 
 def _frames(equation: Equation) -> list[tuple[CodeType, int]]:

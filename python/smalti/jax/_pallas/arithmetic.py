@@ -1,7 +1,7 @@
 """Elementwise primitives."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -32,9 +32,11 @@ ELEMENTWISE = {*_SAME_NAME, *_RENAMED, *_COMPARISONS, "convert_element_type", "i
 """Primitives that keep each element in its place. Each formula adds its own."""
 
 
-def _aligned(t: Translator, equation: Equation, operands: tuple[Value, ...]) -> list[Value]:
+def _aligned(t: Translator, equation: Equation, operands: Sequence[Value]) -> Sequence[Value]:
     """JAX lets an operand's axis be 1 where the result's is longer."""
     shape = equation.outvars[0].aval.shape
+    if not shape:
+        return operands
     return [t.broadcast(x, shape, range(len(shape))) if x.shape != shape else x for x in operands]
 
 
@@ -55,7 +57,7 @@ def _direct(t: Translator, equation: Equation, *operands: Value) -> Value:
     dtype, name = type_name(aval.dtype), _RENAMED.get(name, name)
     if dtype == "bool":
         name = _ON_BOOLS.get(name, name)
-    xs = [t.rounded(x, dtype) for x in _aligned(t, equation, operands)]
+    xs = [x if x.dtype == dtype else t.rounded(x, dtype) for x in _aligned(t, equation, operands)]
     if t.approximates and dtype == "f32":
         if name in ("mul", "add", "sub"):
             return _fused(t, name, *xs)

@@ -4,14 +4,14 @@ import ast
 import inspect
 import linecache
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import islice
 from types import CodeType
 from typing import Any
 
 from .. import _internals
-from .._internals import Equation, Jaxpr
+from .._internals import Equation, Jaxpr, Literal
 from . import nesting
 
 _POSITION = re.compile(r"refs\[(\d+)\](.*)")
@@ -64,24 +64,42 @@ def kernel_arguments(jaxpr: Jaxpr) -> tuple[list[str], list[str] | None]:
 def _completed(jaxpr: Jaxpr, words: list[str]) -> list[str]:
     """Words for its last inputs. One that no signature gave is what the code calls it in a use."""
     variables = jaxpr.invars[len(jaxpr.invars) - len(words) :]
-    return [
-        known or next(filter(None, _names_in_uses(jaxpr, variable)), "")
-        for known, variable in zip(words, variables, strict=True)
-    ]
+    unnamed = {variable: i for i, variable in enumerate(variables) if not words[i]}
+    if unnamed:
+        _name_by_uses(jaxpr, unnamed, words)
+    return words
 
 
-def _names_in_uses(jaxpr: Jaxpr, ref: Any) -> Iterator[str]:
+def _name_by_uses(jaxpr: Jaxpr, unnamed: dict[Any, int], words: list[str]) -> None:
+    """`unnamed` has the position among the `words` that each variable stands for."""
     for equation in jaxpr.eqns:
-        if not any(operand is ref for operand in equation.invars):
+        operands = [it for it in equation.invars if type(it) is not Literal and it in unnamed]
+        if not operands:
             continue
-        for body in nesting.bodies(equation):
-            for variable in body.variables_for(ref):
-                yield from _names_in_uses(body.jaxpr, variable)
-        refs = nesting.references(equation)
-        position = next((i for i, operand in enumerate(refs) if operand is ref), None)
-        if position is not None and (frame := _internals.user_frame(equation)):
-            written = _references(equation, _expression(*frame))
-            yield _name_of(written[position], frame[0]) if position < len(written) else ""
+        bodies = nesting.bodies(equation)
+        for body in bodies:
+            passed = {
+                it: unnamed[outer] for it, outer in body.operands.items() if outer in operands
+            }
+            _name_by_uses(body.jaxpr, passed, words)
+        if not bodies and (frame := _internals.user_frame(equation)):
+            is_indexing = nesting.indexing(equation) is not None
+            names = _names_at(frame[0].co_filename, *frame, equation.primitive.name, is_indexing)
+            for ref, name in zip(nesting.references(equation), names, strict=False):
+                if ref in operands:
+                    words[unnamed[ref]] = words[unnamed[ref]] or name
+        unnamed = {variable: i for variable, i in unnamed.items() if not words[i]}
+        if not unnamed:
+            return
+
+
+@lru_cache(maxsize=1024)
+def _names_at(
+    file: str, code: CodeType, instruction: int, primitive: str, is_indexing: bool
+) -> list[str]:
+    """Of the references in a use. The `file` is only for the cache, since code in two may be equal."""
+    written = _references(primitive, is_indexing, _expression(code, instruction))
+    return [_name_of(ref, code) for ref in written]
 
 
 def _expression(code: CodeType, instruction: int) -> ast.expr | None:
@@ -97,11 +115,10 @@ def _expression(code: CodeType, instruction: int) -> ast.expr | None:
         return None
 
 
-def _references(equation: Equation, expression: ast.expr | None) -> Sequence[ast.expr]:
-    """What the user wrote for the equation's references, in order, where that is plain."""
-    name = equation.primitive.name
+def _references(name: str, is_indexing: bool, expression: ast.expr | None) -> Sequence[ast.expr]:
+    """What the user wrote for a primitive's references, in order, where that is plain."""
     match expression:
-        case ast.Subscript(ref) if nesting.indexing(equation) is not None:
+        case ast.Subscript(ref) if is_indexing:
             return [ref]
         case ast.Call(ast.Attribute(ast.Call(ast.Attribute(attr="make_async_copy"), given))):
             return given

@@ -12,6 +12,8 @@ CALLS = (
 )
 """They run one jaxpr once, and give its results."""
 
+_FIRST_LEAF = {"get": 1, "load": 1, "swap": 2, "store": 2, "addupdate": 2}
+
 
 class Body(NamedTuple):
     jaxpr: Jaxpr
@@ -28,8 +30,10 @@ def bodies(equation: Equation) -> list[Body]:
     An equation with none may still hold a jaxpr, so an analysis must assume the worst of it.
     """
     found = _bodies(equation)
-    is_followed = (any(body.variables_for(ref) for body in found) for ref in references(equation))
-    return found if found and all(is_followed) else []
+    if not found:
+        return found
+    followed = {id(operand) for body in found for operand in body.operands.values()}
+    return found if followed.issuperset(map(id, references(equation))) else []
 
 
 def called(equation: Equation) -> Jaxpr:
@@ -94,7 +98,5 @@ def _body(jaxpr: Jaxpr, operands: Sequence[Any], others: int = 0) -> Body:
 
 def indexing(equation: Equation) -> Sequence[Any] | None:
     """For a plain load or store of its first operand, the leaves of the transforms."""
-    first = {"get": 1, "load": 1, "swap": 2, "store": 2, "addupdate": 2}.get(
-        equation.primitive.name
-    )
+    first = _FIRST_LEAF.get(equation.primitive.name)
     return None if first is None else list(equation.invars[first:])

@@ -26,7 +26,7 @@ def rule(*primitives: str) -> Callable[[Rule], Rule]:
     """Registers a rule."""
 
     def register(function: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(primitives, function))
+        _RULES.update({_internals.PRIMITIVE_NAMES.get(it, it): function for it in primitives})
         return function
 
     return register
@@ -92,9 +92,11 @@ class Translator(Writer):
         if len(self._scopes) <= self.is_wrapped:
             self._unplaced.add(allocation)
 
-    def _place_allocations(self, operands: Sequence[Any]) -> None:
+    def _place_allocations(self, equation: Equation, operands: Sequence[Any]) -> None:
         for operand in operands:
             if type(operand) is Ref and operand.handle in self._unplaced:
+                if _internals.has_jaxprs(equation):
+                    return
                 self._unplaced.remove(operand.handle)
                 self.ir.move_to_place(operand)
 
@@ -107,29 +109,25 @@ class Translator(Writer):
         """Writes a jaxpr's equations. `is_last` is whether the region ends after them."""
         variables = [*jaxpr.constvars, *jaxpr.invars]
         # Some primitives pass their jaxpr's constants as operands.
-        own = jaxpr.consts if len(operands) < len(variables) else ()
-        constants = [_literal(x, v.aval) for x, v in zip(own, variables, strict=False)]
-        bound = dict(zip(variables, [*constants, *operands], strict=True))
-
-        def read(atoms: Sequence[Any]) -> list[Any]:
-            return [_literal(x.val, x.aval) if type(x) is Literal else bound[x] for x in atoms]
-
-        equations = jaxpr.eqns
+        if len(operands) < len(variables):
+            constants = [_literal(x, v.aval) for x, v in zip(jaxpr.consts, variables, strict=False)]
+            operands = [*constants, *operands]
+        bound = dict(zip(variables, operands, strict=True))
+        last = jaxpr.eqns[-1] if is_last and jaxpr.eqns else None
         self._scopes.append((jaxpr, bound))
-        for equation in equations:
-            name = equation.primitive.name
-            name = _internals.RENAMED_PRIMITIVES.get(name, name)
-            own_place = None if self.is_pinned else _internals.place_of(equation)
-            if own_place:
-                self.place, self._written = own_place, equation
-            place, found = self.place, read(equation.invars)
-            if self._unplaced and not _internals.has_jaxprs(equation):
-                self._place_allocations(found)
-            self.is_last = is_last and equation is equations[-1]
+        for equation in jaxpr.eqns:
+            if not self.is_pinned and (own_place := _internals.place_of(equation)):
+                self._written = equation
+                if own_place != self._place:
+                    self.place = own_place
+            place, self.is_last = self._place, equation is last
             try:
-                if equation.params.get("accuracy") is not None:
+                found = _read(equation.invars, bound)
+                if self._unplaced:
+                    self._place_allocations(equation, found)
+                if "accuracy" in equation.params:
                     _check_accuracy(self, equation)
-                results = _RULES.get(name, _refuse)(self, equation, *found)
+                results = _RULES.get(equation.primitive.name, _refuse)(self, equation, *found)
             except (Unsupported, OverflowError) as unsupported:
                 raise refusal(unsupported, place) from None
             if type(results) is list:
@@ -137,7 +135,7 @@ class Translator(Writer):
             elif results is not None:
                 bound[equation.outvars[0]] = results
         self._scopes.pop()
-        return read(jaxpr.outvars)
+        return _read(jaxpr.outvars, bound)
 
     def is_used(self, variable: Any) -> bool:
         """Whether anything in the current jaxpr reads one of its variables."""
@@ -165,7 +163,8 @@ def refusal(unsupported: Unsupported | OverflowError, place: Place) -> Error:
 
 
 def _check_accuracy(t: Translator, equation: Equation) -> None:
-    if getattr(equation.params["accuracy"], "name", None) != "DEFAULT":
+    accuracy = equation.params["accuracy"]
+    if accuracy is not None and getattr(accuracy, "name", None) != "DEFAULT":
         raise Unsupported(
             f"`accuracy` in {t.written_as(equation)}",
             "leave it out: docs/language.md gives each function's error",
@@ -184,6 +183,10 @@ def _refuse(t: Translator, equation: Equation, *operands: Any) -> None:
     elif name == "get_barrier_semaphore":
         help = "exchange data between kernels instead"
     raise Unsupported(t.written_as(equation), help)
+
+
+def _read(atoms: Sequence[Any], bound: dict[Any, Any]) -> list[Any]:
+    return [_literal(x.val, x.aval) if type(x) is Literal else bound[x] for x in atoms]
 
 
 def _literal(number: Any, aval: Any) -> Value:

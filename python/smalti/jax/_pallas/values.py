@@ -17,6 +17,8 @@ Handle = _native.Handle
 Value = _native.Value
 """A scalar or a tile."""
 
+ZERO = Value.constant(0, "i32", ())
+
 
 class Unsupported(Exception):
     """Something that can't be translated. The translator adds the place."""

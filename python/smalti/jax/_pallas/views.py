@@ -10,6 +10,7 @@ from .._internals import Slice, TransformedRef
 from . import edges
 from .translator import Translator
 from .values import (
+    ZERO,
     Barriers,
     Bound,
     Handle,
@@ -18,7 +19,6 @@ from .values import (
     Unsupported,
     Value,
     bits,
-    constant,
     type_name,
 )
 
@@ -65,46 +65,45 @@ def view_of_rows(
         transforms = ref.declaration.own_transforms(transforms)
         ref = replace(ref, declaration=None)
     ranges: list[Range] | None = None
+    bounds: tuple[Bound, ...] = ()
     for transform in transforms:
         if type(transform).__name__ != "NDIndexer":
-            ref, ranges = _transformed(t, sliced(t, ref, ranges), transform), None
+            ref = _transformed(t, sliced(t, ref, ranges, bounds), transform)
+            ranges, bounds = None, ()
             continue
         inner = _ranges(t, transform)
         if ranges is not None and ref.space == "global":
-            # Only the array's own edges cut a copy short, as in Mosaic.
-            is_cut = [
-                (start.known, size) != (0, whole)
-                for (start, size, _), whole in zip(ranges, ref.shape, strict=True)
-                if size is not None
-            ]
-            bounds = _bounds(inner, _shape_of(ranges), is_of_view=True)
-            bounds = tuple(replace(it, is_narrowed=is_cut[it.axis]) for it in bounds)
-            ref = replace(ref, bounds=ref.bounds + bounds)
+            bounds += _bounds_within(ranges, ref.shape, inner)
             ranges = _composed(t, ranges, inner)
         else:
             ref, ranges = sliced(t, ref, ranges), inner
+    rows = None
     if ranges and len(ranges[0].start.shape) == 1:
-        rows, ranges[0] = t.whole(ranges[0].start), Range(constant(0), ref.shape[0])
-        return sliced(t, ref, ranges), rows
-    return sliced(t, ref, ranges), None
+        rows, ranges[0] = t.whole(ranges[0].start), Range(ZERO, ref.shape[0])
+    return sliced(t, ref, ranges, bounds), rows
 
 
-def sliced(t: Translator, ref: Ref, ranges: Sequence[Range] | None) -> Ref:
+def sliced(
+    t: Translator, ref: Ref, ranges: Sequence[Range] | None, bounds: tuple[Bound, ...] = ()
+) -> Ref:
+    """`bounds` are those of the indexers that the ranges were composed from."""
     if not ranges:
         return ref
-    if any(start.shape for start, _, _ in ranges):
-        raise Unsupported(
-            "an array of indices here", "only a copy takes one, of one axis, as its first index"
+    for start, _, _ in ranges:
+        if start.shape:
+            raise Unsupported(
+                "an array of indices here", "only a copy takes one, of one axis, as its first index"
+            )
+    view = _like(ref, t.ir.slice(ref.handle, ranges), _shape_of(ranges))
+    if ref.padding:
+        view.padding = edges.carried(
+            ref.padding,
+            lambda buffer: sliced(t, buffer, ranges),
+            lambda positions: edges.before_slicing(t, positions, ranges),
         )
-    view = _like(ref, t.ir.slice(ref, ranges), _shape_of(ranges))
-    view.padding = edges.carried(
-        ref.padding,
-        lambda buffer: sliced(t, buffer, ranges),
-        lambda positions: edges.before_slicing(t, positions, ranges),
-    )
     if ref.space == "global":
         is_whole = ref.parameter is not None and ref.handle == ref.parameter.handle
-        view.bounds += _bounds(ranges, ref.shape, is_of_view=not is_whole)
+        view.bounds += bounds + _bounds(ranges, ref.shape, is_of_view=not is_whole)
     return view
 
 
@@ -119,11 +118,24 @@ def promise_bounds(t: Translator, bounds: Sequence[Bound], name: str) -> None:
 def _bounds(
     ranges: Sequence[Range], shape: Sequence[int], *, is_of_view: bool
 ) -> tuple[Bound, ...]:
-    return tuple(
-        Bound(start, size and (size - 1) * stride + 1, axis, extent, is_of_view)
-        for axis, ((start, size, stride), extent) in enumerate(zip(ranges, shape, strict=True))
-        if not start.shape and (start.known != 0 or size != extent)
-    )
+    bounds = [
+        Bound(start, size and (size - 1) * stride + 1, axis, shape[axis], is_of_view)
+        for axis, (start, size, stride) in enumerate(ranges)
+        if (size != shape[axis] or start.known != 0) and not start.shape
+    ]
+    return tuple(bounds)
+
+
+def _bounds_within(
+    outer: Sequence[Range], shape: Sequence[int], inner: Sequence[Range]
+) -> tuple[Bound, ...]:
+    """Of an indexer of a view, where only the array's own edges cut a copy short, as in Mosaic."""
+    kept = [(it, shape[axis]) for axis, it in enumerate(outer) if it.size is not None]
+    bounds = _bounds(inner, _shape_of(outer), is_of_view=True)
+    for bound in bounds:
+        (start, size, _), whole = kept[bound.axis]
+        bound.is_narrowed = size != whole or start.known != 0
+    return bounds
 
 
 def _shape_of(ranges: Sequence[Range]) -> list[int]:
@@ -138,45 +150,45 @@ def barrier(t: Translator, barriers: Barriers, transforms: Sequence[Any]) -> Han
     """The one barrier that the transforms pick."""
     # The language checks only the position in the row that holds them all.
     is_flat = len(barriers.shape) <= 1 and len(transforms) <= 1
+    position = ZERO
     ranges = ranges_of(t, barriers.shape, transforms, None if is_flat else barriers.name)
-    if any(size not in (None, 1) for _, size, _ in ranges):
-        raise Unsupported("several barriers in place of one", "pick one with `.at[index]`")
-    position = constant(0)
-    for axis, (start, _, _) in enumerate(ranges):
+    for axis, (start, size, _) in enumerate(ranges):
+        if size not in (None, 1):
+            raise Unsupported("several barriers in place of one", "pick one with `.at[index]`")
         position = t.offset(position, start, math.prod(barriers.shape[axis + 1 :]))
-    return t.ir.slice(barriers, [Range(position, None)])
+    return t.ir.slice(barriers.handle, [(position, None, 1)])
 
 
 def ranges_of(
     t: Translator, shape: Sequence[int], transforms: Sequence[Any], name: str | None = None
 ) -> list[Range]:
     """What a chain of indexers picks. With a `name` for messages, it promises that each fits."""
-    ranges = [Range(constant(0), size) for size in shape]
+    ranges = [Range(ZERO, size) for size in shape]
     for i, transform in enumerate(transforms):
         if type(transform).__name__ != "NDIndexer":
             raise Unsupported(f"{type(transform).__name__} here", "only index this reference")
         inner = _ranges(t, transform)
         if name:
             promise_bounds(t, _bounds(inner, _shape_of(ranges), is_of_view=i > 0), name)
-        ranges = _composed(t, ranges, inner)
+        ranges = _composed(t, ranges, inner) if i else inner
     return ranges
 
 
 def checked_index(t: Translator, x: Any) -> Value:
     """As `Translator.index`, with a promise that a scalar of 64 bits fits in 32."""
     index = t.index(x)
-    if isinstance(x, Value) and bits(x.dtype) == 64 and not x.shape:
+    if type(x) is Value and x.dtype in ("i64", "u64") and not x.shape:
         is_lost = t.apply("ne", t.convert(index, x.dtype), x)
         t.promise(t.convert(is_lost, "i32"), 1, "an index doesn't fit in 32 bits")
     return index
 
 
 def _ranges(t: Translator, indexer: Any) -> list[Range]:
-    return [_range(t, *pair) for pair in zip(indexer.indices, indexer.shape, strict=True)]
+    return [_range(t, index, indexer.shape[axis]) for axis, index in enumerate(indexer.indices)]
 
 
 def _range(t: Translator, index: Any, whole: int) -> Range:
-    if not isinstance(index, Slice):
+    if type(index) is not Slice:
         # A negative literal counts from the end, as it does outside a kernel.
         known = index.known if isinstance(index, Value) and not index.shape else index
         is_negative = isinstance(known, int) and known < 0
