@@ -10,7 +10,16 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .. import _internals
-from . import allocation, block_copies, memory, nesting, padding, padding_flow, views
+from . import (
+    allocation,
+    block_copies,
+    carried_scratch,
+    memory,
+    nesting,
+    padding,
+    padding_flow,
+    views,
+)
 from .footprints import Footprints
 from .grid import Grid
 from .translator import Translator
@@ -65,7 +74,8 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     is_for_tpu = isinstance(params["compiler_params"], _internals.TpuParams)
     copies = block_copies.needed(params)
     axes = axes_of(params, default="arbitrary" if is_for_tpu else "parallel")
-    in_order = {axis for own in copies.in_order.values() for axis in own}
+    carried = carried_scratch.axes_in_order(params)
+    in_order = {axis for own in (*copies.in_order.values(), *carried.values()) for axis in own}
     axes = [it._replace(is_parallel=False) if i in in_order else it for i, it in enumerate(axes)]
     names = [axis.name for axis in axes]
     t.grid = Grid(t, {name: size for name, size, is_parallel in axes if is_parallel})
@@ -96,7 +106,9 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     variables = params["jaxpr"].invars[mapping.slice_block_ops]
     for input, own in copies.in_order.items():
         _note_order(t, inputs[input], blocks[input].place, own)
-    _keep_padding(t, params, axes, blocks, copies)
+    for index, own in carried.items():
+        _note_carry(t, t.words[index - len(mapping.scratch_avals)], own)
+    _keep_padding(t, params, axes, blocks, copies, has_order=bool(in_order))
     scalars = own_scalars(t, params, prefetched, axes, None)
     scratch = allocation.scratch(t, mapping.scratch_avals, names)
     landed = t.ir.barriers(None, len(incoming)) if incoming else None
@@ -174,11 +186,24 @@ def _name(array: Ref) -> str:
     return array.parameter.name
 
 
-def _note_order(t: Translator, array: Ref, place: Place, axes: set[int]) -> None:
+def _loop_over(axes: set[int]) -> str:
     which = f"{'axes' if len(axes) > 1 else 'axis'} {' and '.join(map(str, sorted(axes)))}"
+    return f"`pallas_call` uses a loop over {which} of its grid"
+
+
+def _note_carry(t: Translator, word: str, axes: set[int]) -> None:
+    scratch = f"`{word}`" if word else "scratch"
+    t.fall_back(
+        t.place,
+        f"{_loop_over(axes)}, because one step may read what an earlier one left in {scratch}",
+        "if no step does, write all of it before the first read, or allocate it with `run_scoped`",
+    )
+
+
+def _note_order(t: Translator, array: Ref, place: Place, axes: set[int]) -> None:
     t.fall_back(
         place,
-        f"`pallas_call` uses a loop over {which} of its grid, because one step may write elements "
+        f"{_loop_over(axes)}, because one step may write elements "
         f"of `{_name(array)}` that another uses",
         "give each step a block of its own, or if steps never meet, read and write only through "
         "the reference of an output that aliases it",
@@ -191,6 +216,8 @@ def _keep_padding(
     axes: list[Axis],
     blocks: list["_BufferedBlock"],
     copies: block_copies.Copies,
+    *,
+    has_order: bool,
 ) -> None:
     """Gives buffers to the views that need them."""
     variables = params["jaxpr"].invars[params["grid_mapping"].slice_block_ops]
@@ -206,7 +233,7 @@ def _keep_padding(
             continue
         footprints = Footprints(params, group)
         # Steps that run in order for the interpreter's sake may come back to a block's padding.
-        sharing = [axes[it] for it in footprints.axes_sharing_blocks()] if copies.in_order else []
+        sharing = [axes[it] for it in footprints.axes_sharing_blocks()] if has_order else []
         is_lasting = any(not it.is_parallel for it in sharing)
         apart = [it.name for it in axes if it.is_parallel and it.size > 1 and it not in sharing]
         with t.at(block.place):

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from .._internals import Equation, Jaxpr, Literal, Slice
-from . import arithmetic, footprints, nesting
+from . import arithmetic, footprints, nesting, spans
 
 _NEVER_LOAD_PADDING = (
     *("mgpu_atomic_store", "copy_smem_to_gmem", "async_prefetch"),
@@ -119,7 +119,7 @@ def _is_number(atom: Any) -> bool:
 def _edges_of(access: Equation, block: _Block, keys: list[Any]) -> Edges:
     """Those of a load or a store, with a key in place of each leaf of its transforms."""
     transforms, shape = access.params["tree"].unflatten(keys), access.invars[0].aval.shape
-    if len(transforms) > 1 or not all(map(footprints.is_box, transforms)):
+    if len(transforms) > 1 or not all(map(spans.is_box, transforms)):
         # The edges may cross any of its axes.
         value = access.outvars[0] if access.outvars else access.invars[1]
         source = (block.identity, access.params["tree"], *keys)
