@@ -81,7 +81,8 @@ def _name_by_uses(jaxpr: Jaxpr, unnamed: dict[Any, int], words: list[str]) -> No
             passed = {
                 it: unnamed[outer] for it, outer in body.operands.items() if outer in operands
             }
-            _name_by_uses(body.jaxpr, passed, words)
+            if passed:
+                _name_by_uses(body.jaxpr, passed, words)
         if not bodies and (frame := _internals.user_frame(equation)):
             is_indexing = nesting.indexing(equation) is not None
             names = _names_at(frame[0].co_filename, *frame, equation.primitive.name, is_indexing)
