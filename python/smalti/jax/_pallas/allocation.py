@@ -5,8 +5,6 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import jax
-
 from .. import _internals
 from .._internals import Declaration, Equation
 from . import memory, naming, tensor_cores, tensor_memory, views
@@ -66,7 +64,7 @@ def allocate(
         return _union(t, declaration, word, shared_along)
     if isinstance(aval, _internals.AccumulatorType):
         return tensor_cores.accumulator(t, aval, word)
-    if jax.dtypes.issubdtype(aval.dtype, _internals.DMA_SEMAPHORE):
+    if _is_kind(aval, _internals.DMA_SEMAPHORE):
         if not t.target.has_dmas:
             raise Unsupported("a TPU's DMA on a GPU", "choose a TPU target")
         handle = t.named(t.ir.dma_semaphores(aval.shape), word or "semaphores")
@@ -156,7 +154,11 @@ def _on_tpu(t: Translator, aval: Any, word: str) -> Ref:
 
 
 def _is_semaphore(aval: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(aval.dtype, _internals.SEMAPHORE))
+    return _is_kind(aval, _internals.SEMAPHORE)
+
+
+def _is_kind(aval: Any, kind: type) -> bool:
+    return issubclass(aval.dtype.type, kind)
 
 
 def _semaphores(t: Translator, aval: Any, word: str, shared_along: Sequence[Hashable]) -> Ref:

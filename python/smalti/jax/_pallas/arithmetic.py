@@ -10,7 +10,7 @@ import numpy as np
 from .. import _internals
 from .._internals import Equation
 from .translator import Translator, rule
-from .values import Value, bits, constant, is_float, tile, type_name
+from .values import INT32, Value, bits, constant, is_float, tile, type_name
 
 Formula = Callable[..., Value]
 
@@ -54,7 +54,11 @@ def _formula(*primitives: str) -> Callable[[Formula], Formula]:
 @rule(*_SAME_NAME, *_RENAMED)
 def _direct(t: Translator, equation: Equation, *operands: Value) -> Value:
     aval, name = equation.outvars[0].aval, equation.primitive.name
-    dtype, name = type_name(aval.dtype), _RENAMED.get(name, name)
+    name = _RENAMED.get(name, name)
+    if aval.dtype is INT32 and not aval.shape and operands[0].dtype == operands[-1].dtype == "i32":
+        # Most of a kernel's equations compute indices.
+        return t.apply(name, *operands)
+    dtype = type_name(aval.dtype)
     if dtype == "bool":
         name = _ON_BOOLS.get(name, name)
     xs = [x if x.dtype == dtype else t.rounded(x, dtype) for x in _aligned(t, equation, operands)]

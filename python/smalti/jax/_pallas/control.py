@@ -8,7 +8,7 @@ from .. import _internals
 from .._internals import Equation, Jaxpr, Literal
 from . import memory, nesting
 from .translator import Translator, rule
-from .values import Unsupported, Value, constant
+from .values import INT32, Unsupported, Value, constant
 
 
 @rule(*nesting.CALLS)
@@ -109,7 +109,7 @@ def _while(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
 def counts_up(body: Jaxpr, fixed: int, position: int) -> bool:
     """Whether the carried value is an `i32` to which each step adds 1."""
     before, after = body.invars[fixed + position], body.outvars[position]
-    if before.aval.shape or before.aval.dtype != "int32":
+    if before.aval.shape or before.aval.dtype != INT32:
         return False
     source = next((e for e in body.eqns if e.outvars and e.outvars[0] is after), None)
     if source is None or source.primitive.name != "add":

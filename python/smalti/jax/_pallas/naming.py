@@ -31,6 +31,15 @@ def arguments(jaxpr: Jaxpr, count: int) -> list[str]:
     return _completed(jaxpr, [word(name) for name in names[len(names) - count :]])
 
 
+def argument(jaxpr: Jaxpr, variable: Any) -> str:
+    """A word for one of its inputs."""
+    names = zip(reversed(jaxpr.invars), reversed(_internals.argument_names(jaxpr)), strict=False)
+    words = [word(dict(names).get(variable, ""))]
+    if not words[0]:
+        _name_by_uses(jaxpr, {variable: 0}, words)
+    return words[0]
+
+
 def kernel_arguments(jaxpr: Jaxpr) -> tuple[list[str], list[str] | None]:
     """A word for each input of a kernel, and for its scratch if a `run_scoped` allocates that.
 

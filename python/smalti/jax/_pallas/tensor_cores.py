@@ -105,9 +105,9 @@ def _run_state(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
     }
 
     def run() -> list[Value]:
-        words = naming.arguments(jaxpr, len(refs))
         for index, aval in own.items():
-            x, refs[index] = refs[index], _state(t, aval, words[index])
+            word = naming.argument(jaxpr, jaxpr.invars[index])
+            x, refs[index] = refs[index], _state(t, aval, word)
             if x is not None:
                 memory.store(t, refs[index], x)
         # On a GPU, what the body returns takes the place of the final states.

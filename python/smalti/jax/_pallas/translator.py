@@ -13,7 +13,7 @@ from .._internals import Equation, Jaxpr, Literal
 from . import naming
 from .grid import Grid
 from .traits import Traits
-from .values import Handle, Parameter, Ref, Shape, Unsupported, Value, constant, type_name
+from .values import INT32, Handle, Parameter, Ref, Shape, Unsupported, Value, constant, type_name
 from .writer import Place, Writer
 
 Rule = Callable[..., Any]
@@ -190,6 +190,8 @@ def _read(atoms: Sequence[Any], bound: dict[Any, Any]) -> list[Any]:
 
 
 def _literal(number: Any, aval: Any) -> Value:
+    if aval.dtype is INT32 and not aval.shape:
+        return Value.constant(number, "i32", ())
     if aval.shape:
         elements = np.asarray(number).ravel()
         if elements.tobytes() != elements[:1].tobytes() * elements.size:

@@ -17,6 +17,7 @@ Handle = _native.Handle
 Value = _native.Value
 """A scalar or a tile."""
 
+INT32 = np.dtype(np.int32)
 ZERO = Value.constant(0, "i32", ())
 
 

@@ -32,7 +32,8 @@ class Range(NamedTuple):
 
 def take(leaves: Iterator[Any], tree: Any) -> Sequence[Any]:
     """The transforms of the next reference, from an equation's remaining operands."""
-    return () if tree is None else tree.unflatten(islice(leaves, tree.num_leaves))
+    is_empty = tree is None or tree.num_nodes == 1
+    return () if is_empty else tree.unflatten(islice(leaves, tree.num_leaves))
 
 
 def view(t: Translator, ref: Ref | Union, transforms: Sequence[Any]) -> Ref:

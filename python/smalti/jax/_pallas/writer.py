@@ -5,7 +5,7 @@ handles, and `tile` adds the type that JAX expects of one.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from smalti._native import Builder
 
@@ -71,14 +71,11 @@ class Writer:
 
     # Regions.
 
-    @contextmanager
-    def when(self, condition: Value | None) -> Iterator[None]:
+    def when(self, condition: Value | None) -> AbstractContextManager[None]:
         if condition is None:
-            yield
-            return
+            return nullcontext()
         self.ir.begin_if(condition)
-        with self._region():
-            yield
+        return self._region()
 
     @contextmanager
     def loop(self, count: int) -> Iterator[Value]:
