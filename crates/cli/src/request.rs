@@ -4,7 +4,7 @@ use crate::args::KernelChoice;
 use crate::report::Report;
 use smalti::internal::{CATALOG, Entry, Expected, Input, Settings};
 use smalti::{DType, Device, Diagnostic, Kernel, Result, Target, Tensor};
-use smalti_diag::{closest, codes};
+use smalti_diag::codes;
 use smalti_runtime::{evaluate_with_report, ir_of, spans_of};
 use smalti_tensor::{looks_like_spec, parse_spec};
 use std::collections::BTreeSet;
@@ -145,12 +145,7 @@ fn load_kernel(choice: &KernelChoice) -> Result<Kernel> {
         return usage(codes::UNKNOWN_KERNEL, format!("`{name}` is PTX, not a smalti kernel"), help);
     }
     if !path.exists() && !name.contains(['.', '/', '\\']) {
-        let names: Vec<_> = CATALOG.iter().map(|entry| entry.name).collect();
-        let help = match closest(name, names.iter().copied()) {
-            Some(near) => format!("did you mean `{near}`?"),
-            None => format!("name a .smalti file, or one of: {}", names.join(", ")),
-        };
-        return usage(codes::UNKNOWN_KERNEL, format!("the library has no kernel `{name}`"), help);
+        Entry::named(name)?;
     }
     if let Some((key, _)) = choice.settings.first() {
         let help = "only library kernels have settings: edit the file instead".to_owned();

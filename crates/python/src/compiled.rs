@@ -103,19 +103,16 @@ impl Compiled {
         on_gpu: bool,
         simulation: Simulation,
     ) -> PyResult<Outcome<'py>> {
-        run_on_bytes(py, inputs, |inputs| match on_gpu {
-            true => Device::gpu(0)?.run(&self.0, inputs),
-            false => self.simulate(inputs, simulation),
-        })
-    }
-}
-
-impl Compiled {
-    fn simulate(&self, inputs: &[&Tensor], simulation: Simulation) -> Result<Run> {
-        let mut options = smalti_xla::Simulation::from(simulation).options()?;
+        if on_gpu {
+            return run_on_bytes(py, inputs, |inputs| Device::gpu(0)?.run(&self.0, inputs));
+        }
+        // Before the inputs are copied, which takes time. Python has noted any earlier Ctrl-C.
         let interrupts = Interrupts::watch();
+        py.check_signals()?;
+        let mut options = smalti_xla::Simulation::from(simulation).options().or_raise()?;
         options.is_cancelled = Some(interrupts.has_come());
-        simulator_of(self.0.target(), options).run(&self.0, inputs)
+        let simulator = simulator_of(self.0.target(), options);
+        run_on_bytes(py, inputs, |inputs| simulator.run(&self.0, inputs))
     }
 }
 

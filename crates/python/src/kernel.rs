@@ -3,9 +3,9 @@
 use crate::compiled::{ArrayType, Compiled};
 use crate::error::OrRaise;
 use pyo3::prelude::*;
-use smalti::internal::{CATALOG, Settings};
+use smalti::internal::{Entry, Settings};
 use smalti::{Access, CompileOptions, Diagnostic, Param, Result};
-use smalti_diag::{closest, codes};
+use smalti_diag::codes;
 use smalti_runtime::{astype_help, check_inputs, simulator_like_gpu, simulator_of};
 use smalti_tensor::parse_dtype;
 use std::path::PathBuf;
@@ -75,25 +75,12 @@ fn library(
     settings: Vec<(String, String)>,
     target: Option<&str>,
 ) -> Result<smalti::Kernel> {
-    let refuse = |code, message: String, help: String| {
-        Err(Diagnostic::error(code, message).with_help(help).into())
-    };
-    let Some(entry) = CATALOG.iter().find(|entry| entry.name == name) else {
-        let names: Vec<_> = CATALOG.iter().map(|entry| entry.name).collect();
-        let help = match closest(name, names.iter().copied()) {
-            Some(near) => format!("did you mean `{near}`?"),
-            None => format!("name a .smalti file, or one of: {}", names.join(", ")),
-        };
-        return refuse(codes::UNKNOWN_KERNEL, format!("the library has no kernel `{name}`"), help);
-    };
+    let entry = Entry::named(name)?;
     let (wanted, given) = (entry.inputs.len(), inputs.len());
     if wanted != given {
         let message = format!("`{name}` takes {wanted} inputs, but got {given}");
-        return refuse(
-            codes::INPUT_MISMATCH,
-            message,
-            format!("pass [{}]", entry.inputs.join(", ")),
-        );
+        let help = format!("pass [{}]", entry.inputs.join(", "));
+        return Err(Diagnostic::error(codes::INPUT_MISMATCH, message).with_help(help).into());
     }
     let inputs = inputs.into_iter().map(|(dtype, shape)| Ok((parse_dtype(&dtype)?, shape)));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;

@@ -55,6 +55,19 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// The entry of this name, or an error that suggests one.
+    pub fn named(name: &str) -> Result<&'static Entry> {
+        CATALOG.iter().find(|entry| entry.name == name).ok_or_else(|| {
+            let names: Vec<_> = CATALOG.iter().map(|entry| entry.name).collect();
+            let help = match closest(name, names.iter().copied()) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => format!("name a .smalti file, or one of: {}", names.join(", ")),
+            };
+            let message = format!("the library has no kernel `{name}`");
+            Diagnostic::error(codes::UNKNOWN_KERNEL, message).with_help(help).into()
+        })
+    }
+
     /// The kernel for these inputs, with a schedule for the device's target.
     pub fn build_for(
         &self,
