@@ -1,4 +1,4 @@
-//! Kernels that are ready to use. Each is ordinary code over the [`Builder`](crate::Builder).
+//! Kernels that are ready to use. Each is ordinary code over the [`Builder`].
 
 mod attention;
 pub(crate) mod catalog;
