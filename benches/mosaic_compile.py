@@ -11,6 +11,9 @@ the clock as the compiler returns, and so leaves out the rest of that module.
 Mosaic GPU: `Traced.lower()`, which makes Mosaic's MLIR, and then `Lowered.compile()` up to the time
 at which Mosaic prints the PTX, just before it starts ptxas. XLA runs its own passes first, so the
 time that it takes to compile a program with no kernel is subtracted.
+
+From MLIR: Mosaic's time is that second part alone. smalti's runs from the same module in memory,
+through writing its bytecode, to the PTX.
 """
 
 import importlib.util
@@ -37,6 +40,7 @@ from jax.experimental.pallas.ops.gpu import attention_mgpu, hopper_matmul_mgpu
 import smalti
 import smalti.jax
 from smalti.jax import _pallas
+from smalti.jax._mosaic import call as mosaic_call
 
 Problem = tuple[Callable[..., Any], list[tuple[int, ...]]]
 
@@ -109,6 +113,25 @@ def time_smalti(problem: Problem, device: Any) -> tuple[str, dict[str, float]]:
     return ptx, {part: moment - start for part, moment in ends.items()}
 
 
+def time_importer(problem: Problem, device: Any) -> tuple[str, dict[str, float]]:
+    traced = trace(problem, device)
+    compile_, finished = mosaic_call.compile_module, []
+
+    def timed_compile(*args: Any) -> smalti.Compiled:
+        start = time.perf_counter()
+        compiled = compile_(*args)
+        finished.append((compiled.ptx, time.perf_counter() - start))
+        return compiled
+
+    with (
+        smalti.jax.use("sm_90a", lowering="mosaic"),
+        mock.patch.object(mosaic_call, "compile_module", timed_compile),
+    ):
+        traced.lower()
+    [(ptx, seconds)] = finished
+    return ptx, {"importer": seconds}
+
+
 @contextmanager
 def output_to(descriptor: int) -> Iterator[None]:
     """`MOSAIC_GPU_DUMP_TO` would also turn on every other dump, and so slow Mosaic down."""
@@ -140,22 +163,23 @@ def time_mosaic(problem: Problem, device: Any) -> tuple[str, dict[str, float]]:
         ptx = dump.read().decode()
         assert "wgmma.mma_async" in ptx, "Mosaic answered from its cache"
         compiling = os.fstat(dump.fileno()).st_mtime - start - xla
-    return ptx, {"mosaic": lowering + compiling}
+    return ptx, {"mosaic": lowering + compiling, "llvm": compiling}
 
 
 def main(folder: Path, rounds: int) -> None:
     device = absent_h100()
+    sides = {"smalti": time_smalti, "mosaic": time_mosaic, "importer": time_importer}
     seconds: dict[str, dict[str, float]] = {}
     for name, problem in ("hopper_matmul_mgpu", matmul), ("attention_mgpu", attention):
         times = []
         for round_ in range(rounds + 1):
-            (ours, own), (theirs, other) = (
-                side(problem(round_), device) for side in (time_smalti, time_mosaic)
-            )
-            times.append(own | other)
-            if round_ == 0:
-                (folder / f"{name}.smalti.ptx").write_text(ours)
-                (folder / f"{name}.mosaic.ptx").write_text(theirs)
+            parts: dict[str, float] = {}
+            for side, timer in sides.items():
+                ptx, measured = timer(problem(round_), device)
+                parts |= measured
+                if round_ == 0:
+                    (folder / f"{name}.{side}.ptx").write_text(ptx)
+            times.append(parts)
         # The first round also loads libraries.
         seconds[name] = {
             part: statistics.median(each[part] for each in times[1:]) for part in times[0]

@@ -18,7 +18,7 @@ import scaling
 from cases import LIBRARY, PALLAS, Case
 
 HERE = Path(__file__).parent
-SECTIONS = ("code", "compile", "scaling", "simulator", "tpu")
+SECTIONS = ("code", "compile", "importer", "scaling", "simulator", "tpu")
 TRITON, MOSAIC = "Triton", "Mosaic GPU"
 ROUNDS = 9
 SHORT = 100
@@ -105,6 +105,26 @@ class Benchmarks:
                 f"All of `lower()` takes {whole}.",
             )
         print(flush=True)
+
+    def importer(self) -> None:
+        rows = []
+        for case in PALLAS:
+            seconds = self._pallas[case.kernel]
+            for side, part in ("importer", "importer"), ("mosaic", "llvm"):
+                made = sass.assemble(self._out / f"{case.kernel}.{side}.ptx", case.target)
+                is_ours = side == "importer"
+                rows.append(
+                    [
+                        *((case.title, "smalti") if is_ours else ("", "LLVM")),
+                        milliseconds(seconds[part]),
+                        f"{seconds['llvm'] / seconds[part]:.0f}" if is_ours else "",
+                        *(made.registers, made.spilled_bytes),
+                        "yes" if made.is_serialised else "no",
+                        f"{len(made.main.instructions) * case.products / made.main.products:.4g}",
+                    ]
+                )
+        header = ["Kernel", "Compiler", "To PTX", "Times faster", "Registers", "Spilled bytes"]
+        table("From Mosaic GPU's MLIR", [*header, "Serialised", "MMA loop"], rows)
 
     def scaling(self) -> None:
         rows = []
@@ -194,7 +214,7 @@ def main() -> None:
     options = parser.parse_args()
     sections = options.sections or SECTIONS
     # Counting instructions needs no repeats.
-    rounds = ROUNDS if "compile" in sections else 1
+    rounds = ROUNDS if {"compile", "importer"} & set(sections) else 1
     benchmarks = Benchmarks(options.peers, options.simulate, options.out, rounds)
     for section in sections:
         getattr(benchmarks, section)()

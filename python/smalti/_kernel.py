@@ -72,7 +72,7 @@ class Kernel:
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Kernel":
-        """Reads a `.smalti` file."""
+        """Reads a `.smalti` file, or a module of Mosaic GPU's from a `.mlir` or `.mlirbc` file."""
         return Kernel(_native.Kernel.load(path))
 
     @staticmethod

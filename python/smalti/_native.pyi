@@ -10,6 +10,7 @@ type _Buffer = tuple[int, str, list[int]]
 
 __all__ = [
     "LIBRARY",
+    "MOSAIC_PTX_VERSION",
     "TARGETS",
     "TPU_TARGETS",
     "VERSION",
@@ -22,6 +23,7 @@ __all__ = [
     "Value",
     "check_simulation",
     "command",
+    "compile_mosaic",
     "default_target",
     "error",
     "hardware",
@@ -35,10 +37,18 @@ VERSION: str
 TARGETS: list[str]
 TPU_TARGETS: list[str]
 LIBRARY: list[str]
+MOSAIC_PTX_VERSION: int
 XLA_ATTRIBUTE: str
 XLA_DIGEST_ATTRIBUTE: str
 
 def command(line: Sequence[str], python_path: Sequence[str] = ...) -> int: ...
+def compile_mosaic(
+    module: bytes,
+    params: Sequence[tuple[str, str, _ArrayType]],
+    table: Sequence[int],
+    target: str,
+    allow_fallback: bool,
+) -> tuple[Kernel, Compiled]: ...
 def default_target() -> str: ...
 def check_simulation(target: str, simulation: Simulation) -> None: ...
 def kind_of(code: str) -> str | None: ...

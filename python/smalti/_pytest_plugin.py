@@ -27,6 +27,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="with --smalti-target, how the simulator adds up MMAs",
     )
     group.addoption(
+        "--smalti-lowering",
+        choices=["smalti", "mosaic"],
+        help="with --smalti-target, whose lowering of Pallas GPU kernels is compiled",
+    )
+    group.addoption(
         "--smalti-keep-going",
         action="store_true",
         help="with --smalti-target, report each of a kernel's distinct faults",
@@ -48,6 +53,8 @@ def pytest_configure(config: pytest.Config) -> None:
     if target is None:
         if keep_going or allow:
             raise pytest.UsageError("--smalti-keep-going and --smalti-allow need --smalti-target")
+        if config.getoption("smalti_lowering"):
+            raise pytest.UsageError("--smalti-lowering needs --smalti-target")
         return
     try:
         from smalti.jax import install
@@ -58,6 +65,7 @@ def pytest_configure(config: pytest.Config) -> None:
             numerics=config.getoption("smalti_numerics"),
             keep_going=keep_going,
             allow=allow,
+            lowering=config.getoption("smalti_lowering"),
         )
     except (ImportError, smalti.Error) as error:
         raise pytest.UsageError(f"--smalti-target: {error}") from None

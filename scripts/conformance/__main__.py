@@ -1,4 +1,4 @@
-"""Runs tests/pallas/mosaic_gpu_test.py of a JAX checkout, unedited, through smalti.
+"""Runs a test file of a JAX checkout, unedited, through smalti.
 
 A case has passed if it ran a kernel through smalti and its assertions held, and is refused if a
 coded diagnostic stopped it from compiling. Anything else is wrong: a fault, a wrong value, a crash
@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from . import report
-from .model import Case, Status
+from .model import Case, Status, Suite
 from .pool import Pool, StartError
 
 _TESTS = "tests/pallas/mosaic_gpu_test.py"
@@ -39,6 +39,10 @@ def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/jax-conformance", description=__doc__)
     add = parser.add_argument
     add("path", type=Path, metavar="PATH", help="a checkout of JAX")
+    add(
+        "--file", type=Path, default=_TESTS, help=f"or tests/mosaic/gpu_test.py (default: {_TESTS})"
+    )
+    add("--lowering", choices=["smalti", "mosaic"], default="smalti", help="of Pallas kernels")
     add("-k", type=_pattern, default="", metavar="REGEX", help="only matches of Class.test_name")
     add("--sample", type=_positive, metavar="N", help="at most N cases of each test function")
     add("--jobs", type=_positive, default=os.cpu_count() or 1, metavar="N", help="processes")
@@ -48,8 +52,8 @@ def _parse_options() -> argparse.Namespace:
     add("--only-failed", action="store_true", help="rerun and update the file's refused and wrong")
     add("-v", "--verbose", action="store_true", help="print one whole error for each reason")
     options = parser.parse_args()
-    if not (options.path / _TESTS).is_file():
-        parser.error(f"there is no file {options.path / _TESTS}")
+    if not (options.path / options.file).is_file():
+        parser.error(f"there is no file {options.path / options.file}")
     if options.only_failed and not (options.results and options.results.is_file()):
         parser.error("--only-failed needs the --results file of an earlier run")
     return options
@@ -84,7 +88,9 @@ def main() -> int:
     options = _parse_options()
     fresh: report.Results = {}
     interrupted = False
-    with Pool((options.path / _TESTS).resolve(), options.target, options.jobs) as pool:
+    checkout = options.path.resolve()
+    suite = Suite(checkout, checkout / options.file, options.target, options.lowering)
+    with Pool(suite, options.jobs) as pool:
         cases = pool.cases()
         chosen = [case for case in cases if not case.not_portable and options.k.search(case.name)]
         earlier = report.load(options.results, cases) if options.only_failed else {}

@@ -6,6 +6,7 @@ import time
 import tomllib
 import traceback
 import unittest
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -17,26 +18,25 @@ import smalti
 import smalti.jax
 
 from . import shims
-from .model import Case, Group, Result, Status
+from .model import Case, Group, Result, Status, Suite
 from .portability import Source
 
 _CASES_BETWEEN_CLEARING_CACHES = 200
-_CONFIRMABLE = ("race", "uninitialized", "fault")
+_CONFIRMABLE = ("race", "uninitialized", "fault", "barrier-misuse", "out-of-bounds")
 # An internal error, or text from the translator that does not parse.
 _OUR_BUGS = re.compile(r"E0399|E020[1-8]")
 
 
 class Harness:
-    def __init__(self, path: Path, target: str) -> None:
-        self._path = path
-        self._target = target
-        self._known = tomllib.loads(Path(__file__).with_name("known.toml").read_text())
-        self._module = shims.load_tests(path)
+    def __init__(self, suite: Suite) -> None:
+        self._suite = suite
+        self._known = _known(suite)
+        self._module = shims.load_tests(suite)
         self._launches = shims.Launches()
         self._cases_run = 0
 
     def cases(self) -> Iterator[Case]:
-        source = Source(self._path)
+        source = Source(self._suite.file)
         for name, suite in vars(self._module).items():
             if not (isinstance(suite, type) and issubclass(suite, unittest.TestCase)):
                 continue
@@ -46,6 +46,7 @@ class Harness:
                 group, not_portable = source.classify(name, code.co_firstlineno)
                 if cause := self._known["other_jax"].get(code.co_name):
                     not_portable = not_portable or f"is for another JAX: {cause}"
+                not_portable = not_portable or self._known["not_portable"].get(code.co_name)
                 shown = parameters.get(method, "")
                 yield Case(name, method, code.co_name, shown, group, not_portable)
 
@@ -65,8 +66,8 @@ class Harness:
     def _attempt(self, case: Case, checks: bool) -> Result:
         outcome = _Outcome()
         self._launches.seen = False
-        target = self._target if case.group == Group.GENERAL else "sm_100a"
-        with smalti.jax.use(target, checks=checks):
+        target = self._suite.target if case.group == Group.GENERAL else "sm_100a"
+        with smalti.jax.use(target, checks=checks, lowering=self._suite.lowering):
             suite = getattr(self._module, case.suite)
             unittest.TestSuite([suite(case.method)]).run(outcome)
         if outcome.exceptions:
@@ -77,6 +78,16 @@ class Harness:
         if not self._launches.seen:
             return Result(Status.WRONG, "the test ended without running a kernel through smalti")
         return Result(Status.PASSED)
+
+
+def _known(suite: Suite) -> dict[str, dict[str, str]]:
+    """The sections of `known/FILE.toml`, with those of `known/FILE.LOWERING.toml`."""
+    sections: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in suite.file.stem, f"{suite.file.stem}.{suite.lowering}":
+        path = Path(__file__).parent / "known" / f"{name}.toml"
+        for section, entries in (tomllib.loads(path.read_text()) if path.exists() else {}).items():
+            sections[section] |= entries
+    return sections
 
 
 class _Outcome(unittest.TestResult):

@@ -2,6 +2,17 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A test file, and how smalti runs it."""
+
+    checkout: Path
+    file: Path
+    target: str
+    lowering: str
 
 
 class Group(StrEnum):

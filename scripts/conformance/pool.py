@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, Self
 
-from .model import Case, Result, Status
+from .model import Case, Result, Status, Suite
 
 _ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
@@ -28,26 +28,26 @@ class StartError(Exception):
     """A worker could not load the tests."""
 
 
-def _serve(pipe: Connection, log: str, path: Path, target: str) -> None:
+def _serve(pipe: Connection, log: str, suite: Suite) -> None:
     with open(log, "ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     faulthandler.enable()
     from .harness import Harness  # Only workers import JAX.
 
-    harness = Harness(path, target)
+    harness = Harness(suite)
     pipe.send(list(harness.cases()))
     while True:
         pipe.send(harness.run(pipe.recv()))
 
 
 class _Worker:
-    def __init__(self, path: Path, target: str) -> None:
+    def __init__(self, suite: Suite) -> None:
         context = multiprocessing.get_context("spawn")
         handle, self._log = tempfile.mkstemp(prefix="jax-conformance-")
         os.close(handle)
         self.pipe, theirs = context.Pipe()
-        arguments = (theirs, self._log, path, target)
+        arguments = (theirs, self._log, suite)
         self._process = context.Process(target=_serve, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
@@ -84,10 +84,10 @@ class _Worker:
 
 
 class Pool:
-    def __init__(self, path: Path, target: str, jobs: int) -> None:
+    def __init__(self, suite: Suite, jobs: int) -> None:
         os.environ.update(_ENVIRONMENT)
-        self._arguments = (path, target)
-        self._workers = [_Worker(path, target) for _ in range(jobs)]
+        self._suite = suite
+        self._workers = [_Worker(suite) for _ in range(jobs)]
 
     def __enter__(self) -> Self:
         return self
@@ -130,4 +130,4 @@ class Pool:
     def _replace(self, worker: _Worker) -> None:
         self._workers.remove(worker)
         worker.stop()
-        self._workers.append(_Worker(*self._arguments))
+        self._workers.append(_Worker(self._suite))

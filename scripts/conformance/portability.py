@@ -7,14 +7,13 @@ from pathlib import Path
 from .model import Group
 
 _NOT_PORTABLE = {
-    "uses inline_mgpu": r"inline_mgpu",
     "expects an exception": r"assertRaises|Should have raised",
     "inspects Mosaic's PTX, MLIR or internals": (
-        r"MOSAIC_GPU_DUMP|\.as_text\(|print_layout|mock\.patch|mosaic_lowering_rules"
+        r"MOSAIC_GPU_DUMP|\.as_text\(|print_layout|mock\.patch|mosaic_lowering_rules|get_sass"
     ),
     "launches no kernel": r"(?<!name)\.lower\(|make_jaxpr|export\.export",
 }
-_BUILDS_A_KERNEL = r"\b(kernel|pallas_call|core_map|mpmd_map)\b"
+_BUILDS_A_KERNEL = r"\b(kernel|as_gpu_kernel|pallas_call|core_map|mpmd_map)\b"
 _SCALED_OR_SPARSE = r"a_scale=|a_sparse_metadata=|scales_to_tmem|sparse_metadata_to_tmem"
 
 

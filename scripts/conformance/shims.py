@@ -1,4 +1,4 @@
-"""What JAX's test file needs in order to run without a GPU, on any JAX that smalti supports."""
+"""What JAX's test files need in order to run without a GPU, on any JAX that smalti supports."""
 
 import importlib.util
 import sys
@@ -9,21 +9,45 @@ from typing import Any
 import jax
 from jax._src import test_util
 from jax._src.interpreters import pxla
+from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
+from .model import Suite
 
-def load_tests(path: Path) -> ModuleType:
+
+def load_tests(suite: Suite) -> ModuleType:
     """Imports the test file, unedited."""
     _point_capability_helpers_at_the_target()
     vars(plgpu).setdefault("transpose_ref", lambda ref, permutation: ref.transpose(permutation))
-    spec = importlib.util.spec_from_file_location(path.stem, path)
+    # The wheel leaves this module out.
+    helpers = suite.checkout / "jax/experimental/mosaic/gpu/test_util.py"
+    if helpers.is_file():
+        mgpu.test_util = _import("jax.experimental.mosaic.gpu.test_util", helpers)
+    # And this one, which only sets how many examples Hypothesis draws.
+    vars(jax._src).setdefault(
+        "hypothesis_test_util", SimpleNamespace(setup_hypothesis=lambda: None)
+    )
+    # Tests that print first wait for the GPU. Here a kernel has finished when its call returns.
+    plugin: Any = ModuleType("jax._src.lib.mosaic_gpu")
+    plugin._mosaic_gpu_ext = SimpleNamespace(_sync_all_devices=jax.effects_barrier)
+    sys.modules[plugin.__name__] = plugin
+    try:
+        module = _import(suite.file.stem, suite.file)
+    finally:
+        del sys.modules[plugin.__name__]
+    # The file alone is told of a GPU. JAX's own test helpers must still take the CPU's tolerances.
+    if "jtu" in vars(module):
+        on_gpu = {"test_device_matches": lambda kinds: bool({"gpu", "cuda"} & set(kinds))}
+        vars(module)["jtu"] = SimpleNamespace(**vars(test_util) | on_gpu)
+    return module
+
+
+def _import(name: str, path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise ImportError(f"{path} is not a Python module")
-    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    # Tests that print first wait for the GPU. Here a kernel has finished when its call returns.
-    extension = SimpleNamespace(_sync_all_devices=jax.effects_barrier)
-    vars(module)["mosaic_gpu_lib"] = SimpleNamespace(_mosaic_gpu_ext=extension)
     return module
 
 

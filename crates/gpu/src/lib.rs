@@ -16,7 +16,7 @@ mod copies;
 pub mod describe;
 mod fallback;
 mod hardware;
-mod lane;
+pub mod lane;
 mod layouts;
 mod legalize;
 mod limits;
@@ -79,7 +79,7 @@ pub fn compile_in_stages(
         target,
         buffers: launch.buffers.iter().map(|buffer| buffer.name.clone()).collect(),
         tensor_maps: plan.copies.maps.len(),
-        lanes: launch.block[0],
+        block: launch.block,
         cluster: launch.cluster,
         max_registers: (registers.is_dynamic() && target.has(Feature::SetRegisters))
             .then_some(registers.at_entry),

@@ -62,7 +62,7 @@ impl Display for Function {
             let comma = comma(self.buffers.len() + index);
             writeln!(f, "\t.param .align 64 .b8 {}[128]{comma}", Symbol::TensorMap(index))?;
         }
-        writeln!(f, ")\n.reqntid {}, 1, 1", self.lanes)?;
+        writeln!(f, ")\n.reqntid {}", List(&self.block))?;
         if let Some(cluster) = self.cluster {
             writeln!(f, ".reqnctapercluster {}", List(&cluster))?;
         }
@@ -86,6 +86,9 @@ impl Display for Function {
                 Symbol::Arguments,
                 self.body.argument_bytes
             )?;
+        }
+        if self.body.local_bytes > 0 {
+            writeln!(f, "\t.local .align 16 .b8 {}[{}];", Symbol::Locals, self.body.local_bytes)?;
         }
         for Allocated { name, is_barriers, offset, bytes } in &self.allocations {
             let kind = if *is_barriers { "mbarriers" } else { "array" };
@@ -163,6 +166,7 @@ impl Code<'_, '_> {
                 let colon = if message.is_empty() { "" } else { ": " };
                 writeln!(f, "\t// {word} {instruction}{colon}{message}")
             }
+            Opcode::Undefined => Ok(()),
             Opcode::Fresh => writeln!(f, "\t// fresh {instruction}"),
             _ => writeln!(f, "\t{instruction};"),
         }

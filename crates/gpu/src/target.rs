@@ -80,6 +80,8 @@ impl Target {
     };
     pub const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
     pub const PARAMETER_BYTES: u32 = 4096;
+    /// Of a block.
+    pub const REGISTERS: u32 = 65536;
 
     pub fn features(self) -> &'static Features {
         use Feature::*;

@@ -5,6 +5,7 @@ mod builder;
 mod compiled;
 mod error;
 mod kernel;
+mod mosaic;
 
 use error::OrRaise;
 use pyo3::prelude::*;
@@ -66,6 +67,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("TARGETS", targets)?;
     let tpus: Vec<_> = Target::TPUS.iter().map(|target| target.name()).collect();
     module.add("TPU_TARGETS", tpus)?;
+    module.add("MOSAIC_PTX_VERSION", smalti_mosaic::PTX_VERSION)?;
     module.add("LIBRARY", library)?;
     module.add("XLA_ATTRIBUTE", smalti_xla::ATTRIBUTE)?;
     module.add("XLA_DIGEST_ATTRIBUTE", smalti_xla::DIGEST_ATTRIBUTE)?;
@@ -75,6 +77,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<kernel::Kernel>()?;
     module.add_class::<compiled::Compiled>()?;
     module.add_function(wrap_pyfunction!(compiled::check_simulation, module)?)?;
+    module.add_function(wrap_pyfunction!(mosaic::compile_mosaic, module)?)?;
     module.add_function(wrap_pyfunction!(error::kind_of, module)?)?;
     module.add_function(wrap_pyfunction!(error::warn_of_stray_allowance, module)?)?;
     module.add_function(wrap_pyfunction!(vmem_capacity, module)?)?;

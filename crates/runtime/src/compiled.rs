@@ -1,6 +1,6 @@
 //! A kernel with code for one target: PTX and its launch for a GPU, or Mosaic text for a TPU.
 
-use crate::kernel::{Kernel, ir_of};
+use crate::kernel::{Kernel, ir_of, module_of};
 use crate::target::{BackEnd, Target, gpu_of};
 use smalti_cuda::Program;
 use smalti_diag::{Diagnostic, Result, Span, codes};
@@ -122,7 +122,13 @@ pub(crate) fn compile_in_stages(
     options: &CompileOptions,
     stages: &mut Stages,
 ) -> Result<Compiled> {
-    let (ir, &CompileOptions { target, allow_fallback }) = (ir_of(kernel)?, options);
+    let &CompileOptions { target, allow_fallback } = options;
+    if let Some(module) = module_of(kernel)? {
+        let options = smalti_gpu::Options { target: gpu_of(target)?, allow_fallback };
+        let imported = smalti_mosaic::compile(&module, None, options, stages)?;
+        return compiled_from_ptx(kernel, target, imported.output);
+    }
+    let ir = ir_of(kernel)?;
     match target.back_end() {
         BackEnd::Gpu(gpu) => {
             let options = smalti_gpu::Options { target: gpu, allow_fallback };

@@ -4,6 +4,7 @@ use smalti_builder::Builder;
 use smalti_diag::{Diagnostic, Result, Source, Span, codes};
 use smalti_ir::{Verified, text};
 use smalti_launch::{Buffer, Launch};
+use smalti_mosaic::{Imported, Module, traced_for};
 use smalti_tensor::{DType, file};
 use std::fmt;
 use std::path::Path;
@@ -25,6 +26,8 @@ enum Body {
     Tile(Verified),
     /// Its front end went straight to PTX. These are the places that its operations came from.
     Compiled(Vec<Span>),
+    /// A file of Mosaic GPU's MLIR, with its name and those places.
+    Mlir(String, Vec<u8>, Vec<Span>),
 }
 
 /// An array that a kernel takes or gives.
@@ -68,10 +71,15 @@ impl Kernel {
         text::parse(&Source::new(file_name, text.to_owned())).map(kernel_of)
     }
 
-    /// Reads a `.smalti` file.
+    /// Reads a `.smalti` file, or a module of Mosaic GPU's from a `.mlir` or `.mlirbc` file.
     pub fn load(path: impl AsRef<Path>) -> Result<Kernel> {
-        let text = file::read_text(&path, text::MAX_BYTES as u64)?;
-        Kernel::parse(&path.as_ref().display().to_string(), &text)
+        let (path, limit) = (path.as_ref(), smalti_mosaic::MAX_BYTES as u64);
+        let name = path.display().to_string();
+        match path.extension().and_then(|it| it.to_str()).map(str::to_lowercase).as_deref() {
+            Some("mlir") => kernel_of_mlir(name, file::read_text(path, limit)?.into()),
+            Some("mlirbc") => kernel_of_mlir(name, file::read_bytes(path, limit)?),
+            _ => Kernel::parse(&name, &file::read_text(path, text::MAX_BYTES as u64)?),
+        }
     }
 
     /// Its name.
@@ -100,7 +108,9 @@ impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0.body {
             Body::Tile(ir) => f.write_str(&text::print(ir)),
-            Body::Compiled(_) => writeln!(f, "// `{}` has no tile IR", self.name()),
+            Body::Compiled(_) | Body::Mlir(..) => {
+                writeln!(f, "// `{}` has no tile IR", self.name())
+            }
         }
     }
 }
@@ -139,6 +149,30 @@ pub fn kernel_without_ir(
     declarations: impl IntoIterator<Item = (Access, Span)>,
     spans: Vec<Span>,
 ) -> Kernel {
+    of_launch(launch, declarations, Body::Compiled(spans))
+}
+
+/// A module doesn't say which buffers are outputs, so each that it may write is updated.
+fn kernel_of_mlir(name: String, bytes: Vec<u8>) -> Result<Kernel> {
+    let module = Module::read(&name, &bytes)?;
+    let options = smalti_gpu::Options { target: traced_for(&module), allow_fallback: true };
+    let Imported { output, writes, span, lines } =
+        smalti_mosaic::compile(&module, None, options, &mut Default::default())?;
+    let declare = |is_written| (if is_written { Access::InOut } else { Access::In }, span.clone());
+    Ok(of_launch(&output.launch, writes.into_iter().map(declare), Body::Mlir(name, bytes, lines)))
+}
+
+/// The module that it was loaded from, if it was.
+pub(crate) fn module_of(kernel: &Kernel) -> Result<Option<Module>> {
+    let Body::Mlir(name, bytes, _) = &kernel.0.body else { return Ok(None) };
+    Module::read(name, bytes).map(Some)
+}
+
+fn of_launch(
+    launch: &Launch,
+    declarations: impl IntoIterator<Item = (Access, Span)>,
+    body: Body,
+) -> Kernel {
     let describe = |(Buffer { name, dtype, shape }, (access, span))| Param {
         name,
         access,
@@ -147,13 +181,13 @@ pub fn kernel_without_ir(
         span,
     };
     let params = launch.buffers.iter().cloned().zip(declarations).map(describe).collect();
-    Kernel(Arc::new(Inner { name: launch.entry.clone(), params, body: Body::Compiled(spans) }))
+    Kernel(Arc::new(Inner { name: launch.entry.clone(), params, body }))
 }
 
 /// The kernel's tile IR, or else the error for what needs it.
 pub fn ir_of(kernel: &Kernel) -> Result<&Verified> {
     let Body::Tile(ir) = &kernel.0.body else {
-        let message = format!("`{}` came as PTX, and this needs its tile IR", kernel.name());
+        let message = format!("`{}` has no tile IR, which this needs", kernel.name());
         let help = "run it as it was compiled, on the simulator or a GPU";
         return Err(Diagnostic::error(codes::BAD_ARGUMENTS, message).with_help(help).into());
     };
@@ -164,6 +198,6 @@ pub fn ir_of(kernel: &Kernel) -> Result<&Verified> {
 pub fn spans_of(kernel: &Kernel) -> Vec<&Span> {
     match &kernel.0.body {
         Body::Tile(ir) => ir.walk().map(|inst| ir.span_of(inst)).collect(),
-        Body::Compiled(spans) => spans.iter().collect(),
+        Body::Compiled(spans) | Body::Mlir(_, _, spans) => spans.iter().collect(),
     }
 }

@@ -10,6 +10,7 @@
 //! | `kernel` | [`Kernel`], and a constructor for each front end |
 //! | `arguments` | The checks of what a run is given, and the buffers that it starts with |
 //! | `compiled` | [`Compiled`], and the choice of back end |
+//! | `mosaic` | Compiling a module of Mosaic GPU's for a caller that knows its buffers |
 //! | `stages` | A kernel's text after one stage of its back end |
 //! | `run` | [`Run`], what every device gives back |
 //! | `undefined` | The verdict on the undefined values that a simulation met |
@@ -26,6 +27,7 @@ mod device;
 mod evaluator;
 mod gpu;
 mod kernel;
+mod mosaic;
 mod run;
 mod simulator;
 mod stages;
@@ -43,6 +45,7 @@ pub use device::{
 pub use evaluator::{check_tpu_options, evaluate_with_report};
 pub use gpu::LoadedKernel;
 pub use kernel::{Access, Kernel, Param, ir_of, kernel_of, kernel_without_ir, spans_of};
+pub use mosaic::compile_mosaic;
 pub use run::Run;
 pub use simulator::{PTX_NAME, SimulatorOptions, parse_ptx};
 pub use stages::text_after;

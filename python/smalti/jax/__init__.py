@@ -23,7 +23,7 @@ from smalti._kernel import Setting
 from smalti._simulation import Numerics, Simulation
 
 with _internals.importing():
-    from . import _device, _lowering, _options
+    from . import _device, _lowering, _mosaic, _options
 
 __all__ = ["call", "compile", "install", "use"]
 
@@ -32,6 +32,7 @@ __all__ = ["call", "compile", "install", "use"]
 def _hook_into_jax() -> None:
     with _internals.importing():
         _lowering.register()
+        _mosaic.register()
         _device.register()
 
 
@@ -42,15 +43,17 @@ def install(
     numerics: Numerics = "fma",
     keep_going: bool = False,
     allow: Iterable[str] = (),
+    lowering: _options.Lowering | None = None,
 ) -> None:
-    """Sends Pallas kernels through smalti from now on, in every thread.
+    """Sends Pallas and Mosaic GPU kernels through smalti from now on, in every thread.
 
     `target` defaults to the one in force, else the GPU present, else `sm_90a`. `checks=False` turns
     off the simulator's search for races, and `numerics="hardware"` has it add up MMAs as the target's
     tensor cores do. With `keep_going` it reports each distinct fault, and it lets those in `allow`
-    pass, such as `E0701@kernels.py:42`. Calls with `interpret=` stay JAX's.
+    pass, such as `E0701@kernels.py:42`. With `lowering="mosaic"`, Mosaic GPU's own Python lowers
+    Pallas kernels, and smalti only replaces LLVM. Calls with `interpret=` stay JAX's.
     """
-    options = _options.Options.choose(target, checks, numerics, keep_going, allow)
+    options = _options.Options.choose(target, checks, numerics, keep_going, allow, lowering)
     _hook_into_jax()
     _device.cuda_versions.__enter__()
     _options.context.set_global(options)
@@ -66,21 +69,27 @@ def use(
     numerics: Numerics = "fma",
     keep_going: bool = False,
     allow: Iterable[str] = (),
+    lowering: _options.Lowering | None = None,
 ) -> Iterator[None]:
     """As `install`, for a block of the current thread."""
-    options = _options.Options.choose(target, checks, numerics, keep_going, allow)
+    options = _options.Options.choose(target, checks, numerics, keep_going, allow, lowering)
     _hook_into_jax()
     with _device.cuda_versions, _options.context(options):
         yield
     options.warn_of_stray_allowances()
 
 
-def compile(fn: Callable[..., Any], *args: Any, target: str | None = None) -> list[smalti.Compiled]:
+def compile(
+    fn: Callable[..., Any],
+    *args: Any,
+    target: str | None = None,
+    lowering: _options.Lowering | None = None,
+) -> list[smalti.Compiled]:
     """Traces `fn(*args)` and compiles its kernels afresh, without running anything.
 
     `args` are arrays or `ShapeDtypeStruct`s. The kernels come in the order of their first calls.
     """
-    with use(target), _lowering.collecting() as kernels:
+    with use(target, lowering=lowering), _lowering.collecting() as kernels:
         # JAX caches by function, so a new one makes it lower again.
         jax.jit(lambda *args: fn(*args)).lower(*args)
     return kernels

@@ -35,6 +35,11 @@ def main() -> None:
         metavar="CODE@FILE:LINE",
         help="let this fault pass at this line; it may be repeated",
     )
+    parser.add_argument(
+        "--lowering",
+        choices=["smalti", "mosaic"],
+        help="whose lowering of Pallas GPU kernels is compiled (default: smalti)",
+    )
     parser.add_argument("-m", dest="module", action="store_true", help="SCRIPT names a module")
     parser.add_argument("script", metavar="SCRIPT")
     passed_on = parser.add_argument("args", nargs=argparse.REMAINDER, help="the script's arguments")
@@ -49,6 +54,7 @@ def main() -> None:
             numerics=options.numerics,
             keep_going=options.keep_going,
             allow=options.allow,
+            lowering=options.lowering,
         )
     except smalti.Error as error:
         parser.error(str(error))

@@ -19,7 +19,9 @@ _TPU_KINDS = {
 
 
 def _capability(target: Hardware) -> tuple[int, int]:
-    return max(target.compute_capability, _HOPPER)
+    options = _options.current()
+    is_stock = options and options.lowering == "mosaic"
+    return target.compute_capability if is_stock else max(target.compute_capability, _HOPPER)
 
 
 def _of_target[T](fact: Callable[[Hardware], T]) -> Callable[[], T | None]:

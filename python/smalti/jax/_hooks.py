@@ -18,6 +18,10 @@ Traceable = Callable[..., Sequence[jax.Array]]
 Replacement = Callable[[Any, dict[str, Any], str], Traceable | None]
 
 
+class LeftToMosaic(Exception):
+    """Raised by a replacement, or by its function: Mosaic GPU's own Python lowers this kernel."""
+
+
 def lower_kernels_with(replacement: Replacement) -> None:
     """Lowers each kernel as the function that `replacement(primitive, params, platform)` returns."""
 
@@ -26,20 +30,24 @@ def lower_kernels_with(replacement: Replacement) -> None:
 
         def rule(ctx: Any, *operands: Any, **params: Any) -> Any:
             with _internals.lowering():
-                function = replacement(primitive, params, platform)
-                if function is not None:
-                    ctx = ctx.replace(
-                        avals_in=_on_device(ctx.avals_in), avals_out=_on_device(ctx.avals_out)
-                    )
-                    lower = mlir.lower_fun(function, multiple_results=True)
-                    return call_with_room(partial(lower, ctx, *operands))
-            return original(ctx, *operands, **params)
+                try:
+                    if function := replacement(primitive, params, platform):
+                        return lower_as(function, ctx, operands)
+                    stock = original
+                except LeftToMosaic:
+                    stock = _internals.mpmd_map_mgpu_lowering_rule
+            return stock(ctx, *operands, **params)
 
         return rule
 
     for primitive in _internals.KERNEL_PRIMITIVES:
         for platform in ("cpu", "cuda", "tpu"):
             mlir.register_lowering(primitive, rule_for(primitive, platform), platform=platform)
+
+
+def lower_as(function: Traceable, ctx: Any, operands: Sequence[Any]) -> Any:
+    ctx = ctx.replace(avals_in=_on_device(ctx.avals_in), avals_out=_on_device(ctx.avals_out))
+    return call_with_room(partial(mlir.lower_fun(function, multiple_results=True), ctx, *operands))
 
 
 def _on_device(avals: Sequence[Any]) -> list[Any]:

@@ -88,15 +88,23 @@ with importing():
     from jax._src import lib, source_info_util, tpu_info
     from jax._src.core import Literal, jaxprs_in_params
     from jax._src.interpreters import mlir
+    from jax._src.lib import mosaic_gpu_dialect as mosaic_dialect
+    from jax._src.lib.mlir import ir
+    from jax._src.lib.mlir.dialects import arith, cf
     from jax._src.pallas import core as pallas_core
     from jax._src.pallas import einshape, utils
     from jax._src.pallas.mosaic import core as tpu_core
     from jax._src.pallas.mosaic import pipeline
     from jax._src.pallas.mosaic_gpu import core as gpu_core
+    from jax._src.pallas.mosaic_gpu.lowering import mosaic_lowering_rules
+    from jax._src.pallas.mosaic_gpu.pallas_call_registration import mpmd_map_mgpu_lowering_rule
+    from jax._src.pallas.mosaic_gpu.primitives import inline_mgpu_p
     from jax._src.pallas.mpmd import mpmd_map_p
     from jax._src.pallas.pallas_call import pallas_call_p
     from jax._src.state.indexing import Slice
     from jax._src.state.types import AbstractRef, AccumEffect, TransformedRef, WriteEffect
+    from jax.experimental.mosaic.gpu import core as mosaic_core
+    from jax.experimental.mosaic.gpu import dialect_lowering, fragmented_array, launch_context
     from jax.experimental.mosaic.gpu import utils as mosaic_utils
 
     _unions = gpu_core if _before("0.12.2") else pallas_core
@@ -126,9 +134,21 @@ __all__ = [
     "Literal",
     "Slice",
     "TransformedRef",
+    "arith",
+    "cf",
+    "dialect_lowering",
+    "fragmented_array",
+    "inline_mgpu_p",
+    "ir",
+    "launch_context",
     "lib",
     "mlir",
+    "mosaic_core",
+    "mosaic_dialect",
+    "mosaic_lowering_rules",
     "mosaic_utils",
+    "mpmd_map_mgpu_lowering_rule",
+    "mpmd_map_p",
     "tpu_info",
 ]
 
@@ -285,6 +305,20 @@ def is_from_library(equation: Equation, jaxpr: Jaxpr) -> bool:
     """Whether it calls a compiled function of `jax.numpy` or the like, with arrays alone."""
     is_pure_call = equation.primitive.name == "jit" and not equation.effects
     return is_pure_call and definition_of(jaxpr) is None
+
+
+def kernel_place(params: dict[str, Any]) -> tuple[str, int] | None:
+    return next(filter(None, map(first_place, jaxprs_in_params(params))), None)
+
+
+def inline_mgpu_in(params: dict[str, Any]) -> Equation | None:
+    """The first use of `inline_mgpu` in the jaxprs among these parameters, at any depth."""
+    for jaxpr in jaxprs_in_params(params):
+        for equation in jaxpr.eqns:
+            found = equation if equation.primitive is inline_mgpu_p else None
+            if found := found or inline_mgpu_in(equation.params):
+                return found
+    return None
 
 
 def has_jaxprs(equation: Equation) -> bool:

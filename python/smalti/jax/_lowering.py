@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 
@@ -12,7 +12,7 @@ from smalti._errors import error
 from smalti._kernel import Fallback
 from smalti._simulation import Simulation
 
-from . import _ffi, _hooks, _options, _tpu_call
+from . import _ffi, _hooks, _internals, _options, _tpu_call
 from ._tpu_call import Requests
 
 _collected: ContextVar[list[smalti.Compiled] | None] = ContextVar("collected", default=None)
@@ -67,6 +67,8 @@ def _replacement(primitive: Any, params: dict[str, Any], platform: str) -> _hook
             f"a kernel for {options.target} can't run on JAX's {platform} platform",
             "pass the `target` of the device, or set JAX_PLATFORMS=cpu to check the kernel there",
         )
+    if options.lowering == "mosaic":
+        _leave_to_mosaic(primitive, '`lowering="mosaic"`', _internals.kernel_place(params))
     from . import _pallas  # Only programs with Pallas kernels pay for loading the translator.
 
     traits = {"cuda": _pallas.GPU, "tpu": _pallas.TPU}[options.platform]
@@ -85,6 +87,19 @@ def _replacement(primitive: Any, params: dict[str, Any], platform: str) -> _hook
         return launch(compiled, arrays, options.simulation_of(compiled), requests)
 
     def kernel(*args: jax.Array) -> list[jax.Array]:
-        return _pallas.call(primitive, list(args), params, launch_kernel, choices)
+        try:
+            return _pallas.call(primitive, list(args), params, launch_kernel, choices)
+        except smalti.Refusal:
+            # Looking for it beforehand would cost every kernel a walk.
+            if options.platform == "tpu" or not (inline := _internals.inline_mgpu_in(params)):
+                raise
+        _leave_to_mosaic(primitive, "`inline_mgpu`", _internals.place_of(inline))
 
     return kernel
+
+
+def _leave_to_mosaic(primitive: Any, why: str, place: tuple[str, int] | None) -> NoReturn:
+    if primitive is _internals.mpmd_map_p:
+        raise _hooks.LeftToMosaic
+    message = f"{why} needs Mosaic GPU's own lowering, which takes no `pallas_call`"
+    raise error("unsupported-pallas", message, "use `plgpu.kernel`", place)

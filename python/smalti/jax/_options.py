@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import jax
 
 from smalti import _native
+from smalti._errors import error
 from smalti._kernel import Compiled
 from smalti._simulation import Numerics, Simulation
 from smalti._targets import default_target, platform_of
+
+type Lowering = Literal["smalti", "mosaic"]
 
 _placed: set[str] = set()
 """The allowances whose line some kernel has had. JAX may have cached that kernel, so they stay."""
@@ -20,6 +24,7 @@ class Options:
 
     target: str
     simulation: Simulation
+    lowering: Lowering = "smalti"
 
     @property
     def platform(self) -> str:
@@ -28,13 +33,25 @@ class Options:
 
     @staticmethod
     def choose(
-        target: str | None, checks: bool, numerics: Numerics, keep_going: bool, allow: Iterable[str]
+        target: str | None,
+        checks: bool,
+        numerics: Numerics,
+        keep_going: bool,
+        allow: Iterable[str],
+        lowering: Lowering | None,
     ) -> "Options":
-        """Refuses an unknown target. With none, takes the one in force, or else the default."""
+        """Refuses an unknown target. With no target or lowering, takes the one in force, if any."""
+        outer = current()
         if target is None:
-            outer = current()
             target = outer.target if outer else default_target()
-        return Options(target, Simulation.choose(target, checks, numerics, keep_going, allow))
+        lowerings = ["smalti"] if platform_of(target) == "tpu" else ["smalti", "mosaic"]
+        if lowering is None:
+            lowering = outer.lowering if outer and outer.lowering in lowerings else "smalti"
+        if lowering not in lowerings:
+            message = f"{target} has no lowering `{lowering}`"
+            raise error("bad-arguments", message, 'use "smalti", or for a GPU "mosaic"')
+        simulation = Simulation.choose(target, checks, numerics, keep_going, allow)
+        return Options(target, simulation, lowering)
 
     def simulation_of(self, compiled: Compiled) -> Simulation:
         """With only the allowances for this kernel's lines, so that the others don't warn in it."""

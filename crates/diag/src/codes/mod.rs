@@ -30,13 +30,14 @@ mod eval;
 mod files;
 mod gpu;
 mod ir;
+mod mosaic;
 mod pallas;
 mod sim;
 mod text;
 mod tpu;
 mod usage;
 
-areas!(usage, files, text, ir, gpu, eval, sim, cuda, pallas, tpu);
+areas!(usage, files, text, ir, gpu, eval, sim, cuda, pallas, tpu, mosaic);
 
 #[cfg(test)]
 mod tests {

@@ -1,8 +1,8 @@
 //! Makes lane IR.
 
 use super::{
-    Alu, Block, Body, Class, Comparison, Condition, Instruction, Location, LoopKind, Opcode,
-    Operand, Reg, Rounding, Statement, Symbol, Ty,
+    Alu, Block, Body, Class, Comparison, Condition, Instruction, Location, LoopKind, Memory,
+    Opcode, Operand, Reg, Rounding, Statement, Symbol, Ty,
 };
 use indexmap::IndexMap;
 use indexmap::map::Entry;
@@ -18,7 +18,7 @@ type Expression = (Opcode, SmallVec<[Operand; 3]>);
 /// An expression is reused by its operands' *names*, so a register that changes may be an operand
 /// of [`Builder::pure`] only within a scope that ends before the change.
 #[derive(Default)]
-pub(crate) struct Builder {
+pub struct Builder {
     /// Its code is the innermost open block.
     body: Body,
     location: Location,
@@ -32,11 +32,11 @@ pub(crate) struct Builder {
 
 /// A point after which expressions are forgotten again.
 #[must_use]
-pub(crate) struct Scope(usize);
+pub struct Scope(usize);
 
 /// What a block that is being filled will be returned to.
 #[must_use]
-pub(crate) struct OpenBlock(Block, Scope);
+pub struct OpenBlock(Block, Scope);
 
 /// Statements.
 impl Builder {
@@ -97,13 +97,35 @@ impl Builder {
         self.emit(Opcode::Inline(self.body.templates.len() as u32 - 1), results, operands);
     }
 
-    /// The number of a [`Symbol::Text`].
-    pub fn add_text(&mut self, text: &str) -> usize {
+    /// The generic address of a constant string.
+    pub fn text(&mut self, text: &str) -> Operand {
         let texts = &mut self.body.texts;
-        texts.iter().position(|known| known == text).unwrap_or_else(|| {
+        let index = texts.iter().position(|known| known == text).unwrap_or_else(|| {
             texts.push(text.to_owned());
             texts.len() - 1
-        })
+        });
+        let address = self.in_reg(Class::B64, Operand::Symbol(Symbol::Text(index)));
+        self.pure(Opcode::Cvta(Memory::Global), Class::B64, &[address.into()]).into()
+    }
+
+    /// As [`Builder::promise`] of a fault, unless the same one already stands here.
+    pub fn promise_once(
+        &mut self,
+        guard: Option<Reg>,
+        x: Reg,
+        limit: u32,
+        message: impl FnOnce() -> String,
+    ) {
+        let operands = [x.into(), limit.into()].into_iter().chain(guard.map(Operand::Reg));
+        let key = (Opcode::Promise { message: 0, is_fault: true }, operands.collect());
+        if self.computed.insert(key, x).is_none() {
+            self.promise(guard, x.into(), limit, &message(), true);
+        }
+    }
+
+    /// How many registers have been made.
+    pub fn register_count(&self) -> u32 {
+        self.body.registers.iter().sum()
     }
 
     /// A comment: `x` is below `limit` where `guard` holds. With no message, the simulator has its own.
@@ -179,6 +201,22 @@ impl Builder {
         self.body.code.0.push(Statement::Loop { kind, body, again });
     }
 
+    /// Runs what `fill` makes only in the lanes where `predicate` holds.
+    pub fn when(&mut self, predicate: Reg, fill: impl FnOnce(&mut Builder)) {
+        let open = self.open_block();
+        fill(self);
+        let then = self.close_block(open);
+        self.push_if(self.divergent(predicate), then, Block::default());
+    }
+
+    /// Runs what `fill` makes, and again in the lanes where the predicate that it gives holds.
+    pub fn repeat(&mut self, fill: impl FnOnce(&mut Builder) -> Reg) {
+        let open = self.open_block();
+        let again = fill(self);
+        let body = self.close_block(open);
+        self.push_loop(LoopKind::Retry, body, self.divergent(again));
+    }
+
     /// Registers that are made from now on change in each round of a new loop.
     pub fn enter_loop(&mut self) {
         self.depth = self.depth.saturating_add(1);
@@ -236,6 +274,16 @@ impl Builder {
     pub fn convert(&mut self, rounding: Rounding, to: Ty, from: Ty, x: Operand) -> Operand {
         let x = self.in_reg(from.class(), x);
         self.pure(Opcode::Cvt { rounding, to, from }, to.class(), &[x.into()]).into()
+    }
+
+    /// An integer as an `f32` that is odd if it is inexact, so that rounding it again is as good as
+    /// rounding the integer once.
+    pub fn rounded_to_odd(&mut self, x: Operand, source: Ty) -> Operand {
+        let single = self.convert(Rounding::Zero, Ty::F32, source, x);
+        let back = self.convert(Rounding::IntZero, source, Ty::F32, single);
+        let is_inexact = self.compare(Comparison::Ne, source, back, x);
+        let odd = self.alu(Alu::Or, Ty::B32, &[single, 1.into()]);
+        self.alu(Alu::Selp, Ty::B32, &[odd, single, is_inexact.into()])
     }
 
     /// The operand, for an instruction that takes no constants.

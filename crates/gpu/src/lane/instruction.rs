@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 /// A kind of register.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
-pub(crate) enum Class {
+pub enum Class {
     Pred,
     B16,
     B32,
@@ -28,13 +28,13 @@ impl Class {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
-pub(crate) struct Reg {
+pub struct Reg {
     pub class: Class,
     pub number: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) enum Operand {
+pub enum Operand {
     Reg(Reg),
     Int(i64),
     /// The bits of an `f32`.
@@ -62,14 +62,14 @@ impl From<f32> for Operand {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) enum Special {
-    Tid,
+pub enum Special {
+    Tid(u32),
     Ctaid(u32),
     ClusterCtaid(u32),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) enum Symbol {
+pub enum Symbol {
     SharedMemory,
     Buffer(usize),
     TensorMap(usize),
@@ -77,11 +77,13 @@ pub(crate) enum Symbol {
     Text(usize),
     /// Local memory for what is printed.
     Arguments,
+    /// Local memory for a lane's own arrays.
+    Locals,
 }
 
 /// An instruction's type suffix.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) enum Ty {
+pub enum Ty {
     Pred,
     B16,
     B32,
@@ -123,7 +125,7 @@ impl Ty {
 
 /// An operation of the form `op.type result, operands`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) enum Alu {
+pub enum Alu {
     Mov,
     Add,
     Sub,
@@ -135,6 +137,9 @@ pub(crate) enum Alu {
     Rem,
     Min,
     Max,
+    /// These two give the other operand where one is NaN.
+    MinNum,
+    MaxNum,
     Neg,
     Abs,
     And,
@@ -144,6 +149,7 @@ pub(crate) enum Alu {
     Shl,
     Shr,
     Bfe,
+    Bfi,
     Popc,
     Clz,
     Prmt,
@@ -157,7 +163,7 @@ pub(crate) enum Alu {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) enum Comparison {
+pub enum Comparison {
     Eq,
     Ne,
     Lt,
@@ -169,10 +175,12 @@ pub(crate) enum Comparison {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) enum Rounding {
+pub enum Rounding {
     Exact,
     Nearest,
     Zero,
+    Down,
+    Up,
     /// To nearest, and no further than the largest finite value.
     Saturating,
     IntNearest,
@@ -182,17 +190,19 @@ pub(crate) enum Rounding {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) enum Memory {
+pub enum Memory {
     Param,
     Global,
     Shared,
     /// The shared memory of any block of the cluster.
     Cluster,
     Local,
+    /// Whichever the address falls in.
+    Generic,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) enum Fence {
+pub enum Fence {
     /// Between ordinary and asynchronous accesses to shared memory.
     SharedProxy,
     /// The same, for every state space.
@@ -210,7 +220,7 @@ pub(crate) enum Fence {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) enum Update {
+pub enum Update {
     Add,
     Min,
     Max,
@@ -222,7 +232,7 @@ pub(crate) enum Update {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) enum Ordering {
+pub enum Ordering {
     RelaxedGpu,
     AcquireGpu,
     ReleaseGpu,
@@ -231,7 +241,7 @@ pub(crate) enum Ordering {
 
 /// An `atom`, or with no result a `red`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) struct Atomic {
+pub struct Atomic {
     pub memory: Memory,
     pub ordering: Ordering,
     pub update: Update,
@@ -240,7 +250,7 @@ pub(crate) struct Atomic {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) enum MmaKind {
+pub enum MmaKind {
     F16,
     Tf32,
     F8,
@@ -249,14 +259,14 @@ pub(crate) enum MmaKind {
 
 /// A function that the driver supplies.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) enum Callee {
+pub enum Callee {
     Print,
     AssertFail,
 }
 
 /// One `wgmma.mma_async` of 64 rows and a depth of 32 bytes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) struct Wgmma {
+pub struct Wgmma {
     pub columns: u32,
     pub sum: Ty,
     pub inputs: [Ty; 2],
@@ -267,7 +277,7 @@ pub(crate) struct Wgmma {
 
 /// Where an opcode has an `offset`, its first operand is the base of that address.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) enum Opcode {
+pub enum Opcode {
     Alu(Alu, Ty),
     Setp(Comparison, Ty),
     Cvt {
@@ -279,6 +289,12 @@ pub(crate) enum Opcode {
     Pack(Ty),
     /// Splits a register of this type into two halves.
     Unpack(Ty),
+    /// One half of a word.
+    Half {
+        high: bool,
+    },
+    /// Nothing: its result holds no value.
+    Undefined,
     /// From a generic address to a global one.
     CvtaToGlobal,
     /// To a generic address.
@@ -478,6 +494,8 @@ impl Opcode {
                 | Cvt { .. }
                 | Pack(_)
                 | Unpack(_)
+                | Half { .. }
+                | Undefined
                 | CvtaToGlobal
                 | Cvta(_)
                 | Mapa
@@ -492,14 +510,14 @@ impl Opcode {
 
 /// A place in the user's source. Files count from 0 in [`Body::files`](super::Body::files).
 #[derive(Clone, Copy, PartialEq, Eq, Default, Debug)]
-pub(crate) struct Location {
+pub struct Location {
     pub file: u32,
     pub line: u32,
     pub column: u32,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Instruction {
+pub struct Instruction {
     /// It runs only where this predicate has this value.
     pub guard: Option<(Reg, bool)>,
     pub opcode: Opcode,

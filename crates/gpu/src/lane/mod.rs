@@ -17,31 +17,32 @@
 //! A front end makes a [`Body`] with a [`Builder`], and [`passes::optimise`] tidies it.
 
 mod builder;
+mod divide;
 mod instruction;
-pub(crate) mod passes;
+pub mod passes;
 mod spelling;
 mod statement;
 mod text;
 mod verify;
 
-pub(crate) use builder::Builder;
-pub(crate) use instruction::{
+pub use builder::Builder;
+pub use instruction::{
     Alu, Atomic, Callee, Class, Comparison, Fence, Instruction, Location, Memory, MmaKind, Opcode,
     Operand, Ordering, Reg, Rounding, Special, Symbol, Ty, Update, Wgmma,
 };
 pub(crate) use spelling::{List, prefix};
-pub(crate) use statement::{Block, Condition, LoopKind, Statement};
+pub use statement::{Block, Condition, LoopKind, Statement};
 
 use crate::Target;
 
-/// A kernel, ready to print.
-pub(crate) struct Function {
+/// A kernel. It displays as a PTX module.
+pub struct Function {
     pub name: String,
     pub target: Target,
     /// The names of the buffers. A pointer to each comes first in the parameter list.
     pub buffers: Vec<String>,
     pub tensor_maps: usize,
-    pub lanes: u32,
+    pub block: [u32; 3],
     pub cluster: Option<[u32; 3]>,
     /// Registers at entry, for a kernel that uses `setmaxnreg`.
     pub max_registers: Option<u32>,
@@ -52,7 +53,7 @@ pub(crate) struct Function {
 }
 
 /// An array of elements or of barriers in shared memory. A comment tells the simulator of it.
-pub(crate) struct Allocated {
+pub struct Allocated {
     pub name: Option<String>,
     pub is_barriers: bool,
     pub offset: u32,
@@ -60,7 +61,7 @@ pub(crate) struct Allocated {
 }
 
 #[derive(Default)]
-pub(crate) struct Body {
+pub struct Body {
     pub code: Block,
     /// How many registers each [`Class`] has.
     pub registers: [u32; Class::ALL.len()],
@@ -77,4 +78,9 @@ pub(crate) struct Body {
     pub version: (u32, u32),
     /// The size of [`Symbol::Arguments`].
     pub argument_bytes: u32,
+    /// The size of [`Symbol::Locals`].
+    pub local_bytes: u32,
+    /// Whether it came as lane-level code. Its copies are then those of SSA form, and its author, not
+    /// the compiler, answers for a warp's convergence.
+    pub is_imported: bool,
 }

@@ -24,6 +24,9 @@ impl Display for Instruction {
             }
             Opcode::Pack(ty) => write!(f, "mov.{ty} {}, {{{}}}", d[0], List(s)),
             Opcode::Unpack(ty) => write!(f, "mov.{ty} {{{}}}, {}", List(d), s[0]),
+            Opcode::Half { high: false } => write!(f, "mov.b32 {{{}, _}}, {}", d[0], s[0]),
+            Opcode::Half { high: true } => write!(f, "mov.b32 {{_, {}}}, {}", d[0], s[0]),
+            Opcode::Undefined => write!(f, "{} is undefined", d[0]),
             Opcode::CvtaToGlobal => write!(f, "cvta.to.global.u64 {}, {}", d[0], s[0]),
             Opcode::Cvta(memory) => write!(f, "cvta.{memory}.u64 {}, {}", d[0], s[0]),
             Opcode::Mapa => write!(f, "mapa.shared::cluster.u32 {}, {}", d[0], List(s)),
@@ -32,11 +35,13 @@ impl Display for Instruction {
             Opcode::Elect => write!(f, "elect.sync _|{}, -1", d[0]),
 
             Opcode::Ld { memory, ty, offset } => {
-                write!(f, "ld.{memory}{}.{ty} {}, {}", width(d.len()), Vector(d), At(s[0], offset))
+                let (dot, at) = (flag(memory != Memory::Generic, "."), At(s[0], offset));
+                write!(f, "ld{dot}{memory}{}.{ty} {}, {at}", width(d.len()), Vector(d))
             }
             Opcode::St { memory, ty, offset } => {
                 let (at, data) = (At(s[0], offset), &s[1..]);
-                write!(f, "st.{memory}{}.{ty} {at}, {}", width(data.len()), Vector(data))
+                let dot = flag(memory != Memory::Generic, ".");
+                write!(f, "st{dot}{memory}{}.{ty} {at}, {}", width(data.len()), Vector(data))
             }
             Opcode::LdMatrix { transposed, offset } => {
                 let (count, trans) = (d.len(), transpose(transposed));
@@ -326,7 +331,8 @@ fn product_depth(input: Ty) -> u32 {
 
 /// Floating-point rounding is always explicit, since ptxas fuses a bare `mul` and `add`.
 fn mnemonic(op: Alu, ty: Ty) -> &'static str {
-    let by_type = |float, integer| if ty == Ty::F32 { float } else { integer };
+    let is_float = matches!(ty, Ty::F16 | Ty::BF16 | Ty::F16x2 | Ty::BF16x2 | Ty::F32 | Ty::F64);
+    let by_type = |float, integer| if is_float { float } else { integer };
     match op {
         Alu::Mov => "mov",
         Alu::Add => by_type("add.rn", "add"),
@@ -339,6 +345,8 @@ fn mnemonic(op: Alu, ty: Ty) -> &'static str {
         Alu::Rem => "rem",
         Alu::Min => by_type("min.NaN", "min"),
         Alu::Max => by_type("max.NaN", "max"),
+        Alu::MinNum => "min",
+        Alu::MaxNum => "max",
         Alu::Neg => "neg",
         Alu::Abs => "abs",
         Alu::And => "and",
@@ -348,6 +356,7 @@ fn mnemonic(op: Alu, ty: Ty) -> &'static str {
         Alu::Shl => "shl",
         Alu::Shr => "shr",
         Alu::Bfe => "bfe",
+        Alu::Bfi => "bfi",
         Alu::Popc => "popc",
         Alu::Clz => "clz",
         Alu::Prmt => "prmt",
@@ -430,7 +439,7 @@ impl Display for Operand {
             Operand::Int(i64::MIN) => f.write_str("0x8000000000000000"),
             Operand::Int(value) => value.fmt(f),
             Operand::F32(bits) => write!(f, "0f{bits:08X}"),
-            Operand::Special(Special::Tid) => f.write_str("%tid.x"),
+            Operand::Special(Special::Tid(axis)) => write!(f, "%tid.{}", AXES[*axis as usize]),
             Operand::Special(Special::Ctaid(axis)) => write!(f, "%ctaid.{}", AXES[*axis as usize]),
             Operand::Special(Special::ClusterCtaid(axis)) => {
                 write!(f, "%cluster_ctaid.{}", AXES[*axis as usize])
@@ -448,6 +457,7 @@ impl Display for Symbol {
             Symbol::TensorMap(index) => write!(f, "map{index}"),
             Symbol::Text(index) => write!(f, "text{index}"),
             Symbol::Arguments => f.write_str("printed"),
+            Symbol::Locals => f.write_str("locals"),
         }
     }
 }
@@ -472,10 +482,11 @@ spellings! {
     Comparison { Eq "eq", Ne "ne", Lt "lt", Le "le", Gt "gt", Ge "ge", Neu "neu" }
     Rounding {
         Exact "", Nearest ".rn", IntNearest ".rni", IntZero ".rzi", IntDown ".rmi", IntUp ".rpi",
-        Zero ".rz", Saturating ".rn.satfinite"
+        Zero ".rz", Down ".rm", Up ".rp", Saturating ".rn.satfinite"
     }
     Memory {
-        Param "param", Global "global", Shared "shared", Cluster "shared::cluster", Local "local"
+        Param "param", Global "global", Shared "shared", Cluster "shared::cluster", Local "local",
+        Generic ""
     }
     Update { Add "add", Min "min", Max "max", And "and", Or "or", Xor "xor", Exch "exch", Cas "cas" }
     Ordering {

@@ -2,7 +2,7 @@
 
 use super::{Instruction, Location, Reg};
 
-pub(crate) enum Statement {
+pub enum Statement {
     Instruction(Instruction),
     If {
         condition: Condition,
@@ -18,7 +18,7 @@ pub(crate) enum Statement {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum LoopKind {
+pub enum LoopKind {
     /// A loop of the kernel's own, which ptxas must not unroll.
     Kernel,
     /// A poll or a compare-and-swap, which usually runs once.
@@ -27,7 +27,7 @@ pub(crate) enum LoopKind {
 
 /// That a predicate has a value.
 #[derive(Clone, Copy)]
-pub(crate) struct Condition {
+pub struct Condition {
     pub predicate: Reg,
     pub holds: bool,
     /// Whether all the lanes of a warp agree on it.
@@ -44,7 +44,7 @@ impl std::ops::Not for Condition {
 }
 
 #[derive(Default)]
-pub(crate) struct Block(pub Vec<Statement>);
+pub struct Block(pub Vec<Statement>);
 
 impl Statement {
     pub fn blocks(&self) -> impl DoubleEndedIterator<Item = &Block> {

@@ -3,7 +3,8 @@
 //!
 //! 1. Every register is assigned on every path to each read of it. A guarded assignment counts.
 //! 2. Conditions and guards are predicates, and arithmetic has registers of its type's class.
-//! 3. An instruction that a whole warp must run together is under no divergent condition.
+//! 3. An instruction that a whole warp must run together is under no divergent condition. Imported code
+//!    doesn't say which conditions are uniform, so there the simulator checks this.
 
 use super::{Alu, Block, Body, Class, Condition, Instruction, Opcode, Operand, Reg, Statement, Ty};
 
@@ -12,7 +13,8 @@ type Verdict = Result<(), String>;
 
 pub(super) fn verify(body: &Body) -> Verdict {
     let assigned = body.registers.map(|count| vec![false; count as usize]);
-    Verifier { assigned, latest: Vec::new() }.block(&body.code, true)
+    Verifier { assigned, latest: Vec::new(), checks_convergence: !body.is_imported }
+        .block(&body.code, true)
 }
 
 struct Verifier {
@@ -20,6 +22,7 @@ struct Verifier {
     assigned: [Vec<bool>; Class::ALL.len()],
     /// The assigned registers, in the order of their first assignments.
     latest: Vec<Reg>,
+    checks_convergence: bool,
 }
 
 impl Verifier {
@@ -79,7 +82,7 @@ impl Verifier {
         instruction.inputs().try_for_each(|reg| self.read(reg))?;
         instruction.guard.iter().try_for_each(|guard| has_class(guard.0, Class::Pred))?;
         check_classes(instruction)?;
-        if instruction.opcode.is_collective() && !is_converged {
+        if instruction.opcode.is_collective() && !is_converged && self.checks_convergence {
             return Err("needs the whole warp, and is under a divergent condition".into());
         }
         instruction.results.iter().for_each(|&reg| self.assign(reg));

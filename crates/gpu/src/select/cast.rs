@@ -63,16 +63,6 @@ impl Selector<'_> {
         self.code.unpack(halves).map(|half| self.convert(half, DType::F16, DType::F32))
     }
 
-    /// An integer as an `f32` that is odd if it is inexact, so that rounding it again is as good as
-    /// rounding the integer once.
-    fn rounded_to_odd(&mut self, x: Operand, source: Ty) -> Operand {
-        let single = self.code.convert(Rounding::Zero, Ty::F32, source, x);
-        let back = self.code.convert(Rounding::IntZero, source, Ty::F32, single);
-        let is_inexact = self.code.compare(Comparison::Ne, source, back, x);
-        let odd = self.code.alu(Alu::Or, Ty::B32, &[single, 1.into()]);
-        self.code.alu(Alu::Selp, Ty::B32, &[odd, single, is_inexact.into()])
-    }
-
     pub(super) fn convert(&mut self, x: Operand, from: DType, to: DType) -> Operand {
         let (source, target) = (arithmetic_type(from), storage_type(to));
         match (from, to) {
@@ -93,7 +83,7 @@ impl Selector<'_> {
             }
             (_, DType::Bool) => self.code.compare(Comparison::Ne, source, x, 0.into()).into(),
             (_, DType::BF16) if from.is_int() && !self.plan.target.has(Feature::Conveniences) => {
-                let single = self.rounded_to_odd(x, source);
+                let single = self.code.rounded_to_odd(x, source);
                 self.convert(single, DType::F32, to)
             }
             (DType::F32, DType::I4 | DType::U4) => {

@@ -290,13 +290,13 @@ impl Selector<'_> {
             _ if scale.is_power_of_two() => {
                 self.code.alu(Alu::Shr, Ty::S32, &[index, scale.ilog2().into()])
             }
-            _ => self.quotient(index, u32::MAX, scale),
+            _ => self.code.quotient(index, u32::MAX, scale),
         };
         match quotient {
             _ if !wraps => quotient,
             _ if start.is_multiple_of(scale * size) => (step / scale % size).into(),
             Operand::Int(quotient) => Operand::Int(quotient.rem_euclid(size.into())),
-            _ => self.remainder(quotient, u32::MAX, size),
+            _ => self.code.remainder(quotient, u32::MAX, size),
         }
     }
 }

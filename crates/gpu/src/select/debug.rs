@@ -3,7 +3,7 @@
 
 use super::Selector;
 use crate::Plan;
-use crate::lane::{Alu, Callee, Class, Memory, Opcode, Operand, Reg, Rounding, Symbol, Ty};
+use crate::lane::{Alu, Callee, Class, Memory, Opcode, Operand, Reg, Rounding, Ty};
 use smalti_ir::analysis::root_of;
 use smalti_ir::format::{Piece, pieces};
 use smalti_ir::{Inst, Value};
@@ -38,7 +38,7 @@ impl Selector<'_> {
                 }
             }
         }
-        let text = self.text(&(text + "\n"));
+        let text = self.code.text(&(text + "\n"));
 
         let columns: Vec<_> = values
             .iter()
@@ -108,12 +108,12 @@ impl Selector<'_> {
                 let first = candidates.fold(elements[0], |later, (&fails, &own)| {
                     this.choose_element(DType::I32, fails.into(), own, later)
                 });
-                let text = this.text("the assertion fails for %lld\n");
+                let text = this.code.text("the assertion fails for %lld\n");
                 let buffer = this.code.argument_buffer(8);
                 this.call_print(text, buffer, [(DType::I32, first)]);
             }
             let [message, file, function] =
-                [message, span.file(), &this.kernel.name].map(|text| this.text(text));
+                [message, span.file(), &this.kernel.name].map(|text| this.code.text(text));
             this.code.emit(
                 Opcode::Call(Callee::AssertFail),
                 &[],
@@ -169,12 +169,5 @@ impl Selector<'_> {
         }
         let wide = self.convert(x, dtype, DType::I64);
         self.code.in_reg(Class::B64, wide).into()
-    }
-
-    /// The generic address of a constant string.
-    fn text(&mut self, text: &str) -> Operand {
-        let symbol = Operand::Symbol(Symbol::Text(self.code.add_text(text)));
-        let address = self.code.in_reg(Class::B64, symbol);
-        self.code.pure(Opcode::Cvta(Memory::Global), Class::B64, &[address.into()]).into()
     }
 }

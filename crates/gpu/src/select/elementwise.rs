@@ -99,10 +99,10 @@ impl Selector<'_> {
         let pairs = self.widened(inst, x).into_iter().zip(self.widened(inst, y));
         let element = |(x, y)| match (op, ty, y) {
             (BinaryOp::Div, Ty::U32, Operand::Int(by @ 1..)) => {
-                self.quotient(x, largest, by as u32)
+                self.code.quotient(x, largest, by as u32)
             }
             (BinaryOp::Rem, Ty::U32, Operand::Int(by @ 1..)) => {
-                self.remainder(x, largest, by as u32)
+                self.code.remainder(x, largest, by as u32)
             }
             _ => self.binary_element(op, ty, x, y),
         };

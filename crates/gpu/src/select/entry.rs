@@ -28,7 +28,7 @@ pub(super) struct Lanes {
 
 impl Lanes {
     pub fn new(code: &mut Builder, threads: u32, target: Target) -> Lanes {
-        let id = code.in_reg(Class::B32, Operand::Special(Special::Tid)).into();
+        let id = code.in_reg(Class::B32, Operand::Special(Special::Tid(0))).into();
         // The shuffle shows ptxas that a warp agrees on this, so that what follows from it can
         // live in uniform registers.
         let warp = code.shift(id, -5);

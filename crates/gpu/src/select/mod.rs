@@ -10,7 +10,6 @@ mod control;
 mod copy;
 mod custom;
 mod debug;
-mod divide;
 mod elementwise;
 mod entry;
 mod gather;

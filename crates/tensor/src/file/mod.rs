@@ -10,7 +10,7 @@ mod text;
 mod write;
 
 pub use identity::FileId;
-pub use text::read_text;
+pub use text::{read_bytes, read_text};
 pub use write::{check_stdout, is_stdout, write_atomically, write_stdout};
 
 use crate::{DType, Tensor};

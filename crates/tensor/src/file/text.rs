@@ -11,6 +11,11 @@ const SAVE_AS_UTF8: &str = "save the file as UTF-8";
 /// Windows PowerShell writes it. The mark is dropped. Line ends of a lone CR become LF, and CRLF stays.
 pub fn read_text(path: impl AsRef<Path>, limit: u64) -> Result<String> {
     let path = path.as_ref();
+    text_of(path, read_bytes(path, limit)?)
+}
+
+/// Reads a file of at most `limit` bytes.
+pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let mut reader = Reader::open(path)?;
     let known_too_large = reader.size.is_some_and(|size| size > limit);
     let bytes = if known_too_large { Vec::new() } else { reader.up_to(limit.saturating_add(1))? };
@@ -21,6 +26,10 @@ pub fn read_text(path: impl AsRef<Path>, limit: u64) -> Result<String> {
             .with_help("check that this is the right file, or make it smaller")
             .into());
     }
+    Ok(bytes)
+}
+
+fn text_of(path: &Path, bytes: Vec<u8>) -> Result<String> {
     let text = decode(bytes).map_err(|(cause, help)| {
         let message = format!("can't read `{}` as text: {cause}", path.display());
         Diagnostic::error(codes::NOT_TEXT, message).with_help(help)

@@ -86,7 +86,5 @@ def _inline(t: Translator, equation: Equation, *operands: Any) -> None:
         if len(captured) == 1 and str(captured[0]).startswith("fence.proxy.async"):
             t.ir.commit_smem()
             return
-    raise Unsupported(
-        "`inline_mgpu`",
-        "write it as a custom primitive in a `.smalti` kernel, and run that with `smalti.jax.call`",
-    )
+    # A GPU's kernel then goes through Mosaic's own lowering.
+    raise Unsupported("`inline_mgpu`", "compile the kernel for a GPU")

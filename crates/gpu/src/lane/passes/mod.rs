@@ -3,6 +3,7 @@
 mod coalesce;
 mod dead_code;
 mod hoist;
+mod join_copies;
 
 use super::Body;
 use super::verify::verify;
@@ -12,15 +13,12 @@ use smalti_ir::passes::{Stages, broken_by};
 type Pass<'a> = &'a dyn Fn(&mut Body);
 
 /// `registers` is how many each lane starts with.
-pub(crate) fn optimise(
-    body: &mut Body,
-    registers: u32,
-    stages: &mut Stages,
-) -> Result<(), Diagnostic> {
+pub fn optimise(body: &mut Body, registers: u32, stages: &mut Stages) -> Result<(), Diagnostic> {
+    let coalesce = if body.is_imported { join_copies::join_copies } else { coalesce::coalesce };
     let passes: [(_, Pass); 4] = [
         ("select", &|_| {}),
         ("dead-code", &dead_code::remove_dead_code),
-        ("coalesce", &coalesce::coalesce),
+        ("coalesce", &coalesce),
         ("hoist", &|body| hoist::hoist(body, registers)),
     ];
     let last = passes[passes.len() - 1].0;

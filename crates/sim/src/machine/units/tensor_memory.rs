@@ -241,9 +241,19 @@ impl TensorPort<'_, '_> {
 
     fn move_fragment(&mut self, at: At, fragment: Fragment, loads: bool) -> Ran {
         let address = self.warps.uniform(at, 0)?;
-        let (lane, column) = (address >> 16, address & 0xFFFF);
+        let (mut lane, column) = (address >> 16, address & 0xFFFF);
         let regs = if loads { at.results } else { &at.sources[1..] };
         let own = (at.warp % self.cx.setup.warps_per_block % 4 * 32) as u32;
+        // Mosaic GPU gives every warp the first warp's address, and each gets its own lanes.
+        if lane < 32 && own > 0 {
+            lane += own;
+            self.findings.warn(
+                codes::ACCESS_OUT_OF_BOUNDS,
+                self.cx.who(at),
+                "a warp names the first warp's lanes of tensor memory, and gets its own",
+                "add `(32 * (warp % 4)) << 16` to the address",
+            );
+        }
         let lanes = lane..lane + fragment.lanes();
         if lanes.start < own || lanes.end > own + 32 {
             let message = format!(

@@ -1,29 +1,28 @@
 //! Unsigned division by a constant, as a multiplication. ptxas doesn't do this itself, and its
 //! general division takes a dozen instructions, in every step of a ring of three stages.
 
-use super::Selector;
-use crate::lane::{Alu, Operand, Ty};
+use super::{Alu, Builder, Operand, Ty};
 
-impl Selector<'_> {
+impl Builder {
     /// `x / by`, for an `x` of at most `largest`.
-    pub(super) fn quotient(&mut self, x: Operand, largest: u32, by: u32) -> Operand {
+    pub fn quotient(&mut self, x: Operand, largest: u32, by: u32) -> Operand {
         if by.is_power_of_two() {
-            return self.code.shift(x, -(by.ilog2() as i32));
+            return self.shift(x, -(by.ilog2() as i32));
         }
         let Some((multiplier, shift)) = reciprocal(largest, by) else {
-            return self.code.alu(Alu::Div, Ty::U32, &[x, by.into()]);
+            return self.alu(Alu::Div, Ty::U32, &[x, by.into()]);
         };
-        let high = self.code.alu(Alu::MulHi, Ty::U32, &[x, multiplier.into()]);
-        self.code.shift(high, -(shift as i32))
+        let high = self.alu(Alu::MulHi, Ty::U32, &[x, multiplier.into()]);
+        self.shift(high, -(shift as i32))
     }
 
     /// `x % by`, for an `x` of at most `largest`.
-    pub(super) fn remainder(&mut self, x: Operand, largest: u32, by: u32) -> Operand {
+    pub fn remainder(&mut self, x: Operand, largest: u32, by: u32) -> Operand {
         if by.is_power_of_two() {
-            return self.code.alu(Alu::And, Ty::B32, &[x, (by - 1).into()]);
+            return self.alu(Alu::And, Ty::B32, &[x, (by - 1).into()]);
         }
         let quotient = self.quotient(x, largest, by);
-        self.code.scale_add(quotient, by.wrapping_neg(), x)
+        self.scale_add(quotient, by.wrapping_neg(), x)
     }
 }
 

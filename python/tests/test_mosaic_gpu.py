@@ -1,0 +1,424 @@
+"""Programs written for Mosaic GPU itself: `as_gpu_kernel`, `inline_mgpu` and `lowering="mosaic"`."""
+
+import dataclasses
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax._src.lib.mlir import ir
+from jax._src.lib.mlir.dialects import arith, cf, gpu, llvm, memref, nvvm
+from jax.experimental import pallas as pl
+from jax.experimental.mosaic import gpu as mgpu
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from mosaic_gpu_programs import index, kernel, lane, like, matmul, numbers, tracing
+
+import smalti
+import smalti.jax
+
+PTXAS = Path(__file__).parents[2] / ".tools/cuda/nvidia/cu13/bin/ptxas"
+ARRAY = mgpu.FragmentedArray
+
+
+def error_of(action):
+    with pytest.raises(Exception) as caught:
+        jax.block_until_ready(action())
+    error = smalti.Error.find(caught.value)
+    assert error, caught.value
+    return error
+
+
+def assert_at_mark(error, code, function):
+    """The report shows the line of `function` that ends in `# here`."""
+    lines, first = inspect.getsourcelines(function)
+    [line] = [first + at for at, text in enumerate(lines) if text.rstrip().endswith("# here")]
+    assert error.code == code, error
+    assert f"{Path(__file__).name}:{line}" in error.report, error
+
+
+def assemble(compiled, folder):
+    (folder / "kernel.ptx").write_text(compiled.ptx)
+    command = [PTXAS, "-v", "-arch", compiled.target, "kernel.ptx"]
+    log = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert log.returncode == 0 and "serialized" not in log.stderr, log.stderr
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("sm_90a", {}),
+        ("sm_90a", {"a_in_registers": True}),
+        ("sm_80", {}),
+        ("sm_80", {"swizzle": 64, "dtype": jnp.bfloat16, "a_in_registers": True}),
+        ("sm_86", {"swizzle": 32, "b_is_k_major": True, "dtype": jnp.float32}),
+        ("sm_80", {"swizzle": 64, "b_is_k_major": True, "dtype": jnp.float8_e4m3fn}),
+        ("sm_89", {"swizzle": 64, "b_is_k_major": True, "dtype": jnp.float8_e5m2}),
+        ("sm_120a", {}),
+    ],
+)
+def test_a_matmul_for_hopper_runs_on_every_target(target, options, tmp_path):
+    dtype, is_k_major = options.get("dtype", jnp.float16), options.get("b_is_k_major")
+    a, b = numbers((64, 192), dtype), numbers((192, 72 if is_k_major else 128), dtype)
+    with tracing(target):
+        function = matmul(64, b.shape[1], 192, **options)
+        operands = a, b.T if is_k_major else b
+        got, [compiled] = function(*operands), smalti.jax.compile(function, *operands)
+    np.testing.assert_array_equal(got, a.astype(np.float32) @ b.astype(np.float32))
+    assert [param.name for param in compiled.params] == ["a", "b", "c"]
+    listed = " ".join(fallback.message for fallback in compiled.fallbacks)
+    assert ("mma.sync" in listed, "cp.async" in listed) == (target != "sm_90a", target[3] == "8")
+    assert all(fallback.file.endswith("mosaic_gpu_programs.py") for fallback in compiled.fallbacks)
+    assemble(compiled, tmp_path)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_bytes_complete_in_pieces_and_a_copy_passes_the_edge(target):
+    x = numbers((5, 36))
+
+    def body(ctx, x, y, scratch):
+        staged, landed = scratch
+        with mgpu.single_thread():
+            landed.arrive_expect_tx(8 * 32 * 4 + 96)
+            landed.complete_tx(64)
+        part = mgpu.ds(0, 8), mgpu.ds(16, 32)
+        ctx.async_copy(src_ref=x, dst_ref=staged, gmem_slice=part, barrier=landed, arrive=False)
+        with mgpu.single_thread():
+            landed.complete_tx(32)
+        landed.wait()
+        ARRAY.load_strided(staged).store_untiled(y)
+
+    with tracing(target):
+        got = kernel(body, x, like((8, 32)), [like((8, 32)), mgpu.Barrier(1)])(x)
+    np.testing.assert_array_equal(got, np.pad(x[:, 16:], [(0, 3), (0, 12)]))
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_a_copy_out_reduces_into_an_updated_array(target, dtype):
+    x, start = numbers((8, 32), dtype), numbers((8, 32), dtype)[::-1]
+
+    def body(ctx, x, total, staged):
+        ARRAY.load_strided(x).store_untiled(staged)
+        mgpu.commit_shared()
+        ctx.async_copy(src_ref=staged, dst_ref=total, reduction_op="add")
+        ctx.await_async_copy(0)
+
+    with tracing(target):
+        [got] = kernel(body, x, (), x, grid=(2, 1, 1), inout_shape=start)(x, start)
+    np.testing.assert_array_equal(got, start + x + x)
+
+
+def test_warpgroup_semantics():
+    x = numbers((64, 64))
+
+    def body(ctx, x, y, _):
+        tile = mgpu.dialect.vector_load(x)
+        mgpu.dialect.vector_store(arith.addf(tile, tile), y)
+
+    with tracing():
+        got = kernel(body, x, x, thread_semantics=mgpu.LoweringSemantics.Warpgroup)(x)
+    np.testing.assert_array_equal(got, 2 * x)
+
+
+def test_a_written_input_leaves_the_callers_array_alone():
+    x = jnp.ones(128)
+
+    def body(ctx, x, y, _):
+        (ARRAY.load_strided(x) + 1).store_untiled(x)
+        ARRAY.load_strided(x).store_untiled(y)
+
+    with tracing():
+        assert (kernel(body, x, x)(x) == 2).all()
+    assert (x == 1).all()
+
+
+@pytest.mark.parametrize("dtype", [jnp.int2, jnp.float4_e2m1fn, jnp.float8_e8m0fnu])
+def test_types_that_tiles_lack_pass_through(dtype):
+    x = (np.arange(2048) % 3 == 0).astype(np.float32) + (dtype != jnp.int2)
+    x = jnp.asarray(x.astype(dtype))
+
+    def body(ctx, x, y, _):
+        ARRAY.load_strided(x, is_signed=mgpu.utils.is_signed(dtype)).store_untiled(y)
+
+    with tracing():
+        np.testing.assert_array_equal(kernel(body, x, x)(x), x)
+
+
+def test_printing(capfd):
+    def body(ctx, y, _):
+        mgpu.debug_print("{} and {}", index(7), mgpu.c(1.5, ir.F32Type.get()))
+        memref.store(mgpu.c(0, ir.F32Type.get()), y, [lane()])
+
+    with tracing():
+        kernel(body, (), like((128,)))().block_until_ready()
+    assert capfd.readouterr().out == "7 and 1.500000\n"
+
+
+def lane_past_an_axis(ctx, x, y, scratch):
+    place = [index(0), arith.addi(lane(), index(1))]
+    memref.store(memref.load(x, [lane()]), scratch[0], place)  # here
+
+
+def slot_past_the_ring(ctx, x, y, scratch):
+    slot = mgpu.memref_slice(scratch[0], arith.addi(gpu.block_id(gpu.Dimension.x), index(2)))
+    ARRAY.load_strided(x).store_untiled(slot)  # here
+
+
+def barrier_past_its_array(ctx, x, y, scratch):
+    scratch[2][arith.addi(arith.divui(lane(), index(128)), index(1))].arrive()  # here
+
+
+def neighbour_without_a_barrier(ctx, x, y, scratch):
+    memref.store(memref.load(x, [lane()]), scratch[1], [lane()])
+    memref.store(memref.load(scratch[1], [arith.xori(lane(), index(64))]), y, [lane()])  # here
+
+
+def sum_with_unwritten_memory(ctx, x, y, scratch):
+    (ARRAY.load_strided(scratch[1]) + ARRAY.load_strided(x)).store_untiled(y)  # here
+
+
+def failed_assertion(ctx, x, y, scratch):
+    cf.assert_(arith.cmpi(arith.CmpIPredicate.ult, lane(), index(100)), "too many lanes")  # here
+
+
+def unknown_operation(ctx, x, y, scratch):
+    llvm.fence(llvm.AtomicOrdering.seq_cst)  # here
+
+
+def tensor_memory_on_hopper(ctx, x, y, scratch):
+    nvvm.tcgen05_fence(nvvm.Tcgen05FenceKind.BEFORE_THREAD_SYNC)  # here
+
+
+@pytest.mark.parametrize(
+    ("body", "code"),
+    [
+        (lane_past_an_axis, "E0723"),
+        (slot_past_the_ring, "E0723"),
+        (barrier_past_its_array, "E0723"),
+        (neighbour_without_a_barrier, "E0701"),
+        (sum_with_unwritten_memory, "E0722"),
+        (failed_assertion, "E0750"),
+        (unknown_operation, "E1103"),
+        (tensor_memory_on_hopper, "E0409"),
+    ],
+)
+def test_faults_and_refusals_show_the_python_line(body, code):
+    x, scratch = numbers((128,)), [like((2, 128)), like((128,)), mgpu.Barrier(128), like((128,))]
+    with tracing():
+        assert_at_mark(error_of(lambda: kernel(body, x, x, scratch)(x)), code, body)
+
+
+def test_unwritten_memory_that_is_discarded_is_no_fault():
+    def body(ctx, x, y, staged):
+        is_low = arith.cmpi(arith.CmpIPredicate.ult, lane(), index(64))
+        with mgpu.when(is_low):
+            memref.store(mgpu.c(5, ir.F32Type.get()), staged, [lane()])
+        memref.store(
+            arith.select(is_low, *(memref.load(it, [lane()]) for it in (staged, x))), y, [lane()]
+        )
+
+    x = numbers((128,))
+    with tracing():
+        np.testing.assert_array_equal(kernel(body, x, x, x)(x), np.where(np.arange(128) < 64, 5, x))
+
+
+def custom_without_return(ctx, y, _):
+    op = mgpu.dialect.CustomPrimitiveOp([], [y], [], [], [])  # here
+    with ir.InsertionPoint(op.body.blocks.append(y.type)):
+        index(0)
+
+
+def warp_map_that_captures(ctx, y, _):
+    with ir.InsertionPoint(mgpu.dialect.WarpMapOp([]).body):
+        memref.store(mgpu.c(0, ir.F32Type.get()), y, [lane()])  # here
+
+
+def warp_map_in_another(ctx, y, _):
+    with ir.InsertionPoint(mgpu.dialect.WarpMapOp([]).body):
+        mgpu.dialect.WarpMapOp([])  # here
+
+
+@pytest.mark.parametrize(
+    ("body", "code"),
+    [
+        (custom_without_return, "E0314"),
+        (warp_map_that_captures, "E0318"),
+        (warp_map_in_another, "E0319"),
+    ],
+)
+def test_misused_primitives(body, code):
+    semantics = mgpu.LoweringSemantics.Warpgroup
+    with tracing():
+        assert_at_mark(
+            error_of(lambda: kernel(body, (), like((128,)), thread_semantics=semantics)), code, body
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Halves(mgpu.MemRefTransform):
+    def apply(self, ref):
+        return mgpu.memref_transpose(mgpu.memref_unfold(ref, 1, (2, None)), (1, 0, 2))
+
+
+@dataclasses.dataclass(frozen=True)
+class LastRows(mgpu.MemRefTransform):
+    def apply(self, ref):
+        return mgpu.memref_slice(ref, mgpu.ds(4, 4))
+
+
+@dataclasses.dataclass(frozen=True)
+class Flat(mgpu.MemRefTransform):
+    def apply(self, ref):
+        return mgpu.memref_fold(ref, 0, 2)
+
+
+class Empty(mgpu.MemRefTransform):  # here
+    pass
+
+
+class FirstRow(mgpu.MemRefTransform):  # here
+    def apply(self, ref):
+        return mgpu.memref_slice(ref, 0)
+
+
+def copy_through(transforms, part, shape):
+    x = np.arange(3 * 16 * 64, dtype=np.float32).reshape(3, 16, 64)
+
+    def body(ctx, x, y, scratch):
+        staged, landed = scratch
+        ctx.async_copy(
+            src_ref=x, dst_ref=staged, gmem_slice=part, gmem_transform=transforms, barrier=landed
+        )
+        landed.wait()
+        ARRAY.load_strided(staged).store_untiled(y)
+
+    with tracing():
+        return x, np.asarray(kernel(body, x, like(shape), [like(shape), mgpu.Barrier(1)])(x))
+
+
+def test_a_transform_needs_only_apply():
+    x, got = copy_through(Halves(), (1, slice(8, 16), slice(32, 64)), (2, 8, 16))
+    np.testing.assert_array_equal(got, x[1, 8:, 32:].reshape(8, 2, 16).transpose(1, 0, 2))
+    x, got = copy_through((LastRows(), Flat()), (2, slice(8, 16)), (256,))
+    np.testing.assert_array_equal(got, x[2, 12:].ravel())
+    with tracing():
+        assert Halves().transform_shape((8, 32)) == (2, 8, 16)
+
+
+def test_a_transform_that_cant_be_derived_is_refused_by_name():
+    for kind, method in (Empty, "`apply`"), (FirstRow, "`transform_index`"):
+        error = error_of(lambda kind=kind: copy_through(kind(), 0, (16, 64)))
+        assert_at_mark(error, "E0320", kind)
+        assert f"{method} of the transform `{kind.__name__}`" in error.report
+    assert error_of(lambda: copy_through(Flat(), (0, slice(4), slice(32)), (128,))).code == "E0320"
+    # Its halves would not be those of the array.
+    assert (
+        error_of(lambda: copy_through(Halves(), (0, slice(8), slice(8, 40)), (2, 8, 16))).code
+        == "E0750"
+    )
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("semantics", list(plgpu.LoweringSemantics))
+def test_inline_mgpu(target, semantics):
+    x, layout = numbers((64, 64)), plgpu.Layout.WGMMA
+
+    @plgpu.inline_mgpu(
+        arg_types=[layout], return_type=plgpu.ShapeDtypeStruct(x.shape, x.dtype, layout)
+    )
+    def negate(ctx, tile):
+        def by_ptx(value, _):
+            return llvm.inline_asm(value.type, [value], "neg.f32 $0, $1;", "=f,f")
+
+        return tile.foreach(by_ptx, create_array=True)
+
+    @plgpu.kernel(
+        out_type=like(x.shape),
+        scratch_types=[plgpu.SMEM(x.shape, x.dtype), plgpu.Barrier()],
+        compiler_params=plgpu.CompilerParams(lowering_semantics=semantics),
+    )
+    def function(x_ref, y_ref, staged, landed):
+        plgpu.copy_gmem_to_smem(x_ref, staged, landed)
+        plgpu.barrier_wait(landed)
+        y_ref[...] = negate(plgpu.load(staged, layout=layout, optimized=False)) + 1
+
+    with smalti.jax.use(target):
+        np.testing.assert_array_equal(function(x), 1 - x)
+
+
+def test_a_fault_in_inline_mgpu_shows_the_line_of_its_body():
+    @plgpu.inline_mgpu(arg_types=[plgpu.RefType()])
+    def fill(ctx, ref):
+        memref.store(mgpu.c(0, ir.F32Type.get()), ref, [lane()])  # here
+
+    function = plgpu.kernel(lambda y_ref: fill(y_ref), out_type=like((64,)))
+    with smalti.jax.use("sm_90a"):
+        assert_at_mark(
+            error_of(function), "E0723", test_a_fault_in_inline_mgpu_shows_the_line_of_its_body
+        )
+
+
+@plgpu.kernel(out_type=like((512,)))
+def double(x_ref, y_ref):
+    def step(_, x_block, y_block):
+        y_block[...] = x_block[...] * 2
+
+    blocks = [plgpu.BlockSpec((128,), lambda i: (i,))]
+    plgpu.emit_pipeline(step, grid=(4,), in_specs=blocks, out_specs=blocks)(x_ref, y_ref)
+
+
+def test_mosaics_lowering_gives_the_same_values_and_refuses_what_it_would():
+    x = numbers((512,))
+    with smalti.jax.use("sm_90a", lowering="mosaic"):
+        np.testing.assert_array_equal(double(x), 2 * x)
+        plain = pl.pallas_call(lambda x_ref, y_ref: y_ref.set(x_ref[...]), out_shape=like((512,)))
+        assert error_of(lambda: plain(x)).code == "E0901"
+    names = [
+        smalti.jax.compile(double, x, lowering=it)[0].kernel.name for it in ("smalti", "mosaic")
+    ]
+    assert [name.startswith("mosaic_") for name in names] == [False, True]
+    with (
+        smalti.jax.use("sm_80", lowering="mosaic"),
+        pytest.raises(NotImplementedError, match="Hopper"),
+    ):
+        double(x)
+    assert error_of(lambda: smalti.jax.install("tpu_v5e", lowering="mosaic")).code == "E0002"
+
+
+def test_the_module_runner_and_pytest_take_a_lowering(tmp_path):
+    check = "import jax\ndef test(): assert jax.devices()[0].compute_capability == '8.0'\ntest()\n"
+    (tmp_path / "test_it.py").write_text(check)
+    for arguments in (
+        "smalti.jax --target sm_80 --lowering mosaic test_it.py",
+        "pytest --smalti-target sm_80 --smalti-lowering mosaic test_it.py",
+    ):
+        subprocess.run([sys.executable, "-m", *arguments.split()], cwd=tmp_path, check=True)
+
+
+def test_the_command_compiles_a_saved_module(tmp_path):
+    a, b = numbers((64, 128), jnp.float16), numbers((128, 64), jnp.float16)
+    with tracing():
+        [call] = matmul(64, 64, 128).trace(a, b).jaxpr.eqns
+        module = call.params["module"].operation
+        (tmp_path / "a.mlir").write_text(
+            module.get_asm(print_generic_op_form=True, enable_debug_info=True)
+        )
+        (tmp_path / "custom.mlir").write_text(module.get_asm())
+        with open(tmp_path / "a.mlirbc", "wb") as file:
+            module.write_bytecode(file, desired_version=0)
+
+    def command(name):
+        line = [sys.executable, "-m", "smalti", "compile", name, "--target", "sm_80", "-o", "out"]
+        return subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    done = command("a.mlir")
+    assert done.returncode == 0 and "mosaic_gpu_programs.py" in done.stdout, done
+    from_bytecode = smalti.Kernel.load(tmp_path / "a.mlirbc").compile("sm_80")
+    assert (tmp_path / "out/kernel.ptx").read_text().startswith(from_bytecode.ptx)
+    [got] = from_bytecode.run(a, b, np.zeros((64, 64), np.float32))
+    np.testing.assert_array_equal(got, a.astype(np.float32) @ b.astype(np.float32))
+    assert "print_generic_op_form" in command("custom.mlir").stderr
