@@ -4,8 +4,8 @@ The arguments are a folder, which gets each side's PTX, and a number of rounds. 
 kernel's median seconds as JSON. It needs smalti and `jax[cuda13]`, and no GPU. Neither side's time
 includes tracing the kernel, or ptxas. Each round changes a size, since Mosaic caches its kernels.
 
-smalti: `Traced.lower()`, which has the PTX when it returns. That is translating the jaxpr, parsing
-and compiling, and JAX's building of the StableHLO module around the call. Its first figure stops
+smalti: `Traced.lower()`, which has the PTX when it returns. That is translating the jaxpr,
+compiling, and JAX's building of the StableHLO module around the call. Its first figure stops
 the clock as the compiler returns, and so leaves out the rest of that module.
 
 Mosaic GPU: `Traced.lower()`, which makes Mosaic's MLIR, and then `Lowered.compile()` up to the time
@@ -88,7 +88,7 @@ def trace(problem: Problem, device: Any) -> Any:
 def time_smalti(problem: Problem, device: Any) -> tuple[str, dict[str, float]]:
     traced = trace(problem, device)
     compile_, finished = smalti.Kernel.compile, []
-    call, handed_over = _pallas.call, []
+    translate, handed_over = _pallas.translate, []
 
     def timed_compile(*args: Any, **options: Any) -> smalti.Compiled:
         compiled = compile_(*args, **options)
@@ -96,14 +96,14 @@ def time_smalti(problem: Problem, device: Any) -> tuple[str, dict[str, float]]:
         finished.append((time.perf_counter(), compiled.ptx))
         return compiled
 
-    def timed_call(*args: Any) -> Any:
+    def timed_translate(*args: Any) -> Any:
         handed_over.append(time.perf_counter())
-        return call(*args)
+        return translate(*args)
 
     with (
         smalti.jax.use("sm_90a"),
         mock.patch.object(smalti.Kernel, "compile", timed_compile),
-        mock.patch.object(_pallas, "call", timed_call),
+        mock.patch.object(_pallas, "translate", timed_translate),
     ):
         start = time.perf_counter()
         traced.lower()

@@ -15,15 +15,15 @@ from ._internals import lib, mlir, mosaic_utils, tpu_info
 from ._stack import call_with_room
 
 Traceable = Callable[..., Sequence[jax.Array]]
-Replacement = Callable[[Any, dict[str, Any], str], Traceable | None]
+Replacement = Callable[[Any, Sequence[Any], dict[str, Any], str], Traceable | None]
 
 
 class LeftToMosaic(Exception):
-    """Raised by a replacement, or by its function: Mosaic GPU's own Python lowers this kernel."""
+    """Raised by a replacement: Mosaic GPU's own Python lowers this kernel."""
 
 
 def lower_kernels_with(replacement: Replacement) -> None:
-    """Lowers each kernel as the function that `replacement(primitive, params, platform)` returns."""
+    """Lowers each kernel as the function that `replacement(primitive, avals, params, platform)` gives."""
 
     def rule_for(primitive: Any, platform: str) -> Callable[..., Any]:
         original = mlir._lowerings[primitive].rule
@@ -31,7 +31,7 @@ def lower_kernels_with(replacement: Replacement) -> None:
         def rule(ctx: Any, *operands: Any, **params: Any) -> Any:
             with _internals.lowering():
                 try:
-                    if function := replacement(primitive, params, platform):
+                    if function := replacement(primitive, ctx.avals_in, params, platform):
                         return lower_as(function, ctx, operands)
                     stock = original
                 except LeftToMosaic:

@@ -3,31 +3,20 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NoReturn
 
 import jax
 
 import smalti
 from smalti._errors import error
-from smalti._kernel import Fallback
 from smalti._simulation import Simulation
 
 from . import _ffi, _hooks, _internals, _options, _tpu_call
+from ._stack import call_with_room
 from ._tpu_call import Requests
 
 _collected: ContextVar[list[smalti.Compiled] | None] = ContextVar("collected", default=None)
-
-
-class _Translated(smalti.Compiled):
-    """A Pallas kernel, whose translation may have taken fallbacks before the compiler's."""
-
-    def __init__(self, compiled: smalti.Compiled, fallbacks: Sequence[Fallback]) -> None:
-        super().__init__(compiled.kernel, compiled.target, compiled._native)
-        self._fallbacks = tuple(fallbacks)
-
-    @property
-    def fallbacks(self) -> tuple[Fallback, ...]:
-        return self._fallbacks + super().fallbacks
 
 
 def register() -> None:
@@ -57,7 +46,9 @@ def launch(
     return _ffi.call_compiled(compiled, arrays, simulation=simulation, requests=requests)
 
 
-def _replacement(primitive: Any, params: dict[str, Any], platform: str) -> _hooks.Traceable | None:
+def _replacement(
+    primitive: Any, avals: Sequence[Any], params: dict[str, Any], platform: str
+) -> _hooks.Traceable | None:
     options = _options.current()
     if options is None or params["interpret"]:
         return None
@@ -73,29 +64,25 @@ def _replacement(primitive: Any, params: dict[str, Any], platform: str) -> _hook
 
     traits = {"cuda": _pallas.GPU, "tpu": _pallas.TPU}[options.platform]
     choices = _pallas.Choices(traits, platform == "cpu" and not options.simulation.checks)
+    try:
+        translation = call_with_room(
+            partial(_pallas.translate, primitive, avals, params, options.target, choices)
+        )
+    except smalti.Refusal:
+        # Looking for it beforehand would cost every kernel a walk.
+        if options.platform == "tpu" or not (inline := _internals.inline_mgpu_in(params)):
+            raise
+        translation = None
+    if translation is None:
+        _leave_to_mosaic(primitive, "`inline_mgpu`", _internals.place_of(inline))
     requests = Requests.of(params)
 
-    def launch_kernel(
-        kernel: smalti.Kernel,
-        arrays: list[jax.Array],
-        place: _pallas.Place,
-        fallbacks: Sequence[Fallback],
-    ) -> list[jax.Array]:
-        compiled = _Translated(kernel.compile(options.target), fallbacks)
+    def launch_kernel(compiled: smalti.Compiled, arrays: list[jax.Array]) -> list[jax.Array]:
         if options.platform == "tpu":
-            _tpu_call.check_vmem(compiled, requests, place)
+            _tpu_call.check_vmem(compiled, requests, translation.place)
         return launch(compiled, arrays, options.simulation_of(compiled), requests)
 
-    def kernel(*args: jax.Array) -> list[jax.Array]:
-        try:
-            return _pallas.call(primitive, list(args), params, launch_kernel, choices)
-        except smalti.Refusal:
-            # Looking for it beforehand would cost every kernel a walk.
-            if options.platform == "tpu" or not (inline := _internals.inline_mgpu_in(params)):
-                raise
-        _leave_to_mosaic(primitive, "`inline_mgpu`", _internals.place_of(inline))
-
-    return kernel
+    return lambda *operands: translation.results(operands, launch_kernel)
 
 
 def _leave_to_mosaic(primitive: Any, why: str, place: tuple[str, int] | None) -> NoReturn:

@@ -22,9 +22,8 @@ from . import (  # noqa: F401
     tensor_cores,
     tensor_memory,
 )
-from .kernel import call
+from .kernel import translate
 from .traits import GPU, TPU
 from .translator import Choices
-from .writer import Place
 
-__all__ = ["GPU", "TPU", "Choices", "Place", "call"]
+__all__ = ["GPU", "TPU", "Choices", "translate"]

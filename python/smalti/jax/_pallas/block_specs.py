@@ -259,7 +259,7 @@ def own_array(t: Translator, array: Ref) -> Ref:
     """Another parameter with the same elements, which XLA copies if either is written."""
     assert array.parameter
     word = f"{array.parameter.name}_before"
-    own = t.parameter("in", array.dtype, array.shape, array.parameter.array, word=word)
+    own = t.parameter("in", array.dtype, array.shape, array.parameter.source, word=word)
     assert own.parameter
     own.parameter.copy_of = array.parameter
     return own

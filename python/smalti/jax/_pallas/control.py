@@ -148,7 +148,7 @@ def _axis_index(t: Translator, equation: Equation) -> Value:
     if name in t.grid.indices:
         return t.grid.indices[name]
     # An axis of the devices, which is known outside the kernel.
-    return memory.load(t, t.parameter("in", "i32", (), lax.axis_index(name)))
+    return memory.load(t, t.parameter("in", "i32", (), lambda _: lax.axis_index(name)))
 
 
 @rule("program_id")

@@ -4,38 +4,70 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from itertools import chain, repeat
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from smalti._errors import Refusal
-from smalti._kernel import Fallback, Kernel
+from smalti._kernel import Compiled, Fallback, Kernel
 
 from .. import _internals
 from . import allocation, block_specs, memory, naming, windows
 from .grid import Grid, SteppedGrid
 from .translator import Choices, Translator, refusal
-from .values import Handle, Ref, Unsupported, Value, type_name
+from .values import Handle, Parameter, Ref, Unsupported, Value, type_name
 from .writer import Place
 
-Launch = Callable[[Kernel, list[jax.Array], Place, Sequence[Fallback]], list[jax.Array]]
+Launch = Callable[[Compiled, list[jax.Array]], list[jax.Array]]
 """Runs a kernel on its `in` and `inout` arrays, and returns all but the `in` ones."""
 
 _MISPLACED_SET_REGISTERS = "E0312"
 _TOO_MUCH_SHARED_MEMORY = "E0401"
 
 
-def call(
-    primitive: Any,
-    arrays: list[jax.Array],
-    params: dict[str, Any],
-    launch: Launch,
-    choices: Choices,
-) -> list[jax.Array]:
-    """The results of an `mpmd_map` or a `pallas_call`."""
+class Translation(NamedTuple):
+    """A compiled `mpmd_map` or `pallas_call`, and how its arrays become the kernel's."""
+
+    compiled: Compiled | None
+    """None if the grid is empty."""
+    place: Place
+    parameters: list[Parameter]
+    outputs: list[tuple[Handle, Any]]
+    """The parameter and the type of each of the call's results."""
+
+    def results(self, operands: Sequence[jax.Array], launch: Launch) -> list[jax.Array]:
+        arrays = {it.handle: it.source(operands) for it in self.parameters if it.source}
+        if self.compiled:
+            written = [it.handle for it in self.parameters if it.access != "in"]
+            arrays = dict(zip(written, launch(self.compiled, [*arrays.values()]), strict=True))
+        return [
+            arrays[handle] if handle in arrays else jnp.zeros(aval.shape, aval.dtype)
+            for handle, aval in self.outputs
+        ]
+
+
+class _Translated(Compiled):
+    """A Pallas kernel, whose translation may have taken fallbacks before the compiler's."""
+
+    def __init__(self, compiled: Compiled, fallbacks: Sequence[Fallback]) -> None:
+        super().__init__(compiled.kernel, compiled.target, compiled._native)
+        self._fallbacks = tuple(fallbacks)
+
+    @property
+    def fallbacks(self) -> tuple[Fallback, ...]:
+        return self._fallbacks + super().fallbacks
+
+
+def translate(
+    primitive: Any, avals: Sequence[Any], params: dict[str, Any], target: str, choices: Choices
+) -> Translation:
+    """`avals` are the types of the call's operands."""
+    t = Translator(params["compiler_params"], choices)
     try:
-        return _call(primitive, arrays, params, launch, choices)
+        with _internals.lowering(lambda: t.place):
+            return _translate(t, primitive, avals, params, target)
     except Refusal as refused:
         if refused.code == _TOO_MUCH_SHARED_MEMORY and choices.has_spare_smem:
             # Only the compiler knows how much the kernel's own arrays and its scratch leave.
@@ -46,24 +78,12 @@ def call(
             choices = choices._replace(sets_registers=False)
         else:
             raise
-    return call(primitive, arrays, params, launch, choices)
+    return translate(primitive, avals, params, target, choices)
 
 
-def _call(
-    primitive: Any,
-    arrays: list[jax.Array],
-    params: dict[str, Any],
-    launch: Launch,
-    choices: Choices,
-) -> list[jax.Array]:
-    t = Translator(params["compiler_params"], choices)
-    with _internals.lowering(lambda: t.place):
-        return _translate_and_launch(t, primitive, arrays, params, launch)
-
-
-def _translate_and_launch(
-    t: Translator, primitive: Any, arrays: list[jax.Array], params: dict[str, Any], launch: Launch
-) -> list[jax.Array]:
+def _translate(
+    t: Translator, primitive: Any, avals: Sequence[Any], params: dict[str, Any], target: str
+) -> Translation:
     jaxpr = params["jaxpr"] if primitive.name == "pallas_call" else params["jaxprs"][0]
     t.place = place = _internals.first_place(jaxpr)
     t.words, t.scratch_words = naming.kernel_arguments(jaxpr)
@@ -73,7 +93,7 @@ def _translate_and_launch(
             raise Unsupported("Mosaic's profiler", "leave `profile_space` and `profile_dir` out")
         if primitive.name == "pallas_call":
             block_specs.check_blocks(params)
-        inputs, outputs = _declare(t, arrays, params)
+        inputs, outputs = _declare(t, avals, params)
         if t.target.has_vmem:
             _translate_for_tpu(t, primitive, params, inputs, outputs)
         elif primitive.name == "pallas_call":
@@ -84,30 +104,27 @@ def _translate_and_launch(
         raise refusal(unsupported, place) from None
 
     t.place = place
-    written = [p.handle for p in t.parameters if p.access != "in"]
-    handles = [ref.handle for ref in outputs]
-    for handle in written:
-        if handle not in handles:
-            t.ir.discard(handle)
-    if 0 in t.grid.sizes.values():
-        results = {p.handle: p.array for p in t.parameters if p.array is not None}
-    else:
+    handles, compiled = [ref.handle for ref in outputs], None
+    for parameter in t.parameters:
+        if parameter.access != "in" and parameter.handle not in handles:
+            t.ir.discard(parameter)
+    if 0 not in t.grid.sizes.values():
         name = _symbol(params["name"] or jaxpr.debug_info.func_name)
-        kernel = Kernel(t.ir.finish(name, [p.access for p in t.parameters]))
-        supplied = [p.array for p in t.parameters if p.array is not None]
-        results = dict(zip(written, launch(kernel, supplied, place, t.fallbacks), strict=True))
-    return [
-        results[handle] if handle in results else jnp.zeros(aval.shape, aval.dtype)
-        for handle, aval in zip(handles, params["out_avals"], strict=True)
-    ]
+        kernel = Kernel(t.ir.finish(name, [it.access for it in t.parameters]))
+        compiled = _Translated(kernel.compile(target), t.fallbacks)
+    results = list(zip(handles, params["out_avals"], strict=True))
+    return Translation(compiled, place, t.parameters, results)
 
 
 def _declare(
-    t: Translator, arrays: Sequence[jax.Array], params: dict[str, Any]
+    t: Translator, avals: Sequence[Any], params: dict[str, Any]
 ) -> tuple[list[Ref], list[Ref]]:
     # The bounds of a dynamic grid, which is refused later, are arrays that the kernel doesn't take.
     words = chain(t.words, repeat(""))
-    inputs = [t.parameter("in", type_name(x.dtype), x.shape, x, word=next(words)) for x in arrays]
+    inputs = [
+        t.parameter("in", type_name(aval.dtype), aval.shape, itemgetter(index), word=next(words))
+        for index, aval in enumerate(avals)
+    ]
     aliased = {
         output: inputs[input] for input, output in dict(params["input_output_aliases"]).items()
     }

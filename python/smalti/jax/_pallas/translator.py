@@ -13,7 +13,18 @@ from .._internals import Equation, Jaxpr, Literal
 from . import naming
 from .grid import Grid
 from .traits import Traits
-from .values import INT32, Handle, Parameter, Ref, Shape, Unsupported, Value, constant, type_name
+from .values import (
+    INT32,
+    Handle,
+    Parameter,
+    Ref,
+    Shape,
+    Source,
+    Unsupported,
+    Value,
+    constant,
+    type_name,
+)
 from .writer import Place, Writer
 
 Rule = Callable[..., Any]
@@ -73,14 +84,14 @@ class Translator(Writer):
         self._used: dict[Jaxpr, set[Any]] = {}
 
     def parameter(
-        self, access: str, dtype: str, shape: Shape, array: Any = None, *, word: str = ""
+        self, access: str, dtype: str, shape: Shape, source: Source | None = None, *, word: str = ""
     ) -> Ref:
         if not word:
             prefix = {"in": "input", "out": "output", "zeroed": "semaphores"}[access]
             word = f"{prefix}{sum(p.name.startswith(prefix) for p in self.parameters)}"
         name = self.unique(word, is_global=True)
         handle = self.ir.parameter(name, dtype, shape)
-        parameter = Parameter(handle, name, dtype, tuple(shape), access, array)
+        parameter = Parameter(handle, name, dtype, tuple(shape), access, source)
         self.parameters.append(parameter)
         return Ref(handle, dtype, parameter.shape, "global", parameter=parameter)
 

@@ -17,6 +17,9 @@ Handle = _native.Handle
 Value = _native.Value
 """A scalar or a tile."""
 
+Source = Callable[[Sequence[Any]], Any]
+"""Makes a parameter's array from the call's operands, when the call is traced."""
+
 INT32 = np.dtype(np.int32)
 ZERO = Value.constant(0, "i32", ())
 
@@ -36,8 +39,8 @@ class Parameter:
     dtype: str
     shape: Shape
     access: str
-    array: Any = None
-    """What the caller passes, unless it is an output."""
+    source: Source | None = None
+    """None for an output."""
     copy_of: "Parameter | None" = None
 
     def __str__(self) -> str:

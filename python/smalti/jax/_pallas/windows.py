@@ -63,7 +63,9 @@ def _widened(t: Translator, scalars: Ref) -> Ref:
         return scalars
     parameter.dtype = "f32" if is_float(scalars.dtype) else "i32"
     t.ir.redeclare(parameter, parameter.dtype, parameter.shape)
-    parameter.array = parameter.array.astype(_dtypes.BY_NAME[parameter.dtype])
+    narrow, dtype = parameter.source, _dtypes.BY_NAME[parameter.dtype]
+    assert narrow
+    parameter.source = lambda operands: narrow(operands).astype(dtype)
     return replace(scalars, held=parameter.dtype)
 
 
