@@ -4,7 +4,7 @@ import ast
 import inspect
 import linecache
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from itertools import islice
 from types import CodeType
@@ -16,6 +16,9 @@ from . import nesting
 
 _POSITION = re.compile(r"refs\[(\d+)\](.*)")
 _LIKE_A_REFERENCE = re.compile(r"(^|_)(refs?|gmem|hbm)($|_)")
+
+_names_by_use: dict[Hashable, list[str]] = {}
+"""Parsing is slow, and a kernel's source is the same each time that it is traced."""
 
 
 @lru_cache(maxsize=1024)
@@ -93,8 +96,7 @@ def _name_by_uses(jaxpr: Jaxpr, unnamed: dict[Any, int], words: list[str]) -> No
             if passed:
                 _name_by_uses(body.jaxpr, passed, words)
         if not bodies and (frame := _internals.user_frame(equation)):
-            is_indexing = nesting.indexing(equation) is not None
-            names = _names_at(frame[0].co_filename, *frame, equation.primitive.name, is_indexing)
+            names = _names_at(equation, *frame)
             for ref, name in zip(nesting.references(equation), names, strict=False):
                 if ref in operands:
                     words[unnamed[ref]] = words[unnamed[ref]] or name
@@ -103,13 +105,15 @@ def _name_by_uses(jaxpr: Jaxpr, unnamed: dict[Any, int], words: list[str]) -> No
             return
 
 
-@lru_cache(maxsize=1024)
-def _names_at(
-    file: str, code: CodeType, instruction: int, primitive: str, is_indexing: bool
-) -> list[str]:
-    """Of the references in a use. The `file` is only for the cache, since code in two may be equal."""
-    written = _references(primitive, is_indexing, _expression(code, instruction))
-    return [_name_of(ref, code) for ref in written]
+def _names_at(equation: Equation, code: CodeType, instruction: int) -> list[str]:
+    """Of the references in a use."""
+    primitive = equation.primitive.name
+    # These place the instruction in its file. A hash of the code itself takes several microseconds.
+    use = code.co_filename, code.co_firstlineno, code.co_linetable, instruction, primitive
+    if (names := _names_by_use.get(use)) is None:
+        written = _references(equation, _expression(code, instruction))
+        names = _names_by_use[use] = [_name_of(ref, code) for ref in written]
+    return names
 
 
 def _expression(code: CodeType, instruction: int) -> ast.expr | None:
@@ -125,10 +129,11 @@ def _expression(code: CodeType, instruction: int) -> ast.expr | None:
         return None
 
 
-def _references(name: str, is_indexing: bool, expression: ast.expr | None) -> Sequence[ast.expr]:
-    """What the user wrote for a primitive's references, in order, where that is plain."""
+def _references(equation: Equation, expression: ast.expr | None) -> Sequence[ast.expr]:
+    """What the user wrote for the equation's references, in order, where that is plain."""
+    name = equation.primitive.name
     match expression:
-        case ast.Subscript(ref) if is_indexing:
+        case ast.Subscript(ref) if nesting.indexing(equation) is not None:
             return [ref]
         case ast.Call(ast.Attribute(ast.Call(ast.Attribute(attr="make_async_copy"), given))):
             return given
