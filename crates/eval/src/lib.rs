@@ -72,7 +72,6 @@ use schedule::Scheduler;
 use smalti_diag::{Diagnostic, Result, codes};
 use smalti_ir::{Kernel, Op, Verified};
 use std::cell::RefCell;
-pub use undefined::Output;
 
 /// Runs the kernel, and stops at its first fault.
 ///

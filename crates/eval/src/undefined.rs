@@ -8,7 +8,7 @@ use crate::scalar;
 use crate::site::{Outcome, Site};
 use crate::tile::{Tile, coordinates};
 use smallvec::{SmallVec, smallvec};
-use smalti_diag::{Diagnostic, Span, codes};
+use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::describe;
 use smalti_ir::{Definition, Inst, Kernel, Op, OutOfRange, Param, Value};
 use smalti_tensor::DType;
@@ -144,41 +144,21 @@ impl Origins {
             let reader = held.next().map(|(_, value)| self.of(value).0.inst);
             // A window is only where an output's unwritten part is written back from.
             match reader.filter(|&inst| !matches!(kernel.op(inst), Op::Window { .. })) {
-                Some(inst) => Output::of(param)
-                    .warning(first, count, "hold values that nothing wrote")
+                Some(inst) => output_warning(param, first, count, "hold values that nothing wrote")
                     .with_label(kernel.span_of(inst).clone(), "this reads such a value"),
-                None => Output::of(param).never_written(first, count),
+                None => output_warning(param, first, count, "are never written"),
             }
         }))
     }
 }
 
-/// What a warning says of an output.
-pub struct Output<'a> {
-    pub name: &'a str,
-    pub shape: &'a [u32],
-    /// Where it is declared.
-    pub span: &'a Span,
-}
-
-impl Output<'_> {
-    fn of(param: &Param) -> Output<'_> {
-        Output { name: &param.name, shape: &param.array.shape, span: &param.span }
-    }
-
-    /// The warning for `count` of its elements, from `first` on, that no store reached.
-    pub fn never_written(&self, first: usize, count: usize) -> Diagnostic {
-        self.warning(first, count, "are never written")
-    }
-
-    fn warning(&self, first: usize, count: usize, state: &str) -> Diagnostic {
-        let total: u64 = self.shape.iter().map(|&size| u64::from(size)).product();
-        let message = format!("{count} of the {total} elements of `{}` {state}", self.name);
-        Diagnostic::warning(codes::EVAL_UNWRITTEN_OUTPUT, message)
-            .at(self.span.clone())
-            .with_note(format!("the first is {:?}", coordinates(self.shape, first)))
-            .with_help("check that a store reaches each, in every block and step, or else mask them in the caller")
-    }
+fn output_warning(param: &Param, first: usize, count: usize, state: &str) -> Diagnostic {
+    let (total, name) = (param.array.elements(), &param.name);
+    let message = format!("{count} of the {total} elements of `{name}` {state}");
+    Diagnostic::warning(codes::EVAL_UNWRITTEN_OUTPUT, message)
+        .at(param.span.clone())
+        .with_note(format!("the first is {:?}", coordinates(&param.array.shape, first)))
+        .with_help("check that a store reaches each, in every block and step, or else mask them in the caller")
 }
 
 fn is_on_one_line(kernel: &Kernel, a: Inst, b: Inst) -> bool {

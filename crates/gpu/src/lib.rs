@@ -69,7 +69,7 @@ pub fn compile_in_stages(
     let sync = sync::Synchronization::of(&plan);
     notes::record(&plan, &sync, stages);
 
-    let mut body = select::select(&plan, &sync, registers);
+    let mut body = select::select(verified, &plan, &sync);
     lane::passes::optimise(&mut body, registers.at_entry, stages)?;
 
     let launch = plan.launch();

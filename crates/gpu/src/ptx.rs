@@ -1,5 +1,6 @@
 //! Prints the lane IR as a PTX module, with labels for its control flow.
 
+use crate::lane::Remark;
 use crate::lane::{
     Allocated, Block, Body, Callee, Class, Condition, Function, Instruction, List, Location,
     LoopKind, Opcode, Statement, Symbol, prefix,
@@ -167,6 +168,16 @@ impl Code<'_, '_> {
                 writeln!(f, "\t// {word} {instruction}{colon}{message}")
             }
             Opcode::Undefined => Ok(()),
+            Opcode::Remark(remark) => {
+                let space = if instruction.operands.is_empty() { "" } else { " " };
+                write!(f, "\t// {}{space}{instruction}", remark.word())?;
+                match remark {
+                    Remark::Undefined { message } | Remark::Pads { message } => {
+                        writeln!(f, ": {}", escaped(&self.body.messages[message as usize]))
+                    }
+                    _ => writeln!(f),
+                }
+            }
             Opcode::Fresh => writeln!(f, "\t// fresh {instruction}"),
             _ => writeln!(f, "\t{instruction};"),
         }

@@ -256,6 +256,11 @@ impl Kernel {
         axes.iter().fold(1, |size, &axis| size.saturating_mul(self.cluster[axis as usize]))
     }
 
+    /// The evaluator can't run such a kernel.
+    pub fn has_inline_ptx(&self) -> bool {
+        self.walk().any(|inst| matches!(self.op(inst), Op::Ptx { .. }))
+    }
+
     /// How many blocks a cluster has.
     pub fn cluster_size(&self) -> u32 {
         self.group_size(&[0, 1, 2])

@@ -93,7 +93,7 @@ pub(crate) fn simulate(
         }
     };
     let launch = &ptx.program.launch;
-    let report = with_verdict(compiled.kernel(), buffers, options, |buffers, options| {
+    let report = with_verdict(compiled.kernel(), launch, buffers, options, |buffers, options| {
         smalti_sim::run(module, launch, buffers, options).map_err(|error| error.map(reword))
     })?;
     Ok(Run::in_place(start.elapsed(), report.warnings, report.printed))
@@ -127,10 +127,6 @@ fn reword(fault: Diagnostic) -> Diagnostic {
         codes::BARRIER_COUNT if fault.cause() == Some(Cause::TooManyArrivals) => {
             "each copy and each `arrive` is one arrival: make the barrier with that many for a \
              phase, as `arrivals`, or in Pallas `num_arrivals`"
-        }
-        codes::UNINITIALIZED_READ => {
-            "in a kernel with inline PTX, no undefined value may be made at all: fill memory before \
-             reading it, and give a first `mma` into tensor memory `accumulate false`"
         }
         codes::BARRIER_PHASE_OVERRUN => {
             "`wait` for every phase, and use a second barrier to hold back whoever arrives"

@@ -3,11 +3,13 @@
 //! Whether one matters is a question about elements, which PTX has packed and shuffled, and following
 //! them is dear. So the simulator only notes that it has met one. The evaluator then runs the kernel
 //! as it was written, and says whether the value decides anything or reaches an output.
+//! Where the evaluator can't run the kernel, the simulator follows the values after all.
 
 use crate::kernel::{Access, Kernel, ir_of};
 use smalti_diag::{Diagnostic, Error, Kind, Result, Severity, codes};
-use smalti_ir::Op;
-use smalti_ir::analysis::Reach;
+use smalti_ir::analysis::{Reach, root_of};
+use smalti_ir::{Definition, Op};
+use smalti_launch::Launch;
 use smalti_sim::{Options, Report, Undefined, Unwritten};
 use smalti_tensor::{Tensor, poisoned};
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use std::sync::atomic::Ordering::Relaxed;
 /// Calls `simulate`, which runs the kernel's PTX, and adds the verdict on undefined values.
 pub(crate) fn with_verdict(
     kernel: &Kernel,
+    launch: &Launch,
     buffers: &mut [&mut [u8]],
     mut options: Options,
     simulate: impl FnOnce(&mut [&mut [u8]], &Options) -> Result<Report>,
@@ -24,24 +27,26 @@ pub(crate) fn with_verdict(
         return simulate(buffers, &options);
     }
     let (ir, params) = (ir_of(kernel).ok(), kernel.params());
+    let evaluated = ir.filter(|ir| !ir.has_inline_ptx());
     let undefined = Arc::new(Undefined {
         empty_buffers: (0..params.len()).filter(|&at| params[at].access == Access::Out).collect(),
-        // The evaluator can't run PTX, inline or whole, so there the first such value is the fault.
-        is_fault: ir.is_none_or(|ir| ir.walk().any(|inst| matches!(ir.op(inst), Op::Ptx { .. }))),
+        discarded_buffers: ir.map(|ir| discarded(ir)).unwrap_or_default(),
+        is_followed: evaluated.is_none(),
         ..Undefined::default()
     });
     options.undefined = Some(undefined.clone());
+    let with_warnings = |mut report: Report| {
+        let warning = |it: &Unwritten| it.warning(launch).at(params[it.buffer].span.clone());
+        report.warnings.extend(report.unwritten.iter().map(warning));
+        report
+    };
+    let Some(ir) = evaluated else { return simulate(buffers, &options).map(with_warnings) };
     let before = updated_inputs(kernel, buffers)?;
     let outcome = simulate(buffers, &options);
 
-    let was_seen = ir.is_some_and(|ir| {
-        undefined.was_seen.load(Relaxed) || !undefined.is_fault && may_go_unseen(ir)
-    });
+    let was_seen = undefined.was_seen.load(Relaxed) || may_go_unseen(ir);
     match outcome {
-        Ok(mut report) if !was_seen => {
-            report.warnings.extend(report.unwritten.iter().map(|it| warning(kernel, it)));
-            Ok(report)
-        }
+        Ok(report) if !was_seen => Ok(with_warnings(report)),
         Ok(mut report) => {
             let has_allowed = |it: &Diagnostic| it.code() == codes::FAULTS_ALLOWED;
             let allowed = report.warnings.iter().position(has_allowed);
@@ -82,6 +87,16 @@ pub(crate) fn with_verdict(
         }
         Err(fault) => Err(fault),
     }
+}
+
+/// The parameters that the caller throws away.
+fn discarded(ir: &smalti_ir::Kernel) -> Vec<usize> {
+    let parameter = |inst| {
+        let Op::Discard { target } = *ir.op(inst) else { return None };
+        let Definition::Param(index) = ir.definition(root_of(ir, target)) else { return None };
+        Some(index)
+    };
+    ir.walk().filter_map(parameter).collect()
 }
 
 fn faults_and_warnings(error: &Error) -> (Vec<Diagnostic>, Vec<Diagnostic>) {
@@ -159,12 +174,4 @@ fn evaluate(
     options.allows_unfinished = true;
     options.is_cancelled = simulator.is_cancelled.clone();
     Ok(smalti_eval::run(ir_of(kernel)?, &mut all, &options)?.warnings)
-}
-
-fn warning(kernel: &Kernel, &Unwritten { buffer, first, bytes }: &Unwritten) -> Diagnostic {
-    let param = &kernel.params()[buffer];
-    let elements = |bytes: u64| (bytes * 8 / u64::from(param.dtype.bits())) as usize;
-    let shape: Vec<_> = param.shape.iter().map(|&size| size as u32).collect();
-    let output = smalti_eval::Output { name: &param.name, shape: &shape, span: &param.span };
-    output.never_written(elements(first), elements(bytes).max(1))
 }

@@ -5,6 +5,7 @@
 //! its row's first word.
 
 use crate::ptx::Ty;
+use crate::rule::Rule;
 use crate::simd;
 
 use std::array::from_fn;
@@ -195,7 +196,27 @@ impl Registers<'_> {
 }
 
 /// What an arithmetic instruction does, given its results' rows and then its sources'.
-pub type Kernel = Box<dyn Fn(&mut Registers, &[Reg], Mask) + Send + Sync>;
+pub struct Kernel {
+    run: Box<Run>,
+    pub rule: Rule,
+}
+
+type Run = dyn Fn(&mut Registers, &[Reg], Mask) + Send + Sync;
+
+impl Kernel {
+    pub fn new(run: impl Fn(&mut Registers, &[Reg], Mask) + Send + Sync + 'static) -> Kernel {
+        Kernel { run: Box::new(run), rule: Rule::Computes }
+    }
+
+    pub fn with(self, rule: Rule) -> Kernel {
+        Kernel { rule, ..self }
+    }
+
+    #[inline(always)]
+    pub fn run(&self, registers: &mut Registers, regs: &[Reg], mask: Mask) {
+        (self.run)(registers, regs, mask)
+    }
+}
 
 /// A Rust type that a lane's value is read as.
 pub trait Value: Copy + 'static {
@@ -285,7 +306,7 @@ fn rows_of<'r, V: Value>(registers: &'r Registers, regs: &[Reg], at: usize) -> [
 pub fn map3<D: Value, A: Value, B: Value, C: Value>(
     lane: impl Fn(A, B, C) -> D + Send + Sync + 'static,
 ) -> Kernel {
-    Box::new(move |registers, regs, mask| {
+    Kernel::new(move |registers, regs, mask| {
         simd::widest(
             #[inline(always)]
             || {
@@ -345,15 +366,16 @@ impl Registers<'_> {
 }
 
 pub fn copy_rows() -> Kernel {
-    Box::new(|registers, regs, mask| registers.copy(regs, mask))
+    Kernel::new(|registers, regs, mask| registers.copy(regs, mask)).with(Rule::MOVES_ALL)
 }
 
 /// Logic on predicates, of which the last two operands are the sources.
 pub fn map_masks(logic: fn(Mask, Mask) -> Mask) -> Kernel {
-    Box::new(move |registers, regs, mask| {
+    Kernel::new(move |registers, regs, mask| {
         let (a, b) = (registers.predicate(regs[1]), registers.predicate(regs[regs.len() - 1]));
         registers.set_predicate(regs[0], mask, logic(a, b));
     })
+    .with(Rule::Logic(Rule::table(logic)))
 }
 
 /// One lane's arithmetic on up to four sources, each extended to 64 bits as its type says.
@@ -361,8 +383,14 @@ pub type Scalar = Box<dyn Fn([u64; 4]) -> u64 + Send + Sync>;
 
 /// Runs `lane` on one lane at a time, for instructions too rare to deserve a vector loop.
 pub fn map_scalar(result: Ty, sources: &[Ty], lane: Scalar) -> Kernel {
+    let rule = match (result.half(), sources[0].half()) {
+        (Some(to), Some(from)) if sources.iter().all(|it| *it == sources[0]) => {
+            Rule::ComputesHalves { from: from.bits() as u8, to: to.bits() as u8 }
+        }
+        _ => Rule::Computes,
+    };
     let sources = sources.to_vec();
-    Box::new(move |registers, regs, mask| {
+    Kernel::new(move |registers, regs, mask| {
         let mut values = [[0; 4]; 32];
         let mut rest = &regs[result.rows()..];
         for (index, &ty) in sources.iter().enumerate() {
@@ -383,4 +411,5 @@ pub fn map_scalar(result: Ty, sources: &[Ty], lane: Scalar) -> Kernel {
             registers.set(reg, mask, &Row::from_fn(|i| (results[i] >> (32 * index)) as u32));
         }
     })
+    .with(rule)
 }

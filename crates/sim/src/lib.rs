@@ -34,6 +34,7 @@
 //! | `machine` | Runs one cluster: warps, barriers, copies and matrix products |
 //! | `grid` | Runs clusters on all cores, and applies their writes to global memory in a fixed order |
 //! | `order`, `shadow` | What happens before what, and who last touched each byte |
+//! | `marks`, `rule` | Which bits are undefined, and how arithmetic spreads them |
 //! | `printf` | C's format strings |
 //! | [`profile`], `recording`, `evidence` | Counts of bank conflicts and sectors, and traces of events: their types, and what makes them |
 //! | `report` | Explains races, and keeps the faults that a run goes past |
@@ -50,6 +51,7 @@ mod grid;
 mod lanes;
 pub mod limits;
 mod machine;
+mod marks;
 mod math;
 mod module;
 mod options;
@@ -61,6 +63,7 @@ mod ptx;
 mod random;
 mod recording;
 mod report;
+mod rule;
 mod setup;
 mod shadow;
 mod simd;

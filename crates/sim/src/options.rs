@@ -1,6 +1,9 @@
 use crate::Allowance;
 use crate::profile::Profiler;
+use crate::words::coordinates;
+use smalti_diag::Span;
 use smalti_diag::{Diagnostic, Error, Source, codes};
+use smalti_launch::{Buffer, Launch};
 use std::collections::BTreeSet;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -88,14 +91,18 @@ impl FromStr for Numerics {
 pub struct Undefined {
     /// The launch's buffers that hold nothing at the start.
     pub empty_buffers: Vec<usize>,
-    /// Whether the first such value is a fault. If not, the run goes on with whatever is there.
-    pub is_fault: bool,
+    /// The buffers that the caller throws away, so that they may hold anything at exit.
+    pub discarded_buffers: Vec<usize>,
+    /// Whether the simulator judges such values, by the rules of docs/language.md, in a second run.
+    /// Registers, local memory and quotients then count too. If not, judging is left to the caller.
+    pub is_followed: bool,
     /// Set if the run went on with one, whether or not it then failed.
     pub was_seen: AtomicBool,
 }
 
-/// The part of one of [`Undefined::empty_buffers`] that the kernel never wrote.
-#[derive(Clone, Copy, Debug)]
+/// The part of one of [`Undefined::empty_buffers`] that the kernel never wrote. If such values are
+/// followed, it may be of any buffer, and includes the mere copies of undefined values.
+#[derive(Clone, Debug)]
 pub struct Unwritten {
     /// Its place among the launch's buffers.
     pub buffer: usize,
@@ -103,6 +110,29 @@ pub struct Unwritten {
     pub first: u64,
     /// How many there are.
     pub bytes: u64,
+    /// Where one of those values was read, if any was.
+    pub read_at: Option<Span>,
+}
+
+impl Unwritten {
+    /// The warning for it. A caller that knows where the buffer is declared can add that place.
+    pub fn warning(&self, launch: &Launch) -> Diagnostic {
+        let Buffer { name, dtype, shape } = &launch.buffers[self.buffer];
+        let elements = |bytes: u64| bytes * 8 / u64::from(dtype.bits());
+        let total = shape.iter().product::<usize>() as u64;
+        let count = elements(self.bytes).max(1).min(total);
+        let state = match self.read_at {
+            Some(_) => "hold values that nothing wrote",
+            None => "are never written",
+        };
+        let message = format!("{count} of the {total} elements of `{name}` {state}");
+        let warning = Diagnostic::warning(codes::EVAL_UNWRITTEN_OUTPUT, message)
+            .with_note(format!("the first is {:?}", coordinates(shape, elements(self.first))))
+            .with_help("check that a store reaches each, in every block and step, or else mask them in the caller");
+        self.read_at
+            .iter()
+            .fold(warning, |it, span| it.with_label(span.clone(), "this reads such a value"))
+    }
 }
 
 impl Default for Options {

@@ -56,3 +56,12 @@ pub fn readable(name: &str) -> &str {
     });
     names.next().unwrap_or(name)
 }
+
+/// Of the element at a row-major position.
+pub fn coordinates(shape: &[usize], mut position: u64) -> Vec<u64> {
+    let mut indices = vec![0; shape.len()];
+    for (index, &size) in indices.iter_mut().zip(shape).rev() {
+        (*index, position) = (position % size.max(1) as u64, position / size.max(1) as u64);
+    }
+    indices
+}

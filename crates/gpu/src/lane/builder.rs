@@ -1,5 +1,6 @@
 //! Makes lane IR.
 
+use super::Remark;
 use super::{
     Alu, Block, Body, Class, Comparison, Condition, Instruction, Location, LoopKind, Memory,
     Opcode, Operand, Reg, Rounding, Statement, Symbol, Ty,
@@ -138,12 +139,21 @@ impl Builder {
         is_fault: bool,
     ) {
         let x = self.in_reg(Class::B32, x).into();
+        let opcode = Opcode::Promise { message: self.add_message(message), is_fault };
+        self.emit_if(guard, opcode, &[], &[x, limit.into()]);
+    }
+
+    pub fn remark(&mut self, guard: Option<Reg>, remark: Remark, registers: &[Operand]) {
+        self.emit_if(guard, Opcode::Remark(remark), &[], registers);
+    }
+
+    /// The number of a comment's text.
+    pub fn add_message(&mut self, message: &str) -> u32 {
         let messages = &mut self.body.messages;
         if messages.last().is_none_or(|last| last != message) {
             messages.push(message.to_owned());
         }
-        let opcode = Opcode::Promise { message: messages.len() as u32 - 1, is_fault };
-        self.emit_if(guard, opcode, &[], &[x, limit.into()]);
+        messages.len() as u32 - 1
     }
 
     /// The local address of at least `bytes` for a call's arguments.

@@ -430,6 +430,7 @@ pub enum Opcode {
     },
     /// A comment: so many bytes of shared memory, from an offset, hold nothing from here on.
     Fresh,
+    Remark(Remark),
     SetMaxNReg {
         increase: bool,
     },
@@ -536,5 +537,41 @@ impl Instruction {
         let in_place = matches!(self.opcode, Opcode::Wgmma(_) | Opcode::MmaSync(..));
         let updated = if in_place { &self.results[..] } else { &[] };
         operands.chain(updated.iter().copied()).chain(self.guard.map(|(reg, _)| reg))
+    }
+}
+
+/// A comment about undefined values, on the operands or else on the next instruction.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) enum Remark {
+    Undefined {
+        message: u32,
+    },
+    NoQuotient,
+    Defined,
+    Computed,
+    /// The first operand is only a cast of the others.
+    Cast,
+    /// An undefined address only makes the load's results undefined.
+    Picks,
+    /// The compare-and-swap is in a loop that ends once it succeeds.
+    Retries,
+    /// What the copy fills in is undefined.
+    Pads {
+        message: u32,
+    },
+}
+
+impl Remark {
+    pub fn word(self) -> &'static str {
+        match self {
+            Remark::Undefined { .. } => "undefined",
+            Remark::NoQuotient => "no quotient",
+            Remark::Defined => "defined",
+            Remark::Computed => "computed",
+            Remark::Cast => "cast",
+            Remark::Picks => "picks",
+            Remark::Retries => "retries",
+            Remark::Pads { .. } => "pads",
+        }
     }
 }

@@ -296,6 +296,10 @@ impl Display for Instruction {
             }
 
             Opcode::Promise { .. } => write!(f, "{} < {}", s[0], s[1]),
+            Opcode::Remark(_) => s
+                .iter()
+                .zip(["", " from ", " ", " "])
+                .try_for_each(|(it, before)| write!(f, "{before}{it}")),
             Opcode::Fresh => write!(f, "{} bytes at {}", s[0], s[1]),
             Opcode::Call(_) | Opcode::Inline(_) => unreachable!("it takes several lines"),
             Opcode::SetMaxNReg { increase } => {

@@ -34,6 +34,7 @@ impl Body {
                         )?
                     }
                     Opcode::Promise { .. } => writeln!(f, "promise {it}")?,
+                    Opcode::Remark(remark) => writeln!(f, "{} {it}", remark.word())?,
                     Opcode::Fresh => writeln!(f, "fresh {it}")?,
                     _ => writeln!(f, "{it}")?,
                 },

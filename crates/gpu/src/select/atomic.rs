@@ -3,6 +3,7 @@
 use super::address::Address;
 use super::{Selector, arithmetic_type, class_of};
 use crate::Feature;
+use crate::lane::Remark;
 use crate::lane::{
     Alu, Atomic, Class, Comparison, Memory, Opcode, Operand, Ordering, Reg, Ty, Update,
 };
@@ -144,12 +145,15 @@ impl Selector<'_> {
             _ => operand,
         };
         let (new, found) = (self.in_own_bits(site.dtype, new), self.code.new_reg(old.class));
+        self.remark(None, Remark::Retries, &[]);
         self.code.emit(
             site.opcode(Update::Cas, site.bits()),
             &[found],
             &[site.address.base, old.into(), new],
         );
         let swapped = self.code.compare(Comparison::Eq, site.bits(), found.into(), old.into());
+        // The loop ends whatever the memory holds.
+        self.remark(None, Remark::Defined, &[swapped.into()]);
         self.code.assign(old, found.into());
         swapped
     }

@@ -139,6 +139,7 @@ impl Selector<'_> {
             });
             let operands: Vec<_> = [target.base, source.base].into_iter().chain(read).collect();
             let guard = self.code.all(always, in_view);
+            self.remark_on_padding();
             self.code.emit_if(
                 guard,
                 Opcode::CpAsync { bytes, offsets: [target.offset, source.offset] },
@@ -257,6 +258,7 @@ impl Selector<'_> {
                 )
             });
             let guard = self.code.both(is_own, guard);
+            self.remark_on_padding();
             self.code.emit_if(Some(guard), opcode, &[], &operands);
         }
     }

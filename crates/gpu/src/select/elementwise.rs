@@ -208,6 +208,14 @@ impl Selector<'_> {
         if ty != Ty::Pred {
             return self.code.alu(Alu::Selp, ty, &[x, y, condition]);
         }
+        // The shorter form would spread an undefined `y` even where it isn't chosen.
+        if self.undefined.is_some() {
+            let otherwise = self.code.alu(Alu::Not, ty, &[condition]);
+            let terms =
+                [[x, condition], [y, otherwise], [x, y]].map(|it| self.code.alu(Alu::And, ty, &it));
+            let chosen = self.code.alu(Alu::Or, ty, &terms[..2]);
+            return self.code.alu(Alu::Or, ty, &[chosen, terms[2]]);
+        }
         let differ = self.code.alu(Alu::Xor, ty, &[x, y]);
         let flip = self.code.alu(Alu::And, ty, &[differ, condition]);
         self.code.alu(Alu::Xor, ty, &[y, flip])

@@ -21,7 +21,7 @@ impl Selector<'_> {
     ) -> Vec<Operand> {
         let (moves, in_range) = self.indexed_moves(memref.clone(), indices, axis as usize, mode);
         let width = moves.transfer.registers() as usize;
-        let mut elements = self.read_by(&memref, moves);
+        let mut elements = self.read_by(&memref, moves, self.picks && mode != OutOfRange::Promised);
         if let OutOfRange::Fill(fill) = mode
             && self.kernel.literal(fill).is_none_or(|literal| literal.raw() != 0)
         {
@@ -73,7 +73,7 @@ impl Selector<'_> {
             (0..=widest.ilog2()).rev().map(|bits| 1 << bits).find(is_shared_by).unwrap_or(1);
 
         let mut cursor = self.lane_cursor(memref, &layout.lane_bases());
-        let (mut places, mut tests) = (Vec::new(), Vec::new());
+        let (mut places, mut tests, mut past_edge) = (Vec::new(), Vec::new(), Vec::new());
         for register in (0..layout.registers()).step_by(width as usize) {
             let position = layout.position(0, register);
             let in_view = self.in_view(&cursor, &position);
@@ -84,13 +84,12 @@ impl Selector<'_> {
             }
             let step = cursor.memref.step(&position);
             let (address, in_array) = (self.address(&cursor, &step), self.in_array(&cursor, &step));
-            let mask = [in_range, in_array]
-                .into_iter()
-                .fold(in_view, |mask, more| self.code.all(mask, more));
-            places.push((address, mask));
+            let wanted = self.code.all(in_view, in_range);
+            places.push((address, self.code.all(wanted, in_array)));
+            past_edge.push(self.past_edge(wanted, in_array));
             tests.push(in_range);
         }
-        (Moves { transfer: Transfer::Vector { width }, places }, tests)
+        (Moves { transfer: Transfer::Vector { width }, places, past_edge }, tests)
     }
 
     /// An index from the start of an axis of `size`, and where it is in range if it may not be.

@@ -4,7 +4,7 @@ use super::Selector;
 use super::address::{Address, MemRef};
 use super::pack::words_for;
 use crate::Feature;
-use crate::lane::{Alu, Comparison, Memory, Opcode, Operand, Reg, Ty};
+use crate::lane::{Alu, Comparison, Memory, Opcode, Operand, Reg, Remark, Ty};
 use crate::route::replica_bits;
 use smallvec::SmallVec;
 use smalti_ir::{Inst, Value};
@@ -15,6 +15,8 @@ pub(super) struct Moves {
     pub transfer: Transfer,
     /// For each run of registers in turn, its address and where it is in bounds.
     pub places: Vec<(Address, Option<Reg>)>,
+    /// For each run, where it is past an undefined edge, if the simulator must be told.
+    pub past_edge: Vec<Option<Reg>>,
 }
 
 impl MemRef {
@@ -50,7 +52,7 @@ impl Selector<'_> {
 
     pub(super) fn read(&mut self, memref: MemRef, layout: &RegisterLayout) -> Vec<Operand> {
         let moves = self.moves(&memref, layout, memref.transfer(layout, true));
-        self.read_by(&memref, moves)
+        self.read_by(&memref, moves, false)
     }
 
     pub(super) fn write(&mut self, memref: MemRef, layout: &RegisterLayout, elements: &[Operand]) {
@@ -62,16 +64,17 @@ impl Selector<'_> {
         self.write_by(&memref, moves, layout, elements);
     }
 
-    /// Elements that are masked read as zero.
+    /// Elements that are masked read as zero. If it `picks`, the addresses are in range whatever they come from.
     pub(super) fn read_by(
         &mut self,
         memref: &MemRef,
-        Moves { transfer, places }: Moves,
+        Moves { transfer, places, past_edge }: Moves,
+        picks: bool,
     ) -> Vec<Operand> {
         let (dtype, memory) = (memref.dtype, memref.space);
         let (ty, count) = words_for(dtype, transfer.registers());
         let mut elements = Vec::new();
-        for (Address { base, offset }, mask) in places {
+        for ((Address { base, offset }, mask), past_edge) in places.into_iter().zip(past_edge) {
             let words: SmallVec<[Reg; 4]> =
                 (0..count).map(|_| self.code.new_reg(ty.class())).collect();
             if mask.is_some() {
@@ -81,7 +84,15 @@ impl Selector<'_> {
                 Transfer::Vector { .. } => Opcode::Ld { memory, ty, offset },
                 Transfer::Matrix { transposed, .. } => Opcode::LdMatrix { transposed, offset },
             };
+            if picks {
+                self.remark(None, Remark::Picks, &[]);
+            }
             self.code.emit_if(mask, opcode, &words, &[base]);
+            if let Some((outside, message)) = past_edge.zip(self.edge) {
+                words.iter().for_each(|&word| {
+                    self.remark(Some(outside), Remark::Undefined { message }, &[word.into()])
+                });
+            }
             elements.extend(self.unpack_words(dtype, &words, transfer.registers()));
         }
         elements
@@ -90,7 +101,7 @@ impl Selector<'_> {
     pub(super) fn write_by(
         &mut self,
         memref: &MemRef,
-        Moves { transfer, places }: Moves,
+        Moves { transfer, places, .. }: Moves,
         layout: &RegisterLayout,
         elements: &[Operand],
     ) {
@@ -137,9 +148,10 @@ impl Selector<'_> {
                 self.in_view(&cursor, &position),
                 self.in_array(&cursor, &step),
             );
-            (address, self.code.all(in_view, in_array))
+            ((address, self.code.all(in_view, in_array)), self.past_edge(in_view, in_array))
         };
         let runs = (0..layout.registers()).step_by(transfer.registers() as usize);
-        Moves { places: runs.map(locate).collect(), transfer }
+        let (places, past_edge) = runs.map(locate).unzip();
+        Moves { transfer, places, past_edge }
     }
 }

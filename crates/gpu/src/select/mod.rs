@@ -20,19 +20,22 @@ mod pack;
 mod rearrange;
 mod reduce;
 mod tcgen05;
+mod undefined;
 
 use crate::lane::{Body, Builder, Class, Operand, Reg, Special, Ty};
 use crate::sync::Synchronization;
 use crate::{Feature, Plan};
 use barrier::Signal;
 use entry::Lanes;
+use smalti_ir::Verified;
 use smalti_ir::{
     Inst, Kernel, Level, Literal, Op, Region, RegisterPlan, SecondaryMap, Space, Value,
 };
 use smalti_tensor::DType;
+use undefined::Undefined;
 
-pub(crate) fn select(plan: &Plan, sync: &Synchronization, registers: &RegisterPlan) -> Body {
-    let kernel = &plan.kernel;
+pub(crate) fn select(written: &Verified, plan: &Plan, sync: &Synchronization) -> Body {
+    let (kernel, registers) = (&plan.kernel, written.registers());
     let mut code = Builder::default();
     code.locate(&kernel.span);
     let lanes = Lanes::new(&mut code, kernel.threads, plan.target);
@@ -48,6 +51,9 @@ pub(crate) fn select(plan: &Plan, sync: &Synchronization, registers: &RegisterPl
         tensor_memory: 0.into(),
         whole_words: Default::default(),
         values: SecondaryMap::new(),
+        undefined: Undefined::of(written, kernel),
+        edge: None,
+        picks: false,
     };
     selector.prologue();
     selector.region(kernel.body());
@@ -72,6 +78,12 @@ struct Selector<'a> {
     /// What each lane holds: a tile's or an accumulator's elements in its layout's order, a
     /// parameter's address, or the phases of an array of barriers.
     values: SecondaryMap<Value, Vec<Operand>>,
+    /// There if the simulator must follow undefined values itself.
+    undefined: Option<Undefined>,
+    /// What [`Selector::undefined_edge`] says of the present operation.
+    edge: Option<u32>,
+    /// Whether that operation is a gather that the user wrote, and not part of a copy.
+    picks: bool,
 }
 
 impl Selector<'_> {
@@ -101,9 +113,12 @@ impl Selector<'_> {
         }
         // The IR already shares these, and remembering every element would outgrow the caches.
         let scope = self.is_float_arithmetic(inst).then(|| self.code.open_scope());
+        (self.edge, self.picks) = (self.undefined_edge(inst), self.is_written_gather(inst));
         let result = self.operation(inst);
+        self.edge = None;
         scope.into_iter().for_each(|scope| self.code.close_scope(scope));
         if let Some(elements) = result {
+            self.remark_on_result(inst, &elements);
             self.values[self.kernel.result(inst)] = elements;
         }
     }

@@ -11,5 +11,5 @@ pub use declared::DeclaredLayouts;
 pub use fact::Fact;
 pub use facts::Facts;
 pub use reach::{Reach, ThreadSet};
-pub(crate) use undefined::maybe_undefined;
+pub use undefined::maybe_undefined;
 pub use view::{Origin, View, allocation_of, describe, root_of};

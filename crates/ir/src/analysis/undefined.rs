@@ -4,10 +4,7 @@ use super::{Facts, View};
 use crate::{Access, BinaryOp, Definition, EntitySet, Inst, Kernel, Op, Value};
 
 /// `view_of` describes a reference.
-pub(crate) fn maybe_undefined(
-    kernel: &Kernel,
-    view_of: impl Fn(Value) -> View,
-) -> EntitySet<Value> {
+pub fn maybe_undefined(kernel: &Kernel, view_of: impl Fn(Value) -> View) -> EntitySet<Value> {
     let (facts, mut found) = (Facts::of(kernel), EntitySet::new());
     for inst in kernel.walk().filter(|&inst| is_origin(kernel, &facts, &view_of, inst)) {
         found.extend(kernel.results(inst).iter().copied());

@@ -11,11 +11,11 @@ use crate::{BinaryOp, EntitySet, Kernel, Op, OutOfRange, Value};
 
 /// The kernel must be verified.
 pub fn allow_undefined_operands(kernel: &mut Kernel) {
-    let has = |wanted: fn(&Op) -> bool| kernel.walk().any(|inst| wanted(kernel.op(inst)));
-    // The evaluator can't run inline PTX, so there making an undefined value is already the fault.
-    if !has(|op| promised(op).is_some()) || has(|op| matches!(op, Op::Ptx { .. })) {
+    if kernel.walk().all(|inst| promised(kernel.op(inst)).is_none()) {
         return;
     }
+    // With inline PTX the simulator follows such values itself, and so can tell.
+    let is_judged = kernel.has_inline_ptx();
     let views = Views::of_verified(kernel);
     let (undefined, addresses) =
         (maybe_undefined(kernel, |view| views.of(view)), addresses(kernel));
@@ -25,14 +25,14 @@ pub fn allow_undefined_operands(kernel: &mut Kernel) {
             return None;
         }
         match e.kernel.op_mut(inst) {
-            Op::Promise { is_fault, .. } => *is_fault = false,
+            Op::Promise { is_fault, .. } => *is_fault &= is_judged,
             &mut Op::TileGather { x: source, axis, ref mut out_of_range, .. } => {
                 *out_of_range = OutOfRange::Clip;
                 let size = e.kernel.ty(source).shape()[axis as usize];
                 let least = e.index(size);
                 let x = e.binary(BinaryOp::Add, x, least);
                 let message = "a `promised` index is out of range".to_owned();
-                e.push(Op::Promise { x, limit: 2 * size, message, is_fault: false });
+                e.push(Op::Promise { x, limit: 2 * size, message, is_fault: is_judged });
             }
             _ => unreachable!("it promises nothing"),
         }

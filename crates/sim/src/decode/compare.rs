@@ -8,6 +8,7 @@ use crate::lanes::{Kernel, Mask, Value, map_masks, map_scalar, map2, map3, ones_
 use crate::math::format::{self, Format};
 use crate::program::Op;
 use crate::ptx::Ty::{self, *};
+use crate::rule::Rule;
 
 const VALUES: &[Ty] = &[B16, B32, B64, U16, U32, U64, S16, S32, S64, F32, F64];
 const COMPARED: &[Ty] =
@@ -78,7 +79,13 @@ impl Comparison {
 
     /// Compares the low halves of a packed type, or with `high` the high ones.
     fn kernel(self, high: bool) -> Kernel {
-        match self.ty {
+        let Relation { less, equal, greater, .. } = self.relation;
+        let rule = match self.ty.half() {
+            Some(_) => Rule::ComputesFromHalf { is_high: high },
+            None if less == greater && less != equal => Rule::Equates,
+            None => Rule::Computes,
+        };
+        let kernel = match self.ty {
             B32 | U32 => self.relation.vector::<u32>(),
             S32 => self.relation.vector::<i32>(),
             B64 | U64 => self.relation.vector::<u64>(),
@@ -92,7 +99,8 @@ impl Comparison {
                     Box::new(move |[a, b, ..]| self.holds(a >> shift, b >> shift).into()),
                 )
             }
-        }
+        };
+        kernel.with(rule)
     }
 }
 
@@ -131,11 +139,12 @@ impl Decoder<'_> {
         let third = if comparison.logic.is_some() { self.source(Pred)?[0] } else { outcome[0] };
         let logic = comparison.logic.unwrap_or(|a, _| a);
         // One step writes both, since either may also be the guard or the third source.
-        let kernel: Kernel = Box::new(move |registers, regs, mask| {
+        let kernel = Kernel::new(move |registers, regs, mask| {
             let [first, second, third] = [2, 3, 4].map(|at| registers.predicate(regs[at]));
             registers.set_predicate(regs[0], mask, logic(first, third));
             registers.set_predicate(regs[1], mask, logic(second, third));
-        });
+        })
+        .with(Rule::LogicOfPair(Rule::table(logic)));
         let second = second.unwrap_or_else(|| self.out.temporary(Pred)[0]);
         self.emit(Op::Compute(kernel), &[first[0], second], &[outcome[0], other[0], third]);
         Ok(())
@@ -175,7 +184,7 @@ impl Decoder<'_> {
             1 => map3(|a: u32, b, first: bool| if first { a } else { b }),
             _ => map3(|a: u64, b, first: bool| if first { a } else { b }),
         };
-        self.vectorized(kernel, ty, &[ty, ty, Pred])
+        self.vectorized(kernel.with(Rule::Selects), ty, &[ty, ty, Pred])
     }
 
     pub(super) fn slct(&mut self) -> Decoded {

@@ -11,6 +11,7 @@ use crate::math::format::{
 use crate::math::rounded::from_integer;
 use crate::program::Op;
 use crate::ptx::Ty::{self, *};
+use crate::rule::Rule;
 use crate::target::Feature;
 
 struct Conversion {
@@ -45,6 +46,18 @@ impl Conversion {
             (S32, F32, Some(Rounding::Zero)) => map1(|a: f32| a as i32),
             _ => return None,
         })
+    }
+
+    fn rule(&self) -> Rule {
+        let [to, from] = [self.to, self.from].map(|ty| ty.element().bits() as u8);
+        let is_resize = self.from.is_integer() && self.to.is_integer();
+        match (self.to.half(), self.from.half()) {
+            _ if is_resize && !self.saturate => Rule::MOVES_ALL,
+            // Rounding a float to a whole float is arithmetic.
+            _ if self.to_whole.is_some() && self.to == self.from => Rule::Computes,
+            (Some(_), None) => Rule::CastsPair { to },
+            (_, pair) => Rule::Casts { from, to, count: 1 + u8::from(pair.is_some()) },
+        }
     }
 
     /// Converts one element.
@@ -145,7 +158,7 @@ impl<'a> Decoder<'a> {
         for (index, &result) in results.iter().enumerate() {
             let bit = index * part.bits() as usize;
             self.emit(
-                Op::Compute(map1(move |a: u32| a >> (bit % 32))),
+                Op::Compute(map1(move |a: u32| a >> (bit % 32)).with(Rule::MOVES_ALL)),
                 &[result],
                 &[whole[bit / 32]],
             );
@@ -251,7 +264,7 @@ impl<'a> Decoder<'a> {
             let both = move |[a, b, ..]: [u64; 4]| lane([a; 4]) << (to.bits() / 2) | lane([b; 4]);
             map_scalar(to, &[from, from], Box::new(both))
         });
-        self.emit(Op::Compute(kernel), &result[..to.rows()], &sources);
+        self.emit(Op::Compute(kernel.with(conversion.rule())), &result[..to.rows()], &sources);
         self.extend(&result, to);
         Ok(())
     }

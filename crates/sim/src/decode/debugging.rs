@@ -5,38 +5,70 @@ use super::scopes::Symbol;
 use super::{Decoded, Decoder};
 use crate::program::{Allocation, Op, Ordering, Space, Transfer};
 use crate::ptx::{Claim, Operand, Promise, Ty};
+use crate::ptx::{Marking, Note};
 
 fn parameter(ty: Ty) -> Transfer {
     Transfer { space: Space::Local, ty, count: 1, offset: 0, ordering: Ordering::WEAK }
 }
 
 impl<'a> Decoder<'a> {
-    /// Unless its names are of a 32-bit register and a predicate, it is only a comment.
+    /// Unless its names are of registers that suit it, it is only a comment.
     pub(super) fn promise(&mut self, promise: &Promise<'a>) {
         (self.cursor.opcode, self.cursor.position, self.guard) =
             ("promise", promise.position, None);
-        let (guard, value, op) = match promise.claim {
-            Claim::Fresh { offset, bytes } => {
-                return self.emit(Op::Fresh { offset, bytes }, &[], &[]);
-            }
+        match promise.claim {
+            Claim::Fresh { offset, bytes } => self.emit(Op::Fresh { offset, bytes }, &[], &[]),
             Claim::Allocation { offset, bytes, name, is_mbarriers } => {
                 let allocation = Allocation { name: name.into(), offset, bytes, is_mbarriers };
-                return self.out.program.allocations.push(allocation);
+                self.out.program.allocations.push(allocation);
             }
+            Claim::Next(note) => self.note = Some(note),
             Claim::Below { guard, register, limit, message, is_fault } => {
-                (guard, register, Op::Promise { limit, message: message.into(), is_fault })
+                if let (Some((32, value)), true) =
+                    (self.commented(register), self.guard_comment(guard))
+                {
+                    self.emit(
+                        Op::Promise { limit, message: message.into(), is_fault },
+                        &[],
+                        &value,
+                    );
+                }
             }
-        };
-        let mut register = |name, bits| match self.lookup(name) {
-            Ok(Some(Symbol::Register(ty, rows))) if ty.bits() == bits => Some(rows[0]),
-            _ => None,
-        };
-        let Some(value) = register(value, 32) else { return };
-        if let Some((name, is_negated)) = guard {
-            let Some(predicate) = register(name, Ty::Pred.bits()) else { return };
-            self.guard = Some((predicate, if is_negated { !0 } else { 0 }));
+            Claim::Mark { mut marking, guard, register, source, reason } => {
+                let (Some((_, mut rows)), true) =
+                    (self.commented(register), self.guard_comment(guard))
+                else {
+                    return;
+                };
+                if let Marking::Cast { rows: count } = &mut marking {
+                    *count = rows.len() as u8;
+                    for name in source.split(' ') {
+                        let Some((_, source)) = self.commented(name) else { return };
+                        rows.extend(source);
+                    }
+                }
+                let pc = self.out.next_pc();
+                self.cursor.opcode = "undefined";
+                self.emit(Op::Mark(marking), &[], &rows);
+                self.out.note_from(pc, Note::Reason(reason));
+            }
         }
-        self.emit(op, &[], &[value]);
+    }
+
+    /// The width and the rows of a register that a comment names.
+    fn commented(&mut self, name: &'a str) -> Option<(u32, Rows)> {
+        match self.lookup(name) {
+            Ok(Some(Symbol::Register(ty, rows))) => Some((ty.bits(), rows)),
+            _ => None,
+        }
+    }
+
+    /// False if it names no predicate.
+    fn guard_comment(&mut self, guard: Option<(&'a str, bool)>) -> bool {
+        let Some((name, is_negated)) = guard else { return true };
+        let Some((1, predicate)) = self.commented(name) else { return false };
+        self.guard = Some((predicate[0], if is_negated { !0 } else { 0 }));
+        true
     }
 
     pub(super) fn print(

@@ -5,6 +5,7 @@ use crate::lanes::{Kernel, Scalar, blend, map1, map2, map3, ones_if};
 use crate::math::format::{self, Format, Rounding, canonical, flush};
 use crate::math::rounded::{Arithmetic, extreme};
 use crate::ptx::Ty::{self, *};
+use crate::rule::Rule;
 
 const FLOATS: &[Ty] = &[F16, BF16, F16x2, BF16x2, F32, F32x2, F64];
 
@@ -232,7 +233,13 @@ impl Decoder<'_> {
             return self.elementwise(ty, 1, lane);
         }
         let signs: u32 = if ty == F32 { 0x8000_0000 } else { 0x8000_8000 };
-        self.vectorized(map1(move |a: u32| if abs { a & !signs } else { a ^ signs }), ty, &[ty])
+        let rule =
+            if ty == F32 { Rule::Computes } else { Rule::ComputesHalves { from: 16, to: 16 } };
+        self.vectorized(
+            map1(move |a: u32| if abs { a & !signs } else { a ^ signs }).with(rule),
+            ty,
+            &[ty],
+        )
     }
 
     pub(super) fn approximation(&mut self, name: &str) -> Decoded {
@@ -289,12 +296,13 @@ fn on_high_word(function: fn(f64) -> f64) -> Scalar {
 
 /// Runs a 32-bit kernel on the low rows of 64-bit operands, and then on the high rows.
 fn on_both_rows(kernel: Kernel) -> Kernel {
-    Box::new(move |registers, regs, mask| {
+    Kernel::new(move |registers, regs, mask| {
         for half in 0..2 {
             let rows: super::output::Rows = regs.iter().skip(half).step_by(2).copied().collect();
-            kernel(registers, &rows, mask);
+            kernel.run(registers, &rows, mask);
         }
     })
+    .with(Rule::ComputesHalves { from: 32, to: 32 })
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use super::{Decoded, Decoder};
 use crate::lanes::{Kernel, Reg, blend, map_masks, map_scalar, map1, map2, map3};
 use crate::program::Op;
 use crate::ptx::Ty::{self, *};
+use crate::rule::Rule;
 
 const NUMBERS: &[Ty] = &[U16, U32, U64, S16, S32, S64];
 const WORDS: &[Ty] = &[U32, U64, S32, S64];
@@ -69,8 +70,14 @@ impl<'a> Decoder<'a> {
         let saturate =
             ty == S32 && matches!(name, "add" | "sub") && self.cursor.modifiers.take("sat");
         let relu = matches!(name, "min" | "max") && self.cursor.modifiers.take("relu");
+        let rule = match name {
+            "div" | "rem" if ty.half().is_none() => {
+                Some(Rule::Divides { bits: ty.bits() as u8, is_signed: ty.is_signed() })
+            }
+            _ => None,
+        };
         if let Some(kernel) = vector_binary(name, ty).filter(|_| !saturate && !relu) {
-            return self.vectorized(kernel, ty, &[ty, ty]);
+            return self.vectorized(kernel.with(rule.unwrap_or(Rule::Computes)), ty, &[ty, ty]);
         }
         let operation: fn(i128, i128) -> i128 = match name {
             "add" => |a, b| a + b,
@@ -87,7 +94,12 @@ impl<'a> Decoder<'a> {
                 result if relu => result.max(0) as u64,
                 result => result as u64,
             };
-        self.elementwise(ty, 2, Box::new(lane))
+        match rule {
+            Some(rule) => {
+                self.vectorized(map_scalar(ty, &[ty, ty], Box::new(lane)).with(rule), ty, &[ty, ty])
+            }
+            None => self.elementwise(ty, 2, Box::new(lane)),
+        }
     }
 
     pub(super) fn multiply(&mut self, name: &str) -> Decoded {
@@ -98,8 +110,9 @@ impl<'a> Decoder<'a> {
         let result = if part == "wide" { doubled(ty).filter(|_| !is_24) } else { Some(ty) };
         let result = result.ok_or_else(|| self.cursor.unsupported())?;
         let sources = &[ty, ty, result][..2 + usize::from(adds)];
+        let rule = Rule::Multiplies { bits: ty.bits() as u8 };
         if let Some(kernel) = vector_multiply(adds, part, ty).filter(|_| !is_24) {
-            return self.vectorized(kernel, result, sources);
+            return self.vectorized(kernel.with(rule), result, sources);
         }
         let shift = if part != "hi" {
             0
@@ -112,11 +125,12 @@ impl<'a> Decoder<'a> {
             true => ty.integer(value << 8) >> 8,
             false => ty.integer(value),
         };
-        self.scalar(result, sources, move |[a, b, c, _]| {
+        let lane = move |[a, b, c, _]: [u64; 4]| {
             let total =
                 (factor(a).wrapping_mul(factor(b)) >> shift).wrapping_add(result.integer(c));
             if saturate { ty.saturate(total) } else { total as u64 }
-        })
+        };
+        self.vectorized(map_scalar(result, sources, Box::new(lane)).with(rule), result, sources)
     }
 
     fn carry_flag(&mut self) -> Reg {
@@ -181,7 +195,17 @@ impl<'a> Decoder<'a> {
             ("xor", _) => map2(|a: u32, b: u32| a ^ b),
             _ => map1(|a: u32| !a),
         };
-        self.vectorized(kernel, ty, &[ty, ty][..if name == "not" { 1 } else { 2 }])
+        let table = Rule::table(|a, b| match name {
+            "and" => a & b,
+            "or" => a | b,
+            "xor" => a ^ b,
+            _ => !a,
+        });
+        self.vectorized(
+            kernel.with(Rule::Logic(table)),
+            ty,
+            &[ty, ty][..if name == "not" { 1 } else { 2 }],
+        )
     }
 
     pub(super) fn shift(&mut self, left: bool) -> Decoded {
@@ -197,7 +221,7 @@ impl<'a> Decoder<'a> {
             (false, B32 | U32) => map2(u32::unbounded_shr),
             (false, _) => map2(|a: u32, b| (a & 0xFFFF).unbounded_shr(b)),
         };
-        self.vectorized(kernel, ty, &[ty, U32])
+        self.vectorized(kernel.with(Rule::Moves { rows: ty.rows() as u8 }), ty, &[ty, U32])
     }
 
     pub(super) fn integer_unary(&mut self, name: &str) -> Decoded {
@@ -215,7 +239,7 @@ impl<'a> Decoder<'a> {
             "cnot" => self.scalar(ty, &[ty], |[a, ..]| u64::from(a == 0)),
             "popc" => self.scalar(U32, &[ty], |[a, ..]| a.count_ones().into()),
             "clz" => self.scalar(U32, &[ty], move |[a, ..]| (a.leading_zeros() - unused).into()),
-            "brev" => self.scalar(ty, &[ty], move |[a, ..]| a.reverse_bits() >> unused),
+            "brev" => self.scalar_move(ty, &[ty], 1, move |[a, ..]| a.reverse_bits() >> unused),
             _ => {
                 let as_shift = self.cursor.modifiers.take("shiftamt");
                 self.scalar(U32, &[ty], move |[a, ..]| {
@@ -244,19 +268,18 @@ impl<'a> Decoder<'a> {
                 let extract = |a: u32, start: u32, length: u32| {
                     a.unbounded_shr(start & 0xFF) & !u32::MAX.unbounded_shl(length & 0xFF)
                 };
-                self.vectorized(map3(extract), ty, &[ty, U32, U32])
+                self.vectorized(map3(extract).with(Rule::Moves { rows: 1 }), ty, &[ty, U32, U32])
             }
-            "bfe" => self.scalar(ty, &[ty, U32, U32], move |[a, start, length, _]| {
+            "bfe" => self.scalar_move(ty, &[ty, U32, U32], 1, move |[a, start, length, _]| {
                 narrow(ty, (ty.integer(a) >> (start & 0xFF).min(64)) as u64, length & 0xFF)
             }),
-            "bfi" => self.scalar(ty, &[ty, ty, U32, U32], |[a, b, start, length]| {
+            "bfi" => self.scalar_move(ty, &[ty, ty, U32, U32], 2, |[a, b, start, length]| {
                 let start = start as u32 & 0xFF;
                 let field = low_bits(length & 0xFF).unbounded_shl(start);
                 (b & !field) | (a.unbounded_shl(start) & field)
             }),
-            "szext" => {
-                self.scalar(ty, &[ty, U32], move |[a, bits, ..]| narrow(ty, a, amount(bits)))
-            }
+            "szext" => self
+                .scalar_move(ty, &[ty, U32], 1, move |[a, bits, ..]| narrow(ty, a, amount(bits))),
             "bmsk" => {
                 self.scalar(ty, &[ty, ty], move |[a, b, ..]| low_bits(amount(b)) << amount(a))
             }
@@ -270,7 +293,7 @@ impl<'a> Decoder<'a> {
                     ((u64::from(high) << 32 | u64::from(low))
                         >> if left { 32 - bits } else { bits }) as u32
                 };
-                self.vectorized(map3(funnel), ty, &[ty, ty, U32])
+                self.vectorized(map3(funnel).with(Rule::Moves { rows: 2 }), ty, &[ty, ty, U32])
             }
         }
     }
@@ -307,8 +330,10 @@ impl<'a> Decoder<'a> {
             ("rc16", [0x1010, 0x3232, 0x1010, 0x3232]),
         ];
         match self.cursor.modifiers.pick(&modes) {
-            None => self.vectorized(map3(select_bytes), B32, &[B32; 3]),
-            Some(selectors) => self.scalar(B32, &[B32; 3], move |[a, b, c, _]| {
+            None => {
+                self.vectorized(map3(select_bytes).with(Rule::Moves { rows: 2 }), B32, &[B32; 3])
+            }
+            Some(selectors) => self.scalar_move(B32, &[B32; 3], 2, move |[a, b, c, _]| {
                 select_bytes(a as u32, b as u32, selectors[c as usize & 3]).into()
             }),
         }
@@ -326,7 +351,8 @@ impl<'a> Decoder<'a> {
             let pick = |by: u32, clear: u32, set: u32| blend(by, set, clear);
             let by_c = |at: usize| pick(c, terms[at], terms[at + 1]);
             pick(a, pick(b, by_c(0), by_c(2)), pick(b, by_c(4), by_c(6)))
-        });
+        })
+        .with(Rule::Logic(table as u8));
         self.emit(Op::Compute(kernel), &result, &sources);
         match (predicate, with_and) {
             (None, None) => Ok(()),

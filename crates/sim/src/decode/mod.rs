@@ -29,16 +29,19 @@ mod stored_loads;
 mod sums;
 mod sync;
 mod tensor_memory;
+mod unassigned;
 mod variables;
 mod vectors;
 mod video;
 mod wmma;
 
 pub use globals::Globals;
+pub use unassigned::may_read_unassigned;
 
 use crate::lanes::Reg;
 use crate::limits;
 use crate::program::{Op, Program, Site};
+use crate::ptx::Note;
 use crate::ptx::{File, Function, Instruction, Operand, Statement};
 use crate::target::Target;
 use cursor::Cursor;
@@ -74,6 +77,8 @@ struct Decoder<'a> {
     shared_end: u32,
     /// Counts down, so that inlining can't take for ever.
     statements_left: &'a std::cell::Cell<usize>,
+    /// What a comment has said of the next instruction.
+    note: Option<Note<'a>>,
     /// Of the instructions that it emits next.
     guard: Option<(Reg, u32)>,
 }
@@ -99,6 +104,7 @@ impl<'a> Decoder<'a> {
             origin: None,
             shared_end: crate::address::SHARED_START,
             statements_left,
+            note: None,
             guard: None,
         }
     }
@@ -170,7 +176,9 @@ impl<'a> Decoder<'a> {
         };
         let (name, modifiers) = Modifiers::split(&instruction.opcode);
         self.cursor.modifiers = modifiers;
+        let (first, note) = (self.out.next_pc(), self.note.take());
         self.dispatch(name)?;
+        note.into_iter().for_each(|note| self.out.note_from(first, note));
         if let Some(modifier) = self.cursor.modifiers.leftover() {
             return Err(self.cursor.unsupported_because(&format!("`.{modifier:.40}` in ")));
         }

@@ -8,6 +8,7 @@ use crate::lanes::{self, Kernel, Reg, Scalar, map1, map2};
 use crate::math::format::Format;
 use crate::program::{Op, Space, Special};
 use crate::ptx::{Operand, Ty};
+use crate::rule::Rule;
 use smallvec::{SmallVec, smallvec};
 
 /// The bits of a number when it is used as a `ty`.
@@ -225,7 +226,8 @@ impl<'a> Decoder<'a> {
         let top = rows[ty.rows() - 1];
         for &row in &rows[ty.rows()..] {
             let signed = ty.is_signed();
-            let kernel = map1(move |top: i32| if signed { top >> 31 } else { 0 });
+            let kernel =
+                map1(move |top: i32| if signed { top >> 31 } else { 0 }).with(Rule::MOVES_ALL);
             self.emit(Op::Compute(kernel), &[row], &[top]);
         }
     }
@@ -289,6 +291,18 @@ impl<'a> Decoder<'a> {
         self.vectorized(lanes::map_scalar(result, sources, Box::new(lane)), result, sources)
     }
 
+    /// Like `scalar`, for an instruction that only moves the bits of its first `data` sources.
+    pub(super) fn scalar_move(
+        &mut self,
+        ty: Ty,
+        sources: &[Ty],
+        data: usize,
+        lane: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static,
+    ) -> Decoded {
+        let rule = Rule::Moves { rows: (data * ty.rows()) as u8 };
+        self.vectorized(lanes::map_scalar(ty, sources, Box::new(lane)).with(rule), ty, sources)
+    }
+
     /// Like `scalar`, with every operand a `ty`. `lane` gets each half of a packed type in turn.
     pub(super) fn elementwise(&mut self, ty: Ty, arity: usize, lane: Scalar) -> Decoded {
         let types: SmallVec<[Ty; 4]> = smallvec![ty; arity];
@@ -298,6 +312,7 @@ impl<'a> Decoder<'a> {
     /// Joins two halves of `bits` bits each.
     pub(super) fn pack(bits: u32) -> Kernel {
         map2(move |low: u32, high: u32| (low & ((1 << bits) - 1)) | high << bits)
+            .with(Rule::MOVES_ALL)
     }
 }
 

@@ -3,7 +3,9 @@
 use super::globals::Globals;
 use super::{allocate, discards, factors, pointers, stored_loads, sums};
 use crate::lanes::{Reg, Row};
+use crate::program::Pc;
 use crate::program::{Instr, Op, Program, Roots, Site, Special, root};
+use crate::ptx::Note;
 use crate::ptx::Ty;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -15,8 +17,8 @@ pub struct Output {
     pub program: Program,
     /// Where each label is.
     labels: Vec<u32>,
-    /// For each row before allocation: whether it is a predicate, and the roots that it names.
-    rows: Vec<(bool, Roots)>,
+    /// For each row before allocation: its width, which is 1 for a predicate, and the roots that it names.
+    rows: Vec<(u8, Roots)>,
     constants: FxHashMap<u32, Reg>,
     specials: FxHashMap<Special, Reg>,
 }
@@ -39,7 +41,23 @@ impl Output {
             watched: false,
         });
         program.operands.extend(results.iter().chain(sources));
+        let bits = |reg: &Reg| if reg.is_constant() { 32 } else { self.rows[reg.index()].0 };
+        program.operand_bits.extend(results.iter().chain(sources).map(bits));
         program.sites.push(site);
+    }
+
+    pub fn next_pc(&self) -> Pc {
+        self.program.code.len() as Pc
+    }
+
+    /// Applies a comment to the instructions from `first` on.
+    pub fn note_from(&mut self, first: Pc, note: Note) {
+        let pcs = first..self.next_pc();
+        match note {
+            Note::Retries => self.program.retrying.extend(pcs),
+            Note::Picks => self.program.picking.extend(pcs),
+            Note::Reason(text) => self.program.reasons.extend(pcs.map(|pc| (pc, text.into()))),
+        }
     }
 
     /// Tells the pointer analysis that a row comes from a root.
@@ -61,7 +79,7 @@ impl Output {
 
     pub fn temporary(&mut self, ty: Ty) -> Rows {
         let first = self.rows.len();
-        self.rows.resize(first + ty.rows(), (ty == Ty::Pred, 0));
+        self.rows.resize(first + ty.rows(), (ty.bits().min(32) as u8, 0));
         (first..self.rows.len()).map(Reg::variable).collect()
     }
 
@@ -109,7 +127,10 @@ impl Output {
         program.stored_tensor_loads = stored_loads::find(&program);
         program.factor_reads = factors::find(&program);
         program.rounded_sums = sums::find(&program);
-        allocate::allocate(&mut program, &self.rows.iter().map(|row| row.0).collect::<Vec<_>>());
+        allocate::allocate(
+            &mut program,
+            &self.rows.iter().map(|row| row.0 == 1).collect::<Vec<_>>(),
+        );
         program
     }
 }

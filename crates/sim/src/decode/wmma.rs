@@ -11,6 +11,7 @@ use crate::lanes::{Reg, map1, map2, map3};
 use crate::math::format::{Rounding, from_f16, to_f16};
 use crate::program::{Op, Ordering, Product, Space, Special, Transfer, WmmaRows};
 use crate::ptx::Ty::{self, *};
+use crate::rule::Rule;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Matrix {
@@ -262,8 +263,13 @@ impl Decoder<'_> {
         let storage = self.storage(fragment, space, address, true)?;
         let transfer = storage.transfer();
         if transfer.ty == U16 {
-            let halves =
-                |&row: &Reg| [row, self.compute(map1(|pair: u32| pair >> 16), B32, &[row])[0]];
+            let halves = |&row: &Reg| {
+                [
+                    row,
+                    self.compute(map1(|pair: u32| pair >> 16).with(Rule::MOVES_ALL), B32, &[row])
+                        [0],
+                ]
+            };
             rows = rows.iter().flat_map(halves).collect();
         }
         let values = rows.chunks(transfer.count.into());
@@ -318,7 +324,10 @@ impl Decoder<'_> {
         // If C and D differ, the sum is in f32.
         let sum_type = if c_type == d_type { d_type } else { F32 };
         if c_type != sum_type {
-            let widen = |shift: u32| map1(move |pair: u32| from_f16(pair >> shift));
+            let widen = |shift: u32| {
+                map1(move |pair: u32| from_f16(pair >> shift))
+                    .with(Rule::ComputesFromHalf { is_high: shift > 0 })
+            };
             let both = |&row: &Reg| [0, 16].map(|shift| self.compute(widen(shift), B32, &[row])[0]);
             sums = sums.iter().flat_map(both).collect();
         }
@@ -331,8 +340,14 @@ impl Decoder<'_> {
         let steps = usize::from(shape[2] / depth);
         sums = self.multiply_in_parts(product, &d, steps, &factors, &sums);
         if d_type != sum_type {
-            let narrow = || map2(|low: f32, high: f32| to_f16(low) | to_f16(high) << 16);
-            sums = sums.chunks(2).map(|pair| self.compute(narrow(), B32, pair)[0]).collect();
+            let narrow = || {
+                map2(|high: f32, low: f32| to_f16(low) | to_f16(high) << 16)
+                    .with(Rule::CastsPair { to: 16 })
+            };
+            sums = sums
+                .chunks(2)
+                .map(|pair| self.compute(narrow(), B32, &[pair[1], pair[0]])[0])
+                .collect();
         }
         self.emit(Op::Move, &results, &sums);
         Ok(())

@@ -150,13 +150,10 @@ impl<'s> Global<'s> {
         if let Some(conflict) = remarks.pedantic {
             report::warn_of(setup, &conflict, place, &mut self.warnings);
         }
-        match remarks.unwritten.filter(|_| setup.arrays[entry.array].starts_empty) {
-            Some(address) if !setup.puts_off_undefined() => {
-                let describe = || report::unwritten_read(setup, &entry.event, place, address);
-                self.passed.pass(setup, codes::UNINITIALIZED_READ, [entry.event.pc; 2], describe)
-            }
-            _ => Ok(()),
+        if remarks.unwritten.is_some() && setup.arrays[entry.array].starts_empty {
+            setup.note_undefined();
         }
+        Ok(())
     }
 
     /// What is still unwritten of the buffers that started empty.
@@ -165,7 +162,12 @@ impl<'s> Global<'s> {
         let buffers = self.setup.arrays.iter().zip(&self.shadows).skip(variables).enumerate();
         let gaps = buffers.filter(|(_, (array, _))| array.starts_empty);
         gaps.filter_map(|(buffer, (array, shadow))| {
-            shadow.unwritten(array.size).map(|(first, bytes)| Unwritten { buffer, first, bytes })
+            shadow.unwritten(array.size).map(|(first, bytes)| Unwritten {
+                buffer,
+                first,
+                bytes,
+                read_at: None,
+            })
         })
         .collect()
     }

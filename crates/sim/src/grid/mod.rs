@@ -6,10 +6,12 @@
 
 mod commit;
 mod failure;
+mod follow;
 mod meter;
 mod pool;
 mod printed;
 mod refill;
+mod snapshot;
 mod window;
 
 pub use meter::Meter;
@@ -22,6 +24,7 @@ use crate::report::{Passed, Warnings};
 use crate::setup::Setup;
 use crate::words::plural;
 use crate::{Executed, Module, Options, Report};
+use crate::{Unwritten, report};
 use commit::Global;
 use failure::Failure;
 use pool::Workers;
@@ -56,7 +59,10 @@ pub fn run(
     let variables = variables.iter_mut().map(Vec::as_mut_slice);
     let mut arrays: Vec<&mut [u8]> =
         variables.chain(buffers.iter_mut().map(|it| &mut **it)).collect();
-    let outcome = refill::run(&mut setup, &mut arrays);
+    let outcome = match setup.follows_undefined() {
+        true => follow::run(&mut setup, &mut arrays, run_schedules),
+        false => refill::run(&mut setup, &mut arrays, run_schedules),
+    };
     overlay.lift(buffers);
     outcome
 }
@@ -87,7 +93,10 @@ fn run_schedules(setup: &Setup, arrays: &mut [&mut [u8]]) -> Result<Report> {
         let mut grid = Grid::new(setup, seed, &meter)?;
         let known = passed.reported().count();
         grid.global.passed = passed;
-        let fatal = grid.run(arrays).err();
+        let (unwritten, fatal) = match grid.run(arrays).and_then(|()| grid.unwritten()) {
+            Ok(unwritten) => (unwritten, None),
+            Err(fault) => (Vec::new(), Some(fault)),
+        };
         passed = std::mem::take(&mut grid.global.passed);
         let faults: Vec<_> = passed.reported().skip(known).cloned().collect();
         grid.leave_profile(&faults, fatal.as_ref());
@@ -97,7 +106,7 @@ fn run_schedules(setup: &Setup, arrays: &mut [&mut [u8]]) -> Result<Report> {
             failure.check(&passed.warnings(setup, false))?;
         }
         report.printed = grid.printed.into_text();
-        (report.instructions, report.unwritten) = (grid.instructions, grid.global.unwritten());
+        (report.instructions, report.unwritten) = (grid.instructions, unwritten);
         let line = |pc: u32| setup.program.sites[pc as usize].position.line;
         report
             .executed
@@ -177,6 +186,9 @@ fn new_cluster<'s>(setup: &'s Setup<'s>) -> Result<Box<Cluster<'s>>, Diagnostic>
 
 impl<'s> Grid<'s> {
     fn new(setup: &'s Setup<'s>, seed: u64, meter: &'s Meter<'s>) -> Result<Grid<'s>> {
+        if let Some(marks) = &setup.marks {
+            *lock(marks) = follow::first_marks(setup)?;
+        }
         let (global, spare) = (Global::new(setup)?, Mutex::default());
         Ok(Grid {
             setup,
@@ -192,6 +204,14 @@ impl<'s> Grid<'s> {
             collector: Collector::default(),
             workers: Workers::default(),
         })
+    }
+
+    /// Judges what the outputs hold at the end.
+    fn unwritten(&self) -> Result<Vec<Unwritten>, Diagnostic> {
+        match &self.setup.marks {
+            Some(marks) => report::judge_outputs(self.setup, &lock(marks)),
+            None => Ok(self.global.unwritten()),
+        }
     }
 
     fn leave_profile(&mut self, passed: &[Diagnostic], fault: Option<&Diagnostic>) {
@@ -244,7 +264,8 @@ impl<'s> Grid<'s> {
         let version = self.global.version;
         let ready: Vec<&mut Slot> =
             self.slots.iter_mut().filter(|slot| slot.stuck_at != Some(version)).collect();
-        let count = ready.len();
+        // Marks have no log, so only one cluster at a time can give the same on any number of cores.
+        let count = if setup.marks.is_some() { 1 } else { ready.len() };
         // Only the first fault in commit order is reported, so the clusters after one can stop.
         let first_fault = AtomicUsize::new(usize::MAX);
         let queue = Mutex::new(ready.into_iter().enumerate());

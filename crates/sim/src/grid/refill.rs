@@ -4,57 +4,44 @@
 //! seed gives the same schedule, so any difference comes from those bytes. A third run then
 //! reports the read as it would any other.
 
-use super::run_schedules;
+use super::snapshot::Snapshot;
 use crate::Report;
 use crate::setup::{Setup, SkippedBytes};
 use smalti_diag::{Diagnostic, Result, codes};
-use smalti_tensor::memory;
 
 /// Positive and finite in every float format, where the usual fill is NaN, and -1 as an integer.
 const OTHER_FILL: u8 = 0x47;
 
-/// The arrays that the kernel can write, each with its position.
-type Snapshot = Vec<(usize, Vec<u8>)>;
-
-pub fn run(setup: &mut Setup, arrays: &mut [&mut [u8]]) -> Result<Report> {
+pub fn run(
+    setup: &mut Setup,
+    arrays: &mut [&mut [u8]],
+    run_schedules: impl Fn(&Setup, &mut [&mut [u8]]) -> Result<Report>,
+) -> Result<Report> {
     // With `undefined`, the caller judges every read of unwritten memory.
     let is_judged_here = setup.options.checks && setup.undefined.is_none();
     if !is_judged_here || setup.program.factor_reads.is_empty() {
         return run_schedules(setup, arrays);
     }
-    let originals = snapshot(setup, arrays)?;
+    let originals = Snapshot::of(setup, arrays)?;
     setup.skipped.are_excused = true;
     let outcome = run_schedules(setup, arrays);
     if !*setup.skipped.were_read.get_mut() {
         return outcome;
     }
-    let results = snapshot(setup, arrays)?;
-    restore(arrays, &originals);
+    let results = Snapshot::of(setup, arrays)?;
+    originals.restore(arrays);
     setup.skipped.fill = OTHER_FILL;
     let is_the_same = match (&outcome, run_schedules(setup, arrays)) {
-        (Ok(first), Ok(second)) => {
-            first.printed == second.printed
-                && results.iter().all(|(index, bytes)| *arrays[*index] == **bytes)
-        }
+        (Ok(first), Ok(second)) => first.printed == second.printed && results.matches(arrays),
         (Err(first), Err(second)) => first.code() == second.code(),
         _ => false,
     };
     if is_the_same {
         return outcome;
     }
-    restore(arrays, &originals);
+    originals.restore(arrays);
     setup.skipped = SkippedBytes::default();
     run_schedules(setup, arrays).map_err(|error| error.map(explain))
-}
-
-fn snapshot(setup: &Setup, arrays: &[&mut [u8]]) -> Result<Snapshot> {
-    let written = setup.arrays.iter().enumerate().filter(|(_, array)| array.is_written);
-    let copy = |index: usize, name| memory::copy(arrays[index], format_args!("a copy of `{name}`"));
-    written.map(|(index, array)| Ok((index, copy(index, &array.name)?))).collect()
-}
-
-fn restore(arrays: &mut [&mut [u8]], snapshot: &Snapshot) {
-    snapshot.iter().for_each(|(index, bytes)| arrays[*index].copy_from_slice(bytes));
 }
 
 fn explain(fault: Diagnostic) -> Diagnostic {

@@ -15,6 +15,7 @@ use super::parts::tensor_memory::TensorMemory;
 use super::parts::warpgroups::Warpgroups;
 use super::parts::warps::Warps;
 use super::step::{Arrays, At, Flow, Ran};
+use super::undefined::Following;
 use super::units::barrier::BarrierUnit;
 use super::units::collective::Collectives;
 use super::units::convergence::Convergence;
@@ -41,11 +42,14 @@ use super::units::transfer::Transfers;
 use super::units::wgmma::WgmmaUnit;
 use super::units::wmma::WmmaChecks;
 use crate::Mode;
+use crate::lanes::Mask;
 use crate::lanes::Row;
 use crate::math::product::Multiplier;
 use crate::order::Locations;
 use crate::program::{Group, Instr, Op, Pc};
+use crate::ptx::Marking;
 use crate::random::Random;
+use crate::rule::Rule;
 use crate::setup::Setup;
 use smalti_diag::codes;
 use std::collections::VecDeque;
@@ -72,6 +76,7 @@ pub struct Interpreter<'s> {
     /// None for the plain schedule.
     pub random: Option<Random>,
     pub findings: Findings<'s>,
+    pub following: Following<'s>,
     /// Space for one instruction's data.
     pub bytes: Vec<u8>,
 }
@@ -98,6 +103,7 @@ impl<'s> Interpreter<'s> {
             tally: Tally::default(),
             random: None,
             findings: Findings::new(cx),
+            following: Following::default(),
             bytes: Vec::new(),
         }
     }
@@ -120,6 +126,7 @@ impl<'s> Interpreter<'s> {
         self.tally = Tally::default();
         self.random = (seed != 0).then(|| Random::new(Random::new(seed).next() ^ u64::from(index)));
         self.findings = Findings::new(cx);
+        self.following = Following::new(cx);
     }
 
     pub fn stall(&self) -> Stall<'_, 's> {
@@ -138,9 +145,12 @@ impl<'s> Interpreter<'s> {
     fn dispatch(&mut self, instr: &'s Instr, at: At<'s>, arrays: &Arrays) -> Ran<Flow> {
         let done = |()| Flow::Next;
         match instr.op {
-            Op::Compute(_) | Op::Branch(_) | Op::Nop | Op::Promise { .. } | Op::Fresh { .. } => {
-                Ok(Flow::Next)
-            }
+            Op::Compute(_)
+            | Op::Branch(_)
+            | Op::Nop
+            | Op::Promise { .. }
+            | Op::Fresh { .. }
+            | Op::Mark(_) => Ok(Flow::Next),
             Op::Move => RegisterChecks!(self).move_watched(at, instr).map(done),
             Op::BranchTable(ref targets) => self.warps.branch_table(at, targets),
             Op::Exit => Exit!(self).exit(at, arrays),
@@ -237,6 +247,19 @@ impl<'s> Interpreter<'s> {
         Ok(Flow::Next)
     }
 
+    /// Shows an instruction to whatever records or follows the run. Gives the lanes that are to run it.
+    #[inline(never)]
+    fn observe(&mut self, instr: &Instr, at: At, all: Mask) -> Ran<Mask> {
+        if !instr.is_promise() {
+            if at.lanes != 0 {
+                self.findings.cover(at.pc, || Mode::Plain);
+            }
+            self.findings.profile(|recorder| recorder.step(self.cx.setup.program, at.warp, at.pc));
+        }
+        let registers = &self.warps[at.warp].registers;
+        self.following.get().map_or(Ok(at.lanes), |it| it.step(instr, at, all, registers))
+    }
+
     /// Runs a path until it waits, splits, reaches `meeting` or passes the `deadline`.
     pub fn run_path(
         &mut self,
@@ -247,21 +270,23 @@ impl<'s> Interpreter<'s> {
         arrays: &Arrays,
     ) -> Ran<Flow> {
         let (program, covers) = (self.cx.setup.program, self.cx.setup.options.coverage);
-        let is_observed = covers || self.findings.is_profiled();
+        let is_observed = covers || self.findings.is_profiled() || self.following.get().is_some();
         let block = warp / self.cx.setup.warps_per_block;
         let (mut pc, all) = (self.warps[warp].paths[path].pc, self.warps[warp].paths[path].lanes);
         loop {
             let instr = &program.code[pc as usize];
             let operands = program.operands_of(instr);
             let registers = &self.warps[warp].registers;
-            let lanes =
+            let mut lanes =
                 instr.guard.map_or(all, |(guard, flip)| all & (registers.predicate(guard) ^ flip));
             self.tally.steps += u64::from(!instr.is_promise());
-            if is_observed && !instr.is_promise() {
-                if lanes != 0 {
-                    self.findings.cover(pc, || Mode::Plain);
-                }
-                self.findings.profile(|recorder| recorder.step(program, warp, pc));
+            if is_observed {
+                let (results, sources) = operands.split_at(instr.results.into());
+                lanes = self.observe(
+                    instr,
+                    At { warp, block, path, pc, lanes, results, sources },
+                    all,
+                )?;
             }
             if lanes != all
                 && let Op::CopyAsync { size } = instr.op
@@ -274,8 +299,10 @@ impl<'s> Interpreter<'s> {
             let (state, mut next) = (&mut self.warps[warp], pc + 1);
             match &instr.op {
                 _ if lanes == 0 => {}
-                Op::Compute(kernel) if !instr.watched => {
-                    kernel(&mut state.registers, operands, lanes)
+                Op::Compute(kernel)
+                    if !instr.watched && !matches!(kernel.rule, Rule::Divides { .. }) =>
+                {
+                    kernel.run(&mut state.registers, operands, lanes)
                 }
                 Op::Move if !instr.watched => state.registers.copy(operands, lanes),
                 &Op::Branch(target) => {
@@ -291,8 +318,13 @@ impl<'s> Interpreter<'s> {
                     Promises!(self).check_promise(at, limit, message, is_fault)?;
                 }
                 &Op::Fresh { offset, bytes } => {
-                    Promises!(self).start_afresh(warp, pc, offset, bytes)
+                    let at = At { warp, block, path, pc, lanes, results: &[], sources: &[] };
+                    Promises!(self).start_afresh(at, offset, bytes)
                 }
+                Op::Mark(Marking::Undefined | Marking::NoQuotient) => {
+                    _ = self.cx.setup.note_undefined()
+                }
+                Op::Mark(_) => {}
                 op => {
                     state.paths[path].pc = pc;
                     let (results, sources) = operands.split_at(instr.results.into());
@@ -301,7 +333,10 @@ impl<'s> Interpreter<'s> {
                         RegisterChecks!(self).touch_watched(at)?;
                     }
                     if let Op::Compute(kernel) = op {
-                        kernel(&mut self.warps[warp].registers, operands, lanes);
+                        if let Rule::Divides { bits, is_signed } = kernel.rule {
+                            Promises!(self).note_quotients(at, bits, is_signed);
+                        }
+                        kernel.run(&mut self.warps[warp].registers, operands, lanes);
                     } else {
                         let flow = self.execute(instr, at, arrays)?;
                         if flow != Flow::Next {

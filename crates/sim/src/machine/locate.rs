@@ -23,6 +23,13 @@ pub struct Located {
     pub last: u32,
 }
 
+impl Located {
+    /// Where a lane's bytes start in the memory.
+    pub fn start(&self, lane: usize) -> usize {
+        self.base as usize + self.offsets[lane] as usize
+    }
+}
+
 /// Puts a state space's address in the generic space.
 fn generic(space: Space, address: u64) -> u64 {
     let window = match space {

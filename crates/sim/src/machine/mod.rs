@@ -5,6 +5,7 @@
 //! | `step`, `context`, `locate` | An instruction and its lanes, which cluster this is, and what an address points at |
 //! | `shapes` | Which bytes a copy, a store or a descriptor covers. Pure functions |
 //! | `parts` | The cluster's state, each piece with one owner |
+//! | `undefined` | One more part, in the runs that follow undefined values |
 //! | `units` | The instructions, by family. Each borrows only the parts that it lists |
 //! | `interpreter` | Holds the parts, and hands each instruction to its unit |
 //! | `cluster` | Picks the warp that runs, and ends the cluster's turns |
@@ -16,6 +17,7 @@ mod locate;
 mod parts;
 mod shapes;
 mod step;
+mod undefined;
 mod units;
 
 pub use cluster::{Cluster, Pause, Turn};

@@ -3,7 +3,8 @@
 use super::element::{Chunk, Octet};
 use crate::lanes::Row;
 use crate::simd::{Avx2, Avx512};
-use pulp::cast;
+// `pulp::cast` goes through memory in builds with debug assertions, which doubles a product's time.
+use bytemuck::must_cast as cast;
 use std::arch::x86_64::{__m128, __m128i, __m256, __m512, _mm256_cvtph_ps};
 
 impl Avx512 {

@@ -109,6 +109,16 @@ pub enum CopySpread {
     Neighbours,
 }
 
+impl CopySpread {
+    /// Which of `rows` rows a lane of tensor memory gets.
+    pub fn row(self, lane: u32, rows: u32) -> u32 {
+        match self {
+            CopySpread::Repeat => lane % rows,
+            CopySpread::Neighbours => lane / 64 * 32 + lane % 32,
+        }
+    }
+}
+
 /// How a warp's registers lie in tensor memory.
 #[derive(Clone, Copy)]
 pub struct Fragment {

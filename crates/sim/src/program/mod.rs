@@ -21,6 +21,8 @@ pub struct Program {
     pub sites: Vec<Site>,
     pub origins: Vec<Origin>,
     pub operands: Vec<Reg>,
+    /// For each of those, the width of its register up to 32, which is 1 for a predicate.
+    pub operand_bits: Vec<u8>,
     pub constants: Vec<Row>,
     pub specials: Vec<(Reg, Special)>,
     /// How many rows a warp has, and how many at their start may be read before they are written.
@@ -49,6 +51,12 @@ pub struct Program {
     pub stored_tensor_loads: FxHashSet<Pc>,
     /// The instructions whose reads only feed products.
     pub factor_reads: FxHashSet<Pc>,
+    /// The loads whose address may be undefined.
+    pub picking: FxHashSet<Pc>,
+    /// The compare-and-swaps that a loop repeats until they succeed.
+    pub retrying: FxHashSet<Pc>,
+    /// Why a comment, or what a copy fills in, makes an undefined value.
+    pub reasons: FxHashMap<Pc, Box<str>>,
 }
 
 /// Where a load's value first matters.
@@ -127,7 +135,7 @@ pub struct Instr {
 
 impl Instr {
     pub fn is_promise(&self) -> bool {
-        matches!(self.op, Op::Promise { .. } | Op::Fresh { .. })
+        matches!(self.op, Op::Promise { .. } | Op::Fresh { .. } | Op::Mark(_))
     }
 
     /// Where it may branch to.

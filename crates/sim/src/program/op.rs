@@ -3,6 +3,7 @@
 use super::{MatrixForm, Pc, Product, TensorOp, WmmaRows};
 use crate::lanes::Kernel;
 use crate::math::combine::Combine;
+use crate::ptx::Marking;
 use crate::ptx::Ty;
 
 /// An address takes two rows. Each variant lists its operands as results, then sources.
@@ -36,6 +37,8 @@ pub enum Op {
         offset: u32,
         bytes: u32,
     },
+    /// `; register, and for a cast its source`. A comment too, about undefined values.
+    Mark(Marking),
     /// `low, high;`
     Clock,
     /// `values; address`

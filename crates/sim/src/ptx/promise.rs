@@ -19,19 +19,64 @@ pub enum Claim<'a> {
         message: &'a str,
         is_fault: bool,
     },
+    /// `// undefined @%p3 %r5: text`, and the others that [`Marking`] lists.
+    Mark {
+        marking: Marking,
+        guard: Option<(&'a str, bool)>,
+        register: &'a str,
+        source: &'a str,
+        reason: &'a str,
+    },
+    /// About the next instruction.
+    Next(Note<'a>),
     /// `// fresh 512 bytes at 1024`, in dynamic shared memory.
     Fresh { offset: u32, bytes: u32 },
     /// `// array 512 bytes at 1024: name`, or `mbarriers` in place of `array`. The name is optional.
     Allocation { offset: u32, bytes: u32, name: &'a str, is_mbarriers: bool },
 }
 
+/// What a comment does to a register's undefined bits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Marking {
+    /// `// undefined %r5: text`
+    Undefined,
+    /// `// no quotient %r5`
+    NoQuotient,
+    /// `// defined %r5`
+    Defined,
+    /// `// computed %r5`
+    Computed,
+    /// `// cast %r5 from %r4`, or `from %r3 %r4`. The decoder counts the first register's `rows`.
+    Cast { rows: u8 },
+}
+
+#[derive(Clone, Copy)]
+pub enum Note<'a> {
+    /// `// picks`: an undefined address or guard only makes a load's results undefined.
+    Picks,
+    /// `// retries`: a compare-and-swap is repeated until it succeeds, so what it compares doesn't matter.
+    Retries,
+    /// `// pads: text`: what a copy fills in is undefined, for this reason.
+    Reason(&'a str),
+}
+
 impl<'a> Promise<'a> {
     /// `comment` starts with its slashes.
     pub fn parse(comment: &'a str, position: Position) -> Option<Promise<'a>> {
         let comment = comment.strip_prefix("// ")?.trim_end();
-        let claim = match comment.split_once(' ')? {
+        let claim = match comment.split_once(' ').unwrap_or((comment, "")) {
+            ("picks", "") => Claim::Next(Note::Picks),
+            ("retries", "") => Claim::Next(Note::Retries),
+            ("pads:", reason) => Claim::Next(Note::Reason(reason)),
+            ("no", rest) => mark(Marking::NoQuotient, rest.strip_prefix("quotient ")?)?,
+            ("defined", rest) => mark(Marking::Defined, rest)?,
+            ("computed", rest) => mark(Marking::Computed, rest)?,
+            ("cast", rest) => mark(Marking::Cast { rows: 0 }, rest)?,
             ("promise", rest) => below(rest, true)?,
-            ("undefined", rest) => below(rest.strip_prefix("unless ")?, false)?,
+            ("undefined", rest) => match rest.strip_prefix("unless ") {
+                Some(rest) => below(rest, false)?,
+                None => mark(Marking::Undefined, rest)?,
+            },
             ("fresh", rest) => {
                 let (bytes, offset) = rest.split_once(" bytes at ")?;
                 Claim::Fresh { offset: decimal(offset)?, bytes: decimal(bytes)? }
@@ -51,6 +96,22 @@ impl<'a> Promise<'a> {
 fn below(text: &str, is_fault: bool) -> Option<Claim<'_>> {
     let (test, message) = text.split_once(": ").unwrap_or((text, ""));
     let (names, limit) = test.split_once(" < ")?;
+    let (guard, register) = guarded(names)?;
+    Some(Claim::Below { guard, register, limit: decimal(limit)?, message, is_fault })
+}
+
+fn mark(marking: Marking, text: &str) -> Option<Claim<'_>> {
+    let (names, reason) = text.split_once(": ").unwrap_or((text, "a comment says so"));
+    let (names, source) = match marking {
+        Marking::Cast { .. } => names.split_once(" from ")?,
+        _ => (names, ""),
+    };
+    let (guard, register) = guarded(names)?;
+    Some(Claim::Mark { marking, guard, register, source, reason })
+}
+
+/// `%r5` or `@!%p3 %r5`
+fn guarded(names: &str) -> Option<(Option<(&str, bool)>, &str)> {
     let (guard, register) = match names.strip_prefix('@') {
         None => (None, names),
         Some(names) => {
@@ -61,8 +122,7 @@ fn below(text: &str, is_fault: bool) -> Option<Claim<'_>> {
     };
     let are_registers =
         register.starts_with('%') && guard.is_none_or(|(name, _)| name.starts_with('%'));
-    let limit = decimal(limit).filter(|_| are_registers)?;
-    Some(Claim::Below { guard, register, limit, message, is_fault })
+    are_registers.then_some((guard, register))
 }
 
 fn decimal<T: std::str::FromStr>(digits: &str) -> Option<T> {

@@ -2,9 +2,11 @@
 
 mod passed;
 mod race;
+mod undefined;
 
 pub use passed::{Fault, Passed, allowed_faults};
 pub use race::{lanes_collide, race, unwritten_read, warn_of};
+pub use undefined::{decides, judge_outputs};
 
 use crate::program::Pc;
 use smalti_diag::{Code, Diagnostic, Span};

@@ -13,10 +13,12 @@ pub use frames::Shown;
 use crate::address::PARAM_START;
 use crate::evidence::Evidence;
 use crate::lanes::POISON_BYTE;
+use crate::marks::GlobalMarks;
 use crate::math::tensor_core::{Instruction, TensorCore};
 use crate::program::{Product, Program, Region};
 use allowed::Allowed;
 use frames::Frames;
+use std::sync::{Mutex, PoisonError};
 
 use crate::{Module, Numerics, Options, Undefined};
 use smalti_diag::{Code, Diagnostic, Result, Source};
@@ -53,6 +55,8 @@ pub struct Setup<'a> {
     pub frames: OnceLock<Frames>,
     /// The options' own, if checks are on.
     pub undefined: Option<&'a Undefined>,
+    /// There in the run that follows undefined values.
+    pub marks: Option<Mutex<GlobalMarks>>,
     pub skipped: SkippedBytes,
     pub arrays: Vec<Array>,
     /// The parameter space, from address zero.
@@ -117,6 +121,7 @@ impl<'a> Setup<'a> {
             allowed: Allowed::default(),
             frames: OnceLock::new(),
             undefined: options.undefined.as_deref().filter(|_| options.checks),
+            marks: None,
             skipped: SkippedBytes::default(),
             arrays: Vec::new(),
             params: vec![0; PARAM_START as usize],
@@ -160,10 +165,20 @@ impl<'a> Setup<'a> {
         Err(Diagnostic::error(code, message).at(at).with_help(help).into())
     }
 
-    /// For an undefined value: whether it is only noted, for the caller to look into.
-    pub fn puts_off_undefined(&self) -> bool {
-        let noting = self.undefined.filter(|it| !it.is_fault);
-        noting.inspect(|it| it.was_seen.store(true, Relaxed)).is_some()
+    /// For an undefined value: notes it, if it is to be judged later. If not, it is a fault.
+    pub fn note_undefined(&self) -> bool {
+        self.undefined.inspect(|it| it.was_seen.store(true, Relaxed)).is_some()
+    }
+
+    /// Whether the simulator itself is to judge undefined values.
+    pub fn follows_undefined(&self) -> bool {
+        self.undefined.is_some_and(|it| it.is_followed)
+    }
+
+    /// Only for the run that follows them.
+    pub fn with_marks<T>(&self, work: impl FnOnce(&mut GlobalMarks) -> T) -> T {
+        let marks = self.marks.as_ref().expect("the run follows undefined values");
+        work(&mut marks.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub fn warps_per_cluster(&self) -> usize {

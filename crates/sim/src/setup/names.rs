@@ -4,6 +4,7 @@ use super::Setup;
 use crate::evidence::Culprit;
 use crate::lanes;
 use crate::program::{Allocation, Pc, Region};
+use crate::words::coordinates;
 use crate::words::{Place, Who, ranges, readable};
 use smalti_diag::{Code, Diagnostic};
 
@@ -121,11 +122,8 @@ impl Setup<'_> {
         match (place, self.region_near(place, offset)) {
             (Place::Array(index), _) => {
                 let array = &self.arrays[index];
-                let mut rest = offset.wrapping_mul(8) / array.element_bits;
-                let mut indices = vec![0; array.shape.len()];
-                for (index, &size) in indices.iter_mut().zip(&array.shape).rev() {
-                    (*index, rest) = (rest % size.max(1) as u64, rest / size.max(1) as u64);
-                }
+                let indices =
+                    coordinates(&array.shape, offset.wrapping_mul(8) / array.element_bits);
                 format!("element {indices:?} of `{}`", array.name)
             }
             (Place::Tensor(_), _) => {

@@ -23,4 +23,5 @@ mod reports;
 mod scopes;
 mod tensor_maps;
 mod timelines;
+mod undefined;
 mod video;

@@ -1,8 +1,9 @@
 //! Undefined values that valid kernels make and then discard, which no device may report.
 
 use crate::checked::{parse, small_inputs};
+use crate::random::undefined::with_inline_ptx;
 use crate::support::{agree, simulate};
-use smalti::{Kind, Target};
+use smalti::Target;
 
 /// The outputs of a clean run, on which the evaluator and two targets agree.
 #[track_caller]
@@ -12,6 +13,11 @@ fn clean(text: &str) -> Vec<f64> {
         agree(&kernel.compile(target).unwrap(), &small_inputs(&kernel))
             .unwrap_or_else(|why| panic!("{why}"))
     });
+    // The simulator then follows the values itself.
+    let followed = parse(&with_inline_ptx(text)).compile(Target::Sm90a).unwrap();
+    let outputs =
+        simulate(&followed, &small_inputs(&kernel), 0).unwrap_or_else(|why| panic!("{why}"));
+    assert_eq!(outputs[0].to_f64(), first[0].to_f64());
     first[0].to_f64()
 }
 
@@ -103,22 +109,41 @@ fn edges_and_copies_still_give_zeros() {
     assert_eq!([masked, copied].map(clean), [[0.0]; 2]);
 }
 
-/// The evaluator can't follow the value through inline PTX.
 #[test]
-fn with_inline_ptx_the_read_itself_is_the_fault() {
-    let kernel = parse(
-        "kernel k(out y: f32[4]) {
-           custom () {
-             ptx \"membar.cta;\" ()
-             return
-           }
-           %old = load %y
-           %new = add %old, 1.0
-           store %y, %new
+fn with_inline_ptx_a_value_that_matters_is_still_a_fault() {
+    for (body, code) in [
+        ("%old = load %y\n%new = add %old, 1", "E0503"),
+        ("%old = load %y\n%new = xor %old, 1", "E0503"),
+        (
+            "%own = iota [4] axis 0\n%by = cast %own to i8\n%minus = sub %by, 4\n%new = div -128, %minus",
+            "E0504",
+        ),
+    ] {
+        let kernel = parse(&with_inline_ptx(&format!(
+            "kernel k(out y: i8[4]) {{\n{body}\nstore %y, %new\n}}"
+        )));
+        let run = smalti::Device::simulator().run(&kernel.compile(Target::Sm90a).unwrap(), &[]);
+        assert_eq!(run.unwrap_err().code().to_string(), code);
+    }
+}
+
+#[test]
+fn a_windows_padding_is_undefined_with_inline_ptx_too() {
+    let text = with_inline_ptx(
+        "kernel k(in x: f32[20], out y: f32) undefined_edges {
+           %block = window %x[0:32]
+           %tile = load %block
+           %sum = reduce add %tile axes [0]
+           store %y, %sum
          }",
     );
-    let run = smalti::Device::simulator().run(&kernel.compile(Target::Sm90a).unwrap(), &[]);
-    assert_eq!(run.unwrap_err().code().kind(), Kind::Uninitialized);
+    for target in [Target::Sm90a, Target::Sm80] {
+        let run = |text: &str| {
+            simulate(&parse(text).compile(target).unwrap(), &small_inputs(&parse(text)), 0)
+        };
+        assert!(run(&text).unwrap_err().contains("a read passes an edge"));
+        run(&text.replace("load %block", "load %block[0:16]")).unwrap();
+    }
 }
 
 #[test]

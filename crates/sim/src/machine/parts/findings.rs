@@ -160,7 +160,7 @@ impl<'s> Findings<'s> {
         let is_reset = |address| event.effect == Effect::Update && is_group_scratch(place, address);
         if let Some(address) = remarks.unwritten.filter(|_| !self.has_fault())
             && !is_reset(address)
-            && !self.cx.setup.puts_off_undefined()
+            && !self.cx.setup.note_undefined()
         {
             let cx = self.cx;
             self.pass_or_note(codes::UNINITIALIZED_READ, [event.pc; 2], || {

@@ -131,6 +131,23 @@ impl Footprint {
         self.chunks.iter().map(|&index| &shared.as_chunks().0[usize::from(index)])
     }
 
+    /// How many rows of A or columns of B it has.
+    pub fn extent(&self) -> usize {
+        self.layout.extent as usize
+    }
+
+    /// For each chunk: its bytes, the first of the rows or columns that have a share of them, and how many do.
+    pub fn lines_of_chunks(&self) -> impl Iterator<Item = (std::ops::Range<usize>, usize, usize)> {
+        let (parts, filled) = (self.layout.parts as usize, self.layout.filled as usize);
+        self.chunks.iter().enumerate().map(move |(index, &chunk)| {
+            let bytes = 16 * usize::from(chunk)..16 * usize::from(chunk) + filled;
+            match self.layout.across.map(|it| it as usize) {
+                None => (bytes, index / (8 * parts) * 8 + index % 8, 1),
+                Some(length) => (bytes, index / (parts * length) * length, length),
+            }
+        })
+    }
+
     pub fn read(&self, shared: &[u8], element: Element, factor: &mut Factor) {
         let parts = self.layout.parts as usize;
         let (memory, extent, depth) =

@@ -23,7 +23,13 @@ pub struct Scales {
 impl Scales {
     /// Those of row or column `index`, as the lanes of `quarter` have them.
     pub fn read(self, memory: &TensorMemory, quarter: u32, index: u32) -> u32 {
-        memory.word(32 * quarter + index % 32, self.column + index / 32) >> (8 * self.byte)
+        let (lane, column) = self.place(quarter, index);
+        memory.word(lane, column) >> (8 * self.byte)
+    }
+
+    /// The lane and the column of that word.
+    pub fn place(self, quarter: u32, index: u32) -> (u32, u32) {
+        (32 * quarter + index % 32, self.column + index / 32)
     }
 
     /// Where each quarter has those of the rows or columns that `indices` gives for it.
@@ -68,6 +74,25 @@ impl TensorOperands {
             areas.push(self.b_scales.area(|_| 0..lanes.columns(product.n)));
         }
         areas
+    }
+
+    /// What [`Self::of_row`] reads: each word's lane and column, its first byte, and how many.
+    pub fn bytes_of_row(
+        &self,
+        product: &Product,
+        lane: u32,
+        row: u32,
+    ) -> Vec<((u32, u32), u32, u8)> {
+        let mut bytes = match product.sparsity {
+            None => Vec::new(),
+            Some(_) if has_short_metadata(product) => {
+                [lane & !8, lane | 8].map(|it| ((it, self.metadata), (lane & 8) / 4, 2)).into()
+            }
+            Some(_) => [0, 1].map(|it| ((lane, self.metadata + it), 0, 4)).into(),
+        };
+        let place = self.a_scales.place(lane / 32, row);
+        bytes.extend(product.scaling.map(|it| (place, self.a_scales.byte, it.count)));
+        bytes
     }
 
     /// For the `row` of A whose sums are in `lane`.

@@ -78,6 +78,8 @@ pub struct Warp<'s> {
     pub registers: Registers<'s>,
     /// Lane by lane.
     pub local: Vec<u8>,
+    /// For each of those bytes, whether it has been written. Empty unless undefined values are followed.
+    pub local_written: Vec<bool>,
     pub paths: SmallVec<[Path; 2]>,
     pub alive: Mask,
     /// Lanes that stored something while others waited for them at an aligned barrier.
@@ -109,6 +111,7 @@ impl<'s> Warp<'s> {
         Warp {
             index,
             registers: Registers { rows, constants: &setup.program.constants },
+            local_written: vec![false; if setup.follows_undefined() { local.len() } else { 0 }],
             local,
             paths: [Path::new(0, alive)][..].into(),
             alive,

@@ -62,6 +62,15 @@ impl Region {
         })
     }
 
+    /// Each stretch: where it starts in shared memory, and its bytes in the array.
+    pub fn stretches_in_both(&self) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
+        self.pieces.iter().flat_map(|&piece| {
+            let global = piece.global as usize;
+            self.stretches(piece)
+                .map(move |(start, part)| (start, global + part.start..global + part.end))
+        })
+    }
+
     /// What a store reads.
     pub fn shared_runs(&self) -> Vec<Run> {
         if self.tile.format.is_padded() {

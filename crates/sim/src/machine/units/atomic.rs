@@ -16,6 +16,7 @@ use crate::machine::parts::warp::Wait;
 use crate::machine::parts::warps::Warps;
 use crate::machine::shapes::payload::{Payload, pack, unpack};
 use crate::machine::step::{Arrays, At, Flow, Ran};
+use crate::machine::undefined::Following;
 use crate::math::combine::Combine;
 use crate::order::{Locations, Published};
 use crate::program::{Op, Transfer};
@@ -35,6 +36,7 @@ unit! {
         tally: Tally,
         findings: Findings<'s>,
         bytes: Vec<u8>,
+        following: Following<'s>,
     }
 }
 
@@ -68,6 +70,12 @@ impl<'s> Atomics<'_, 's> {
                 scope: transfer.ordering.scope,
                 ..self.warps.located_event(at, effect, located, width)
             };
+            self.following.follow(|it| match combine {
+                Some(combine) => {
+                    it.atomic(at, located, transfer, combine, &self.warps[at.warp].registers)
+                }
+                None => it.load(at, located, transfer),
+            });
             let mut strong = Strong {
                 combine,
                 ty: transfer.ty,
@@ -146,6 +154,7 @@ impl<'s> Atomics<'_, 's> {
         else {
             return;
         };
+        self.following.follow(|it| it.finish_swaps(at, &outcome.old));
         let offsets = Row::from_fn(|lane| lane as u32 * transfer.width());
         unpack(
             &mut self.warps[at.warp].registers,

@@ -7,6 +7,7 @@ use crate::machine::parts::findings::Findings;
 use crate::machine::parts::operands::Party;
 use crate::machine::parts::warps::Warps;
 use crate::machine::step::{At, Flow, Ran};
+use crate::machine::undefined::Following;
 use crate::math::format::F32;
 use crate::math::rounded::extreme;
 use crate::program::{Collective, Op, Shuffle, Vote};
@@ -77,6 +78,7 @@ unit! {
     Collectives {
         warps: Warps<'s>,
         findings: Findings<'s>,
+        following: Following<'s>,
     }
 }
 
@@ -135,6 +137,13 @@ impl<'s> Collectives<'_, 's> {
                     #[inline(always)]
                     || shuffle(mode, sources, &masks),
                 );
+                self.following.follow(|it| {
+                    let own = Row::from_fn(|lane| lane as u32);
+                    it.shuffle(&party, &shuffle(mode, [&own, sources[1], sources[2]], &masks).0)
+                });
+                if strays & present != 0 && self.cx.setup.follows_undefined() {
+                    self.cx.setup.note_undefined();
+                }
                 self.warn_of_stray_reads(&party, strays);
                 (word, truth)
             }
@@ -165,6 +174,11 @@ impl<'s> Collectives<'_, 's> {
                 (leaders, lanes::mask_where(|lane| leaders[lane] == lane as u32))
             }
         };
+        self.following.follow(|it| {
+            if !matches!(collective, Collective::Shuffle(_)) {
+                it.collective(&party, collective, &masks, self.warps.pooled_predicate(&party, 0))
+            }
+        });
         let only_truth = matches!(collective, Collective::Vote(mode) if mode != Vote::Ballot);
         for at in &party {
             let registers = &mut self.warps[at.warp].registers;

@@ -17,6 +17,8 @@ use crate::machine::parts::warps::Warps;
 use crate::machine::shapes::payload::pack;
 use crate::machine::shapes::region::{Piece, Region, Tile};
 use crate::machine::step::{Arrays, At, Flow, Ran};
+use crate::machine::undefined::Following;
+use crate::marks::Mark;
 use crate::math::combine::Combine;
 use crate::order::{Epoch, Stream};
 use crate::program::{Bulk, Group, Route, Space, Transfer};
@@ -39,6 +41,7 @@ unit! {
         flights: VecDeque<Delivery>,
         tally: Tally,
         findings: Findings<'s>,
+        following: Following<'s>,
     }
 }
 
@@ -119,6 +122,7 @@ impl<'s> Copies<'_, 's> {
         self.findings.profile(|recorder| recorder.copy(self.warps, at, &to, size));
         let event = Event { epoch, ..self.warps.located_event(at, Effect::Write, &to, size) };
         SharedPort!(self).touch_shared(at.block, &event, &[], None)?;
+        self.following.follow(|it| it.copy_async(at, &to, size, &self.warps[at.warp].registers));
         let now = self.warps[at.warp].tick();
         Issue!(self).enqueue(at.warp, Some(Group::Copy), now, Queued::Copy(event, data));
         Ok(Flow::Next)
@@ -155,6 +159,8 @@ impl<'s> Copies<'_, 's> {
 
     pub fn issue_store(&mut self, at: At, region: Region, reduce: Option<(Combine, Ty)>) -> Ran {
         self.cx.check_foreseen(at, region.array, Effect::Write)?;
+        self.following.follow(|it| it.copy_out(at, &region, reduce));
+
         self.findings.profile(|recorder| recorder.store(self.warps, at, &region));
         let issuer = self.warps.issuer(at);
         let event = self.cx.async_event(
@@ -198,6 +204,11 @@ impl<'s> Copies<'_, 's> {
             let phase = |&(rank, slot): &(usize, usize)| (rank, self.mbarriers.present_phase(slot));
             let targets: Vec<_> = targets.iter().map(phase).collect();
             recorder.delivery(self.warps, at, region, source.counted_bytes(size), &targets)
+        });
+        self.following.follow(|it| {
+            targets
+                .iter()
+                .for_each(|&(rank, _)| it.copy_in(at, &source, rank, (start, size), reduce))
         });
         let proxy = if matches!(source, Source::Bytes(_)) { Proxy::Neither } else { Proxy::Async };
         let issuer = self.warps.issuer(at);
@@ -315,6 +326,16 @@ impl<'s> Copies<'_, 's> {
             let (_, offset) = self.warps.shared_address(at, space, 2, 8, 8)?;
             let ranks =
                 if multicast { 0..self.cx.setup.blocks_per_cluster } else { rank..rank + 1 };
+            for rank in ranks.clone() {
+                self.following.follow(|it| {
+                    it.fill(
+                        at,
+                        Place::Shared(rank),
+                        start as usize..start as usize + 16,
+                        Mark::DEFINED,
+                    )
+                });
+            }
             let targets = ranks
                 .map(|rank| Ok((rank, MbarrierLife!(self).mbarrier_for_async(at, rank, offset)?)))
                 .collect::<Ran<_>>()?;

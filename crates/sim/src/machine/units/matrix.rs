@@ -10,6 +10,7 @@ use crate::machine::parts::shared::SharedMemory;
 use crate::machine::parts::tally::Tally;
 use crate::machine::parts::warps::Warps;
 use crate::machine::step::{At, Ran};
+use crate::machine::undefined::Following;
 use crate::math::element::bit_field;
 use crate::program::{MatrixForm, Space};
 use crate::shadow::{Effect, Event, Shape};
@@ -47,6 +48,7 @@ unit! {
         tally: Tally,
         findings: Findings<'s>,
         bytes: Vec<u8>,
+        following: Following<'s>,
     }
 }
 
@@ -76,6 +78,7 @@ impl<'s> Matrices<'_, 's> {
             let event = self.matrix_event(at, Effect::Read, &rows, form);
             SharedPort!(self).touch_shared(at.block, &event, &[], None)?;
         }
+        self.following.follow(|it| it.load_matrix(at, &rows, form));
         let chunks = self.shared[at.block].bytes[rows.base as usize..].as_chunks::<16>().0;
         let chunk = |row: usize| &chunks[rows.offsets[row] as usize / 16];
         let gather = |bits: u8, place: &dyn Fn(usize, usize) -> (usize, usize)| {
@@ -113,6 +116,7 @@ impl<'s> Matrices<'_, 's> {
         let count = at.sources.len() - 2;
         let rows = self.matrix_rows(at, space, count)?;
         self.findings.profile(|recorder| recorder.access(self.warps, at, &rows, 16));
+        self.following.follow(|it| it.store_matrix(at, &rows, form));
         self.bytes.resize(512, 0);
         for index in 0..count {
             let matrix = self.warps.source(at, 2 + index);
@@ -132,6 +136,8 @@ impl<'s> Matrices<'_, 's> {
     }
 
     pub fn transpose_matrix(&mut self, at: At) {
+        self.following.follow(|it| it.transpose_matrix(at));
+
         self.warps.set(at, 0, &transposed(self.warps.source(at, 0)));
     }
 }

@@ -14,6 +14,8 @@ use crate::machine::parts::warp::Wait;
 use crate::machine::parts::warps::Warps;
 use crate::machine::shapes::payload::{pack, unpack};
 use crate::machine::step::{Arrays, At, Flow, Ran};
+use crate::machine::undefined::Following;
+use crate::marks::Mark;
 use crate::program::{FirstStore, Ordering, Space, Transfer};
 use crate::ptx::Ty;
 use crate::shadow::{Effect, Event, Run, Shape};
@@ -38,6 +40,7 @@ unit! {
         tally: Tally,
         findings: Findings<'s>,
         bytes: Vec<u8>,
+        following: Following<'s>,
     }
 }
 
@@ -87,6 +90,7 @@ impl<'s> LoadStore<'_, 's> {
                 }
                 _ => {}
             }
+            self.following.follow(|it| it.load(at, located, transfer));
             let warp = &mut self.warps[at.warp];
             let mut offsets = located.offsets;
             let memory: &[u8] = match located.place {
@@ -97,6 +101,15 @@ impl<'s> LoadStore<'_, 's> {
                 Place::Local | Place::Tensor(_) => {
                     offsets =
                         Row::from_fn(|lane| offsets[lane] + (lane * warp.local.len() / 32) as u32);
+                    let is_unwritten = |lane: usize| {
+                        let start = located.base as usize + offsets[lane] as usize;
+                        warp.local_written[start..][..width as usize].contains(&false)
+                    };
+                    if !warp.local_written.is_empty()
+                        && lanes::each(located.lanes).any(is_unwritten)
+                    {
+                        self.cx.setup.note_undefined();
+                    }
                     &warp.local
                 }
             };
@@ -172,6 +185,8 @@ impl<'s> LoadStore<'_, 's> {
             }
             self.enter_group_scratch(at, &located);
             self.store_located(at, &located, transfer.width())?;
+            self.following.follow(|it| it.store(at, &located, transfer.ty));
+
             lanes &= !located.lanes;
         }
         Ok(Flow::Next)
@@ -234,6 +249,9 @@ impl<'s> LoadStore<'_, 's> {
                         lane * stride + located.base as usize + located.offsets[lane] as usize;
                     warp.local[start..start + width]
                         .copy_from_slice(&self.bytes[lane * width..][..width]);
+                    if !warp.local_written.is_empty() {
+                        warp.local_written[start..start + width].fill(true);
+                    }
                 }
             }
             place => {
@@ -259,6 +277,14 @@ impl<'s> LoadStore<'_, 's> {
             let (rank, start) = self.warps.shared_address(at, space, 0, size.into(), 8)?;
             let event = self.warps.event(at, Effect::Write);
             SharedPort!(self).touch_shared(rank, &event, &[Run::new(start, size)], None)?;
+            self.following.follow(|it| {
+                it.fill(
+                    at,
+                    Place::Shared(rank),
+                    start as usize..(start + size) as usize,
+                    Mark::DEFINED,
+                )
+            });
             self.shared[rank].bytes[start as usize..][..size as usize].fill(0);
             self.tally.changes += 1;
         }

@@ -5,6 +5,7 @@ use crate::lanes::{Reg, Row};
 use crate::machine::parts::findings::Findings;
 use crate::machine::parts::warps::Warps;
 use crate::machine::step::{At, Ran};
+use crate::machine::undefined::Following;
 use crate::math::element::Packing;
 use crate::math::format::{F64, Rounding};
 use crate::math::product::Multiplier;
@@ -93,6 +94,7 @@ unit! {
         warps: Warps<'s>,
         multiplier: Multiplier,
         findings: Findings<'s>,
+        following: Following<'s>,
     }
 }
 
@@ -104,6 +106,7 @@ impl MmaUnit<'_, '_> {
         let (a, rest) = at.sources.split_at(a_count);
         let (b, rest) = rest.split_at(b_count);
         let (c, rest) = rest.split_at(at.results.len());
+        self.following.follow(|it| it.mma(at, product, [a, b, c], &self.warps[at.warp].registers));
         if product.a == Ty::F64 {
             self.update(at, [a, b, c], |a, b, d| multiply_f64(a, b, d, product.rounding));
             return Ok(());
@@ -183,6 +186,7 @@ impl MmaUnit<'_, '_> {
         self.findings.profile(|recorder| recorder.product(self.warps, at.warp, Until::Issued));
         let (factors, c) = at.sources.split_at(at.sources.len() - at.results.len());
         let (a, b) = factors.split_at(factors.len() - factors.len() / (c.len() / 2 + 1));
+        self.following.follow(|it| it.bit_mma(at, [a, b, c]));
         self.update(at, [a, b, c], |a, b, d| multiply_bits(a, b, d, xor));
     }
 

@@ -7,7 +7,11 @@ use crate::machine::parts::findings::Findings;
 use crate::machine::parts::shared::SharedMemory;
 use crate::machine::parts::warps::Warps;
 use crate::machine::step::{At, Ran};
-use crate::program::Pc;
+use crate::machine::undefined::Following;
+use crate::marks::Mark;
+use crate::rule::has_no_quotient;
+use crate::words::Place;
+
 use smalti_diag::{Diagnostic, codes};
 
 unit! {
@@ -15,6 +19,7 @@ unit! {
         warps: Warps<'s>,
         shared: [SharedMemory],
         findings: Findings<'s>,
+        following: Following<'s>,
     }
 }
 
@@ -22,20 +27,37 @@ impl Promises<'_, '_> {
     pub fn check_promise(&mut self, at: At, limit: u64, text: &str, is_fault: bool) -> Ran {
         let values = self.warps.source(at, 0);
         let broken = at.lanes & lanes::mask_where(|lane| u64::from(values[lane]) >= limit);
-        if broken == 0
-            || !is_fault
-                && (self.cx.setup.undefined.is_none() || self.cx.setup.puts_off_undefined())
-        {
+        if broken == 0 {
             return Ok(());
         }
-        let code = if is_fault { codes::BROKEN_PROMISE } else { codes::UNINITIALIZED_READ };
+        if !is_fault {
+            self.cx.setup.note_undefined();
+            return Ok(());
+        }
         let at = At { lanes: broken, ..at };
-        self.findings
-            .pass(code, [at.pc; 2], || broken_promise(self.cx, at, values, limit, text, is_fault))
+        self.findings.pass(codes::BROKEN_PROMISE, [at.pc; 2], || {
+            broken_promise(self.cx, at, values, limit, text)
+        })
+    }
+
+    /// Before a division: notes whether some lane's quotient doesn't exist.
+    pub fn note_quotients(&self, at: At, bits: u8, is_signed: bool) {
+        let operands = |lane: usize| {
+            let value = |index: usize| match bits {
+                64 => self.warps.wide(at, 2 * index, lane),
+                _ => self.warps.source(at, index)[lane].into(),
+            };
+            [0, 1].map(|index| value(index) & u64::MAX >> (64 - bits))
+        };
+        let has_none = |lane| has_no_quotient(operands(lane), bits, is_signed);
+        if self.cx.setup.follows_undefined() && lanes::each(at.lanes).any(has_none) {
+            self.cx.setup.note_undefined();
+        }
     }
 
     /// The first warp to pass the comment starts the allocation for them all.
-    pub fn start_afresh(&mut self, warp: usize, pc: Pc, offset: u32, bytes: u32) {
+    pub fn start_afresh(&mut self, at: At, offset: u32, bytes: u32) {
+        let At { warp, pc, .. } = at;
         let setup = self.cx.setup;
         if setup.undefined.is_none() {
             return;
@@ -49,25 +71,16 @@ impl Promises<'_, '_> {
                 [start, start.saturating_add(bytes)].map(|at| at.min(setup.shared_end()) as usize);
             stale.bytes.resize(end.max(stale.bytes.len()), false);
             stale.bytes[start..end].fill(true);
+            self.following
+                .follow(|it| it.fill(at, Place::Shared(at.block), start..end, Mark::UNWRITTEN));
         }
     }
 }
 
-fn broken_promise(
-    cx: Context,
-    at: At,
-    values: &Row,
-    limit: u64,
-    text: &str,
-    is_fault: bool,
-) -> Diagnostic {
+fn broken_promise(cx: Context, at: At, values: &Row, limit: u64, text: &str) -> Diagnostic {
     let value = values[lanes::first(at.lanes)];
     let at = At { lanes: at.lanes & lanes::mask_where(|lane| values[lane] == value), ..at };
     let text = text.replace("{}", &(value as i32).to_string());
-    if !is_fault {
-        let message = format!("the kernel makes an undefined value: {text}");
-        return cx.fault(codes::UNINITIALIZED_READ, at, message, "mask it beforehand");
-    }
     let range = match limit.checked_sub(1) {
         Some(last) => format!("from 0 to {last}"),
         None => "in a range that is empty".into(),

@@ -17,6 +17,8 @@ use crate::machine::parts::warps::Warps;
 use crate::machine::shapes::region::Region;
 use crate::machine::shapes::tensor_box::{BadBox, TensorBox};
 use crate::machine::step::{Arrays, At, Flow, Ran};
+use crate::machine::undefined::Following;
+use crate::marks::Mark;
 use crate::order::{Epoch, Stream};
 use crate::program::{Bulk, Route, Scope, Space};
 use crate::ptx::Ty;
@@ -52,6 +54,7 @@ unit! {
         tally: Tally,
         findings: Findings<'s>,
         bytes: Vec<u8>,
+        following: Following<'s>,
     }
 }
 
@@ -206,6 +209,9 @@ impl<'s> TensorCopies<'_, 's> {
         SharedPort!(self).touch_shared(at.block, &event, &[Run::new(from, BYTES as u64)], None)?;
         self.bytes.clear();
         self.bytes.extend_from_slice(&self.shared[at.block].bytes[from as usize..][..BYTES]);
+        self.following.follow(|it| {
+            it.fill(at, Place::Array(array), to as usize..to as usize + BYTES, Mark::DEFINED)
+        });
         let runs = [Run::new(to, BYTES as u64)];
         let action = Action::Bulk { pieces: runs.into(), reduce: None };
         self.global.add(

@@ -12,6 +12,8 @@ use crate::machine::parts::tensor_memory::{COLUMN_BYTES, COLUMNS, TensorMemory, 
 use crate::machine::parts::warp::Wait;
 use crate::machine::parts::warps::Warps;
 use crate::machine::step::{At, Flow, Ran};
+use crate::machine::undefined::Following;
+use crate::marks::Mark;
 use crate::order::{Epoch, Stream, View};
 use crate::program::{Fragment, FragmentShape, Space, TensorOp};
 use crate::shadow::{Access, Effect, Event, Proxy, Run};
@@ -90,6 +92,7 @@ unit! {
         flights: VecDeque<Delivery>,
         tally: Tally,
         findings: Findings<'s>,
+        following: Following<'s>,
     }
 }
 
@@ -160,6 +163,17 @@ impl TensorPort<'_, '_> {
         tensor.rows[4 * start as usize..][..4 * count as usize].fill(Row::splat(POISON));
         let event = Event { proxy: Proxy::Neither, ..self.warps.event(at, Effect::Write) };
         SharedPort!(self).touch_shared(at.block, &event, &[Run::new(offset, 4u32)], None)?;
+        self.following.follow(|it| {
+            let [first, end] =
+                [start, start + count].map(|column| (column * COLUMN_BYTES) as usize);
+            it.fill(at, Place::Tensor(at.block), first..end, Mark::UNWRITTEN);
+            it.fill(
+                at,
+                Place::Shared(at.block),
+                offset as usize..offset as usize + 4,
+                Mark::DEFINED,
+            );
+        });
         self.shared[at.block].bytes[offset as usize..][..4].copy_from_slice(&start.to_le_bytes());
         self.tally.changes += 1;
         Ok(Flow::Next)
@@ -284,6 +298,12 @@ impl TensorPort<'_, '_> {
             self.touch_tensor(at.block, &event, &cells(&[lanes], columns.into_iter().flatten()))?;
         }
 
+        self.following.follow(|it| {
+            it.move_fragment(at, fragment.packed, |own, register| {
+                let (down, along) = fragment.place(own as u32, register as u32);
+                (lane + down, column + along)
+            })
+        });
         let (warp, tensor) = (&mut self.warps[at.warp], &mut self.tensor[at.block]);
         let time = warp.tick();
         warp.hazards.note_tensor_load(at.results, time, at.pc);

@@ -19,6 +19,7 @@ use crate::machine::parts::tensor_operands::{Scales, TensorOperands};
 use crate::machine::parts::warps::Warps;
 use crate::machine::shapes::instruction_descriptor::{InstructionDescriptor, Unusable};
 use crate::machine::step::{At, Ran};
+use crate::machine::undefined::Following;
 use crate::math::element::{Element, Packing};
 use crate::order::{Epoch, Stream};
 use crate::program::{CopySpread, Product, Space, TensorMma, TensorOp};
@@ -41,6 +42,7 @@ unit! {
         footprints: Footprints<'s>,
         tally: Tally,
         findings: Findings<'s>,
+        following: Following<'s>,
     }
 }
 
@@ -314,6 +316,8 @@ impl<'s> TensorMmaUnit<'_, 's> {
             scale: adds.then(|| 0.5f32.powi(scale.into())),
             disabled,
         };
+        self.following.follow(|it| it.tensor_mma(at, &job));
+
         let time = self.warps[at.warp].tick();
         Issue!(self).enqueue(at.warp, None, time, Queued::Tensor(TensorJob::Mma(Box::new(job))));
         Ok(())
@@ -358,6 +362,9 @@ impl<'s> TensorMmaUnit<'_, 's> {
         )?;
         let time = self.warps[at.warp].tick();
         for block in blocks {
+            self.following.follow(|it| {
+                it.copy_to_tensor(at, block, column, &footprint, spread, [rows, parts, bits])
+            });
             let job = TensorJob::Copy {
                 block,
                 column,

@@ -10,7 +10,7 @@ use crate::math::element::{Chunk, Packing, decompress};
 use crate::math::product::{Multiplier, accumulate};
 use crate::math::row_product::{InvalidMetadata, RowProduct};
 use crate::math::tensor_core::Instruction;
-use crate::program::CopySpread;
+
 use crate::ptx::Ty;
 use crate::simd;
 
@@ -45,10 +45,7 @@ impl<'s> TensorProducts<'_, 's> {
                 for (lane, part) in
                     (0..128).flat_map(|lane| (0..parts).map(move |part| (lane, part)))
                 {
-                    let row = match spread {
-                        CopySpread::Repeat => lane % rows,
-                        CopySpread::Neighbours => lane / 64 * 32 + lane % 32,
-                    };
+                    let row = spread.row(lane, rows);
                     for (word, bytes) in (0..).zip(
                         chunks[((row / 8 * parts + part) * 8 + row % 8) as usize].as_chunks().0,
                     ) {

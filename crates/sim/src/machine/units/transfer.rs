@@ -13,6 +13,7 @@ use crate::machine::parts::tally::Tally;
 use crate::machine::parts::warp::Wait;
 use crate::machine::parts::warps::Warps;
 use crate::machine::step::{Arrays, At, Flow, Ran};
+use crate::machine::undefined::Following;
 use crate::math::combine::Combine;
 use crate::order::Locations;
 use crate::program::{Op, Scope, Transfer};
@@ -29,6 +30,7 @@ unit! {
         tally: Tally,
         findings: Findings<'s>,
         bytes: Vec<u8>,
+        following: Following<'s>,
     }
 }
 

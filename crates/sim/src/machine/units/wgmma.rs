@@ -16,6 +16,7 @@ use crate::machine::parts::tally::Tally;
 use crate::machine::parts::warpgroups::Warpgroups;
 use crate::machine::parts::warps::Warps;
 use crate::machine::step::{At, Ran};
+use crate::machine::undefined::Following;
 use crate::math::element::Element;
 use crate::math::product::Multiplier;
 use crate::order::{Epoch, Stream};
@@ -37,6 +38,7 @@ unit! {
         multiplier: Multiplier,
         tally: Tally,
         findings: Findings<'s>,
+        following: Following<'s>,
     }
 }
 
@@ -114,6 +116,7 @@ impl<'s> WgmmaUnit<'_, 's> {
             false => WgmmaA::Shared(self.wgmma_factor(at, 'a', a_descriptor, product)?),
         };
         let b = self.wgmma_factor(at, 'b', b_descriptor, product)?;
+        self.following.follow(|it| it.wgmma(at, product, &a, &b, adds != 0));
         let metadata = product.sparsity.map(|_| Box::new(*self.warps.source(at, b_index + 3)));
         let time = self.warps[at.warp].tick();
         if self.cx.checks {

@@ -5,6 +5,7 @@
 
 mod planted;
 mod tpu;
+pub mod undefined;
 
 use crate::{ptxas, support};
 use rayon::prelude::*;

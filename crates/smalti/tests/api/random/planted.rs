@@ -1,8 +1,9 @@
 //! One bug, planted in a random valid kernel. The evaluator and the simulator must both report it at
 //! its line, and neither may report the same kernel when its input `at` leaves the bug asleep.
 
+use super::undefined::with_inline_ptx;
 use crate::checked::{parse, small_numbers};
-use crate::support::{agree, pedantic};
+use crate::support::{agree, pedantic, simulate};
 use fastrand::Rng;
 use rayon::prelude::*;
 use smalti::internal::evaluate_with_report;
@@ -111,7 +112,8 @@ fn a_planted_bug_is_reported_and_its_valid_twin_is_not() {
         let bug = bug(seed % BUGS, &mut rng, shape);
         let text = plant(&host, &bug, shape, rng.bool());
         let kernel = parse(&text);
-        let compiled = match kernel.compile(*targets[rng.usize(..targets.len())]) {
+        let target = *targets[rng.usize(..targets.len())];
+        let compiled = match kernel.compile(target) {
             Err(error) if is_too_large(&error) => return false,
             compiled => compiled.unwrap_or_else(|error| panic!("{error}")),
         };
@@ -125,6 +127,14 @@ fn a_planted_bug_is_reported_and_its_valid_twin_is_not() {
         let harmful: Vec<_> = harmful.iter().collect();
         check(evaluate_with_report(&kernel, &harmful).map(|it| it.1.warnings), &bug, &text);
         check(pedantic(seed).run(&compiled, &harmful).map(|run| run.warnings), &bug, &text);
+
+        // With inline PTX, the simulator can't ask the evaluator.
+        if bug.kind != Kind::OutOfBounds {
+            let compiled = parse(&with_inline_ptx(&text)).compile(target).unwrap();
+            simulate(&compiled, &inputs(bug.harmless), seed)
+                .unwrap_or_else(|why| panic!("{why}\n{text}"));
+            check(pedantic(seed).run(&compiled, &harmful).map(|run| run.warnings), &bug, &text);
+        }
         true
     });
     assert!(tried.count() as u64 * 10 >= count * 9, "too many are refused");
