@@ -200,7 +200,7 @@ def tensor_memory_on_hopper(ctx, x, y, scratch):
         (slot_past_the_ring, "E0723"),
         (barrier_past_its_array, "E0723"),
         (neighbour_without_a_barrier, "E0701"),
-        (sum_with_unwritten_memory, "E0722"),
+        (sum_with_unwritten_memory, "E0503"),
         (failed_assertion, "E0750"),
         (unknown_operation, "E1103"),
         (tensor_memory_on_hopper, "E0409"),

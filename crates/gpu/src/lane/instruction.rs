@@ -542,7 +542,7 @@ impl Instruction {
 
 /// A comment about undefined values, on the operands or else on the next instruction.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub(crate) enum Remark {
+pub enum Remark {
     Undefined {
         message: u32,
     },
