@@ -1,3 +1,5 @@
+"""The types of the native module, whose source is `crates/python`."""
+
 from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from typing import Any, Literal, Protocol, final, type_check_only

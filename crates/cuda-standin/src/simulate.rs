@@ -1,4 +1,4 @@
-//! The seam to the simulator.
+//! Runs one launch on the simulator, and says how it ended.
 
 use crate::settings::Settings;
 use crate::status::*;

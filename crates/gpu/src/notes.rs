@@ -1,4 +1,4 @@
-//! Shows each part of a plan as comments in the kernel's text.
+//! Shows each part of a plan as comments in the kernel's text, for `smalti print --after`.
 
 use crate::copies::Method;
 use crate::plan::Plan;

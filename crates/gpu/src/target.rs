@@ -1,4 +1,7 @@
-//! The one table of what each target has. Passes read it, and never compare targets.
+//! The one table of what each generation of GPU has. Passes read it, and never compare targets.
+//!
+//! A new generation also needs a variant in `runtime/src/target.rs`, and the simulator must know
+//! its PTX target, in `sim/src/target.rs`.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! The parts that operations are made of.
+//! The types of operations' fields, such as slice indices, copy modes and kinds of atomic.
 
 use crate::{BinaryOp, NamedLayout, Shape, Step, Value};
 

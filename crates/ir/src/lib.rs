@@ -3,6 +3,21 @@
 //! The doc comments of [`Op`] are the specification. A front end makes a [`Kernel`] with
 //! [`Kernel::push`], which infers result types, and [`verify`] turns it into the [`Verified`]
 //! kernel that back ends and the evaluator demand.
+//!
+//! A *thread* here is a warpgroup of 128 lanes, as in Pallas, and a *tile* is an array in its
+//! registers.
+//!
+//! A new operation is a variant in `op.rs`. Then, in this crate and those beside it:
+//!
+//! | It needs | Where |
+//! |---|---|
+//! | Its operands, name and effects | `operands.rs`, `effects.rs` |
+//! | A type rule, and a text form | `typing/`, `text/` |
+//! | A meaning | `eval/src/interpreter.rs` |
+//! | Code for a GPU | `gpu/src/select`, or a rewrite in `gpu/src/legalize` |
+//! | Code for a TPU | `tpu/src/mlir`, a rewrite, or a refusal in `tpu/src/support.rs` |
+//! | A method for Rust | `builder/src/builder` |
+//! | A method for the Pallas translator | `python/src/builder` |
 
 pub mod analysis;
 mod attributes;

@@ -1,4 +1,5 @@
-//! Every operation of the tile IR. A new one starts here, and the compiler's errors lead to the rest.
+//! Every operation of the tile IR. A new one starts here, or in `scalar_op.rs` if it is elementwise
+//! arithmetic. The crate's header lists what else it needs.
 
 use crate::{
     Argument, Array, AtomicOp, BinaryOp, CompareOp, Completion, Form, Index, NamedLayout,

@@ -1,5 +1,8 @@
 //! `smalti._native`, which only the package itself imports. `python/smalti/_native.pyi` has its
 //! types, and must change with it.
+//!
+//! `builder` is the IR builder of the Pallas front end, whose rules are Python, in
+//! `python/smalti/jax/_pallas`.
 
 mod builder;
 mod compiled;

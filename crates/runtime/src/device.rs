@@ -1,4 +1,6 @@
-//! The choice of where a compiled kernel runs.
+//! The choice of where a compiled kernel runs. A new way to run one is a variant of `Processor`.
+//!
+//! The hardware that a kernel is compiled for is another matter: that is a target, in `target.rs`.
 
 use crate::arguments::with_buffers;
 use crate::compiled::Compiled;

@@ -1,4 +1,7 @@
 //! A kernel before it has a target: its parameters, and what its front end made of it.
+//!
+//! A new front end ends here: in `kernel_of` if it makes verified tile IR, and otherwise in
+//! `kernel_without_ir`. `Kernel::load` chooses a front end by a file's extension.
 
 use smalti_builder::Builder;
 use smalti_diag::{Diagnostic, Result, Source, Span, codes};

@@ -6,7 +6,7 @@
 //!
 //! | Module | Holds |
 //! |---|---|
-//! | `target` | [`Target`], a generation of GPU or TPU. A new one is added here, and to its back end's table |
+//! | `target` | [`Target`], a generation of GPU or TPU. New hardware starts here |
 //! | `kernel` | [`Kernel`], and a constructor for each front end |
 //! | `arguments` | The checks of what a run is given, and the buffers that it starts with |
 //! | `compiled` | [`Compiled`], and the choice of back end |
@@ -14,7 +14,7 @@
 //! | `stages` | A kernel's text after one stage of its back end |
 //! | `run` | [`Run`], what every device gives back |
 //! | `undefined` | The verdict on the undefined values that a simulation met |
-//! | `simulator`, `evaluator`, `gpu` | One way each to run a kernel. A new device is a module beside these |
+//! | `simulator`, `evaluator`, `gpu` | One way each to run a kernel. A new way goes beside these |
 //! | `device` | [`Device`], which chooses between them |
 //!
 //! The `smalti` crate exports the types, so their methods are stable. The free functions are not.

@@ -1,4 +1,7 @@
 //! The hardware that a kernel is compiled for. What each target has is in its back end's table.
+//!
+//! A new generation is a variant of `Target`, and must be listed in `ALL` or `TPUS`. A new kind of
+//! hardware is also a variant of `BackEnd`, and of `Code` in `compiled.rs`.
 
 use smalti_diag::{Diagnostic, Error, Result, codes};
 use std::fmt;

@@ -1,3 +1,5 @@
+//! `--allow`: a fault's code and a line, at which a run goes past that fault.
+
 use smalti_diag::{Code, Diagnostic, Error, Span, codes};
 use std::fmt;
 use std::str::FromStr;

@@ -1,3 +1,5 @@
+//! A PTX module, parsed and decoded, and what a launch must know of each of its kernels.
+
 use crate::decode::{self, Globals};
 use crate::limits;
 use crate::program::Program;

@@ -1,3 +1,5 @@
+//! What a caller chooses of a run: its schedules, checks, numerics and limits.
+
 use crate::Allowance;
 use crate::profile::Profiler;
 use crate::words::coordinates;

@@ -1,3 +1,5 @@
+//! The random numbers from which a seed's schedule is drawn.
+
 /// SplitMix64. A seed must mean the same schedule in every release, so no library supplies it.
 #[derive(Clone)]
 pub struct Random(u64);

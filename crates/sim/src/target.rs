@@ -1,4 +1,5 @@
-//! What a module's `.target` has.
+//! The instructions and the capacity of each PTX `.target`. The simulator shares no table with the
+//! compiler, so a new GPU is added here too.
 
 /// A GPU architecture, such as `sm_90a`.
 #[derive(Clone, Debug)]

@@ -1,4 +1,4 @@
-//! What no TPU can do.
+//! Refuses the operations and launch settings that no TPU has.
 
 use smalti_diag::{Diagnostic, Error, Result, Span, codes};
 use smalti_ir::{Kernel, Op, Type, limits};

@@ -1,4 +1,7 @@
-//! What each generation has. Stages ask this table, and never compare targets.
+//! What each generation of TPU has. Stages ask this table, and never compare targets.
+//!
+//! A new generation also needs a variant in `runtime/src/target.rs`, and JAX's name for it in
+//! `python/smalti/jax/_device.py`.
 
 use smalti_ir::{Array, Shape};
 use smalti_tensor::DType;

@@ -87,7 +87,7 @@ impl Barriers {
         if self.led.contains(root) { 1 } else { WARPS }
     }
 
-    /// If its arrival and wait are one `bar.sync`: that barrier's number, and how many lanes meet.
+    /// If its arrival and wait are one `bar.sync`: that barrier's number, and its count of lanes.
     pub fn named_barrier(&self, root: Value) -> Option<(u32, u32)> {
         self.named.get(&root).copied()
     }

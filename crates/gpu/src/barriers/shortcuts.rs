@@ -1,4 +1,5 @@
-//! Two ways of using an array of barriers that the hardware has something cheaper for.
+//! Two cheaper forms of an array of barriers: a named `bar.sync` in place of an mbarrier, and
+//! arrivals by each lane where only `cp.async` signals it.
 
 use super::Barriers;
 use crate::copies::{Copies, Method};

@@ -1,4 +1,5 @@
-//! Every rewrite of the tile IR: what the later stages don't know becomes what they do.
+//! Every rewrite of the tile IR, in order. Together they leave only the operations and forms that
+//! planning and instruction selection handle.
 
 mod allocations;
 mod copies;

@@ -1,8 +1,8 @@
 //! Threads that only wait for barriers and start TMA copies, as a pipeline's loader does.
 //!
-//! Such a thread's leader does all its work, and the other lanes only keep up. If none of them ever
-//! waits or arrives, they have no phase to miss and nothing to meet for. So the leader runs alone, from
-//! some operation to the end of its region. A thread that starts no copy there has nothing to gain.
+//! The leader lane of such a warpgroup does all its work. If no other lane ever waits or arrives,
+//! none can miss a phase, and no `bar.sync` is needed. So the leader runs alone, from some
+//! operation to the end of its region. A thread that starts no copy there has nothing to gain.
 
 use crate::{Feature, Plan};
 use smalti_ir::analysis::root_of;

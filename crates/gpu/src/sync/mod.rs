@@ -87,7 +87,7 @@ impl Synchronization {
         analysis.result
     }
 
-    /// Whether the warpgroup meets at a barrier before the operation.
+    /// Whether the warpgroup runs a `bar.sync` before the operation.
     pub fn has_barrier_before(&self, inst: Inst) -> bool {
         self.barrier_before.contains(inst)
     }
@@ -97,7 +97,7 @@ impl Synchronization {
         self.leader_only.starts.contains(inst)
     }
 
-    /// Whether a warp's lanes meet before one of them arrives for all.
+    /// Whether a warp's lanes synchronise before one of them arrives for all.
     pub fn has_warp_sync_before(&self, inst: Inst) -> bool {
         self.warp_sync_before.contains(inst)
     }
@@ -169,7 +169,7 @@ impl flow::Analysis for Analysis<'_> {
     type State = Pending;
 
     fn step(&mut self, inst: Inst, pending: &mut Pending) {
-        // The other lanes skip it, so they can't meet there, and what is pending stays so.
+        // The other lanes skip it, so they can't sync there, and what is pending stays so.
         if self.result.leader_only.covered.contains(inst) {
             return;
         }
@@ -226,7 +226,7 @@ impl Analysis<'_> {
                 })
             }
             Op::CopyOut { .. } if !copies.is_by_tma(inst) => false,
-            // The lanes each signal, or else meet between starting their pieces and signalling.
+            // The lanes each signal, or else sync between starting their pieces and signalling.
             Op::CopyIn { .. } if matches!(copies.method(inst), Some(Method::Lanes { .. })) => {
                 touches()
             }
@@ -246,7 +246,7 @@ impl Analysis<'_> {
             {
                 false
             }
-            // The warps must meet between two of them (PTX manual, `setmaxnreg`).
+            // The warps must synchronise between two of them (PTX manual, `setmaxnreg`).
             Op::SetRegisters { .. } => {
                 self.plan.reach.is_in_loop(inst) && self.plan.target.has(Feature::SetRegisters)
             }
@@ -298,7 +298,7 @@ impl Analysis<'_> {
         let (has_proxy, has_wgmma) =
             (self.plan.target.has(Feature::Tma), self.plan.target.has(Feature::Wgmma));
         match *kernel.op(inst) {
-            // The lanes meet at the arrival, and may have used their scratch space by the wait.
+            // The lanes sync at the arrival, and may have used their scratch space by the wait.
             Op::Arrive { barrier, .. } if self.is_named_barrier(barrier) => {
                 *pending = Pending::default()
             }
@@ -328,7 +328,7 @@ impl Analysis<'_> {
             Op::Signal { semaphore, .. } => {
                 pending.add(Access::anywhere(allocation_of(kernel, semaphore), true))
             }
-            // These meet as part of their work.
+            // These synchronise as part of their work.
             Op::WaitSignal { .. } | Op::WarpMap { auto_barriers: true, .. } => {
                 *pending = Pending::default()
             }
@@ -344,7 +344,7 @@ impl Analysis<'_> {
                 pending.lanes_waiting &= !is_emitted;
                 pending.merge(&self.mma_reads);
             }
-            // The warpgroup meets between writing its scratch space and reading it.
+            // The warpgroup synchronises between writing its scratch space and reading it.
             _ if self.plan.routes.scratch_bytes(inst).is_some() => {
                 *pending = Pending { scratch_read: true, ..Pending::default() };
             }

@@ -1,4 +1,4 @@
-//! Promises, by which the simulator sees what only the compiler knows.
+//! Adds bounds checks for the simulator, as promises: run-time claims that hardware doesn't test.
 //!
 //! PTX has addresses and no arrays, so an index that leaves one array and lands in the next looks
 //! legal there. Each such bound becomes a [promise](Op::Promise) before `simplify` joins slices, and

@@ -1,4 +1,4 @@
-//! The frame of a pass that replaces operations with others.
+//! The walk that passes share to replace operations with others.
 
 use crate::{BinaryOp, CompareOp, Inst, Kernel, Op, Region, SecondaryMap, Value};
 use smalti_diag::Span;

@@ -1,4 +1,4 @@
-//! An undefined value breaks no promise, since what comes of it may yet be discarded.
+//! Keeps an undefined operand from failing a promise, since its result may yet be discarded.
 //!
 //! Compiled code can't tell such a value from a wrong one. So where an operand may be undefined, a
 //! promise only asks for the evaluator's verdict, and a `promised` gather from a tile clips its

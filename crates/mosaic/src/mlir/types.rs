@@ -1,4 +1,4 @@
-//! Types.
+//! The builtin and LLVM types that an MLIR module can hold.
 
 use super::{Attribute, DYNAMIC, Result, unsupported};
 use smalti_tensor::DType;

@@ -1,3 +1,5 @@
+//! An opcode's modifiers, such as `.rn` and `.f32`, which its decoder claims one by one.
+
 use crate::math::format::{Format, Rounding};
 use crate::ptx::Ty;
 use smallvec::SmallVec;

@@ -1,4 +1,4 @@
-//! Judges undefined values for a caller that can't.
+//! Runs a grid again to find whether its undefined values matter, where no evaluator can tell.
 //!
 //! Following them is dear, so the first run only notes whether there are any. If so it is repeated, with
 //! a mark for each byte, and the second run's outcome is the one that counts.

@@ -1,3 +1,5 @@
+//! Counts the instructions and blocks that have run, for the caller's progress callback.
+
 use crate::{Options, Progress};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

@@ -1,4 +1,4 @@
-//! All that a thread knows, by the memory for which that knowledge holds.
+//! A thread's vector clocks, with one layer for each kind of memory that can be ordered apart.
 //!
 //! A release and an acquire order every memory only if their scopes include both threads, and
 //! neither is a `.sync_restrict` fence. A weaker pair still orders some memory, so a clock has a

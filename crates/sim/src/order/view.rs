@@ -1,3 +1,5 @@
+//! The vector clocks of one warp's lanes, which differ once lanes have synchronised apart.
+
 use super::times::{Mark, add_mark, marked_lanes};
 use super::{Clock, Epoch, Layer, Stream};
 use crate::lanes::{ALL, Mask};

@@ -1,3 +1,5 @@
+//! An instruction's counts: its runs, its bank conflicts and its global memory sectors.
+
 use crate::shadow::Run;
 use std::ops::AddAssign;
 

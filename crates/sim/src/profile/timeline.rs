@@ -1,3 +1,5 @@
+//! What each warp of a cluster did and waited for, on a logical clock.
+
 use smalti_diag::Span;
 use std::ops::Range;
 

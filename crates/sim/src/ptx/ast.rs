@@ -1,3 +1,5 @@
+//! The syntax tree of a PTX module.
+
 use super::{Promise, Ty};
 use smalti_diag::{Diagnostic, Source, Span};
 

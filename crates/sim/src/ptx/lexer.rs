@@ -1,3 +1,5 @@
+//! Splits PTX into tokens, and collects the promises in its comments.
+
 use super::{Position, Promise};
 
 #[derive(Clone, Copy, PartialEq, Debug)]

@@ -1,3 +1,5 @@
+//! PTX's types, such as `.b32` and `.f16x2`, with their names and widths.
+
 macro_rules! types {
     ($($variant:ident $name:literal $bits:literal),* $(,)?) => {
         /// The type of a register, a variable or an instruction.

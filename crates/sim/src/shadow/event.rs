@@ -1,3 +1,5 @@
+//! One instruction's access to one memory, as the race checker records it.
+
 use super::Spread;
 use crate::lanes::Mask;
 use crate::order::{Epoch, Stream, View};

@@ -1,3 +1,5 @@
+//! Which lane touches which bytes in a warp's access, `ldmatrix` and `stmatrix` included.
+
 use super::{Run, merge_runs};
 use crate::lanes::{self, Mask, Row};
 use crate::simd;

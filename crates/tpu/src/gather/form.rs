@@ -1,4 +1,4 @@
-//! Which way to gather.
+//! Chooses the cheapest way to do a gather on a TPU.
 //!
 //! The source is cut into parts along the axis: single positions across registers, and whole
 //! registers within them. Each part gives a candidate for every element of the result, and selects

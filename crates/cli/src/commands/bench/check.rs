@@ -1,4 +1,4 @@
-//! Nothing is timed until it has given the right result.
+//! Checks a kernel's outputs, since nothing is timed until it has given the right result.
 
 use crate::report::Report;
 use crate::request::{Request, check_outputs};

@@ -1,4 +1,4 @@
-//! What ptxas would leave undone.
+//! The lane IR's optimisations, in order. Each does something that ptxas would leave undone.
 
 mod coalesce;
 mod dead_code;

@@ -1,4 +1,5 @@
-//! A cluster's state. No part runs an instruction that needs another's state, unless it is given it.
+//! A cluster's state, in parts that each own one piece. The instructions that use them are in
+//! `units`.
 
 pub mod arrivals;
 pub mod barriers;

@@ -1,4 +1,4 @@
-//! Writes to shared memory that complete on an mbarrier.
+//! Lands the writes to shared memory that complete on an mbarrier.
 //!
 //! They are checked when they land, since only then is their phase known, but against what their
 //! issuer knew at the issue.

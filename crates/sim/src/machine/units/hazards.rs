@@ -1,4 +1,4 @@
-//! Registers that an asynchronous instruction owns until its warp has waited for it.
+//! Checks each use of a register that an asynchronous instruction, such as `wgmma`, may still own.
 
 use super::wgmma_product::WgmmaProducts;
 use crate::lanes::Reg;
