@@ -27,7 +27,7 @@ class SmallTest(parameterized.TestCase):
         np.testing.assert_array_equal(kernel(X), X)
 
     def test_refused(self):
-        kernel = lambda x: elementwise(jnp.sort, x)
+        kernel = lambda x: elementwise(jnp.i0, x)
         kernel(X)
 
     def test_unread_fault(self):

@@ -30,7 +30,7 @@ def missing_arrival(x_ref, y_ref, staged, arrived):
 
 
 def unsupported(x_ref, y_ref, staged, arrived):
-    y_ref[...] = jnp.sort(x_ref[...])  # involved
+    y_ref[...] = jnp.i0(x_ref[...])  # involved
 
 
 def run(body):
@@ -68,7 +68,7 @@ def test_a_fault_shows_its_kind_and_lines_and_leaves_the_process_usable(body, ki
 
 def test_an_unsupported_primitive_is_refused_by_name_at_its_line():
     with smalti.jax.use(target="sm_90a"):
-        with pytest.raises(smalti.Refusal, match="`sort`") as raised:
+        with pytest.raises(smalti.Refusal, match="`bessel_i0e`") as raised:
             run(unsupported)
         assert_shows_lines(raised.value, unsupported)
         assert_array_equal(staged_increment(X), X + 1)

@@ -16,15 +16,14 @@ X = np.ones((16, 16), np.float32)
 IN_THREE_PASSES = lax.DotAlgorithm(jnp.bfloat16, jnp.bfloat16, np.float32, 1, 1, 3)
 
 REFUSED = [
-    ("`lax.sort`", lambda ref: lax.sort(ref[...])),
-    ("`lax.top_k`", lambda ref: lax.fori_loop(0, 2, lambda _, x: lax.top_k(x, 16)[0], ref[0])),
+    ("`lax.lgamma`", lambda ref: lax.lgamma(ref[...])),
+    ("`lax.digamma`", lambda ref: lax.fori_loop(0, 2, lambda _, x: lax.digamma(x), ref[0])),
     ("complex64", lambda ref: ref[...].astype(np.complex64).real),
     ("a scan over arrays", lambda ref: lax.scan(lambda c, x: (c + x, None), ref[0], ref[...])[0]),
-    ("an array of indices", lambda ref: ref[ref[0].astype(int)]),
-    ("`jnp.sort`", lambda ref: jnp.sort(ref[...])),
-    ("`.argsort`", lambda ref: 1.0 * ref[...].argsort()),
-    (r"`\.at\[\]\.set`", lambda ref: jnp.abs(ref[...]).at[0].set(1.0)),
-    ("`jax.nn.gelu`", lambda ref: jax.nn.gelu(ref[...], approximate=False)),
+    ("an array of indices", lambda ref: ref.at[ref[0].astype(int)][0]),
+    ("`jnp.i0`", lambda ref: jnp.i0(ref[...])),
+    (r"`\.at\[\]\.apply`", lambda ref: jnp.abs(ref[...]).at[0].apply(lax.lgamma)),
+    ("`jax.random.bits`", lambda ref: 1.0 * jax.random.bits(jax.random.key(0, impl="rbg"))),
     ("`F64_F64_F64`", lambda ref: jnp.dot(ref[...], ref[...], precision="F64_F64_F64")),
     ("for f32 and f32", lambda ref: jnp.dot(ref[...], ref[...], precision="ANY_F8_ANY_F8_F32")),
     ("splits its factors", lambda ref: jnp.dot(ref[...], ref[...], precision=IN_THREE_PASSES)),
@@ -59,12 +58,12 @@ def test_a_refusal_names_the_thing_and_its_line(what, use):
 
 
 def test_a_function_that_was_first_traced_elsewhere_is_refused_at_its_line_in_the_kernel():
-    jax.eval_shape(jnp.median, X)
+    jax.eval_shape(jnp.i0, X)
 
     def body(x_ref, y_ref):
-        y_ref[...] = jnp.median(x_ref[...])
+        y_ref[...] = jnp.i0(x_ref[...])[0, 0]
 
-    with pytest.raises(smalti.Refusal, match="`jnp.median`") as raised:
+    with pytest.raises(smalti.Refusal, match="`jnp.i0`") as raised:
         plgpu.kernel(body, out_type=like(X[0, 0]))(X)
     assert f"test_pallas_refusals.py:{body.__code__.co_firstlineno + 1}" in str(raised.value)
 

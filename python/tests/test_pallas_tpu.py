@@ -163,7 +163,7 @@ def test_a_fault_shows_a_notebooks_cell():
 
 
 REFUSED = [
-    ("random bits outside", lambda x, y, staged, done: pltpu.prng_seed(1)),
+    ("`lax.lgamma`", lambda x, y, staged, done: y.set(lax.lgamma(y[...]))),
     ("another device", lambda x, y, _, s: pltpu.async_remote_copy(x.at[:8], y, s, s, 0).wait()),
     ("a DMA that adds", lambda x, y, staged, done: pltpu.sync_copy(staged, y, add=True)),
     ("a DMA's own", lambda x, y, staged, done: y.set(y[...] + pl.semaphore_read(done))),

@@ -8,6 +8,7 @@ import re
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -101,6 +102,7 @@ with importing():
     from jax._src.pallas.mosaic_gpu.primitives import inline_mgpu_p
     from jax._src.pallas.mpmd import mpmd_map_p
     from jax._src.pallas.pallas_call import pallas_call_p
+    from jax._src.random import prng
     from jax._src.state.indexing import Slice
     from jax._src.state.types import AbstractRef, AccumEffect, TransformedRef, WriteEffect
     from jax.experimental.mosaic.gpu import core as mosaic_core
@@ -114,6 +116,7 @@ with importing():
     BarrierType = gpu_core.BarrierType
     ClusterBarrierType = gpu_core.ClusterBarrierType
     GpuMesh = gpu_core.Mesh
+    KeyType = prng.KeyTy
     TensorCoreMesh = tpu_core.TensorCoreMesh
     TpuParams = tpu_core.CompilerParams
     UnionType = _unions.AbstractRefUnion
@@ -307,6 +310,12 @@ def is_from_library(equation: Equation, jaxpr: Jaxpr) -> bool:
     return is_pure_call and definition_of(jaxpr) is None
 
 
+def is_in_error_function(equation: Equation) -> bool:
+    """Whether it is part of JAX's formula for a relative of `erf`, such as its derivative."""
+    folder = Path(jax.__file__).parent / "_src" / "lax"
+    return any(Path(code.co_filename) == folder / "erf.py" for code, _ in _frames(equation))
+
+
 def kernel_place(params: dict[str, Any]) -> tuple[str, int] | None:
     return next(filter(None, map(first_place, jaxprs_in_params(params))), None)
 
@@ -397,6 +406,30 @@ def scan_arity(equation: Equation) -> tuple[int, int]:
     """How many of a scan's operands are constant, and how many are carried."""
     constants, carried, _ = equation.params["ft_in"].unpack()
     return len(constants), len(carried)
+
+
+def key_shape(dtype: Any) -> tuple[int, ...]:
+    """Of the words of one `jax.random` key."""
+    return tuple(dtype._impl.key_shape)
+
+
+def on_key_data(equation: Equation, x: Any, *others: Any) -> Any:
+    """What a primitive that makes or uses keys computes, with their words in place of keys."""
+    params, first = equation.params, equation.invars[0].aval
+    impl = params.get("impl") or first.dtype._impl
+    match equation.primitive.name:
+        case "random_seed":
+            return prng.random_seed_impl_base(x, impl=impl)
+        case "random_split":
+            return prng.random_split_impl_base(impl, x, first.ndim, shape=params["shape"])
+        case "random_fold_in" if impl.name == "pallas_tpu" and not equation.outvars[0].aval.shape:
+            # Unlike the others, it takes and gives a key.
+            return prng.random_unwrap(impl.fold_in(prng.random_wrap(x, impl=impl), *others))
+        case "random_fold_in":
+            return prng.random_fold_in_impl_base(impl, x, others[0], first.shape)
+        case name:
+            own = {it: params[it] for it in ("bit_width", "shape", "num_streams") if it in params}
+            return getattr(prng, f"{name}_impl_base")(impl, x, first.ndim, **own)
 
 
 def failed_checks(failure: Any) -> list[tuple[Any, str]]:

@@ -17,8 +17,12 @@ from . import (  # noqa: F401
     gathers,
     memory,
     products,
+    random_bits,
     reductions,
+    scatters,
     shapes,
+    sorting,
+    special_functions,
     tensor_cores,
     tensor_memory,
 )

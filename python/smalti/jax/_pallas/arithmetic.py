@@ -32,7 +32,7 @@ ELEMENTWISE = {*_SAME_NAME, *_RENAMED, *_COMPARISONS, "convert_element_type", "i
 """Primitives that keep each element in its place. Each formula adds its own."""
 
 
-def _aligned(t: Translator, equation: Equation, operands: Sequence[Value]) -> Sequence[Value]:
+def aligned(t: Translator, equation: Equation, operands: Sequence[Value]) -> Sequence[Value]:
     """JAX lets an operand's axis be 1 where the result's is longer."""
     shape = equation.outvars[0].aval.shape
     if not shape:
@@ -44,7 +44,7 @@ def _formula(*primitives: str) -> Callable[[Formula], Formula]:
     """Registers a function of the translator and the operands, which have one shape."""
 
     def register(formula: Formula) -> Formula:
-        rule(*primitives)(lambda t, equation, *xs: formula(t, *_aligned(t, equation, xs)))
+        rule(*primitives)(lambda t, equation, *xs: formula(t, *aligned(t, equation, xs)))
         ELEMENTWISE.update(primitives)
         return formula
 
@@ -61,7 +61,7 @@ def _direct(t: Translator, equation: Equation, *operands: Value) -> Value:
     dtype = type_name(aval.dtype)
     if dtype == "bool":
         name = _ON_BOOLS.get(name, name)
-    xs = [x if x.dtype == dtype else t.rounded(x, dtype) for x in _aligned(t, equation, operands)]
+    xs = [x if x.dtype == dtype else t.rounded(x, dtype) for x in aligned(t, equation, operands)]
     if t.approximates and dtype == "f32":
         if name in ("mul", "add", "sub"):
             return _fused(t, name, *xs)
@@ -101,7 +101,7 @@ def _fused(t: Translator, name: str, x: Value, y: Value) -> Value:
 
 @rule(*_COMPARISONS)
 def _compare(t: Translator, equation: Equation, *operands: Value) -> Value:
-    x, y = _aligned(t, equation, operands)
+    x, y = aligned(t, equation, operands)
     if x.dtype == "bool":
         x, y = t.convert(x, "i32"), t.convert(y, "i32")
     return t.apply(equation.primitive.name, x, y)

@@ -1,24 +1,32 @@
 """Primitives that JAX itself can write with simpler ones."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
+
+from smalti import _dtypes
 
 from .. import _internals
 from .._internals import Equation, Jaxpr
 from . import views
 from .translator import Translator, rule
+from .values import Value
+
+
+def expand(t: Translator, function: Callable[..., Any], *operands: Value) -> list[Value]:
+    """Writes what a function of arrays does."""
+    types = [jax.ShapeDtypeStruct(x.shape, _dtypes.BY_NAME[x.dtype]) for x in operands]
+    return _evaluate(t, jax.make_jaxpr(function)(*types), operands, is_pinned=True)
 
 
 def _expand_with(name: str, function: Callable[..., Any]) -> None:
     """`function` takes the primitive's operands as arrays, and its parameters."""
 
     @rule(name)
-    def expand(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
-        types = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
-        jaxpr = jax.make_jaxpr(lambda *arrays: function(*arrays, **equation.params))(*types)
-        return _evaluate(t, jaxpr, operands, is_pinned=True)
+    def translate(t: Translator, equation: Equation, *operands: Value) -> list[Value]:
+        return expand(t, partial(function, **equation.params), *operands)
 
 
 for _name, _function in _internals.EXPANSIONS.items():

@@ -12,14 +12,14 @@ from .._internals import Equation, Literal
 from .translator import Translator, rule
 from .values import Shape, Unsupported, Value, bits, constant
 
-_MODES = {"FILL_OR_DROP": "fill", "CLIP": "clip", "PROMISE_IN_BOUNDS": "promised"}
+MODES = {"FILL_OR_DROP": "fill", "CLIP": "clip", "PROMISE_IN_BOUNDS": "promised"}
 
 
 @rule("gather")
 def _gather(t: Translator, equation: Equation, x: Value, indices: Value) -> Value:
     params, shape = equation.params, equation.outvars[0].aval.shape
     numbers, sizes = params["dimension_numbers"], params["slice_sizes"]
-    mode = _MODES.get(params["mode"].name)
+    mode = MODES.get(params["mode"].name)
     if mode is None:
         raise Unsupported(f"a gather in {params['mode']}", "use fill, clip or promise_in_bounds")
     if 0 in shape:
@@ -43,12 +43,12 @@ def _gather(t: Translator, equation: Equation, x: Value, indices: Value) -> Valu
     if len(indexed) == 1 and sizes[indexed[0]] == 1:
         starts = _positions(t, equation, indices, x.shape[indexed[0]], mode)
         positions = t.broadcast(t.reshape(starts, starts.shape[:-1]), shape, index_axes)
-        return _take(t, x, indexed, carried, positions, fill or mode)
+        return take(t, x, indexed, carried, positions, fill or mode)
 
     positions, is_inside = constant(0, "i32", shape), constant(True, "bool")
     for component, axis in enumerate(indexed):
         given = t.slice(indices, [0] * len(index_axes) + [component], (*indices.shape[:-1], 1))
-        given = _narrowed(t, t.reshape(given, indices.shape[:-1]), x.shape[axis])
+        given = narrowed(t, t.reshape(given, indices.shape[:-1]), x.shape[axis])
         start = t.apply("min", t.apply("max", given, 0), x.shape[axis] - sizes[axis])
         is_inside = t.apply("and", is_inside, t.apply("eq", start, given))
         start = t.broadcast(start, shape, index_axes)
@@ -59,7 +59,7 @@ def _gather(t: Translator, equation: Equation, x: Value, indices: Value) -> Valu
     if mode == "promised" and all(sizes[axis] == 1 for axis in indexed):
         is_outside = t.convert(t.apply("not", is_inside), "i32")
         t.promise(is_outside, 1, "an index of a gather is out of range")
-    found = _take(t, x, indexed, carried, positions, "promised")
+    found = take(t, x, indexed, carried, positions, "promised")
     if fill is None:
         return found
     return t.apply("select", t.broadcast(is_inside, shape, index_axes), found, fill)
@@ -68,8 +68,8 @@ def _gather(t: Translator, equation: Equation, x: Value, indices: Value) -> Valu
 def _positions(t: Translator, equation: Equation, indices: Value, size: int, mode: str) -> Value:
     """Indices for smalti's gather, in which a negative one counts from the end. In XLA's it doesn't."""
     if original := _before_wrapping(t, equation.invars[1], size):
-        return t.reshape(_narrowed(t, original, size), indices.shape)
-    narrow = _narrowed(t, indices, size)
+        return t.reshape(narrowed(t, original, size), indices.shape)
+    narrow = narrowed(t, indices, size)
     if mode == "promised" or indices.dtype[0] == "u":
         return narrow
     return t.apply("select", t.apply("lt", narrow, 0), size if mode == "fill" else 0, narrow)
@@ -104,7 +104,7 @@ def _only_reshapes(equation: Equation) -> bool:
     return equation.primitive.name == "reshape" and not equation.params["dimensions"]
 
 
-def _narrowed(t: Translator, indices: Value, size: int) -> Value:
+def narrowed(t: Translator, indices: Value, size: int) -> Value:
     """As `i32`, with no index wrapped into range on the way."""
     if indices.dtype != "i32" and bits(indices.dtype) >= 32:
         indices = t.apply("min", indices, size)
@@ -113,7 +113,7 @@ def _narrowed(t: Translator, indices: Value, size: int) -> Value:
     return t.index(indices)
 
 
-def _take(
+def take(
     t: Translator,
     x: Value,
     indexed: Sequence[int],

@@ -1,6 +1,7 @@
 """Where a block is: Pallas's named axes, over the three of a GPU's grid.
 
-As in Mosaic, the last axis of a mesh is the GPU's first, and leading axes share the third.
+As in Mosaic, the last axis of a mesh is the GPU's first, and leading axes share the third. If
+the second or the third would be too long, all axes share the first, in the same order.
 """
 
 import math
@@ -9,6 +10,8 @@ from typing import Any
 
 from .values import Handle, Unsupported, Value, constant, tile
 from .writer import Writer
+
+_MOST_BLOCKS_ALONG_Y_OR_Z = 65535
 
 
 class Grid:
@@ -30,6 +33,9 @@ class Grid:
         sizes = list(axes.values())
         clusters = [*reversed(sizes[-2:]), 1, 1][:2] + [math.prod(sizes[:-2])]
         grid = [count * size for count, size in zip(clusters, self.cluster, strict=True)]
+        self._is_flat = max(grid[1:]) > _MOST_BLOCKS_ALONG_Y_OR_Z
+        if self._is_flat:
+            grid = [math.prod(sizes) * self.cluster[0], *self.cluster[1:]]
         writer.ir.set_grid(grid, self.cluster, threads, ())
 
         blocks = [tile(writer.ir.block_index(axis), "i32") for axis in range(3)]
@@ -53,6 +59,9 @@ class Grid:
             self._writer.apply("div", block, size) if size > 1 else block
             for block, size in zip(blocks, self.cluster, strict=True)
         )
+        if self._is_flat:
+            indices = self._writer.unravel(x, list(self._axes.values()))
+            return dict(zip(self._axes, indices, strict=True))
         leading = self._writer.unravel(z, list(self._axes.values())[:-2])
         return dict(zip(reversed(self._axes), [x, y, *reversed(leading)], strict=False))
 

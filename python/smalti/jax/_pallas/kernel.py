@@ -14,7 +14,7 @@ from smalti._errors import Refusal
 from smalti._kernel import Compiled, Fallback, Kernel
 
 from .. import _internals
-from . import allocation, block_specs, memory, naming, windows
+from . import allocation, block_specs, keys, memory, naming, random_bits, windows
 from .grid import Grid, SteppedGrid
 from .translator import Choices, Translator, refusal
 from .values import Handle, Parameter, Ref, Unsupported, Value, type_name
@@ -67,7 +67,11 @@ def translate(
     t = Translator(params["compiler_params"], choices)
     try:
         with _internals.lowering(lambda: t.place):
+            if choices.has_generator:
+                random_bits.declare_generator(t)
             return _translate(t, primitive, avals, params, target)
+    except random_bits.NeedsGenerator:
+        choices = choices._replace(has_generator=True)
     except Refusal as refused:
         if refused.code == _TOO_MUCH_SHARED_MEMORY and choices.has_spare_smem:
             # Only the compiler knows how much the kernel's own arrays and its scratch leave.
@@ -122,7 +126,11 @@ def _declare(
     # The bounds of a dynamic grid, which is refused later, are arrays that the kernel doesn't take.
     words = chain(t.words, repeat(""))
     inputs = [
-        t.parameter("in", type_name(aval.dtype), aval.shape, itemgetter(index), word=next(words))
+        keys.parameter(t, avals, index, next(words))
+        if keys.is_key(aval)
+        else t.parameter(
+            "in", type_name(aval.dtype), aval.shape, itemgetter(index), word=next(words)
+        )
         for index, aval in enumerate(avals)
     ]
     aliased = {
@@ -130,7 +138,7 @@ def _declare(
     }
     outputs = [
         memory.written(aliased[index])
-        if index in aliased
+        if index in aliased and not keys.is_key(aval)
         else t.parameter("out", type_name(aval.dtype), aval.shape, word=word)
         for index, (aval, word) in enumerate(zip(params["out_avals"], words, strict=False))
     ]
@@ -184,7 +192,8 @@ def _evaluate_mesh_body(t: Translator, params: dict[str, Any], refs: list[Ref]) 
 
     def operand(ref: Ref, aval: Any) -> Ref | Value:
         if not isinstance(aval, _internals.AbstractRef):
-            return memory.load(t, ref)
+            x = memory.load(t, ref)
+            return keys.looked_up(t, x, aval) if keys.is_key(aval) else x
         if t.target.has_vmem and ref.handle not in placed:
             placed[ref.handle] = windows.whole(t, ref, aval.memory_space or "any")
         return placed.get(ref.handle, ref)

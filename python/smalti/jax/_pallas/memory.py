@@ -1,14 +1,14 @@
 """Loads, stores, atomics and semaphores."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from .. import _internals
 from .._internals import Equation
-from . import edges, reinterpretation, views
+from . import edges, index_arrays, reinterpretation, views
 from .translator import Translator, rule
 from .values import Ref, Shape, Unsupported, Value, bits, constant, tile
 
@@ -127,6 +127,8 @@ def _get(t: Translator, equation: Equation, ref: Ref | Value, *leaves: Any) -> V
     if isinstance(ref, Value):
         return ref  # A state that `run_state` has left in registers.
     transforms = equation.params["tree"].unflatten(leaves)
+    if index_arrays.is_in(transforms):
+        return _load_points(t, index_arrays.Points(t, ref, transforms))
     count = len(transforms)
     if not t.target.views_join_axes:
         count = reinterpretation.viewable(ref.dtype, ref.shape, transforms)
@@ -136,14 +138,37 @@ def _get(t: Translator, equation: Equation, ref: Ref | Value, *leaves: Any) -> V
     return reinterpretation.loaded(t, ref, transforms[count:], partial(load, t))
 
 
+def _load_points(t: Translator, points: index_arrays.Points) -> Value:
+    return points.load(lambda ref: load(t, kept_in_view(t, ref)))
+
+
 @rule("store", "async_store_tmem")
 def _store(t: Translator, equation: Equation, ref: Ref, x: Value, *leaves: Any) -> None:
-    store(t, target(t, equation, ref, leaves), x)
+    _write(t, ref, equation.params["tree"].unflatten(leaves), x, store)
+
+
+def _write(
+    t: Translator,
+    ref: Ref,
+    transforms: Sequence[Any],
+    x: Value,
+    write: Callable[[Translator, Ref, Value], None],
+) -> None:
+    if index_arrays.is_in(transforms):
+        index_arrays.Points(t, ref, transforms).write(x, partial(write, t))
+    else:
+        write(t, views.view(t, ref, transforms), x)
 
 
 @rule("swap")
 def _swap(t: Translator, equation: Equation, ref: Ref, x: Value, *leaves: Any) -> Value | None:
-    return _swapped(t, equation, target(t, equation, ref, leaves), x)
+    transforms = equation.params["tree"].unflatten(leaves)
+    if not index_arrays.is_in(transforms):
+        return _swapped(t, equation, views.view(t, ref, transforms), x)
+    points = index_arrays.Points(t, ref, transforms)
+    old = _load_points(t, points) if t.is_used(equation.outvars[0]) else None
+    points.write(x, partial(store, t))
+    return old
 
 
 def _swapped(t: Translator, equation: Equation, ref: Ref, x: Value) -> Value | None:
@@ -195,14 +220,18 @@ def _spread(t: Translator, x: Value, ref: Ref) -> Value:
 
 @rule("addupdate")
 def _add_update(t: Translator, equation: Equation, ref: Ref, x: Value, *leaves: Any) -> None:
-    ref = target(t, equation, ref, leaves)
+    _write(t, ref, equation.params["tree"].unflatten(leaves), x, _add)
+
+
+def _add(t: Translator, ref: Ref, x: Value) -> None:
     store(t, ref, t.apply("add", load(t, ref), x))
 
 
 @rule("mgpu_atomic_store")
 def _atomic(t: Translator, equation: Equation, *leaves: Any) -> None:
     ref, transforms, x = equation.params["args_tree"].unflatten(leaves)
-    update(t, views.view(t, ref, transforms), equation.params["atomic_type"].name.lower(), x)
+    operation = equation.params["atomic_type"].name.lower()
+    _write(t, ref, transforms, x, lambda t, view, part: update(t, view, operation, part))
 
 
 def _semaphore(t: Translator, ref: Ref, transforms: Any) -> Ref:

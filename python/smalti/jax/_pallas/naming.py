@@ -175,7 +175,7 @@ def _positional(code: CodeType, count: int, scratch: list[str]) -> list[str]:
 
 
 def call_of(equation: Equation) -> str | None:
-    """What the user wrote to get it, such as `jnp.sort`. It reads the source, so it is slow."""
+    """What the user wrote to get it, such as `jnp.i0`. It reads the source, so it is slow."""
     frame = _internals.user_frame(equation)
     if frame is None:
         return None

@@ -22,6 +22,12 @@ def _broadcast(t: Translator, equation: Equation, x: Value) -> Value:
     return t.broadcast(x, _shape(equation), sorted(axes))
 
 
+@rule("broadcast_to")
+def _broadcast_to(t: Translator, equation: Equation, x: Value) -> Value:
+    shape = _shape(equation)
+    return t.broadcast(x, shape, range(len(shape) - len(x.shape), len(shape)))
+
+
 @rule("reshape", "squeeze", "expand_dims")
 def _reshape(t: Translator, equation: Equation, x: Value) -> Value:
     if equation.primitive.name == "reshape" and equation.params["dimensions"]:
@@ -64,15 +70,17 @@ def pick(t: Translator, x: Value, axis: int, count: int, start: int, stride: int
 @rule("dynamic_slice")
 def _dynamic_slice(t: Translator, equation: Equation, x: Value, *starts: Value) -> Value:
     shape = _shape(equation)
-    clamped = [
-        _clamped(t, start, whole - size)
+    inside = [
+        clamped(t, start, whole - size)
         for start, whole, size in zip(starts, x.shape, shape, strict=True)
     ]
-    return t.slice(x, clamped, shape)
+    return t.slice(x, inside, shape)
 
 
-def _clamped(t: Translator, start: Value, last: int) -> Value:
+def clamped(t: Translator, start: Value, last: int) -> Value:
     """Clamps before it narrows, which could wrap."""
+    if start.known is not None:
+        return constant(min(max(start.known, 0), last), "i32", start.shape)
     wide = start if bits(start.dtype) >= 32 else t.index(start)
     return t.index(t.apply("min", t.apply("max", wide, 0), last))
 

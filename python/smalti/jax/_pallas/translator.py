@@ -10,7 +10,7 @@ from smalti._kernel import Fallback
 
 from .. import _internals
 from .._internals import Equation, Jaxpr, Literal
-from . import naming
+from . import naming, nesting
 from .grid import Grid
 from .traits import Traits
 from .values import (
@@ -50,6 +50,8 @@ class Choices(NamedTuple):
     sets_registers: bool = True
     has_spare_smem: bool = True
     """Whether the buffers that the translation adds may be in shared memory."""
+    has_generator: bool = False
+    """Whether the kernel uses a TPU's generator of random bits."""
 
 
 class Translator(Writer):
@@ -57,7 +59,8 @@ class Translator(Writer):
 
     def __init__(self, compiler_params: Any, choices: Choices) -> None:
         super().__init__()
-        self.target, self.zeroes_memory, self.sets_registers, self.has_spare_smem = choices
+        self.target, self.zeroes_memory, self.sets_registers, self.has_spare_smem, _ = choices
+        self.rules = _RULES
         self.approximates: bool = getattr(compiler_params, "approx_math", False)
         self.factors: dict[Handle, tuple[Value, Value]] = {}
         """Those of each product that a sum may be fused with."""
@@ -77,6 +80,10 @@ class Translator(Writer):
         """The same for the next `run_scoped`, if it allocates the kernel's scratch."""
         self.is_wrapped = False
         """Whether the kernel has such a `run_scoped`."""
+        self.key_table: Ref | None = None
+        """The words of all the keys among the call's operands."""
+        self.generator: Ref | None = None
+        """The state of a TPU's generator."""
         self._written: Equation | None = None
         """The equation whose place is the current one."""
         self._unplaced: set[Handle] = set()
@@ -138,7 +145,7 @@ class Translator(Writer):
                     self._place_allocations(equation, found)
                 if "accuracy" in equation.params:
                     _check_accuracy(self, equation)
-                results = _RULES.get(equation.primitive.name, _refuse)(self, equation, *found)
+                results = self.rules.get(equation.primitive.name, _refuse)(self, equation, *found)
             except (Unsupported, OverflowError) as unsupported:
                 raise refusal(unsupported, place) from None
             if type(results) is list:
@@ -154,6 +161,14 @@ class Translator(Writer):
         if jaxpr not in self._used:
             self._used[jaxpr] = _internals.used_variables(jaxpr)
         return variable in self._used[jaxpr]
+
+    def is_only_read(self, parameter: Parameter | None) -> bool:
+        """Whether nothing in the whole kernel writes it. It is slow."""
+        if parameter is None or parameter.access != "in":
+            return False
+        jaxpr, bound = self._scopes[0]
+        refs = (bound.get(variable) for variable in nesting.written(*jaxpr.eqns))
+        return all(getattr(ref, "parameter", None) is not parameter for ref in refs)
 
     def source_of(self, atom: Any) -> Equation | None:
         """The equation of the current jaxpr that defines a variable."""
@@ -175,7 +190,9 @@ def refusal(unsupported: Unsupported | OverflowError, place: Place) -> Error:
 
 def _check_accuracy(t: Translator, equation: Equation) -> None:
     accuracy = equation.params["accuracy"]
-    if accuracy is not None and getattr(accuracy, "name", None) != "DEFAULT":
+    is_stated = accuracy is not None and getattr(accuracy, "name", None) != "DEFAULT"
+    # JAX's own formulas ask for the best that there is, which their caller can't leave out.
+    if is_stated and not _internals.is_in_error_function(equation):
         raise Unsupported(
             f"`accuracy` in {t.written_as(equation)}",
             "leave it out: docs/language.md gives each function's error",
@@ -185,10 +202,8 @@ def _check_accuracy(t: Translator, equation: Equation) -> None:
 def _refuse(t: Translator, equation: Equation, *operands: Any) -> None:
     name = equation.primitive.name
     help = f"it needs `{name}`: use the primitives that docs/pallas.md lists, or do it outside the kernel"
-    if name.startswith(("prng_", "random_", "threefry", "stochastic_")):
-        help = "draw the random bits outside the kernel, and pass them in"
-    elif name.startswith("scatter"):
-        help = "store to a reference, as `ref[index] = value`, or choose elements with `jnp.where`"
+    if name.startswith(("philox", "threefry", "rng_")):
+        help = "use a key of `threefry2x32`, JAX's default"
     elif name.startswith("matmul_"):
         help = "use `jnp.dot`, which leaves the MXU's registers to the compiler"
     elif name == "get_barrier_semaphore":
@@ -207,5 +222,5 @@ def _literal(number: Any, aval: Any) -> Value:
         elements = np.asarray(number).ravel()
         if elements.tobytes() != elements[:1].tobytes() * elements.size:
             raise Unsupported("an array of constants in a kernel", "pass it as an input")
-        number = elements[0]
+        number = elements[0] if elements.size else 0
     return constant(number, type_name(aval.dtype), aval.shape)

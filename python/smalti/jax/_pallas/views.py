@@ -22,6 +22,11 @@ from .values import (
     type_name,
 )
 
+_WHERE_ARRAYS_GO = (
+    "a load or a store with no mask takes arrays in its last brackets, and a GPU's copy takes one "
+    "of one axis as its first index"
+)
+
 
 class Range(NamedTuple):
     start: Value
@@ -41,8 +46,7 @@ def view(t: Translator, ref: Ref | Union, transforms: Sequence[Any]) -> Ref:
     if rows is not None:
         raise Unsupported(
             "an array of indices here",
-            "load the reference and index that, as `ref[...][indices]`, or copy the rows with "
-            "`plgpu.copy_gmem_to_smem(ref.at[indices], buffer, barrier)`",
+            _WHERE_ARRAYS_GO,
         )
     return found
 
@@ -73,7 +77,11 @@ def view_of_rows(
             ranges, bounds = None, ()
             continue
         inner = _ranges(t, transform)
-        if ranges is not None and ref.space == "global":
+        if (
+            ranges is not None
+            and ref.space == "global"
+            and not any(it.start.shape for it in ranges)
+        ):
             bounds += _bounds_within(ranges, ref.shape, inner)
             ranges = _composed(t, ranges, inner)
         else:
@@ -92,9 +100,7 @@ def sliced(
         return ref
     for start, _, _ in ranges:
         if start.shape:
-            raise Unsupported(
-                "an array of indices here", "only a copy takes one, of one axis, as its first index"
-            )
+            raise Unsupported("an array of indices here", _WHERE_ARRAYS_GO)
     view = _like(ref, t.ir.slice(ref.handle, ranges), _shape_of(ranges))
     if ref.padding:
         view.padding = edges.carried(
