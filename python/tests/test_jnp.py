@@ -264,3 +264,22 @@ def test_a_grid_that_is_too_long_for_a_gpus_second_axis():
     with smalti.jax.use("sm_90a", checks=False):
         found = plgpu.kernel(body, out_type=y, grid=y.shape, grid_names=("i", "j"))()
     assert (np.ravel(found) == np.arange(y.size)).all()
+
+
+def test_vmap_over_the_last_two_axes(runs):
+    def add(x_ref, row_ref, y_ref):
+        y_ref[...] = x_ref[...] + row_ref[...]
+
+    def mapped(double, draw, in_place):
+        keys = jax.random.split(jax.random.key(0), 3)
+        return {
+            "scalars": jax.vmap(jax.vmap(double))(X),
+            "last": jax.vmap(double, 2, 1)(X.reshape(2, 20, 3)),
+            "keys": jax.vmap(draw)(keys),
+            "aliased rows": jax.vmap(in_place, (0, None))(X, X[0]),
+        }
+
+    functions = (lambda x: 2 * x), (lambda key: jax.random.bits(key, (5,)))
+    in_place = pl.pallas_call(add, X[0], input_output_aliases={0: 0})
+    found = runs(lambda: mapped(*map(in_a_kernel, functions), in_place))
+    assert_all_close(found, mapped(*functions, jnp.add))

@@ -42,6 +42,9 @@ class Translation(NamedTuple):
         if self.compiled:
             written = [it.handle for it in self.parameters if it.access != "in"]
             arrays = dict(zip(written, launch(self.compiled, [*arrays.values()]), strict=True))
+        for it in self.parameters:
+            if it.restore and it.handle in arrays:
+                arrays[it.handle] = it.restore(arrays[it.handle])
         return [
             arrays[handle] if handle in arrays else jnp.zeros(aval.shape, aval.dtype)
             for handle, aval in self.outputs

@@ -42,6 +42,8 @@ class Parameter:
     source: Source | None = None
     """None for an output."""
     copy_of: "Parameter | None" = None
+    restore: Callable[[Any], Any] | None = None
+    """Makes the call's result from its array, if that has another shape."""
 
     def __str__(self) -> str:
         """For messages, which call a copy by the name that the user knows."""

@@ -1,13 +1,13 @@
 """`pallas_call` on a TPU: each block of an array is a window, and sequential axes are steps."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from smalti import _dtypes
 
 from .. import _internals
-from . import allocation, block_specs, footprints, memory
+from . import allocation, block_specs, footprints, mapped_blocks, memory
 from .block_specs import Block
 from .grid import SteppedGrid
 from .translator import Translator
@@ -33,11 +33,13 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
         ref if variable in written else _widened(t, ref)
         for ref, variable in zip(prefetched, jaxpr.invars, strict=False)
     ]
+    arrays = zip([*inputs, *outputs], mapping.block_mappings, strict=True)
+    blocks = [Block(t, ref, spec, prefetched) for ref, spec in arrays]
+    if mapping.vmapped_dims:
+        blocks = _under_vmap(t, blocks, mapping.vmapped_dims)
     operands = [
-        _Operand(t, grid, Block(t, ref, spec, prefetched), is_used=variable in used)
-        for ref, spec, variable in zip(
-            [*inputs, *outputs], mapping.block_mappings, variables, strict=True
-        )
+        _Operand(t, grid, block, is_used=variable in used)
+        for block, variable in zip(blocks, variables, strict=True)
     ]
     incoming, outgoing = operands[: len(inputs)], operands[len(inputs) :]
     refs = [
@@ -49,6 +51,13 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     leading = [axis._replace(is_parallel=i < parallel) for i, axis in enumerate(axes)]
     scalars = block_specs.own_scalars(t, params, prefetched, leading, grid.is_first_step())
     t.evaluate(jaxpr, [*scalars, *refs, *scratch], is_last=False)
+
+
+def _under_vmap(t: Translator, blocks: list[Block], mapped: Sequence[int]) -> list[Block]:
+    in_hbm = [it.array for it in blocks if not _has_window(it.spec.block_aval.memory_space)]
+    windowed = [it for it in blocks if all(it.array is not array for array in in_hbm)]
+    replaced = mapped_blocks.rearranged(t, windowed, mapped)
+    return [replaced.get(block, block) for block in blocks]
 
 
 def whole(t: Translator, array: Ref, space: object) -> Ref:
