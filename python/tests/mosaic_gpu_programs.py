@@ -45,7 +45,9 @@ def numbers(shape, dtype=jnp.float32):
     return np.random.default_rng(sum(shape)).integers(-3, 4, shape).astype(dtype)
 
 
-def matmul(m, n, k, dtype=jnp.float16, swizzle=128, b_is_k_major=False, a_in_registers=False):
+def matmul(
+    m, n, k, dtype=jnp.float16, swizzle=128, b_is_k_major=False, a_in_registers=False, syncs=True
+):
     """Two stages of TMA loads and wgmma in a loop, and a TMA store."""
     step = swizzle // jnp.dtype(dtype).itemsize
     tiles, out_tiles = (8, step), (8, 8)
@@ -75,7 +77,8 @@ def matmul(m, n, k, dtype=jnp.float16, swizzle=128, b_is_k_major=False, a_in_reg
             total = mgpu.wgmma(carried[0], left, right, swizzle=swizzle)
             nvvm.wgmma_commit_group_sync_aligned()
             nvvm.wgmma_wait_group_sync_aligned(0)
-            mgpu.commit_shared()
+            if syncs:
+                mgpu.commit_shared()
             return [total]
 
         loop.results[0].value.store_tiled(c_smem, swizzle=32, optimized=False)

@@ -53,6 +53,7 @@ def assemble(compiled, folder):
         ("sm_90a", {}),
         ("sm_90a", {"a_in_registers": True}),
         ("sm_80", {}),
+        ("sm_80", {"syncs": False}),
         ("sm_80", {"swizzle": 64, "dtype": jnp.bfloat16, "a_in_registers": True}),
         ("sm_86", {"swizzle": 32, "b_is_k_major": True, "dtype": jnp.float32}),
         ("sm_80", {"swizzle": 64, "b_is_k_major": True, "dtype": jnp.float8_e4m3fn}),

@@ -42,6 +42,7 @@ def _parse_options() -> argparse.Namespace:
     add(
         "--file", type=Path, default=_TESTS, help=f"or tests/mosaic/gpu_test.py (default: {_TESTS})"
     )
+    add("--examples", action="store_true", help="run Mosaic GPU's examples in place of tests")
     add("--lowering", choices=["smalti", "mosaic"], default="smalti", help="of Pallas kernels")
     add("-k", type=_pattern, default="", metavar="REGEX", help="only matches of Class.test_name")
     add("--sample", type=_positive, metavar="N", help="at most N cases of each test function")
@@ -86,6 +87,11 @@ def _samples(cases: Sequence[Case], size: int, results: report.Results) -> Itera
 
 def main() -> int:
     options = _parse_options()
+    if options.examples:
+        from . import examples  # Only here does this process need JAX.
+
+        examples.run(options.path, options.verbose)
+        return 0
     fresh: report.Results = {}
     interrupted = False
     checkout = options.path.resolve()

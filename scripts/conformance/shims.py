@@ -22,7 +22,7 @@ def load_tests(suite: Suite) -> ModuleType:
     # The wheel leaves this module out.
     helpers = suite.checkout / "jax/experimental/mosaic/gpu/test_util.py"
     if helpers.is_file():
-        mgpu.test_util = _import("jax.experimental.mosaic.gpu.test_util", helpers)
+        mgpu.test_util = import_file("jax.experimental.mosaic.gpu.test_util", helpers)
     # And this one, which only sets how many examples Hypothesis draws.
     vars(jax._src).setdefault(
         "hypothesis_test_util", SimpleNamespace(setup_hypothesis=lambda: None)
@@ -32,7 +32,7 @@ def load_tests(suite: Suite) -> ModuleType:
     plugin._mosaic_gpu_ext = SimpleNamespace(_sync_all_devices=jax.effects_barrier)
     sys.modules[plugin.__name__] = plugin
     try:
-        module = _import(suite.file.stem, suite.file)
+        module = import_file(suite.file.stem, suite.file)
     finally:
         del sys.modules[plugin.__name__]
     # The file alone is told of a GPU. JAX's own test helpers must still take the CPU's tolerances.
@@ -42,7 +42,7 @@ def load_tests(suite: Suite) -> ModuleType:
     return module
 
 
-def _import(name: str, path: Path) -> ModuleType:
+def import_file(name: str, path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise ImportError(f"{path} is not a Python module")

@@ -49,7 +49,7 @@ def check(version: str) -> None:
     problem = f"{_WORKS_WITH}, but this is JAX {version}"
     numbers = _numbers(version)
     if numbers < _numbers(RELEASES[0]) or numbers[:2] > _numbers(RELEASES[-1])[:2]:
-        raise ImportError(f"{problem}, whose Pallas differs inside. Run {_INSTALL}.")
+        raise ImportError(f"{problem}, whose Pallas differs inside. Run {_INSTALL}.", name=__name__)
     warnings.warn(f"{problem}, so kernels may fail to translate. Run {_INSTALL}.", stacklevel=2)
 
 
@@ -59,11 +59,13 @@ def importing() -> Iterator[None]:
     try:
         yield
     except _MISMATCHES as cause:
-        if VERSION in RELEASES or _WORKS_WITH in str(cause):
+        # An error that this module raised has already blamed the release.
+        if VERSION in RELEASES or getattr(cause, "name", None) == __name__:
             raise
         raise ImportError(
             f"{_WORKS_WITH}, but this is JAX {VERSION}, which differs inside: {cause}. "
-            f"Run {_INSTALL}."
+            f"Run {_INSTALL}.",
+            name=__name__,
         ) from cause
 
 

@@ -142,12 +142,25 @@ struct Lanes {
     row: Int,
 }
 
+fn lane_in_block(code: &mut Builder) -> Reg {
+    let template = "{ .reg .b32 t; mad.lo.u32 t, $1, $2, $3; mad.lo.u32 $0, t, $4, $5; }";
+    let mut named = |name| computed(code, &format!("mov.u32 $0, %{name};"), &[]).into();
+    let operands = ["tid.z", "ntid.y", "tid.y", "ntid.x", "tid.x"].map(&mut named);
+    computed(code, template, &operands)
+}
+
+/// For `wgmma.wait_group`. Hopper's kernels let one lane refill a stage once it has waited, but here
+/// nothing else keeps the four warps together. The barrier is the one that Mosaic gives a warpgroup.
+pub(super) fn wait(code: &mut Builder) {
+    let lane = lane_in_block(code).into();
+    let warpgroup = code.shift(lane, -7);
+    let barrier = code.add(warpgroup, 1.into());
+    code.emit(Opcode::BarSync, &[], &[barrier, 128.into()]);
+}
+
 impl Lanes {
     fn new(code: &mut Builder) -> Lanes {
-        let template = "{ .reg .b32 t; mad.lo.u32 t, $1, $2, $3; mad.lo.u32 $0, t, $4, $5; }";
-        let mut named = |name| computed(code, &format!("mov.u32 $0, %{name};"), &[]).into();
-        let operands = ["tid.z", "ntid.y", "tid.y", "ntid.x", "tid.x"].map(&mut named);
-        let lane = Int::within(computed(code, template, &operands), 0, 1023);
+        let lane = Int::within(lane_in_block(code), 0, 1023);
         let mut field = |shift: i64, mask: i64| {
             let shifted = int::shr(code, 32, false, lane, Int::constant(shift));
             int::bitwise(code, 32, Alu::And, shifted, Int::constant(mask))

@@ -7,7 +7,8 @@
 //! | `wgmma` | `ldmatrix` and `mma.sync` | `mma` |
 //! | `stmatrix`, `try_wait`, arithmetic on `bf16` | Stores, `test_wait`, `fma` | here |
 //!
-//! The copies out and the MMAs are synchronous, so their fences, commits and waits are dropped.
+//! The copies out and the MMAs are synchronous, so their fences and commits are dropped. So is a
+//! wait for copies. A wait for MMAs becomes a barrier of the warpgroup.
 
 mod barriers;
 mod copies;
@@ -146,6 +147,10 @@ impl Fallbacks {
         let is_bookkeeping =
             ["fence", "commit_group", "wait_group", "prefetch"].iter().any(|it| statement.has(it));
         let family = statement.mnemonic.split('.').next().unwrap_or_default();
+        if family == "wgmma" && statement.has("wait_group") {
+            mma::wait(code);
+            return Ok(None);
+        }
         if is_bookkeeping && ["wgmma", "cp", "prefetch"].contains(&family)
             || statement.has("proxy")
             || statement.has("mbarrier_init")

@@ -167,6 +167,11 @@ fn of_integers(state: &mut State, op: &Op, name: &str, bits: u32) -> Result<Elem
             let bytes = bytes.int(code);
             pointer.advanced(code, bytes).into()
         }
+        (Alu::And, Scalar::Pointer(pointer), mask)
+            if let Some(low) = mask.as_constant().and_then(|it| pointer.within_block(code, it)) =>
+        {
+            low.into()
+        }
         _ => {
             let (x, y) = (x.int(code), y.int(code));
             int::binary(code, bits, alu, is_signed, x, y).into()

@@ -80,6 +80,13 @@ impl Int {
         Int { term: self.term.map(|term| Term { zeros, ..term }), ..self }
     }
 
+    /// Of a narrow value, with the knowledge that it is from 0 to `max`.
+    pub fn at_most(self, max: i32) -> Int {
+        let constant = i64::from(self.constant as i32);
+        let (min, max) = (-constant, i64::from(max) - constant);
+        Int { term: self.term.map(|term| Term { wide: None, min, max, ..term }), constant }
+    }
+
     pub fn as_constant(self) -> Option<i64> {
         self.term.is_none().then_some(self.constant)
     }
@@ -455,7 +462,13 @@ fn constant_quotient(code: &mut Builder, x: Int, by: i64) -> Int {
         (Some(power), ..) if min >= 0 => shr(code, 64, true, x, power),
         (Some(power), ..) => {
             let sign = shr(code, 64, true, x, Int::constant(63));
-            let bias = masked(code, 64, sign, by - 1);
+            let bias = match (x.is_narrow(), by.ilog2()) {
+                // In this form ptxas makes one instruction of it and the sum.
+                (true, bits @ 1..32) => {
+                    shr(code, 32, false, sign, Int::constant((32 - bits).into()))
+                }
+                _ => masked(code, 64, sign, by - 1),
+            };
             // Only a negative number gets the bias, so the sum doesn't overflow.
             let sum = wrapping(code, 64, Alu::Add, [x, bias], (min, max.max((by - 1).into())), 0);
             shr(code, 64, true, sum, power)

@@ -192,6 +192,21 @@ impl Pointer {
         }
     }
 
+    /// The bits of a shared address that an MMA's descriptor keeps. They hold all of a valid offset, so
+    /// only the base needs the mask, and that can leave a loop.
+    pub fn within_block(&self, code: &mut Builder, mask: i64) -> Option<Int> {
+        const MASK: i32 = (1 << 18) - 1;
+        let is_small = self.offset.constant.unsigned_abs() <= MASK as u64;
+        (mask == i64::from(MASK) && self.base == Base::Shared && self.space == 3 && is_small).then(
+            || {
+                self.check_slice_starts(code);
+                let start = Pointer::new(Base::Shared, 3).value(code);
+                let start = int::bitwise(code, 32, Alu::And, start, Int::constant(mask));
+                int::add(code, 32, start, self.offset).at_most(MASK)
+            },
+        )
+    }
+
     pub fn address(&self, code: &mut Builder) -> Address {
         let (memory, absolute) = (self.memory(), self.absolute(code));
         let offset = if absolute.constant.unsigned_abs() < 1 << 23 { absolute.constant } else { 0 };

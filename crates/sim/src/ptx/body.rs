@@ -103,14 +103,31 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn operand(&mut self) -> Parsed<Operand<'a>> {
-        let first = self.sum()?;
+        let first = self.fold('|', Self::exclusive_or, |a, b| a | b)?;
         if !self.eat_symbol('|') {
             return Ok(first);
         }
-        Ok(match (first, self.sum()?) {
-            (Operand::Int(left), Operand::Int(right)) => Operand::Int(left | right),
-            (first, second) => Operand::Pair(Box::new([first, second])),
-        })
+        Ok(Operand::Pair(Box::new([first, self.sum()?])))
+    }
+
+    fn exclusive_or(&mut self) -> Parsed<Operand<'a>> {
+        self.fold('^', |it| it.fold('&', Self::sum, |a, b| a & b), |a, b| a ^ b)
+    }
+
+    /// Whole numbers that `symbol` joins, or any one `term`.
+    fn fold(
+        &mut self,
+        symbol: char,
+        term: fn(&mut Self) -> Parsed<Operand<'a>>,
+        combine: fn(u64, u64) -> u64,
+    ) -> Parsed<Operand<'a>> {
+        let mut total = term(self)?;
+        while let Operand::Int(value) = &mut total
+            && self.eat_symbol(symbol)
+        {
+            *value = combine(*value, self.integer(term)?);
+        }
+        Ok(total)
     }
 
     fn sum(&mut self) -> Parsed<Operand<'a>> {
@@ -131,13 +148,7 @@ impl<'a> Parser<'a> {
     }
 
     fn product(&mut self) -> Parsed<Operand<'a>> {
-        let mut total = self.atom()?;
-        while let Operand::Int(value) = &mut total
-            && self.eat_symbol('*')
-        {
-            *value = value.wrapping_mul(self.integer(Self::atom)?);
-        }
-        Ok(total)
+        self.fold('*', Self::atom, u64::wrapping_mul)
     }
 
     fn integer(&mut self, parse: fn(&mut Self) -> Parsed<Operand<'a>>) -> Parsed<u64> {

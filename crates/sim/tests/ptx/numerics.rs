@@ -250,3 +250,15 @@ fn the_ends_of_the_range() {
     bf16(0.0, &[(0, 1.75 * two(-75), two(-74))], two(-149));
     Dot(["f16", "f16"], 65504.0, &[(0, 4.0, 4.0)]).by_hardware(&units, infinity);
 }
+
+#[test]
+fn a_tcgen05_descriptor_may_lack_its_fixed_bit() {
+    let body = Dot(["f16", "f32"], 1.0, &[(0, 2.0, 3.0)]).body(Tcgen05);
+    let with = |bits: &str| {
+        let body = body.replace("0x400000000000", bits) + "st.global.b32 [%yt], %r4;";
+        kernel(128, &body).on("sm_100a")
+    };
+    assert_eq!(f32::from_bits(with("0").result()[0]), 7.0);
+    with("0").warns(smalti_diag::codes::INVALID_OPERAND_VALUE, "bits 46 to 48");
+    with("0x800000000000").fails(smalti_diag::codes::INVALID_OPERAND_VALUE);
+}

@@ -21,6 +21,13 @@ fn a_vector_register_stands_for_its_elements() {
     }
 }
 
+#[test]
+fn constant_expressions_bind_as_in_c() {
+    let body = "mov.b32 %r0, (0xf0 & 0xcc) ^ 0xaa; mov.b32 %r1, 1 | 6 ^ 3 & 5;
+        mov.b32 %r2, 12 & 2 + 2 * 3; st.global.v4.u32 [%y], {%r0, %r1, %r2, %r2};";
+    assert_eq!(kernel(1, body).result()[..3], [0x6a, 7, 8]);
+}
+
 const POINTERS: &str =
     ".const .u32 nine = 9; .global .attribute(.managed) .u32 words[] = {1, 2, 3};
     .global .u64 table[] = {generic(words) + 8, generic(nine), nine};

@@ -220,3 +220,21 @@ fn a_map_that_a_kernel_edits_is_checked_when_it_is_used() {
         assert_says(&editing(field, value).fails(code), &[words]);
     }
 }
+
+#[test]
+fn a_pair_s_load_into_its_own_block_may_signal_the_peer() {
+    let meet = "barrier.cluster.arrive; barrier.cluster.wait;";
+    let body = format!(
+        "mbarrier.init.shared.b64 [bars], 1; fence.mbarrier_init.release.cluster; {meet}
+        mov.u32 %r0, bars; mapa.shared::cluster.u32 %r0, %r0, 0;
+        cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes.cta_group::2
+            [tile], [%map, {{0, 1}}], [%r0];
+        mov.u32 %r1, %cluster_ctarank; setp.ne.u32 %p0, %r1, 0; @%p0 bra done;
+        mbarrier.arrive.expect_tx.shared.b64 _, [bars], 256;
+        WAIT(0, 0) ld.shared.u32 %r1, [tile]; st.global.u32 [%y], %r1;
+        done: {meet}"
+    );
+    let pair = || kernel(1, &body).on("sm_100a").blocks(2).cluster(2);
+    assert_eq!(pair().result()[0], 32);
+    pair().without(".cta_group::2").fails(ACCESS_OUT_OF_BOUNDS);
+}

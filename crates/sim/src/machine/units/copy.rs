@@ -131,7 +131,9 @@ impl<'s> Copies<'_, 's> {
     /// Where a copy to block `rank` lands and signals. Its barrier is source `index`, and its block
     /// mask follows that.
     pub fn targets(&mut self, at: At, bulk: Bulk, rank: usize, index: usize) -> Ran<Targets> {
-        let (barrier_rank, offset) = self.warps.shared_address(at, bulk.space, index, 8, 8)?;
+        // A pair's mbarrier may be the peer's, even if the data must stay in this block.
+        let space = if bulk.pair { Space::SharedCluster } else { bulk.space };
+        let (barrier_rank, offset) = self.warps.shared_address(at, space, index, 8, 8)?;
         let ranks = if bulk.multicast { self.warps.block_mask(at, index + 2)? } else { 1 << rank };
         if !bulk.multicast && barrier_rank != rank && !(bulk.pair && barrier_rank == rank ^ 1) {
             let message = "a copy's mbarrier isn't in the block that the data goes to";

@@ -80,7 +80,7 @@ impl<'s> TensorMmaUnit<'_, 's> {
     }
 
     fn tensor_layout(
-        &self,
+        &mut self,
         at: At,
         index: usize,
         extent: u32,
@@ -88,7 +88,18 @@ impl<'s> TensorMmaUnit<'_, 's> {
         transposed: bool,
     ) -> Ran<Layout> {
         let descriptor = self.warps.wide(at, index, lanes::first(at.lanes));
-        let (code, problem) = match (descriptor >> 46 & 7, descriptor >> 52 & 1, descriptor >> 61) {
+        let mut fixed = descriptor >> 46 & 7;
+        // Mosaic GPU leaves these bits as they are for `wgmma`.
+        if fixed == 0 {
+            fixed = 1;
+            self.findings.warn(
+                codes::INVALID_OPERAND_VALUE,
+                self.cx.who(at),
+                "a matrix descriptor lacks the fixed value 1 in bits 46 to 48",
+                "set bit 46",
+            );
+        }
+        let (code, problem) = match (fixed, descriptor >> 52 & 1, descriptor >> 61) {
             (1, 0, mode @ (0 | 2 | 4 | 6)) => {
                 return Ok(Layout::new(
                     descriptor,
@@ -346,12 +357,8 @@ impl<'s> TensorMmaUnit<'_, 's> {
             6 => Element { ty: Ty::E2M3, packing: Packing::Padded },
             _ => Element::dense(Ty::U8),
         };
-        let footprint = self.read_shared_factor(
-            at,
-            'a',
-            blocks.clone(),
-            self.tensor_layout(at, 1, rows, element, false)?.with_parts(parts),
-        )?;
+        let layout = self.tensor_layout(at, 1, rows, element, false)?.with_parts(parts);
+        let footprint = self.read_shared_factor(at, 'a', blocks.clone(), layout)?;
         self.use_columns(
             at,
             blocks.clone(),
