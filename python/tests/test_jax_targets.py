@@ -1,12 +1,16 @@
 """Choosing a target: `use`, `compile`, JAX's caches, and the device that kernels see."""
 
+import pickle
 import threading
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import mesh_utils
+from jax.experimental.pallas import tpu as pltpu
 from jax.experimental.pallas.ops.gpu import attention_mgpu
+from jax.experimental.pallas.ops.tpu.megablox import common as megablox
 from numpy.testing import assert_array_equal
 from pallas_kernels import X, blocked_square, double, like, racing_blocks, staged_increment
 
@@ -134,3 +138,52 @@ def test_kernels_see_a_device_of_the_target(target, cores, capability, shared_ki
         assert (mesh.abstract_device.num_cores, hash(mesh.abstract_device)) == (cores, key)
         assert attention_mgpu.cuda_versions.cuda_runtime_get_version() >= 13000
     assert mesh.abstract_device.num_cores is None
+
+
+def identity(device):
+    return device.platform, device.device_kind
+
+
+@pytest.mark.parametrize(
+    ("target", "lowering", "platform", "kind", "capability"),
+    [
+        ("sm_80", "smalti", "gpu", "NVIDIA H100 80GB HBM3", "9.0"),
+        ("sm_80", "mosaic", "gpu", "NVIDIA A100-SXM4-40GB", "8.0"),
+        ("sm_100a", "smalti", "gpu", "NVIDIA B200", "10.0"),
+        ("tpu_v6e", "smalti", "tpu", "TPU v6 lite", None),
+    ],
+)
+def test_libraries_see_the_target_and_jax_the_cpu(target, lowering, platform, kind, capability):
+    device = jax.devices()[0]
+    with smalti.jax.use(target, lowering=lowering):
+        # JAX would ask a TPU for its coordinates here, and a GPU for its backend.
+        mesh = jax.make_mesh((1,), ("d",))
+        assert mesh_utils.create_device_mesh((1,), [device])[0] is device
+        total = jnp.asarray(X, device=device).sum()
+        abstract = mesh.abstract_mesh.abstract_device
+        copied = pickle.loads(pickle.dumps(abstract))
+
+        assert identity(device) == identity(total.device) == identity(abstract) == (platform, kind)
+        assert getattr(device, "compute_capability", None) == capability
+        assert megablox.is_tpu() == (platform == "tpu")
+        assert (jax.default_backend(), total) == ("cpu", np.sum(X))
+    assert identity(device) == identity(abstract) == identity(copied) == ("cpu", "cpu")
+    assert not megablox.is_tpu()
+
+
+def test_each_target_has_a_name_of_its_own():
+    kinds = set()
+    for target in smalti.TARGETS:
+        with smalti.jax.use(target, lowering="mosaic"):
+            kinds.add(jax.devices()[0].device_kind)
+    for target in smalti.TPU_TARGETS:
+        with smalti.jax.use(target):
+            kinds.add(jax.devices()[0].device_kind)
+            assert pltpu.get_tpu_info().chip_version.value in target
+    assert len(kinds) == len(smalti.TARGETS + smalti.TPU_TARGETS)
+
+
+def test_an_abstract_device_of_another_platform_keeps_its_name():
+    other = jax.sharding.AbstractDevice("TPU v5", 2, "tpu")
+    with smalti.jax.use("sm_90a"):
+        assert (*identity(other), other.num_cores) == ("tpu", "TPU v5", 2)

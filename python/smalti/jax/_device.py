@@ -1,16 +1,23 @@
-"""Makes Pallas, and kernels that size themselves to the hardware, see a device of the target."""
+"""Makes Pallas, and libraries that choose or size kernels by the hardware, see the target's device."""
 
 import threading
 from collections.abc import Callable
 
-from smalti._targets import Hardware, hardware
+from smalti._targets import hardware
 
 from . import _hooks, _options
 
 # Below this, `emit_pipeline` traces other copies and refuses outputs. The compiler rewrites
 # Hopper's copies for earlier targets itself.
-_HOPPER = (9, 0)
-_TPU_KINDS = {
+_HOPPER = "sm_90a"
+# As drivers name each target's usual card. Libraries key their tuning tables by these.
+_KINDS = {
+    "sm_80": "NVIDIA A100-SXM4-40GB",
+    "sm_86": "NVIDIA GeForce RTX 3090",
+    "sm_89": "NVIDIA GeForce RTX 4090",
+    "sm_90a": "NVIDIA H100 80GB HBM3",
+    "sm_100a": "NVIDIA B200",
+    "sm_120a": "NVIDIA GeForce RTX 5090",
     "tpu_v5e": "TPU v5 lite",
     "tpu_v5p": "TPU v5",
     "tpu_v6e": "TPU v6 lite",
@@ -18,23 +25,37 @@ _TPU_KINDS = {
 }
 
 
-def _capability(target: Hardware) -> tuple[int, int]:
-    options = _options.current()
-    is_stock = options and options.lowering == "mosaic"
-    return target.compute_capability if is_stock else max(target.compute_capability, _HOPPER)
+def _shown(options: _options.Options) -> str:
+    """The target whose name and capability code sees: the one whose kernels the lowering takes."""
+    if options.platform == "tpu" or options.lowering == "mosaic":
+        return options.target
+    return max(options.target, _HOPPER, key=lambda target: hardware(target).compute_capability)
 
 
-def _of_target[T](fact: Callable[[Hardware], T]) -> Callable[[], T | None]:
+def _capability(options: _options.Options) -> tuple[int, int]:
+    return hardware(_shown(options)).compute_capability
+
+
+def _of_gpu[T](fact: Callable[[_options.Options], T]) -> Callable[[], T | None]:
     def ask() -> T | None:
         options = _options.current()
-        return fact(hardware(options.target)) if options and options.platform == "cuda" else None
+        return fact(options) if options and options.platform == "cuda" else None
 
     return ask
 
 
-def _tpu_kind() -> str | None:
+def _platform() -> str | None:
     options = _options.current()
-    return _TPU_KINDS.get(options.target) if options else None
+    return {"cuda": "gpu", "tpu": "tpu"}[options.platform] if options else None
+
+
+def _kind() -> str | None:
+    options = _options.current()
+    return _KINDS[_shown(options)] if options else None
+
+
+def _tpu_kind() -> str | None:
+    return _kind() if _platform() == "tpu" else None
 
 
 def _tpu_cores() -> int | None:
@@ -43,15 +64,17 @@ def _tpu_cores() -> int | None:
 
 def register() -> None:
     """A real GPU keeps its own attributes, since the rest of JAX relies on them."""
-    cores = _of_target(lambda target: target.multiprocessors)
-    shared_bytes = _of_target(lambda target: target.shared_bytes)
-    capability = _of_target(lambda target: "{}.{}".format(*_capability(target)))
+    cores = _of_gpu(lambda options: hardware(options.target).multiprocessors)
+    shared_bytes = _of_gpu(lambda options: hardware(options.target).shared_bytes)
+    capability = _of_gpu(lambda options: "{}.{}".format(*_capability(options)))
+    _hooks.replace_cpu_attribute("platform", _platform)
+    _hooks.replace_cpu_attribute("device_kind", _kind)
     _hooks.add_cpu_attribute("core_count", cores)
     _hooks.add_cpu_attribute("shared_memory_per_block_optin", shared_bytes)
     _hooks.add_cpu_attribute("compute_capability", capability)
     _hooks.add_cpu_attribute("num_cores", _tpu_cores)
     _hooks.count_abstract_cores_with(lambda: cores() or _tpu_cores())
-    _hooks.trace_for_capability(_of_target(_capability))
+    _hooks.trace_for_capability(_of_gpu(_capability))
     _hooks.trace_for_tpu(_tpu_kind)
 
 

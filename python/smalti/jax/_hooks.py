@@ -17,6 +17,9 @@ from ._stack import call_with_room
 Traceable = Callable[..., Sequence[jax.Array]]
 Replacement = Callable[[Any, Sequence[Any], dict[str, Any], str], Traceable | None]
 
+_ASK_FOR_KERNELS = ("jax.experimental.pallas.ops.", "jax._src.gpu_info.")
+"""The parts of JAX that ask about a device only in order to choose or size a kernel."""
+
 
 class LeftToMosaic(Exception):
     """Raised by a replacement: Mosaic GPU's own Python lowers this kernel."""
@@ -71,6 +74,33 @@ def add_cpu_attribute(name: str, value: Callable[[], object | None]) -> None:
         return answer
 
     setattr(jax.Device, name, property(get))
+
+
+def replace_cpu_attribute(name: str, value: Callable[[], str | None]) -> None:
+    """Changes an attribute that every device has, on CPU devices and on their abstract ones.
+
+    JAX's own code still reads the true one: it picks lowerings, orders meshes and moves arrays by it.
+    """
+
+    def replace_in(kind: Any) -> None:
+        stored = vars(kind)[name]
+
+        def get(device: Any) -> Any:
+            answer = value()
+            if answer is None or _needs_true_device(sys._getframe(1).f_globals.get("__name__")):
+                return stored.__get__(device)
+            return answer if device.platform == "cpu" else stored.__get__(device)
+
+        setattr(kind, name, property(get, stored.__set__))
+
+    replace_in(jax.Device)
+    replace_in(jax.sharding.AbstractDevice)
+
+
+def _needs_true_device(module: str | None) -> bool:
+    # `dataclasses` copies and pickles abstract devices.
+    is_machinery = f"{module}.".startswith(("jax.", "jaxlib.", "dataclasses.", f"{__name__}."))
+    return is_machinery and not f"{module}.".startswith(_ASK_FOR_KERNELS)
 
 
 def count_abstract_cores_with(cores: Callable[[], int | None]) -> None:
