@@ -363,6 +363,39 @@ def test_a_fault_in_inline_mgpu_shows_the_line_of_its_body():
         )
 
 
+@pytest.mark.parametrize("semantics", list(plgpu.LoweringSemantics))
+def test_a_wgmma_waits_for_the_one_before_unless_the_lowering_is_mosaics(semantics, tmp_path):
+    a, b = (
+        jnp.asarray(np.random.default_rng(0).integers(-3, 4, shape), jnp.float16)
+        for shape in [(64, 256), (256, 64)]
+    )
+    tiled = plgpu.TilingTransform((8, 64)), plgpu.SwizzleTransform(128)
+    blocks = [
+        plgpu.BlockSpec((64, 64), index_map, transforms=tiled, delay_release=1)
+        for index_map in (lambda k: (0, k), lambda k: (k, 0))
+    ]
+
+    @plgpu.kernel(
+        out_type=jax.ShapeDtypeStruct((64, 64), jnp.float32),
+        scratch_types=[plgpu.ACC((64, 64), jnp.float32)],
+        compiler_params=plgpu.CompilerParams(lowering_semantics=semantics),
+    )
+    def function(a_ref, b_ref, y_ref, sums):
+        def step(_, a_block, b_block):
+            plgpu.wgmma(sums, a_block, b_block)
+
+        plgpu.inline_mgpu()(lambda ctx: None)()
+        plgpu.emit_pipeline(step, grid=(4,), in_specs=blocks, max_concurrent_steps=2)(a_ref, b_ref)
+        y_ref[...] = sums[...]
+
+    for target in "sm_90a", "sm_80":
+        with smalti.jax.use(target):
+            np.testing.assert_array_equal(function(a, b), a @ b)
+    assemble(*smalti.jax.compile(function, a, b, target="sm_90a"), tmp_path)
+    with smalti.jax.use("sm_90a", lowering="mosaic"):
+        assert error_of(lambda: function(a, b)).code == "E0701"
+
+
 @plgpu.kernel(out_type=like((512,)))
 def double(x_ref, y_ref):
     def step(_, x_block, y_block):

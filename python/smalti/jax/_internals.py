@@ -93,7 +93,7 @@ with importing():
     from jax._src.interpreters import mlir
     from jax._src.lib import mosaic_gpu_dialect as mosaic_dialect
     from jax._src.lib.mlir import ir
-    from jax._src.lib.mlir.dialects import arith, cf
+    from jax._src.lib.mlir.dialects import arith, cf, llvm
     from jax._src.pallas import core as pallas_core
     from jax._src.pallas import einshape, utils
     from jax._src.pallas.mosaic import core as tpu_core
@@ -101,7 +101,7 @@ with importing():
     from jax._src.pallas.mosaic_gpu import core as gpu_core
     from jax._src.pallas.mosaic_gpu.lowering import mosaic_lowering_rules
     from jax._src.pallas.mosaic_gpu.pallas_call_registration import mpmd_map_mgpu_lowering_rule
-    from jax._src.pallas.mosaic_gpu.primitives import inline_mgpu_p
+    from jax._src.pallas.mosaic_gpu.primitives import inline_mgpu_p, wgmma_p
     from jax._src.pallas.mpmd import mpmd_map_p
     from jax._src.pallas.pallas_call import pallas_call_p
     from jax._src.random import prng
@@ -147,6 +147,7 @@ __all__ = [
     "ir",
     "launch_context",
     "lib",
+    "llvm",
     "mlir",
     "mosaic_core",
     "mosaic_dialect",
@@ -155,6 +156,7 @@ __all__ = [
     "mpmd_map_mgpu_lowering_rule",
     "mpmd_map_p",
     "tpu_info",
+    "wgmma_p",
 ]
 
 # Where the releases differ.

@@ -2,13 +2,15 @@
 smalti compiles that in place of LLVM.
 
 `call` turns a module into a kernel's call. The rest act while Mosaic traces: `tracing` keeps the
-user's lines, `regions` refuses misused primitives, and `transforms` completes a user's transform.
+user's lines, `regions` refuses misused primitives, `transforms` completes a user's transform, and
+`waits` adds the wait that Pallas promises after a `wgmma`.
 """
 
-from . import call, tracing, transforms
+from . import call, tracing, transforms, waits
 
 
 def register() -> None:
     call.register()
     tracing.register()
     transforms.register()
+    waits.register()
