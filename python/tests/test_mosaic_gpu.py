@@ -364,7 +364,8 @@ def test_a_fault_in_inline_mgpu_shows_the_line_of_its_body():
 
 
 @pytest.mark.parametrize("semantics", list(plgpu.LoweringSemantics))
-def test_a_wgmma_waits_for_the_one_before_unless_the_lowering_is_mosaics(semantics, tmp_path):
+@pytest.mark.parametrize("in_registers", [False, True])
+def test_wgmma_gets_its_waits_unless_the_lowering_is_mosaics(semantics, in_registers, tmp_path):
     a, b = (
         jnp.asarray(np.random.default_rng(0).integers(-3, 4, shape), jnp.float16)
         for shape in [(64, 256), (256, 64)]
@@ -382,7 +383,8 @@ def test_a_wgmma_waits_for_the_one_before_unless_the_lowering_is_mosaics(semanti
     )
     def function(a_ref, b_ref, y_ref, sums):
         def step(_, a_block, b_block):
-            plgpu.wgmma(sums, a_block, b_block)
+            factor = plgpu.load(a_block, layout=plgpu.Layout.WGMMA) if in_registers else a_block
+            plgpu.wgmma(sums, factor, b_block)
 
         plgpu.inline_mgpu()(lambda ctx: None)()
         plgpu.emit_pipeline(step, grid=(4,), in_specs=blocks, max_concurrent_steps=2)(a_ref, b_ref)
@@ -393,7 +395,7 @@ def test_a_wgmma_waits_for_the_one_before_unless_the_lowering_is_mosaics(semanti
             np.testing.assert_array_equal(function(a, b), a @ b)
     assemble(*smalti.jax.compile(function, a, b, target="sm_90a"), tmp_path)
     with smalti.jax.use("sm_90a", lowering="mosaic"):
-        assert error_of(lambda: function(a, b)).code == "E0701"
+        assert error_of(lambda: function(a, b)).code == ("E0703" if in_registers else "E0701")
 
 
 @plgpu.kernel(out_type=like((512,)))

@@ -1,14 +1,15 @@
-"""Keeps Pallas's promise that only the latest `wgmma` is still running when a call of it returns.
+"""Adds the waits that a correct use of `plgpu.wgmma` needs by the PTX manual, and Mosaic leaves out.
 
-Pipelines with `delay_release` rely on that. Mosaic's own lowering emits no wait for it, so by the
-PTX manual their next copy races with the product before. `lowering="mosaic"` leaves it so.
+Pallas promises that only the latest product is still running when a call returns, and pipelines with
+`delay_release` rely on that. And a factor in registers is a value, which a loop's next iteration must
+not overwrite while it is being read. `lowering="mosaic"` adds nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _options
-from .._internals import llvm, mosaic_lowering_rules, wgmma_p
+from .._internals import AbstractRef, ir, llvm, mosaic_lowering_rules, wgmma_p
 
 
 def register() -> None:
@@ -18,13 +19,29 @@ def register() -> None:
 
 
 def _waiting(rule: Callable[..., Any]) -> Callable[..., Any]:
-    def waiting(*args: Any, **params: Any) -> Any:
-        sums = rule(*args, **params)
+    def waiting(ctx: Any, *args: Any, **params: Any) -> Any:
+        sums = rule(ctx, *args, **params)
         options = _options.current()
         if options and options.lowering == "smalti":
-            llvm.InlineAsmOp(
-                None, [], "wgmma.wait_group.sync.aligned 1;", "", has_side_effects=True
-            )
+            _wait(pending=1)
+            if not isinstance(ctx.avals_in[1], AbstractRef):
+                for loop in _enclosing_loops():
+                    with ir.InsertionPoint.at_block_begin(loop.regions[0].blocks[0]):
+                        _wait(pending=0)
         return sums
 
     return waiting
+
+
+def _wait(pending: int) -> None:
+    llvm.InlineAsmOp(
+        None, [], f"wgmma.wait_group.sync.aligned {pending};", "", has_side_effects=True
+    )
+
+
+def _enclosing_loops() -> Iterator[Any]:
+    op = ir.InsertionPoint.current.block.owner.operation
+    while op is not None:
+        if op.name in ("scf.for", "scf.while"):
+            yield op
+        op = op.parent
