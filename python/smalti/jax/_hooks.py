@@ -17,9 +17,6 @@ from ._stack import call_with_room
 Traceable = Callable[..., Sequence[jax.Array]]
 Replacement = Callable[[Any, Sequence[Any], dict[str, Any], str], Traceable | None]
 
-_ASK_FOR_KERNELS = ("jax.experimental.pallas.ops.", "jax._src.gpu_info.")
-"""The parts of JAX that ask about a device only in order to choose or size a kernel."""
-
 
 class LeftToMosaic(Exception):
     """Raised by a replacement: Mosaic GPU's own Python lowers this kernel."""
@@ -100,7 +97,7 @@ def replace_cpu_attribute(name: str, value: Callable[[], str | None]) -> None:
 def _needs_true_device(module: str | None) -> bool:
     # `dataclasses` copies and pickles abstract devices.
     is_machinery = f"{module}.".startswith(("jax.", "jaxlib.", "dataclasses.", f"{__name__}."))
-    return is_machinery and not f"{module}.".startswith(_ASK_FOR_KERNELS)
+    return is_machinery and not f"{module}.".startswith(_internals.ASK_FOR_KERNELS)
 
 
 def count_abstract_cores_with(cores: Callable[[], int | None]) -> None:

@@ -267,6 +267,9 @@ def union_groups(union: Declaration) -> list[dict[Hashable, Declaration]]:
 
 # What is the same in all of them.
 
+ASK_FOR_KERNELS = ("jax.experimental.pallas.ops.", "jax._src.gpu_info.")
+"""The parts of JAX that ask about a device only in order to choose or size a kernel."""
+
 # A hundred of JAX's frames may come before the user's, and a set is faster than JAX's own cache.
 _jax_files: set[str] = set()
 
