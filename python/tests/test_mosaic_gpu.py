@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax._src.lib.mlir import ir
-from jax._src.lib.mlir.dialects import arith, cf, gpu, llvm, memref, nvvm
+from jax._src.lib.mlir.dialects import arith, cf, gpu, llvm, memref, nvvm, vector
 from jax.experimental import pallas as pl
 from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
@@ -173,6 +173,47 @@ def barrier_past_its_array(ctx, x, y, scratch):
     scratch[2][arith.addi(arith.divui(lane(), index(128)), index(1))].arrive()  # here
 
 
+def vector_past_a_row(ctx, x, y, scratch):
+    four = vector.load(ir.VectorType.get((4,), ir.F32Type.get()), x, [index(0)])
+    vector.store(four, scratch[0], [index(0), index(126)])  # here
+
+
+def vector_of_two_axes(ctx, x, y, scratch):
+    kind = ir.VectorType.get((2, 4), ir.F32Type.get())
+    corner = [index(0), index(0)]
+    vector.store(vector.load(kind, scratch[0], corner), scratch[0], corner)  # here
+
+
+def overhanging_slice_in_a_loop(ctx, x, y, scratch):
+    start = arith.addi(gpu.block_id(gpu.Dimension.x), index(126))
+    part = mgpu.memref_slice(scratch[0], (0, mgpu.ds(start, 4)))
+
+    @mgpu.fori(index(4), None)
+    def _(i, _):
+        memref.store(memref.load(x, [i]), part, [i])  # here
+
+
+def overhanging_copy_in_a_loop(ctx, x, y, scratch):
+    start = arith.addi(gpu.block_id(gpu.Dimension.x), index(64))
+    part = mgpu.memref_slice(scratch[1], mgpu.ds(start, 128))
+
+    @mgpu.fori(index(2), None)
+    def _(i, _):
+        ctx.async_copy(src_ref=x, dst_ref=part, barrier=scratch[2])  # here
+        scratch[2].wait()
+
+
+def offset_past_an_array(ctx, x, y, scratch):
+    operands = [mgpu.utils.memref_ptr(scratch[1]), memref.load(x, [lane()])]
+    void, text = ir.Type.parse("!llvm.void"), "/* next */ st.shared.f32 [$0+512], $1;"
+    llvm.inline_asm(void, operands, text, "r,f", has_side_effects=True)  # here
+
+
+def lane_past_a_variable(ctx, x, y, scratch):
+    variable = memref.alloca(ir.MemRefType.get((1,), ir.F32Type.get()), [], [])
+    memref.store(memref.load(x, [lane()]), variable, [lane()])  # here
+
+
 def neighbour_without_a_barrier(ctx, x, y, scratch):
     memref.store(memref.load(x, [lane()]), scratch[1], [lane()])
     memref.store(memref.load(scratch[1], [arith.xori(lane(), index(64))]), y, [lane()])  # here
@@ -200,6 +241,12 @@ def tensor_memory_on_hopper(ctx, x, y, scratch):
         (lane_past_an_axis, "E0723"),
         (slot_past_the_ring, "E0723"),
         (barrier_past_its_array, "E0723"),
+        (vector_past_a_row, "E0723"),
+        (vector_of_two_axes, "E1103"),
+        (overhanging_slice_in_a_loop, "E0723"),
+        (overhanging_copy_in_a_loop, "E0723"),
+        (offset_past_an_array, "E0723"),
+        (lane_past_a_variable, "E0723"),
         (neighbour_without_a_barrier, "E0701"),
         (sum_with_unwritten_memory, "E0503"),
         (failed_assertion, "E0750"),
@@ -211,6 +258,83 @@ def test_faults_and_refusals_show_the_python_line(body, code):
     x, scratch = numbers((128,)), [like((2, 128)), like((128,)), mgpu.Barrier(128), like((128,))]
     with tracing():
         assert_at_mark(error_of(lambda: kernel(body, x, x, scratch)(x)), code, body)
+
+
+def test_a_slice_may_overhang_where_no_lane_goes():
+    def body(ctx, y, _):
+        start = arith.muli(gpu.block_id(gpu.Dimension.x), index(128))
+        with mgpu.when(arith.cmpi(arith.CmpIPredicate.ult, arith.addi(start, lane()), index(200))):
+            part = mgpu.memref_slice(y, mgpu.ds(start, 128))
+            memref.store(mgpu.c(1, ir.F32Type.get()), part, [lane()])
+
+    with tracing():
+        assert (kernel(body, (), like((200,)), grid=(2, 1, 1))() == 1).all()
+
+
+def test_a_loop_loads_its_next_factor_while_a_wgmma_reads_the_last():
+    a, b = numbers((4, 64, 64), jnp.float16), numbers((64, 64), jnp.float16)
+
+    def body(ctx, a, b, c, scratch):
+        staged, landed = scratch
+        tiles = mgpu.TileTransform((8, 64))
+        ctx.async_copy(src_ref=b, dst_ref=staged, gmem_transform=tiles, swizzle=128, barrier=landed)
+        landed.wait()
+
+        def load(i):
+            part = mgpu.memref_slice(a, i)
+            return ARRAY.load_untiled(part, layout=mgpu.WGMMA_LAYOUT, optimized=False)
+
+        @mgpu.fori(index(3), [mgpu.WGMMAAccumulator.zero(64, 64), load(index(0))])
+        def loop(i, carried):
+            total = mgpu.wgmma(*carried, staged, swizzle=128)
+            nvvm.wgmma_commit_group_sync_aligned()
+            following = load(arith.addi(i, index(1)))
+            nvvm.wgmma_wait_group_sync_aligned(0)
+            return [total, following]
+
+        loop.results[0].value.store_untiled(c, optimized=False)
+
+    with tracing():
+        scratch = [like((8, 1, 8, 64), jnp.float16), mgpu.Barrier(1)]
+        got = kernel(body, (a, b), like((64, 64)), scratch)(a, b)
+    np.testing.assert_array_equal(got, (a[:3].astype(np.float32) @ b.astype(np.float32)).sum(0))
+
+
+def test_a_named_barrier_orders_its_lanes():
+    def body(ctx, x, y, staged):
+        memref.store(memref.load(x, [lane()]), staged, [lane()])
+        number, lanes = (mgpu.c(it, ir.IntegerType.get_signless(32)) for it in (3, 128))
+        nvvm.barrier(barrier_id=number, number_of_threads=lanes)
+        memref.store(memref.load(staged, [arith.xori(lane(), index(64))]), y, [lane()])
+
+    x = numbers((128,))
+    with tracing():
+        np.testing.assert_array_equal(kernel(body, x, x, x)(x), np.roll(x, 64))
+
+
+def test_the_least_word_over_minus_one_fits_in_64_bits():
+    def body(ctx, x, y, _):
+        wide = ir.IntegerType.get_signless(64)
+        divisor = arith.extsi(wide, memref.load(x, [lane()]))
+        quotient = arith.divsi(mgpu.c(-(2**31), wide), divisor)
+        memref.store(arith.sitofp(ir.F32Type.get(), quotient), y, [lane()])
+
+    x = np.full(128, -1, np.int32)
+    with tracing():
+        assert (kernel(body, x, like((128,)))(x) == 2.0**31).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_mosaics_profiler_leaves_no_unwritten_output(tmp_path):
+    def body(ctx, x, y, _):
+        with ctx.named_region("copy"):
+            ARRAY.load_strided(x).store_untiled(y)
+
+    x, spec = numbers((128,)), mgpu.profiler.ProfilerSpec(64, dump_path=str(tmp_path))
+    with tracing():
+        np.testing.assert_array_equal(kernel(body, x, x, prof_spec=spec)(x), x)
+        jax.effects_barrier()
+    assert "copy" in next(tmp_path.glob("*.json")).read_text()
 
 
 def test_unwritten_memory_that_is_discarded_is_no_fault():
@@ -233,6 +357,12 @@ def custom_without_return(ctx, y, _):
         index(0)
 
 
+def custom_that_returns_too_little(ctx, y, _):
+    op = mgpu.dialect.CustomPrimitiveOp([ir.F32Type.get()], [y], [], [], [])
+    with ir.InsertionPoint(op.body.blocks.append(y.type)):
+        mgpu.dialect.return_([])  # here
+
+
 def warp_map_that_captures(ctx, y, _):
     with ir.InsertionPoint(mgpu.dialect.WarpMapOp([]).body):
         memref.store(mgpu.c(0, ir.F32Type.get()), y, [lane()])  # here
@@ -247,6 +377,7 @@ def warp_map_in_another(ctx, y, _):
     ("body", "code"),
     [
         (custom_without_return, "E0314"),
+        (custom_that_returns_too_little, "E0314"),
         (warp_map_that_captures, "E0318"),
         (warp_map_in_another, "E0319"),
     ],
@@ -286,8 +417,37 @@ class FirstRow(mgpu.MemRefTransform):  # here
         return mgpu.memref_slice(ref, 0)
 
 
-def copy_through(transforms, part, shape):
-    x = np.arange(3 * 16 * 64, dtype=np.float32).reshape(3, 16, 64)
+class NoResult(mgpu.MemRefTransform):  # here
+    def apply(self, ref):
+        mgpu.memref_fold(ref, 0, 2)
+
+
+class Past64Bytes(mgpu.MemRefTransform):
+    def apply(self, ref):
+        start = 64 // mgpu.bytewidth(ref.type.element_type)
+        return mgpu.memref_slice(ref, (slice(None), mgpu.ds(start, 32)))
+
+
+class EvenRows(mgpu.MemRefTransform):
+    """It can't be derived, and has all but `batch`."""
+
+    def apply(self, ref):
+        return mgpu.memref_slice(mgpu.memref_unfold(ref, 1, (None, 2)), np.s_[:, :, 0])
+
+    def transform_index(self, at):
+        return at[0], arith.divui(at[1], index(2)), at[2]
+
+    def transform_shape(self, shape):
+        return shape[0], shape[1] // 2, shape[2]
+
+    transform_gmem_shape = transform_shape
+
+    def transform_strides(self, strides):
+        return strides[0], strides[1] * 2, strides[2]
+
+
+def copy_through(transforms, part, shape, dtype=np.float32):
+    x = np.arange(3 * 16 * 64).astype(dtype).reshape(3, 16, 64)
 
     def body(ctx, x, y, scratch):
         staged, landed = scratch
@@ -298,7 +458,8 @@ def copy_through(transforms, part, shape):
         ARRAY.load_strided(staged).store_untiled(y)
 
     with tracing():
-        return x, np.asarray(kernel(body, x, like(shape), [like(shape), mgpu.Barrier(1)])(x))
+        result = like(shape, dtype)
+        return x, np.asarray(kernel(body, x, result, [result, mgpu.Barrier(1)])(x))
 
 
 def test_a_transform_needs_only_apply():
@@ -306,12 +467,20 @@ def test_a_transform_needs_only_apply():
     np.testing.assert_array_equal(got, x[1, 8:, 32:].reshape(8, 2, 16).transpose(1, 0, 2))
     x, got = copy_through((LastRows(), Flat()), (2, slice(8, 16)), (256,))
     np.testing.assert_array_equal(got, x[2, 12:].ravel())
+    x, got = copy_through(Past64Bytes(), 0, (16, 32), np.float16)
+    np.testing.assert_array_equal(got, x[0, :, 32:])
+    x, got = copy_through(EvenRows(), (), (3, 8, 64))
+    np.testing.assert_array_equal(got, x[:, ::2])
     with tracing():
         assert Halves().transform_shape((8, 32)) == (2, 8, 16)
 
 
 def test_a_transform_that_cant_be_derived_is_refused_by_name():
-    for kind, method in (Empty, "`apply`"), (FirstRow, "`transform_index`"):
+    for kind, method in (
+        (Empty, "`apply`"),
+        (FirstRow, "`transform_index`"),
+        (NoResult, "`transform_index`"),
+    ):
         error = error_of(lambda kind=kind: copy_through(kind(), 0, (16, 64)))
         assert_at_mark(error, "E0320", kind)
         assert f"{method} of the transform `{kind.__name__}`" in error.report
@@ -349,6 +518,22 @@ def test_inline_mgpu(target, semantics):
 
     with smalti.jax.use(target):
         np.testing.assert_array_equal(function(x), 1 - x)
+
+
+@pytest.mark.parametrize("semantics", list(plgpu.LoweringSemantics))
+def test_inline_mgpu_takes_no_barrier(semantics):
+    @plgpu.inline_mgpu(arg_types=[plgpu.RefType()])
+    def arrive(ctx, barrier):
+        barrier.arrive()
+
+    function = plgpu.kernel(
+        lambda y_ref, barrier: arrive(barrier),  # here
+        out_type=like((64,)),
+        scratch_types=[plgpu.Barrier()],
+        compiler_params=plgpu.CompilerParams(lowering_semantics=semantics),
+    )
+    with smalti.jax.use("sm_90a"):
+        assert_at_mark(error_of(function), "E0901", test_inline_mgpu_takes_no_barrier)
 
 
 def test_a_fault_in_inline_mgpu_shows_the_line_of_its_body():

@@ -130,6 +130,12 @@ pub(crate) fn normalised(template: &str, count: usize) -> Result<Cow<'_, str>> {
         let code = template.lines().map(|line| line.split("//").next().unwrap_or_default());
         text = code.collect::<Vec<_>>().join("\n").into();
     }
+    if text.contains("/*") {
+        let mut pieces = text.split("/*");
+        let first = pieces.next().unwrap_or_default().to_owned();
+        let rests = pieces.filter_map(|piece| Some(piece.split_once("*/")?.1));
+        text = rests.fold(first, |all, rest| all + " " + rest).into();
+    }
     if text.contains("$$") || text.contains("${") {
         // Each template is in a scope of its own, so its labels need no unique number.
         let plain = text.replace("$$", "_S").replace("${:uid}", "0");

@@ -93,7 +93,7 @@ with importing():
     from jax._src.interpreters import mlir
     from jax._src.lib import mosaic_gpu_dialect as mosaic_dialect
     from jax._src.lib.mlir import ir
-    from jax._src.lib.mlir.dialects import arith, cf, llvm
+    from jax._src.lib.mlir.dialects import arith, cf, llvm, memref
     from jax._src.pallas import core as pallas_core
     from jax._src.pallas import einshape, utils
     from jax._src.pallas.mosaic import core as tpu_core
@@ -109,6 +109,7 @@ with importing():
     from jax._src.state.types import AbstractRef, AccumEffect, TransformedRef, WriteEffect
     from jax.experimental.mosaic.gpu import core as mosaic_core
     from jax.experimental.mosaic.gpu import dialect_lowering, fragmented_array, launch_context
+    from jax.experimental.mosaic.gpu import profiler as mosaic_profiler
     from jax.experimental.mosaic.gpu import utils as mosaic_utils
 
     _unions = gpu_core if _before("0.12.2") else pallas_core
@@ -148,10 +149,12 @@ __all__ = [
     "launch_context",
     "lib",
     "llvm",
+    "memref",
     "mlir",
     "mosaic_core",
     "mosaic_dialect",
     "mosaic_lowering_rules",
+    "mosaic_profiler",
     "mosaic_utils",
     "mpmd_map_mgpu_lowering_rule",
     "mpmd_map_p",

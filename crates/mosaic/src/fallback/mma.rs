@@ -150,11 +150,11 @@ fn lane_in_block(code: &mut Builder) -> Reg {
 }
 
 /// For `wgmma.wait_group`. Hopper's kernels let one lane refill a stage once it has waited, but here
-/// nothing else keeps the four warps together. The barrier is the one that Mosaic gives a warpgroup.
+/// nothing else keeps the four warps together. Programs number their barriers up from 0, so these go down from 15.
 pub(super) fn wait(code: &mut Builder) {
     let lane = lane_in_block(code).into();
     let warpgroup = code.shift(lane, -7);
-    let barrier = code.add(warpgroup, 1.into());
+    let barrier = code.alu(Alu::Xor, Ty::B32, &[warpgroup, 15.into()]);
     code.emit(Opcode::BarSync, &[], &[barrier, 128.into()]);
 }
 

@@ -2,11 +2,11 @@
 
 use super::state::State;
 use super::value::{Value, mistyped};
-use crate::asm::{Asm, Input, normalised};
+use crate::asm::{Asm, Input, Statement, normalised};
 use crate::mlir::{Op, Result, Type, malformed, unsupported};
 use crate::scalar::bits::regroup;
 use crate::scalar::pointer::Base;
-use crate::scalar::{Pointer, Scalar, copied};
+use crate::scalar::{Int, Pointer, Scalar, copied};
 use smalti_gpu::lane::{Class, Memory};
 
 fn class_named(constraint: &str) -> Result<Class> {
@@ -110,7 +110,8 @@ pub(super) fn emit(state: &mut State, asm: &mut Asm) -> Result<()> {
             (asm.results.len()..).zip(&asm.inputs).filter(|it| it.1.class == Some(Class::B64));
         // An address may be computed inside, so only one statement's data is sure to be data.
         let is_alone = asm.statements().count() == 1;
-        let addresses = addresses.filter(|it| !is_alone || is_address(&asm.template, it.0));
+        let addresses =
+            addresses.filter(|it| !is_alone || offsets(&asm.template, it.0).next().is_some());
         addresses.for_each(|(_, input)| state.host.note_write(&input.value));
     }
     for index in 0..asm.inputs.len() {
@@ -122,11 +123,13 @@ pub(super) fn emit(state: &mut State, asm: &mut Asm) -> Result<()> {
         }
         // A copy may pass the edge of global memory, and several statements may guard themselves.
         if pointer.memory() == Memory::Shared
-            && is_address(&asm.template, asm.results.len() + index)
+            && let Some(offset) = offsets(&asm.template, asm.results.len() + index).next()
             && let [statement] = &asm.statements().collect::<Vec<_>>()[..]
             && let Some(guard) = asm.guard(&mut state.code, statement)
         {
-            pointer.check(&mut state.code, guard, 1, state.branches);
+            let used = pointer.advanced(&mut state.code, Int::constant(offset.into()));
+            let bytes = bytes_moved(state, asm, statement, &pointer).unwrap_or(1);
+            used.check(&mut state.code, guard, bytes, state.branches);
         }
         asm.inputs[index].value = Pointer { slices: Vec::new(), ..(*pointer).clone() }.into();
     }
@@ -134,11 +137,39 @@ pub(super) fn emit(state: &mut State, asm: &mut Asm) -> Result<()> {
     state.fallbacks.emit(&mut state.code, asm, &state.host.maps, &state.span)
 }
 
-fn is_address(template: &str, number: usize) -> bool {
-    let digits = number.to_string();
-    let names_it = |inside: &str| {
-        let rest = inside.trim_start().strip_prefix('$').and_then(|it| it.strip_prefix(&digits));
-        rest.is_some_and(|it| !it.starts_with(|c: char| c.is_ascii_digit()))
+/// Of a copy, if `shared` is in the array of its data, whose address comes before its barrier's.
+fn bytes_moved(state: &State, asm: &Asm, statement: &Statement, shared: &Pointer) -> Option<i64> {
+    let inputs: Vec<_> = statement.operands().filter_map(|it| Some(asm.input(it)?.value)).collect();
+    let pointers = || {
+        inputs.iter().filter_map(|it| match it {
+            Scalar::Pointer(pointer) => Some(pointer),
+            _ => None,
+        })
     };
-    template.split('[').skip(1).any(names_it)
+    let data = pointers().find(|it| matches!(it.memory(), Memory::Shared | Memory::Cluster))?;
+    if !statement.mnemonic.starts_with("cp.") || data.array != shared.array {
+        return None;
+    }
+    match pointers().find(|it| it.base == Base::TensorMaps) {
+        Some(map) => {
+            let map = state.host.maps.get(&map.tensor_map()?)?;
+            let element = i64::from(map.dtype.bits() / 8);
+            map.box_shape.iter().try_fold(element, |bytes, &size| bytes.checked_mul(size.into()))
+        }
+        None if statement.has("tensor") => None,
+        None => inputs.get(2)?.as_constant().filter(|&it| it > 0),
+    }
+}
+
+/// What is added to the operand `number` in each address that it is the base of.
+fn offsets(template: &str, number: usize) -> impl Iterator<Item = i32> {
+    template.split('[').skip(1).filter_map(move |rest| {
+        let address = rest.split([']', ',']).next()?;
+        let (base, offset) = address.split_once('+').unwrap_or((address, ""));
+        let offset = match offset.trim().strip_prefix("0x") {
+            Some(digits) => i32::from_str_radix(digits, 16),
+            None => offset.trim().parse(),
+        };
+        (base.trim().strip_prefix('$')?.parse() == Ok(number)).then_some(offset.unwrap_or(0))
+    })
 }

@@ -1,6 +1,6 @@
 //! Which operations matter. Mosaic leaves many that don't, some on types that no lane could hold.
 
-use crate::mlir::{Module, Op, ValueId};
+use crate::mlir::{Module, Op, Type, ValueId};
 
 pub(super) struct Liveness {
     is_used: Vec<bool>,
@@ -12,6 +12,13 @@ impl Liveness {
     pub fn of(module: &Module) -> Liveness {
         let none = vec![false; module.types.len()];
         let mut liveness = Liveness { is_used: none.clone(), escapes: none };
+        // The host function's memrefs give the types of its buffers, used or not.
+        let functions = module.root.regions.iter().flat_map(|it| &it.ops);
+        for op in functions.flat_map(|it| &it.regions).flat_map(|it| &it.ops) {
+            for value in op.results.clone() {
+                liveness.is_used[value] = matches!(module.types[value], Type::MemRef(_));
+            }
+        }
         liveness.visit(&module.root);
         liveness
     }

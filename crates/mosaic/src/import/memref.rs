@@ -6,7 +6,7 @@ use super::state::{State, unknown};
 use super::value::{MemRef, Value, classes, mistyped};
 use super::{host, memory};
 use crate::mlir::{DYNAMIC, MemRefType, Op, Result, Type, unsupported};
-use crate::scalar::pointer::{Array, Base, Slice, check_index};
+use crate::scalar::pointer::{Along, Array, Base, Slice, check_index};
 use crate::scalar::{Int, Pointer, Scalar, copied, int, undefined};
 use std::rc::Rc;
 
@@ -81,14 +81,20 @@ fn subview(state: &mut State, op: &Op) -> Result<MemRef> {
     let starts = mixed(state, op, "static_offsets", &mut 1)?;
     let (sizes, steps) = (op.numbers("static_sizes")?, op.numbers("static_strides")?);
     let mut pointer = (*source.pointer).clone();
+    // Only axes of size 1 can have been dropped.
+    let shape = &state.result_type(op)?.as_memref()?.shape;
+    let mut long_axes = (0..shape.len()).filter(|&axis| shape[axis] != 1);
     for (axis, (&start, &size)) in starts.iter().zip(&of.shape).enumerate() {
+        let kept = sizes.get(axis).filter(|&&it| it != 1).and_then(|_| long_axes.next());
+        let along = kept.zip(steps.get(axis).filter(|&&it| it > 0));
+        let along = along.map(|(axis, &step)| Along { memref: op.results.start, axis, step });
         let reach = match (sizes.get(axis), steps.get(axis)) {
             (Some(&count @ 1..), Some(&step @ 1..)) => (count - 1).saturating_mul(step),
             _ => 0,
         };
         if size > 0 && !start.is_within(0, (size - 1).saturating_sub(reach)) {
             let (of, branches) = (of.clone(), state.branches);
-            pointer.slices.push(Slice { of, axis, start, reach, guard: None, branches });
+            pointer.slices.push(Slice { of, axis, start, reach, guard: None, branches, along });
         }
     }
     Ok(MemRef { pointer: pointer.into(), offset: linear(state, source.offset, of, &starts)? })
@@ -104,29 +110,59 @@ fn linear(state: &mut State, offset: Int, memref: &MemRefType, indices: &[Int]) 
     }))
 }
 
-/// The address of an element. The memref is the operand `first`, and its indices follow.
-fn element(state: &mut State, op: &Op, first: usize) -> Result<Pointer> {
+/// Where an access of the type `moved` starts. The memref is the operand `first`, and its indices follow.
+fn element(state: &mut State, op: &Op, first: usize, moved: &Type) -> Result<Pointer> {
     let (source, ty) = (state.memref(op, first)?, state.operand_type(op, first)?);
     let indices =
         (first + 1..op.operands.len()).map(|it| state.index(op, it)).collect::<Result<Vec<_>>>()?;
     let memref = ty.as_memref()?;
+    let count = match (moved, &memref.element) {
+        (_, Type::Vector(..)) => 1,
+        (Type::Vector(shape, _), _) if shape.len() > 1 => return Err(moved.refusal()),
+        _ => moved.scalars()?.0 as i64,
+    };
+    let reach = |axis: usize| if axis + 1 == indices.len() { count - 1 } else { 0 };
     for (axis, (&index, &size)) in indices.iter().zip(&memref.shape).enumerate() {
         if size >= 0 && state.host.launch.is_some() {
-            check_index(&mut state.code, None, index, size, || {
-                format!("index {{}} leaves axis {axis} of a `{ty}`")
+            check_index(&mut state.code, None, index, size - reach(axis), || match reach(axis) {
+                0 => format!("index {{}} leaves axis {axis} of a `{ty}`"),
+                _ => format!("a slice of {count} from {{}} leaves axis {axis} of a `{ty}`"),
             });
         }
     }
     let offset = linear(state, source.offset, memref, &indices)?;
     let bytes = int::scale(&mut state.code, 64, offset, memref.element.bytes()?);
-    Ok(source.pointer.advanced(&mut state.code, bytes))
+    let mut pointer = source.pointer.advanced(&mut state.code, bytes);
+    // Only the part of a slice that is used must exist, in any branch.
+    for slice in &mut pointer.slices {
+        let is_direct = |it: &Along| it.memref == op.operands[first];
+        if let Some(Along { axis, step, .. }) = slice.along.filter(is_direct) {
+            let distance = int::scale(&mut state.code, 64, indices[axis], step);
+            slice.start = int::add(&mut state.code, 64, slice.start, distance);
+            (slice.reach, slice.branches) = (reach(axis), u32::MAX);
+        }
+    }
+    Ok(pointer)
+}
+
+/// The indices of a memref of one element, which is kept in registers.
+fn check_variable(state: &mut State, op: &Op, first: usize) -> Result<()> {
+    let ty = state.operand_type(op, first)?;
+    for (axis, operand) in (first + 1..op.operands.len()).enumerate() {
+        let index = state.index(op, operand)?;
+        check_index(&mut state.code, None, index, 1, || {
+            format!("index {{}} leaves axis {axis} of a `{ty}`")
+        });
+    }
+    Ok(())
 }
 
 fn load(state: &mut State, op: &Op) -> Result<Value> {
     let Value::Variable(registers) = state.operand(op, 0)?.0.clone() else {
-        let pointer = element(state, op, 0)?;
+        let pointer = element(state, op, 0, state.result_type(op)?)?;
         return memory::load(state, op, &pointer);
     };
+    check_variable(state, op, 0)?;
     let copies: Vec<_> =
         registers.iter().map(|&it| copied(&mut state.code, it.class, it.into())).collect();
     let ty = &state.operand_type(op, 0)?.as_memref()?.element;
@@ -135,9 +171,10 @@ fn load(state: &mut State, op: &Op) -> Result<Value> {
 
 fn store(state: &mut State, op: &Op) -> Result<()> {
     let Value::Variable(registers) = state.operand(op, 1)?.0.clone() else {
-        let pointer = element(state, op, 1)?;
+        let pointer = element(state, op, 1, state.operand_type(op, 0)?)?;
         return memory::store(state, op, &pointer);
     };
+    check_variable(state, op, 1)?;
     let (ty, mut flat) = (&state.operand_type(op, 1)?.as_memref()?.element, Vec::new());
     state.operand(op, 0)?.0.clone().flatten(&mut state.code, ty, &mut flat)?;
     registers.iter().zip(flat).for_each(|(&reg, value)| state.code.assign(reg, value));

@@ -129,6 +129,10 @@ fn spell(state: &State, op: &Op, results: usize) -> Result<String> {
             format!("redux.sync.{name}{}{}.{ty} $0, $1, $2;", flag("abs", ".abs"), flag("nan", ".NaN"))
         }
         ("bar.warp.sync", 1) => "bar.warp.sync $0;".into(),
+        ("barrier", 0) if results == 0 => "barrier.sync 0;".into(),
+        ("barrier", 1 | 2) if results == 0 && segments.first() == Some(&1) => format!("barrier.sync {};", list(0, count)),
+        ("barrier.arrive", 1) => "barrier.arrive 0, $0;".into(),
+        ("barrier.arrive", 2) => "barrier.arrive $0, $1;".into(),
         ("nanosleep", 1) => "nanosleep.u32 $0;".into(),
         ("mapa", 2) if is_local => "mapa.shared::cluster.u32 $0, $1, $2;".into(),
         ("cluster.arrive", 0) => format!("barrier.cluster.arrive{};", flag("aligned", ".aligned")),

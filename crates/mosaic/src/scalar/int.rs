@@ -238,7 +238,10 @@ fn wrapping(
 
 /// For one that depends on all their bits. `x` and `y` have their signed or unsigned meanings.
 fn exact(code: &mut Builder, op: Alu, is_signed: bool, [x, y]: [Int; 2], range: Range) -> Int {
-    let ty = common_type(is_signed, x, y);
+    exact_as(code, op, common_type(is_signed, x, y), [x, y], range)
+}
+
+fn exact_as(code: &mut Builder, op: Alu, ty: Ty, [x, y]: [Int; 2], range: Range) -> Int {
     let class = ty.class();
     let first = if class == Class::B32 { x.word(code) } else { x.wide(code) };
     let second = if class == Class::B32 || op == Alu::Shr { y.word(code) } else { y.wide(code) };
@@ -426,13 +429,9 @@ pub(crate) fn divide(code: &mut Builder, bits: u32, is_signed: bool, x: Int, y: 
         let is_natural = min >= 0 && y.range().0 >= 0;
         // The least 32-bit integer over -1 needs more bits, which only a wider type has.
         let overflows = is_signed && bits > 32 && min == i32::MIN.into() && !is_natural;
-        let x = if overflows {
-            Int { term: x.term.map(|it| Term { min: it.min - 1, ..it }), ..x }
-        } else {
-            x
-        };
+        let ty = if overflows { Ty::S64 } else { common_type(is_signed, x, y) };
         let range = if is_natural { (0, max.max(1)) } else { ANY };
-        return [Alu::Div, Alu::Rem].map(|op| exact(code, op, is_signed, [x, y], range));
+        return [Alu::Div, Alu::Rem].map(|op| exact_as(code, op, ty, [x, y], range));
     };
     let quotient = constant_quotient(code, x, by);
     let multiple = scale(code, 64, quotient, by);

@@ -5,7 +5,7 @@
 //! simulator reads.
 
 use super::{Int, Scalar, int, undefined};
-use crate::mlir::MemRefType;
+use crate::mlir::{MemRefType, ValueId};
 use smalti_gpu::lane::{Alu, Builder, Class, Memory, Opcode, Operand, Reg, Symbol, Ty};
 use smalti_launch::TensorMap;
 use std::rc::Rc;
@@ -55,6 +55,15 @@ pub(crate) struct Slice {
     pub guard: Option<Reg>,
     /// How many branches it was made in.
     pub branches: u32,
+    pub along: Option<Along>,
+}
+
+/// The axis of a memref that runs along a slice, so that an index of it has an exact place.
+#[derive(Clone, Copy)]
+pub(crate) struct Along {
+    pub memref: ValueId,
+    pub axis: usize,
+    pub step: i64,
 }
 
 /// An operand `[base + offset]`.

@@ -185,6 +185,9 @@ impl<'s> Interpreter<'s> {
                 Ok(Flow::Next)
             }
             Op::Barrier { kind, aligned, counted } => {
+                if self.cx.setup.program.stored_tensor_loads.barriers.contains(&at.pc) {
+                    TensorPort!(self).end_loads(at);
+                }
                 BarrierUnit!(self).barrier(at, kind, aligned, counted)
             }
             Op::ClusterArrive { release, aligned } => {

@@ -47,8 +47,7 @@ pub struct Program {
     /// The stores of a sum that lanes round differently, each with the bits in which those lanes'
     /// indices may differ.
     pub rounded_sums: FxHashMap<Pc, u8>,
-    /// The `tcgen05.ld`s that are over before their warp next synchronises, with no wait.
-    pub stored_tensor_loads: FxHashSet<Pc>,
+    pub stored_tensor_loads: StoredLoads,
     /// The instructions whose reads only feed products.
     pub factor_reads: FxHashSet<Pc>,
     /// The loads whose address may be undefined.
@@ -223,4 +222,13 @@ pub enum Special {
     DynamicShared,
     /// The high half of the address of a cooperative launch's workspace.
     GridWorkspace,
+}
+
+/// The `tcgen05.ld`s that are over with no wait.
+#[derive(Default)]
+pub struct StoredLoads {
+    /// The loads that are over before their warp next synchronises.
+    pub loads: FxHashSet<Pc>,
+    /// The barriers before which all of their warp's loads are over.
+    pub barriers: FxHashSet<Pc>,
 }

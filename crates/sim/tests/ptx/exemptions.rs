@@ -450,12 +450,17 @@ fn unawaited_tensor_load(then: &str) -> Kernel {
 fn a_tensor_load_is_over_once_all_its_results_are_stored() {
     assert_eq!(unawaited_tensor_load(STORE_BOTH).result()[5], 7);
     unawaited_tensor_load(STORE_BOTH).warns(PEDANTIC_MISSING_FENCE, "wait::ld");
+    let later = || unawaited_tensor_load(&format!("bar.sync 1; {STORE_BOTH}"));
+    assert_eq!(later().result()[5], 7);
+    let freed_first = "bar.sync 1; tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r0, 32;";
+    later().replacing("bar.sync 1;", freed_first).fails(DATA_RACE);
     for then in [
         "",
         "st.shared.u32 [%r5], %r3;",
         &format!("@%first {STORE_BOTH}"),
         &format!("mov.u32 %r3, 0; {STORE_BOTH}"),
-        &format!("bar.sync 0; {STORE_BOTH}"),
+        "bar.sync 0; st.shared.u32 [%r5], %r3;",
+        &format!("bar.sync 0; {STORE_BOTH} tcgen05.ld.sync.aligned.32x32b.x1.b32 {{%r6}}, [%r0];"),
         ".local .align 8 .b8 own[8]; st.local.v2.u32 [own], {%r3, %r4};",
     ] {
         assert_says(&unawaited_tensor_load(then).fails(DATA_RACE), &["`tcgen05.ld`"]);

@@ -2,15 +2,16 @@
 smalti compiles that in place of LLVM.
 
 `call` turns a module into a kernel's call. The rest act while Mosaic traces: `tracing` keeps the
-user's lines, `regions` refuses misused primitives, `transforms` completes a user's transform, and
-`waits` adds the wait that Pallas promises after a `wgmma`.
+user's lines, `regions` refuses misused primitives, `transforms` completes a user's transform,
+`profiles` clears the profiler's buffer, and `waits` adds the wait that Pallas promises after a `wgmma`.
 """
 
-from . import call, tracing, transforms, waits
+from . import call, profiles, tracing, transforms, waits
 
 
 def register() -> None:
     call.register()
+    profiles.register()
     tracing.register()
     transforms.register()
     waits.register()

@@ -52,6 +52,14 @@ def _check_custom_primitive(op: Any) -> None:
             "call `mgpu.dialect.return_` once, at the end",
             place_of(returns[0].location),
         )
+    given, declared = ([str(it.type) for it in each] for each in (returns[0].operands, op.results))
+    if given != declared:
+        raise error(
+            "missing-return",
+            f"a custom primitive returns ({', '.join(given)}), but declares ({', '.join(declared)})",
+            "give `mgpu.dialect.return_` a value for each result",
+            place_of(returns[0].location),
+        )
     _check_captures(op, "a custom primitive")
 
 

@@ -37,8 +37,8 @@ def register() -> None:
 
     @functools.wraps(stock)
     def prepare(self: Any, ref: Any, index: Any, transforms: Any, *args: Any, **kwargs: Any) -> Any:
-        if _options.current() and not all(map(_is_complete, transforms)):
-            transforms = tuple(_completed(transforms, *_shapes(ref, index)))
+        if _options.current() and any(_lacked(it, squeezes=True) for it in transforms):
+            transforms = tuple(_completed(transforms, ref.type, *_shapes(ref, index)))
         return stock(self, ref, index, transforms, *args, **kwargs)
 
     context._prepare_async_copy = prepare
@@ -58,8 +58,13 @@ def _default(name: str, stock: Callable[..., Any]) -> Callable[..., Any]:
                 "write one that returns the transformed memref",
             )
         if name in ("transform_shape", "transform_gmem_shape"):
-            with _scratch(args[0]) as ref:
-                return tuple(self.apply(ref).type.shape)
+            shapes = set()
+            for element in "i8", "f16", "f32":
+                with _scratch(args[0], element) as ref:
+                    shapes.add(tuple(_applied(self, name, ref).type.shape))
+            if len(shapes) == 1:
+                return shapes.pop()
+            _refuse(self, name, "the shape depends on the type of the elements", "write it too")
         help = "write it too, or use the transform in `async_copy`, which needs only `apply`"
         _refuse(self, name, "that takes the shape of a copy", help)
 
@@ -74,9 +79,10 @@ def _refuse(transform: Transform, method: str, why: str, help: str) -> NoReturn:
     raise error("unsupported-view", message, help, place)
 
 
-def _is_complete(transform: Transform) -> bool:
-    kind = type(transform)
-    return all(getattr(kind, it) is not getattr(_BASE, it) for it in ["apply", *_METHODS, "batch"])
+def _lacked(transform: Transform, squeezes: bool) -> str | None:
+    """The first method that a copy needs and the class doesn't have."""
+    needed = ["apply", *_METHODS, *["batch"] * squeezes]
+    return next((it for it in needed if getattr(type(transform), it) is getattr(_BASE, it)), None)
 
 
 def _shapes(ref: Any, index: Sequence[Any]) -> tuple[Shape, Shape]:
@@ -88,34 +94,45 @@ def _shapes(ref: Any, index: Sequence[Any]) -> tuple[Shape, Shape]:
     return tuple(ref.type.shape[axis] for axis in kept), tuple(sizes[axis] for axis in kept)
 
 
-def _completed(transforms: Sequence[Transform], whole: Shape, part: Shape) -> Iterator[Transform]:
+def _completed(
+    transforms: Sequence[Transform], array: Any, whole: Shape, part: Shape
+) -> Iterator[Transform]:
+    element, squeezes = str(array.element_type), len(whole) < array.rank
     for transform in transforms:
-        for step in [transform] if _is_complete(transform) else _steps(transform, part):
+        lacked = _lacked(transform, squeezes)
+        for step in _steps(transform, lacked, part, element) if lacked else [transform]:
             if isinstance(step, _Regroup) and not step.suits(whole):
                 why = (
                     f"the array's axes {whole} don't split or join as those of the slice {part} do"
                 )
-                _refuse(transform, "transform_index", why, "pad the array, or reshape it first")
-            with _scratch(whole) as ref:
+                _refuse(transform, str(lacked), why, "pad the array, or reshape it first")
+            with _scratch(whole, element) as ref:
                 whole = tuple(step.apply(ref).type.shape)
             part = tuple(step.transform_shape(part))
             yield step
 
 
 @contextlib.contextmanager
-def _scratch(shape: Sequence[int]) -> Iterator[Any]:
+def _scratch(shape: Sequence[int], element: str) -> Iterator[Any]:
     """A memref in a module of its own."""
     with ir.Context.current or mlir.make_ir_context(), ir.Location.unknown():
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
-            kind = ir.MemRefType.get(list(shape), ir.F32Type.get())
+            kind = ir.MemRefType.get(list(shape), ir.Type.parse(element))
             yield ir.Operation.create("builtin.unrealized_conversion_cast", [kind]).result
 
 
-def _steps(transform: Transform, shape: Shape) -> list[Transform]:
+def _applied(transform: Transform, lacked: str, ref: Any) -> Any:
+    result = transform.apply(ref)
+    if not isinstance(result, ir.Value):
+        _refuse(transform, lacked, "its `apply` gives no memref", "return the transformed one")
+    return result
+
+
+def _steps(transform: Transform, lacked: str, shape: Shape, element: str) -> list[Transform]:
     steps: list[Transform] = []
-    with _scratch(shape) as start:
-        ref = transform.apply(start)
+    with _scratch(shape, element) as start:
+        ref = _applied(transform, lacked, start)
         while ref != start:
             op = ref.owner if isinstance(ref, ir.OpResult) else None
             made = _step(op) if op else None
@@ -129,7 +146,7 @@ def _steps(transform: Transform, shape: Shape) -> list[Transform]:
                     "keep to `memref_transpose`, `memref_fold`, `memref_unfold`, `memref_reshape` \
 and slices of constant size and start, or write the other methods too"
                 )
-                _refuse(transform, "transform_index", why, help)
+                _refuse(transform, lacked, why, help)
             steps, ref = made + steps, op.operands[0]
     return steps
 

@@ -20,7 +20,16 @@ use rustc_hash::FxHashSet;
 use std::ops::Range;
 
 pub(super) fn join_copies(body: &mut Body) {
-    let copies: Vec<_> = body.code.instructions().filter_map(copy).collect();
+    // A wgmma reads its registers of `a` until some later wait, so those keep their own names.
+    let products = body.code.instructions().filter(|it| matches!(it.opcode, Opcode::Wgmma(_)));
+    let factors: FxHashSet<_> = (products.flat_map(|it| &it.operands))
+        .filter_map(|&it| match it {
+            Operand::Reg(reg) if reg.class == Class::B32 => Some(reg),
+            _ => None,
+        })
+        .collect();
+    let mut copies: Vec<_> = body.code.instructions().filter_map(copy).collect();
+    copies.retain(|(target, source)| !factors.contains(target) && !factors.contains(source));
     let webs = Webs::of(&copies, body.registers);
     let mut liveness = Liveness { webs: &webs, edges: FxHashSet::default() };
     liveness.block(&body.code, &mut Set::empty(webs.members.len()), true);

@@ -104,20 +104,22 @@ impl TensorPort<'_, '_> {
             TensorOp::Relinquish => self.tensor[at.block].may_allocate = false,
             TensorOp::Load(fragment) => self.move_fragment(at, fragment, true)?,
             TensorOp::Store(fragment) => self.move_fragment(at, fragment, false)?,
-            _ => {
-                let (warp, loads) = (&mut self.warps[at.warp], matches!(op, TensorOp::WaitLoads));
-                let epoch = Epoch::new(
-                    if loads { Stream::TensorLoad } else { Stream::TensorStore },
-                    at.warp,
-                    warp.tick(),
-                );
-                warp.view_mut().update(ALL, |clock| clock.learn(epoch, ALL));
-                if loads {
-                    warp.hazards.finish_tensor_loads(epoch.time);
-                }
-            }
+            TensorOp::WaitLoads => self.end_loads(at),
+            _ => _ = self.wait_for(at, Stream::TensorStore),
         }
         Ok(Flow::Next)
+    }
+
+    pub fn end_loads(&mut self, at: At) {
+        let now = self.wait_for(at, Stream::TensorLoad);
+        self.warps[at.warp].hazards.finish_tensor_loads(now.time);
+    }
+
+    fn wait_for(&mut self, at: At, stream: Stream) -> Epoch {
+        let warp = &mut self.warps[at.warp];
+        let epoch = Epoch::new(stream, at.warp, warp.tick());
+        warp.view_mut().update(ALL, |clock| clock.learn(epoch, ALL));
+        epoch
     }
 
     fn allocate(&mut self, at: At, space: Space, pair: bool) -> Ran<Flow> {
@@ -286,13 +288,14 @@ impl TensorPort<'_, '_> {
             fragment.columns(regs.len() as u32).map(|it| column + it.start..column + it.end);
         columns.iter().try_for_each(|columns| self.check_columns(at, at.block, columns.clone()))?;
         if self.cx.checks {
-            let (stream, effect) = if self.cx.setup.program.stored_tensor_loads.contains(&at.pc) {
-                (Stream::Thread, Effect::Read)
-            } else if loads {
-                (Stream::TensorLoad, Effect::Read)
-            } else {
-                (Stream::TensorStore, Effect::Write)
-            };
+            let (stream, effect) =
+                if self.cx.setup.program.stored_tensor_loads.loads.contains(&at.pc) {
+                    (Stream::Thread, Effect::Read)
+                } else if loads {
+                    (Stream::TensorLoad, Effect::Read)
+                } else {
+                    (Stream::TensorStore, Effect::Write)
+                };
             let epoch = Epoch::new(stream, at.warp, self.warps[at.warp].time);
             let event = Event { epoch, proxy: Proxy::Neither, ..self.warps.event(at, effect) };
             self.touch_tensor(at.block, &event, &cells(&[lanes], columns.into_iter().flatten()))?;
