@@ -1,5 +1,6 @@
 """The corpus's correct kernels against the simulator, and random kernels against the evaluator."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -36,7 +37,8 @@ def random_jobs(runner: Runner) -> Iterator[Job]:
 
 
 def run(runner: Runner) -> None:
-    folders = sorted(launch.parent for launch in KIT.glob("corpus/*/*/launch.json"))
+    shutil.unpack_archive(KIT / "corpus.zip", runner.scratch)
+    folders = sorted(launch.parent for launch in runner.scratch.glob("corpus/*/*/launch.json"))
     corpus = [folder_job(runner, folder) for folder in folders[:: 4 if runner.is_small else 1]]
     runner.run([*corpus, *random_jobs(runner)], SLOTS, VARIABLES)
     runner.results.archive(runner.scratch / "cases")
