@@ -151,12 +151,12 @@ def test_types_that_tiles_lack_pass_through(dtype):
 
 def test_printing(capfd):
     def body(ctx, y, _):
-        mgpu.debug_print("{} and {}", index(7), mgpu.c(1.5, ir.F32Type.get()))
+        mgpu.debug_print("{} % 2 and {}%", index(7), mgpu.c(1.5, ir.F32Type.get()))
         memref.store(mgpu.c(0, ir.F32Type.get()), y, [lane()])
 
     with tracing():
         kernel(body, (), like((128,)))().block_until_ready()
-    assert capfd.readouterr().out == "7 and 1.500000\n"
+    assert capfd.readouterr().out == "7 % 2 and 1.500000%\n"
 
 
 def lane_past_an_axis(ctx, x, y, scratch):
@@ -298,6 +298,32 @@ def test_a_loop_loads_its_next_factor_while_a_wgmma_reads_the_last():
         scratch = [like((8, 1, 8, 64), jnp.float16), mgpu.Barrier(1)]
         got = kernel(body, (a, b), like((64, 64)), scratch)(a, b)
     np.testing.assert_array_equal(got, (a[:3].astype(np.float32) @ b.astype(np.float32)).sum(0))
+
+
+def test_a_store_of_pallas_reads_nothing():
+    def body(y_ref, staged):
+        staged[...] = plgpu.layout_cast(jnp.ones(staged.shape, staged.dtype), plgpu.Layout.WGMMA)
+
+    tiles = (plgpu.TilingTransform((8, 64)), plgpu.SwizzleTransform(128))
+    function = plgpu.kernel(
+        body,
+        out_type=like((1,)),
+        scratch_types=[plgpu.SMEM((64, 64), jnp.float16, transforms=tiles)],
+        compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
+    )
+    [compiled] = smalti.jax.compile(function, target="sm_90a", lowering="mosaic")
+    assert "stmatrix" in compiled.ptx and "ldmatrix" not in compiled.ptx
+
+
+def test_vectors_interleave():
+    def body(ctx, x, y, _):
+        pair = ir.VectorType.get((2,), ir.F32Type.get())
+        halves = [vector.load(pair, x, [index(start)]) for start in (0, 2)]
+        vector.store(vector.interleave(*halves), y, [index(0)])
+
+    x = np.arange(4, dtype=np.float32)
+    with tracing():
+        np.testing.assert_array_equal(kernel(body, x, x, block=(1, 1, 1))(x), [0, 2, 1, 3])
 
 
 def test_a_named_barrier_orders_its_lanes():

@@ -94,10 +94,24 @@ fn print(state: &mut State, op: &Op) -> Result<()> {
         );
         end = offset + bytes;
     }
-    let text = state.code.text(op.string("format")?);
+    let text = state.code.text(&escaped(op.string("format")?));
     let generic = state.code.pure(Opcode::Cvta(Memory::Local), Class::B64, &[buffer]);
     state.code.emit(Opcode::Call(Callee::Print), &[], &[text, generic.into()]);
     Ok(())
+}
+
+/// Doubles each `%` that starts no conversion. Mosaic passes a user's own through as it is.
+fn escaped(format: &str) -> String {
+    let escape = |text: &str| {
+        let mut pieces = text.split('%');
+        let first = pieces.next().unwrap_or_default().to_owned();
+        pieces.fold(first, |all, piece| {
+            let rest = piece.trim_start_matches(|c| "-+#.0123456789hl".contains(c));
+            all + if rest.starts_with(|c| "diouxXeEfFgGaAcsp".contains(c)) { "%" } else { "%%" }
+                + piece
+        })
+    };
+    format.split("%%").map(escape).collect::<Vec<_>>().join("%%")
 }
 
 fn assert(state: &mut State, op: &Op) -> Result<()> {

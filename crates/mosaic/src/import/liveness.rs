@@ -53,6 +53,8 @@ fn has_effects(op: &Op) -> bool {
     match op.name.split_once('.').unwrap_or_default() {
         _ if op.results.is_empty() => true,
         ("llvm", "inline_asm") => op.flag("has_side_effects"),
+        // Each of Pallas's stores first loads the old value.
+        ("nvvm", "ldmatrix") => false,
         ("arith" | "math" | "builtin" | "vector" | "ub", _) => false,
         ("memref" | "llvm", name) => {
             ["call", "atomic", "cmpxchg", "intr."].iter().any(|it| name.contains(it))

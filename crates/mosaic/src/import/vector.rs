@@ -35,6 +35,10 @@ pub(super) fn translate(state: &mut State, op: &Op) -> Result<()> {
             insert(state, op, [1, 0], Int::constant(only(op, "offsets")?))?
         }
         "vector.shuffle" => shuffle(state, op)?,
+        "vector.interleave" if width(state.result_type(op)?)? == 1 => {
+            let pairs = state.elements(op, 0)?.into_iter().zip(state.elements(op, 1)?);
+            Value::of(&pairs.flat_map(<[Scalar; 2]>::from).collect::<Elements>())
+        }
         _ => return Err(unknown(op)),
     };
     state.define(op, value)

@@ -485,3 +485,16 @@ fn a_lone_shared_byte_starts_the_dynamic_array() {
     assert_eq!(run(".shared .align 16 .b8 first[2];", 16, 256), past);
     assert_eq!(run(&format!("{lone} .shared .b8 second;"), 1, 256), past);
 }
+
+#[test]
+fn a_bulk_copy_of_no_bytes_may_be_anywhere() {
+    let copy = |bytes: u32| {
+        let body = format!(
+            "cp.async.bulk.global.shared::cta.bulk_group [%y+8192], [tile], {bytes};
+            cp.async.bulk.commit_group; cp.async.bulk.wait_group 0; st.global.u32 [%y], 7;"
+        );
+        kernel(1, &body)
+    };
+    assert_eq!(copy(0).result()[0], 7);
+    copy(16).fails(ACCESS_OUT_OF_BOUNDS);
+}

@@ -258,7 +258,9 @@ impl<'s> Copies<'_, 's> {
     }
 
     pub fn copy_bulk(&mut self, at: At, bulk: Bulk) -> Ran<Flow> {
-        let issuers = self.bulk_issuers(at, bulk);
+        let mut issuers = self.bulk_issuers(at, bulk);
+        // Mosaic GPU cuts a copy that is past an edge to no bytes, and leaves its address there.
+        issuers.retain(|lanes| self.warps.source(at, 4)[lanes::first(*lanes)] != 0);
         let each = || issuers.iter().map(|&lanes| At { lanes, ..at });
         for at in
             each().filter(|_| bulk.route == Route::GlobalToShared && self.global.log.may_be_stale())
