@@ -28,7 +28,8 @@ def in_loop_with(ptx: str, *opcodes: str) -> int:
     """How many warps reach an instruction with one of these opcodes that is in a loop."""
     body = re.sub(r"//.*|\.loc\s.*", "", ptx[ptx.index(".entry") :])
     lines = [
-        line.strip(" \t\n{}") for line in re.sub(r"(?m)^\s*([$\w]+:)", r"\1;", body).split(";")
+        line.strip(" \t\n{}")
+        for line in re.sub(r"(?m)(^|;)\s*([$\w]+:)(?!:)", r"\1\2;", body).split(";")
     ]
     jumps = {at: _target(lines, at) for at, line in enumerate(lines) if re.search(r"\bbra\b", line)}
     wanted = {

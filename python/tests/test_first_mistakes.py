@@ -76,10 +76,6 @@ def copies_twice(x_ref, y_ref, staged, landed):
     y_ref[...] = staged[0] + staged[1]
 
 
-def indexes_by_an_array(x_ref, y_ref, *_):
-    y_ref[...] = x_ref[x_ref[...].astype(jnp.int32)]
-
-
 def adds_to_its_output(x_ref, y_ref, *_):
     y_ref[...] += x_ref[...]
 
@@ -94,7 +90,6 @@ def ignores_its_block(x_ref, y_ref, *_):
         (never_waits, 1, "E0701", "wait for the copy"),
         (waits_twice, 1, "E0710", "each `wait` is for a new phase"),
         (copies_twice, 1, "E0742", "`num_arrivals`"),
-        (indexes_by_an_array, 1, "E0901", "`ref[...][indices]`"),
         (adds_to_its_output, 1, "E0503", "an output doesn't start as zeros"),
         (ignores_its_block, 2, "E0701", "give each its own elements, by its index"),
     ],

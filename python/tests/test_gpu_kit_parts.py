@@ -4,6 +4,7 @@ import math
 import os
 import sys
 import time
+import zipfile
 from collections import Counter
 
 import numpy as np
@@ -58,6 +59,8 @@ def made_up_runner(tmp_path, monkeypatch, answer_to):
     device |= {"has_tma": True, "has_clusters": True, "families": {"sm_90a": families}}
     device["recordings"] = [f"wgmma.registers.f8e4m3.f8e5m2.{it}" for it in range(36)]
     monkeypatch.setattr(runner, "run_jobs", lambda jobs, *_: [[(it, answer_to(it)) for it in jobs]])
+    zipfile.ZipFile(tmp_path / "corpus.zip", "w").close()
+    monkeypatch.setattr("gpu_kit.steps.kernels.KIT", tmp_path)
     results = Results(tmp_path, {"measured": True, "device": device})
     return runner.Runner(results, device, tmp_path, 16, False, sys.executable)
 
