@@ -291,6 +291,18 @@ impl<'a> Decoder<'a> {
         self.vectorized(lanes::map_scalar(result, sources, Box::new(lane)), result, sources)
     }
 
+    /// Like `scalar`, for a conversion whose undefined bits follow `rule`.
+    pub(super) fn scalar_cast(
+        &mut self,
+        result: Ty,
+        sources: &[Ty],
+        rule: Rule,
+        lane: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static,
+    ) -> Decoded {
+        let kernel = lanes::map_scalar(result, sources, Box::new(lane));
+        self.vectorized(kernel.with(rule), result, sources)
+    }
+
     /// Like `scalar`, for an instruction that only moves the bits of its first `data` sources.
     pub(super) fn scalar_move(
         &mut self,

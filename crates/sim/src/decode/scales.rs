@@ -5,6 +5,7 @@ use crate::math::format::Rounding;
 use crate::math::scales::{to_ue8m0, ue8m0_to_bf16};
 use crate::program::MmaKind;
 use crate::ptx::Ty::*;
+use crate::rule::Rule;
 use crate::target::Feature;
 
 /// The kinds that `mma` and `tcgen05.mma` share.
@@ -42,9 +43,14 @@ impl Decoder<'_> {
         self.cursor.expect(&["ue8m0x2"])?;
         if is_source {
             self.cursor.expect(&["rn", "bf16x2"])?;
-            return self.scalar(B32, &[B16], |[pair, ..]| {
-                (ue8m0_to_bf16(pair as u32 >> 8) << 16 | ue8m0_to_bf16(pair as u32)).into()
-            });
+            return self.scalar_cast(
+                B32,
+                &[B16],
+                Rule::Casts { from: 8, to: 16, count: 2 },
+                |[pair, ..]| {
+                    (ue8m0_to_bf16(pair as u32 >> 8) << 16 | ue8m0_to_bf16(pair as u32)).into()
+                },
+            );
         }
         let rounding = self.cursor.choose(&[("rz", Rounding::Zero), ("rp", Rounding::Up)])?;
         let finite = self.cursor.modifiers.take("satfinite");
@@ -53,8 +59,18 @@ impl Decoder<'_> {
             u64::from(high << 8 | low)
         };
         match self.cursor.ty(&[F32, BF16x2])? {
-            F32 => self.scalar(B16, &[F32, F32], move |[high, low, ..]| both(high, low)),
-            _ => self.scalar(B16, &[B32], move |[pair, ..]| both(pair & !0xFFFF, pair << 16)),
+            F32 => self.scalar_cast(
+                B16,
+                &[F32, F32],
+                Rule::CastsPair { to: 8 },
+                move |[high, low, ..]| both(high, low),
+            ),
+            _ => self.scalar_cast(
+                B16,
+                &[B32],
+                Rule::Casts { from: 16, to: 8, count: 2 },
+                move |[pair, ..]| both(pair & !0xFFFF, pair << 16),
+            ),
         }
     }
 }

@@ -41,6 +41,16 @@ fn a_discarded_value_is_fine() {
 }
 
 #[test]
+fn a_pair_of_scales_is_converted_apart() {
+    let body = "cvt.rz.ue8m0x2.f32 %h0, %r15, 0f40000000; cvt.rn.bf16x2.ue8m0x2 %r1, %h0;
+        cvt.rz.ue8m0x2.bf16x2 %h1, %r1; cvt.u32.u16 %r2, %h1; and.b32 %r0, %r2, 0xff;
+        st.global.u32 [%yt], %r0;";
+    let (report, y) = following(body).on("sm_100a").run(0).unwrap();
+    assert!(report.unwritten.is_empty());
+    assert_eq!(y[0], 128);
+}
+
+#[test]
 fn a_moved_value_is_listed() {
     assert_eq!(copies("LOAD selp.b32 %r0, %r14, %t, %first;"), 1);
     assert_eq!(copies("@%first mov.u32 %r0, 1;"), 31);
