@@ -12,6 +12,8 @@ from jax.experimental.mosaic import gpu as mgpu
 
 import smalti.jax
 
+ARRAY = mgpu.FragmentedArray
+
 
 @contextlib.contextmanager
 def tracing(target="sm_90a", **options):

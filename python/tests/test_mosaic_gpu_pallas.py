@@ -1,0 +1,162 @@
+"""Pallas kernels that go through Mosaic's Python: `inline_mgpu` and `lowering="mosaic"`."""
+
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax._src.lib.mlir import ir
+from jax._src.lib.mlir.dialects import llvm, memref
+from jax.experimental import pallas as pl
+from jax.experimental.mosaic import gpu as mgpu
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from mosaic_gpu_checks import assemble, assert_at_mark, error_of
+from mosaic_gpu_programs import lane, like, numbers
+
+import smalti
+import smalti.jax
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("semantics", list(plgpu.LoweringSemantics))
+def test_inline_mgpu(target, semantics):
+    x, layout = numbers((64, 64)), plgpu.Layout.WGMMA
+
+    @plgpu.inline_mgpu(
+        arg_types=[layout], return_type=plgpu.ShapeDtypeStruct(x.shape, x.dtype, layout)
+    )
+    def negate(ctx, tile):
+        def by_ptx(value, _):
+            return llvm.inline_asm(value.type, [value], "neg.f32 $0, $1;", "=f,f")
+
+        return tile.foreach(by_ptx, create_array=True)
+
+    @plgpu.kernel(
+        out_type=like(x.shape),
+        scratch_types=[plgpu.SMEM(x.shape, x.dtype), plgpu.Barrier()],
+        compiler_params=plgpu.CompilerParams(lowering_semantics=semantics),
+    )
+    def function(x_ref, y_ref, staged, landed):
+        plgpu.copy_gmem_to_smem(x_ref, staged, landed)
+        plgpu.barrier_wait(landed)
+        y_ref[...] = negate(plgpu.load(staged, layout=layout, optimized=False)) + 1
+
+    with smalti.jax.use(target):
+        np.testing.assert_array_equal(function(x), 1 - x)
+
+
+@pytest.mark.parametrize("semantics", list(plgpu.LoweringSemantics))
+def test_inline_mgpu_takes_no_barrier(semantics):
+    @plgpu.inline_mgpu(arg_types=[plgpu.RefType()])
+    def arrive(ctx, barrier):
+        barrier.arrive()
+
+    function = plgpu.kernel(
+        lambda y_ref, barrier: arrive(barrier),  # here
+        out_type=like((64,)),
+        scratch_types=[plgpu.Barrier()],
+        compiler_params=plgpu.CompilerParams(lowering_semantics=semantics),
+    )
+    with smalti.jax.use("sm_90a"):
+        assert_at_mark(error_of(function), "E0901", test_inline_mgpu_takes_no_barrier)
+
+
+def test_a_fault_in_inline_mgpu_shows_the_line_of_its_body():
+    @plgpu.inline_mgpu(arg_types=[plgpu.RefType()])
+    def fill(ctx, ref):
+        memref.store(mgpu.c(0, ir.F32Type.get()), ref, [lane()])  # here
+
+    function = plgpu.kernel(lambda y_ref: fill(y_ref), out_type=like((64,)))
+    with smalti.jax.use("sm_90a"):
+        assert_at_mark(
+            error_of(function), "E0723", test_a_fault_in_inline_mgpu_shows_the_line_of_its_body
+        )
+
+
+@pytest.mark.parametrize("semantics", list(plgpu.LoweringSemantics))
+@pytest.mark.parametrize("in_registers", [False, True])
+def test_wgmma_gets_its_waits_unless_the_lowering_is_mosaics(semantics, in_registers, tmp_path):
+    a, b = (
+        jnp.asarray(np.random.default_rng(0).integers(-3, 4, shape), jnp.float16)
+        for shape in [(64, 256), (256, 64)]
+    )
+    tiled = plgpu.TilingTransform((8, 64)), plgpu.SwizzleTransform(128)
+    blocks = [
+        plgpu.BlockSpec((64, 64), index_map, transforms=tiled, delay_release=1)
+        for index_map in (lambda k: (0, k), lambda k: (k, 0))
+    ]
+
+    @plgpu.kernel(
+        out_type=jax.ShapeDtypeStruct((64, 64), jnp.float32),
+        scratch_types=[plgpu.ACC((64, 64), jnp.float32)],
+        compiler_params=plgpu.CompilerParams(lowering_semantics=semantics),
+    )
+    def function(a_ref, b_ref, y_ref, sums):
+        def step(_, a_block, b_block):
+            factor = plgpu.load(a_block, layout=plgpu.Layout.WGMMA) if in_registers else a_block
+            plgpu.wgmma(sums, factor, b_block)
+
+        plgpu.inline_mgpu()(lambda ctx: None)()
+        plgpu.emit_pipeline(step, grid=(4,), in_specs=blocks, max_concurrent_steps=2)(a_ref, b_ref)
+        y_ref[...] = sums[...]
+
+    for target in "sm_90a", "sm_80":
+        with smalti.jax.use(target):
+            np.testing.assert_array_equal(function(a, b), a @ b)
+    assemble(*smalti.jax.compile(function, a, b, target="sm_90a"), tmp_path)
+    with smalti.jax.use("sm_90a", lowering="mosaic"):
+        assert error_of(lambda: function(a, b)).code == ("E0703" if in_registers else "E0701")
+
+
+@plgpu.kernel(out_type=like((512,)))
+def double(x_ref, y_ref):
+    def step(_, x_block, y_block):
+        y_block[...] = x_block[...] * 2
+
+    blocks = [plgpu.BlockSpec((128,), lambda i: (i,))]
+    plgpu.emit_pipeline(step, grid=(4,), in_specs=blocks, out_specs=blocks)(x_ref, y_ref)
+
+
+def test_mosaics_lowering_gives_the_same_values_and_refuses_what_it_would():
+    x = numbers((512,))
+    with smalti.jax.use("sm_90a", lowering="mosaic"):
+        np.testing.assert_array_equal(double(x), 2 * x)
+        plain = pl.pallas_call(lambda x_ref, y_ref: y_ref.set(x_ref[...]), out_shape=like((512,)))
+        assert error_of(lambda: plain(x)).code == "E0901"
+    names = [
+        smalti.jax.compile(double, x, lowering=it)[0].kernel.name for it in ("smalti", "mosaic")
+    ]
+    assert [name.startswith("mosaic_") for name in names] == [False, True]
+    with (
+        smalti.jax.use("sm_80", lowering="mosaic"),
+        pytest.raises(NotImplementedError, match="Hopper"),
+    ):
+        double(x)
+    assert error_of(lambda: smalti.jax.install("tpu_v5e", lowering="mosaic")).code == "E0002"
+
+
+def test_the_module_runner_and_pytest_take_a_lowering(tmp_path):
+    check = "import jax\ndef test(): assert jax.devices()[0].compute_capability == '8.0'\ntest()\n"
+    (tmp_path / "test_it.py").write_text(check)
+    for arguments in (
+        "smalti.jax --target sm_80 --lowering mosaic test_it.py",
+        "pytest --smalti-target sm_80 --smalti-lowering mosaic test_it.py",
+    ):
+        subprocess.run([sys.executable, "-m", *arguments.split()], cwd=tmp_path, check=True)
+
+
+def test_a_store_of_pallas_reads_nothing():
+    def body(y_ref, staged):
+        staged[...] = plgpu.layout_cast(jnp.ones(staged.shape, staged.dtype), plgpu.Layout.WGMMA)
+
+    tiles = (plgpu.TilingTransform((8, 64)), plgpu.SwizzleTransform(128))
+    function = plgpu.kernel(
+        body,
+        out_type=like((1,)),
+        scratch_types=[plgpu.SMEM((64, 64), jnp.float16, transforms=tiles)],
+        compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
+    )
+    [compiled] = smalti.jax.compile(function, target="sm_90a", lowering="mosaic")
+    assert "stmatrix" in compiled.ptx and "ldmatrix" not in compiled.ptx
