@@ -26,7 +26,8 @@ pub enum Rule {
     Selects,
     /// `count` elements change their type.
     Casts { from: u8, to: u8, count: u8 },
-    /// Two 32-bit elements become the high and the low half of the result.
+    /// Two 32-bit elements become the high and the low half of the result. A third source has
+    /// the random bits that round each half.
     CastsPair { to: u8 },
 }
 

@@ -287,9 +287,12 @@ impl<'a> Decoder<'a> {
             };
             Finish { rounding, relu, finite, ..Finish::plain(format) }.write(value)
         };
-        self.scalar(to, &[F32, F32, B32], move |[a, b, random, _]| {
-            round(a, random >> 16) << 16 | round(b, random)
-        })
+        self.scalar_cast(
+            to,
+            &[F32, F32, B32],
+            Rule::CastsPair { to: 16 },
+            move |[a, b, random, _]| round(a, random >> 16) << 16 | round(b, random),
+        )
     }
 
     fn cvt_pack(&mut self) -> Decoded {

@@ -51,6 +51,17 @@ fn a_pair_of_scales_is_converted_apart() {
 }
 
 #[test]
+fn a_pair_is_rounded_at_random_apart() {
+    let unwritten = |operands: &str| {
+        let body = format!(
+            "cvt.rs.f16x2.f32 %r1, {operands}; and.b32 %r0, %r1, 0xffff; st.global.u32 [%yt], %r0;"
+        );
+        following(&body).on("sm_100a").run(0).unwrap().0.unwritten.len()
+    };
+    assert_eq!(["%r15, %t, %t", "%t, %r15, %t", "%t, %t, %r15"].map(unwritten), [0, 1, 1]);
+}
+
+#[test]
 fn a_moved_value_is_listed() {
     assert_eq!(copies("LOAD selp.b32 %r0, %r14, %t, %first;"), 1);
     assert_eq!(copies("@%first mov.u32 %r0, 1;"), 31);

@@ -132,8 +132,11 @@ impl Sources {
                 }
             }
             Rule::CastsPair { to } => {
-                paint(&mut result, to..2 * to, self.any(0..1));
-                paint(&mut result, 0..to, self.any(1..2));
+                for (source, half) in [(0, to..2 * to), (1, 0..to)] {
+                    let random = self.marks.get(2).map(|it| in_field(it, half.clone()));
+                    let mark = self.any(source..source + 1);
+                    paint(&mut result, half, random.map_or(mark, |it| mark.or(it)));
+                }
             }
         }
         result
