@@ -88,7 +88,7 @@ def test_the_command_finds_the_cublas_of_the_python_that_runs_it(python, tmp_pat
     script = f"""
         import sys
         from smalti.__main__ import main
-        sys.path.append({str(tmp_path)!r})
+        sys.path.insert(0, {str(tmp_path)!r})
         sys.argv[1:] = "bench matmul --in a=f16:8x8 --in b=f16:8x8 --runs 1 --json".split()
         sys.exit(main())
     """
