@@ -1,6 +1,7 @@
 """Tile kernels for NVIDIA GPUs and TPUs: compiled in milliseconds, and checked on any CPU.
 
-`call` runs a kernel on NumPy arrays. `smalti.jax` runs them, and Pallas kernels, under JAX.
+`call` runs a kernel on NumPy arrays. `smalti.jax` runs them, and Pallas kernels, under JAX, and
+`smalti.torch` on PyTorch's tensors.
 """
 
 import importlib

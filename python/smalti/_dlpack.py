@@ -58,7 +58,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 def read(source: Any) -> NDArray[Any]:
     """A copy of a tensor in the host's memory."""
     if source.__dlpack_device__()[0] not in _HOST_DEVICES:
-        help = "copy it to the CPU first, as PyTorch's `.cpu()` does"
+        help = "copy it to the CPU first, or run the kernel where it is with `smalti.torch.call`"
         raise error("input-mismatch", "a tensor isn't in the host's memory", help)
     try:
         capsule = source.__dlpack__(max_version=(1, 1))

@@ -4,7 +4,7 @@ import json
 import linecache
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -88,6 +88,10 @@ class Kernel:
         """Without `allow_fallback`, what the hardware can't do directly is refused."""
         target = default_target() if target is None else target
         return Compiled(self, target, self._native.compile(target, allow_fallback))
+
+    def _given_to[T](self, function: "Callable[[Kernel], T]") -> T:
+        """`torch.compile` can call an object's method while it traces, but not a function of it."""
+        return function(self)
 
     def _check_inputs(self, arrays: Sequence[Shaped]) -> None:
         self._native.check_inputs([_arrays.type_of(array) for array in arrays])

@@ -24,6 +24,7 @@ __all__ = [
     "Compiled",
     "Handle",
     "Kernel",
+    "LoadedKernel",
     "Recording",
     "Value",
     "check_simulation",
@@ -38,7 +39,9 @@ __all__ = [
     "has_gpu_for",
     "kind_of",
     "read_atoms",
+    "read_description",
     "take_recordings",
+    "target_of_gpu",
     "tune",
     "vmem_capacity",
     "warn_of_stray_allowance",
@@ -70,6 +73,8 @@ def first_frame(
 def read_atoms(
     atoms: Sequence[Any], bound: dict[Any, Any], literal: type, convert: Callable[[Any], Any]
 ) -> list[Any]: ...
+def read_description(description: str) -> tuple[Kernel, Compiled]: ...
+def target_of_gpu(ordinal: int) -> str: ...
 def kind_of(code: str) -> str | None: ...
 def warn_of_stray_allowance(allowance: str) -> None: ...
 def vmem_capacity(target: str) -> int: ...
@@ -275,7 +280,9 @@ class Kernel:
         inputs: Sequence[_ArrayType],
         settings: Sequence[tuple[str, str]],
         target: str | None,
+        gpu: int | None = None,
     ) -> Kernel: ...
+    def has_ir(self) -> bool: ...
     def name(self) -> str: ...
     def text(self) -> str: ...
     def params(
@@ -302,6 +309,11 @@ class Compiled:
     def run(
         self, inputs: Sequence[tuple[_ArrayType, bytes]], on_gpu: bool, simulation: Simulation
     ) -> tuple[list[bytearray], str]: ...
+
+@final
+class LoadedKernel:
+    def __new__(cls, compiled: Compiled, ordinal: int) -> LoadedKernel: ...
+    def launch(self, stream: int, pointers: Sequence[int]) -> None: ...
 
 @final
 class Recording:

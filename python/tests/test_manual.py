@@ -24,12 +24,12 @@ def run(page, directory):
 
 
 def test_the_readme_prints_what_it_says(tmp_path):
-    assert run("README.md", tmp_path) == "[0. 2. 4. 6.]\n"
+    assert run("README.md", tmp_path) == "[0. 2. 4. 6.]\n[2.0, 2.0]\n"
 
 
 @pytest.mark.parametrize(
     "page",
-    ["docs/mosaic.md", "docs/pallas.md", "docs/python.md", "docs/report.md", "docs/timing.md"],
+    [f"docs/{it}.md" for it in ("mosaic", "pallas", "python", "report", "timing", "torch")],
 )
 def test_a_pages_assertions_hold(page, tmp_path):
     run(page, tmp_path)

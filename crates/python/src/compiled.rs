@@ -1,12 +1,13 @@
 //! A compiled kernel, for a GPU or a TPU, and running it on bytes.
 
 use crate::error::{OrRaise, warn};
+use crate::kernel::Kernel;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes};
 use smalti::{Allowance, Device, Fallback, Result, Run, Target, Tensor};
 use smalti_runtime::{PTX_NAME, check_tpu_options, simulator_of, spans_of};
 use smalti_tensor::{memory, parse_dtype};
-use smalti_xla::{Description, Interrupts};
+use smalti_xla::{Call, Description, Interrupts};
 
 /// The name of an element type, and a shape.
 pub type ArrayType = (String, Vec<usize>);
@@ -37,6 +38,13 @@ pub fn check_simulation(target: &str, simulation: Simulation) -> PyResult<()> {
     let target: Target = target.parse().or_raise()?;
     let options = smalti_xla::Simulation::from(simulation).options().or_raise()?;
     if target.is_tpu() { check_tpu_options(target, &options).or_raise() } else { Ok(()) }
+}
+
+/// The kernel in the attribute of an XLA custom call.
+#[pyfunction]
+pub fn read_description(description: &str) -> PyResult<(Kernel, Compiled)> {
+    let Call { compiled, .. } = Call::parse(description.as_bytes(), true).or_raise()?;
+    Ok((Kernel(compiled.kernel().clone()), Compiled(compiled)))
 }
 
 #[pyclass(frozen, module = "smalti._native")]

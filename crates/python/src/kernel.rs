@@ -4,9 +4,11 @@ use crate::compiled::{ArrayType, Compiled};
 use crate::error::OrRaise;
 use pyo3::prelude::*;
 use smalti::internal::{Entry, Settings};
-use smalti::{Access, CompileOptions, Diagnostic, Param, Result};
+use smalti::{Access, CompileOptions, Device, Diagnostic, Param, Result};
 use smalti_diag::codes;
-use smalti_runtime::{astype_help, check_inputs, simulator_like_gpu, simulator_of};
+use smalti_runtime::{
+    astype_help, check_inputs, ir_of, retargeted, simulator_like_gpu, simulator_of,
+};
 use smalti_tensor::parse_dtype;
 use std::path::PathBuf;
 
@@ -25,15 +27,18 @@ impl Kernel {
         py.detach(|| smalti::Kernel::load(path)).map(Kernel).or_raise()
     }
 
+    /// With `gpu`, it is sized for the GPU of that ordinal.
     #[staticmethod]
+    #[pyo3(signature = (name, inputs, settings, target, gpu = None))]
     fn library(
         py: Python<'_>,
         name: &str,
         inputs: Vec<ArrayType>,
         settings: Vec<(String, String)>,
         target: Option<&str>,
+        gpu: Option<usize>,
     ) -> PyResult<Kernel> {
-        py.detach(|| library(name, inputs, settings, target)).map(Kernel).or_raise()
+        py.detach(|| library(name, inputs, settings, target, gpu)).map(Kernel).or_raise()
     }
 
     fn name(&self) -> &str {
@@ -42,6 +47,10 @@ impl Kernel {
 
     fn text(&self) -> String {
         self.0.to_string()
+    }
+
+    fn has_ir(&self) -> bool {
+        ir_of(&self.0).is_ok()
     }
 
     fn params(&self) -> Vec<(&str, &str, &str, &[usize])> {
@@ -74,6 +83,7 @@ fn library(
     inputs: Vec<ArrayType>,
     settings: Vec<(String, String)>,
     target: Option<&str>,
+    gpu: Option<usize>,
 ) -> Result<smalti::Kernel> {
     let entry = Entry::named(name)?;
     let (wanted, given) = (entry.inputs.len(), inputs.len());
@@ -85,10 +95,12 @@ fn library(
     let inputs = inputs.into_iter().map(|(dtype, shape)| Ok((parse_dtype(&dtype)?, shape)));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
     let settings = Settings::new(entry, settings)?;
-    // With a target named, the kernel doesn't depend on the machine that it is built on.
-    let device = match target.map(str::parse).transpose()? {
-        Some(target) => simulator_of(target, Default::default()),
-        None => simulator_like_gpu()?,
+    // With only a target named, the kernel doesn't depend on the machine that it is built on.
+    let device = match (target.map(str::parse).transpose()?, gpu.map(Device::gpu).transpose()?) {
+        (Some(target), Some(gpu)) => retargeted(gpu, target),
+        (Some(target), None) => simulator_of(target, Default::default()),
+        (None, Some(gpu)) => gpu,
+        (None, None) => simulator_like_gpu()?,
     };
     entry.build_for(&inputs, &settings, &device)
 }

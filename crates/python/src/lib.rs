@@ -7,6 +7,7 @@
 mod builder;
 mod compiled;
 mod error;
+mod gpu;
 mod jaxpr;
 mod kernel;
 mod mosaic;
@@ -83,6 +84,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<builder::Value>()?;
     module.add_class::<kernel::Kernel>()?;
     module.add_class::<compiled::Compiled>()?;
+    module.add_class::<gpu::LoadedKernel>()?;
+    module.add_function(wrap_pyfunction!(gpu::target_of_gpu, module)?)?;
+    module.add_function(wrap_pyfunction!(compiled::read_description, module)?)?;
     module.add_class::<report::Recording>()?;
     module.add_function(wrap_pyfunction!(report::take_recordings, module)?)?;
     module.add_function(wrap_pyfunction!(compiled::check_simulation, module)?)?;

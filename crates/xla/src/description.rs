@@ -91,8 +91,11 @@ pub enum Role {
 
 /// A description that has been read.
 pub struct Call {
+    /// The kernel.
     pub compiled: Compiled,
+    /// How it runs on the CPU platform.
     pub options: Options,
+    /// As [`Description::is_recorded`].
     pub is_recorded: bool,
 }
 

@@ -24,7 +24,7 @@ mod recording;
 pub mod sys;
 mod warnings;
 
-pub use description::{Description, Simulation, Sources, quoting};
+pub use description::{Call, Description, Simulation, Sources, quoting};
 pub use interrupt::Interrupts;
 pub use recording::{Recording, take_recordings};
 pub use warnings::on_warning;

@@ -28,7 +28,7 @@ from smalti._kernel import Setting
 from smalti._simulation import Numerics, Simulation
 
 with _internals.importing():
-    from . import _device, _lowering, _mosaic, _operands, _options, _report
+    from . import _device, _lowering, _mosaic, _operands, _options, _report, _torch
 
 __all__ = ["call", "compile", "estimate", "floor", "install", "report", "tune", "use"]
 
@@ -39,6 +39,7 @@ def _hook_into_jax() -> None:
         _lowering.register()
         _mosaic.register()
         _device.register()
+        _torch.register()
 
 
 def install(

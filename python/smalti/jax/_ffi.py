@@ -18,7 +18,7 @@ from . import _tpu_call
 from ._report import Recorder
 from ._tpu_call import Requests
 
-_CALL_NAMES = {"cuda": "smalti_kernel", "tpu": "smalti_tpu_kernel"}
+CALL_NAMES = {"cuda": "smalti_kernel", "tpu": "smalti_tpu_kernel"}
 
 # On import, so that a saved executable runs with no tracing. JAX keeps a platform's handler until
 # that platform is loaded, if it ever is.
@@ -67,7 +67,7 @@ def call_compiled(
         size = compiled._native.workspace_bytes()
         workspace = [jax.ShapeDtypeStruct((size,), jnp.uint8)] if size else []
         call = jax.ffi.ffi_call(
-            _CALL_NAMES[platform],
+            CALL_NAMES[platform],
             [*map(result_type, kernel.outputs), *workspace],
             has_side_effect=has_side_effect,
             vmap_method="sequential",

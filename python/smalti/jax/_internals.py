@@ -106,6 +106,7 @@ with importing():
     from jax._src.pallas.mosaic import core as tpu_core
     from jax._src.pallas.mosaic import pipeline
     from jax._src.pallas.mosaic_gpu import core as gpu_core
+    from jax._src.pallas.mosaic_gpu import torch as pallas_torch
     from jax._src.pallas.mosaic_gpu.lowering import ModuleContext, mosaic_lowering_rules
     from jax._src.pallas.mosaic_gpu.pallas_call_registration import mpmd_map_mgpu_lowering_rule
     from jax._src.pallas.mosaic_gpu.primitives import _get_barrier_base_index as barrier_index
@@ -173,6 +174,7 @@ __all__ = [
     "mosaic_utils",
     "mpmd_map_mgpu_lowering_rule",
     "mpmd_map_p",
+    "pallas_torch",
     "tpu_info",
     "wgmma_p",
 ]
