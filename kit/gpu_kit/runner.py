@@ -27,6 +27,7 @@ def environment_for(scratch: Path) -> dict[str, str]:
         "CUDA_CACHE_PATH": str(scratch / "cuda"),
         "CUDA_CACHE_MAXSIZE": str(1 << 30),
         "TRITON_CACHE_DIR": str(scratch / "triton"),
+        "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
 

@@ -89,7 +89,9 @@ def test_every_step_runs_and_none_is_timed(kit, tmp_path):
     least = {
         "selftest": 40,
         "kernels": 75,
+        "models": 6,
         "pallas": 12,
+        "operator": 3,
         "peers": 22,
         "questions": 7,
         "recordings": 48,
@@ -207,7 +209,7 @@ def test_a_run_that_is_cut_short_keeps_what_it_has(kit, tmp_path):
     """Every kernel hangs, and would be waited for for a minute."""
     start = time.monotonic()
     run = Run(kit, tmp_path / "late", "--seconds=2", hang="1").expect(3)
-    assert time.monotonic() - start < 30 and len(run.results()["steps"]) == 6
+    assert time.monotonic() - start < 30 and len(run.results()["steps"]) == 8
     assert set(run.failures("kernels").values()) == {"unfinished"}
 
     run = Run(kit, tmp_path / "stopped", "--only=selftest", hang="1")

@@ -10,7 +10,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from gpu_kit import main, runner, table
+from gpu_kit import main, runner, shapes, table
 from gpu_kit.pool import Job, run_jobs
 from gpu_kit.results import Results
 from gpu_kit.steps import STEPS, kernels
@@ -112,6 +112,33 @@ def test_times_are_listed_with_the_sweeps_best_and_a_wrong_kernel_has_none(tmp_p
         "  matmul 4096x4096 by smalti, swept: 200.0 µs, 500 TFLOP/s, 0.50 of cublas (100.0 µs) tile_k=64",
         "Disagreements: 1, on none as sm_90a.",
     } <= set(table.table(made_up.results).splitlines())
+
+
+def test_every_models_shape_is_timed_beside_its_fastest_peer(tmp_path, monkeypatch):
+    def answer_to(job):
+        problem, by = job.request["problem"], job.request["by"]
+        if by == "FlashAttention-3" or (by, problem["kernel"]) == ("smalti", "softmax"):
+            return {"status": "skipped" if job.role == "peer" else "mismatch", "summary": "no"}
+        is_slow = by == "smalti" and problem["title"].startswith("Phi-2")
+        median = {"smalti": 0.2, "cuDNN": 0.4}.get(by, 0.1) * (2 if is_slow else 1)
+        return {"status": "ok", "summary": "", "time": {"median_ms": median, "teraflops": 7}}
+
+    made_up = made_up_runner(tmp_path, monkeypatch, answer_to)
+    run_step(made_up, step_named("models"))
+    every = [*shapes.problems(), *shapes.other_layouts()]
+    ours = [case["name"] for _, case in made_up.results.cases() if case["role"] == "smalti"]
+    names = {f"{it.kernel}, {it.title} by smalti": it for it in every}
+    assert sorted(ours) == sorted(names) and len(ours) == len(every)
+    order = [names[it] for it in ours]
+    assert order == sorted(order, key=lambda it: not it.is_headline)
+    assert {it.kernel for it in order[:4]} == {it.kernel for it in every}
+
+    text = table.table(made_up.results)
+    assert "attention: 0.47 of the fastest peer on 10 of 10 shapes; least 0.25, on Phi-2" in text
+    assert "  softmax:" not in text and "Disagreements: 4," in text
+    rows = (tmp_path / "models.md").read_text(encoding="utf-8").splitlines()
+    assert len(rows) == 2 + len(every) and "| mismatch |  | torch.softmax | 100.0 |  |" in rows[31]
+    assert rows[2].endswith("1×4096×6144 | 200.0 | 7 TFLOP/s, 252 GB/s | cuBLAS | 100.0 | 0.50 |")
 
 
 def test_the_table_stays_short_when_everything_fails(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-//! A stand-in for cuBLAS's `cublasGemmEx`, from its manual. Every matrix is column-major.
+//! A stand-in for cuBLAS's `cublasGemmEx` and its strided batch, from its manual. Every matrix is column-major.
 
 use crate::context::Context;
 use crate::objects::Objects;
@@ -24,6 +24,7 @@ pub struct Matrix {
 }
 
 /// `c = alpha × op(a) × op(b) + beta × c`, where `op(a)` is m by k and `op(b)` is k by n.
+#[derive(Clone, Copy)]
 pub struct Gemm {
     pub size: [i32; 3],
     pub scales: [f32; 2],
@@ -70,6 +71,24 @@ impl Context {
         let (allocation, start) = self.locate(matrix.address, 2 * elements as u64)?;
         let steps = if matrix.operation == 0 { [2, 2 * leading] } else { [2 * leading, 2] };
         Ok(Placed { allocation, start: start as usize, steps })
+    }
+
+    /// The strides are in elements, from each matrix to the next of its batch.
+    pub fn gemm_batched(
+        &mut self,
+        handle: u64,
+        mut gemm: Gemm,
+        strides: [i64; 3],
+        count: i32,
+    ) -> Outcome {
+        require(count >= 0, BLAS_INVALID_VALUE, "the batch's count must not be negative")?;
+        for _ in 0..count {
+            self.gemm(handle, gemm)?;
+            for (matrix, stride) in gemm.matrices.iter_mut().zip(strides) {
+                matrix.address = matrix.address.wrapping_add_signed(stride.wrapping_mul(2));
+            }
+        }
+        Ok(())
     }
 
     pub fn gemm(&mut self, handle: u64, gemm: Gemm) -> Outcome {

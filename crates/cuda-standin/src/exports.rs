@@ -192,7 +192,7 @@ export! { |m|
         put(out, m.current()?.encode(out.addr(), view)?)
     }
 
-    // These four are declared from `cublas_api.h`.
+    // These five are declared from `cublas_api.h`.
     fn cublasCreate_v2(out: *mut u64) { put(out, m.current()?.create_blas()) }
     fn cublasDestroy_v2(handle: u64) { m.current()?.blas_streams.remove(handle).map(drop) }
     fn cublasSetStream_v2(handle: u64, stream: u64) {
@@ -208,6 +208,20 @@ export! { |m|
             .map(|(operation, address, data_type, leading)| Matrix { operation, address, data_type, leading });
         let (size, scales) = ([rows, columns, depth], [*not_null(alpha)?, *not_null(beta)?]);
         m.current()?.gemm(handle, Gemm { size, scales, matrices, compute_type })
+    }
+    fn cublasGemmStridedBatchedEx(
+        handle: u64, transa: i32, transb: i32, rows: i32, columns: i32, depth: i32,
+        alpha: *const f32, a: u64, a_type: i32, lda: i32, a_stride: i64,
+        b: u64, b_type: i32, ldb: i32, b_stride: i64,
+        beta: *const f32, c: u64, c_type: i32, ldc: i32, c_stride: i64,
+        count: i32, compute_type: i32, algorithm: i32
+    ) {
+        require(algorithm == -1, NOT_SUPPORTED, "only CUBLAS_GEMM_DEFAULT is modelled")?;
+        let matrices = [(transa, a, a_type, lda), (transb, b, b_type, ldb), (0, c, c_type, ldc)]
+            .map(|(operation, address, data_type, leading)| Matrix { operation, address, data_type, leading });
+        let (size, scales) = ([rows, columns, depth], [*not_null(alpha)?, *not_null(beta)?]);
+        let first = Gemm { size, scales, matrices, compute_type };
+        m.current()?.gemm_batched(handle, first, [a_stride, b_stride, c_stride], count)
     }
 
     // These three are for `Instance`.

@@ -17,6 +17,7 @@ const RELEASES: [(u32, &str); 2] = [(13, "nvidia/cu13/lib"), (12, "nvidia/cublas
 
 // From `cublas_api.h` and `library_types.h`.
 const NOT_TRANSPOSED: c_int = 0;
+const TRANSPOSED: c_int = 1;
 const REAL_F16: c_int = 2;
 const REAL_BF16: c_int = 14;
 const COMPUTE_F32: c_int = 68;
@@ -29,11 +30,30 @@ type GemmEx = unsafe extern "system" fn(
     *const c_void, u64, c_int, c_int, c_int, c_int,
 ) -> Status;
 
+#[rustfmt::skip]
+type GemmStridedBatchedEx = unsafe extern "system" fn(
+    Handle, c_int, c_int, c_int, c_int, c_int,
+    *const c_void, u64, c_int, c_int, i64, u64, c_int, c_int, i64,
+    *const c_void, u64, c_int, c_int, i64, c_int, c_int, c_int,
+) -> Status;
+
+/// `c = a × b` for each matrix of a batch. `a` is `[m, k]`, `b` is `[k, n]`, and all are row-major.
+#[derive(Clone, Copy, Debug)]
+pub struct Product {
+    /// How many matrices each array holds, one after another.
+    pub batch: usize,
+    /// `[m, n, k]`.
+    pub size: [usize; 3],
+    /// Whether `a` is stored as `[k, m]`, and whether `b` is stored as `[n, k]`.
+    pub transposed: [bool; 2],
+}
+
 struct Api {
     create: unsafe extern "system" fn(*mut Handle) -> Status,
     destroy: unsafe extern "system" fn(Handle) -> Status,
     set_stream: unsafe extern "system" fn(Handle, Handle) -> Status,
     gemm: GemmEx,
+    gemm_batched: GemmStridedBatchedEx,
 }
 
 /// A cuBLAS handle that works on one stream.
@@ -102,6 +122,7 @@ fn find_functions(library: &'static Library) -> Result<Api, String> {
             destroy: *library.get("cublasDestroy_v2").map_err(lacks)?,
             set_stream: *library.get("cublasSetStream_v2").map_err(lacks)?,
             gemm: *library.get("cublasGemmEx").map_err(lacks)?,
+            gemm_batched: *library.get("cublasGemmStridedBatchedEx").map_err(lacks)?,
         })
     }
 }
@@ -131,40 +152,59 @@ impl<'a> Blas<'a> {
         Ok(Ok(blas))
     }
 
-    /// Queues `c = a × b`, summed in `f32`, for row-major `a` of `[m, k]` and `b` of `[k, n]`.
+    /// Queues a product, summed in `f32`. The buffers are `a`, `b` and `c`.
     pub fn multiply(
         &self,
         dtype: DType,
-        size: [usize; 3],
+        product: Product,
         buffers: [&DeviceBuffer; 3],
     ) -> Result<()> {
+        let Product { batch, size, transposed } = product;
         let ty =
             [(DType::F16, REAL_F16), (DType::BF16, REAL_BF16)].into_iter().find(|it| it.0 == dtype);
-        let (Some((_, ty)), [Ok(m), Ok(n), Ok(k)]) = (ty, size.map(c_int::try_from)) else {
+        let (Some((_, ty)), [Ok(m), Ok(n), Ok(k)], Ok(count)) =
+            (ty, size.map(c_int::try_from), c_int::try_from(batch))
+        else {
             let message = format!("cuBLAS isn't used for a product of {dtype} and sizes {size:?}");
             return Err(mismatch(message, "use `f16` or `bf16`, and sizes under 2³¹"));
         };
-        let bytes =
-            [(m, k), (k, n), (m, n)].map(|(rows, columns)| 2 * rows as u64 * columns as u64);
-        if buffers.map(|buffer| buffer.size() as u64) != bytes {
+        let strides =
+            [(m, k), (k, n), (m, n)].map(|(rows, columns)| i64::from(rows) * i64::from(columns));
+        let bytes = strides.map(|elements| 2 * elements as u128 * batch as u128);
+        if buffers.map(|buffer| buffer.size() as u128) != bytes {
             let message = format!("the buffers don't fit a product of sizes {size:?}");
             return Err(mismatch(message, "give `a`, `b` and `c`, in that order"));
         }
         let ([a, b, c], [one, zero]) = (buffers.map(DeviceBuffer::address), [1f32, 0f32]);
         let [alpha, beta] = [&one, &zero].map(|scale| std::ptr::from_ref(scale).cast());
         // cuBLAS is column-major, and so sees each array transposed: it computes cᵀ = bᵀ × aᵀ.
+        let (op_a, lda) = if transposed[0] { (TRANSPOSED, m) } else { (NOT_TRANSPOSED, k) };
+        let (op_b, ldb) = if transposed[1] { (TRANSPOSED, k) } else { (NOT_TRANSPOSED, n) };
+        let [lda, ldb, ldc] = [lda, ldb, n].map(|it| it.max(1));
         self.stream.queue(&buffers, || {
-            // SAFETY: the sizes were checked, the scales are read during the call, and the stream
-            // keeps the buffers alive.
+            if count == 1 {
+                // SAFETY: the sizes were checked, the scales are read during the call, and the
+                // stream keeps the buffers alive.
+                #[rustfmt::skip]
+                let status = unsafe {
+                    (self.api.gemm)(
+                        self.handle, op_b, op_a, n, m, k,
+                        alpha, b, ty, ldb, a, ty, lda,
+                        beta, c, ty, ldc, COMPUTE_F32, DEFAULT_ALGORITHM,
+                    )
+                };
+                return check("cublasGemmEx", status);
+            }
+            // SAFETY: as above.
             #[rustfmt::skip]
             let status = unsafe {
-                (self.api.gemm)(
-                    self.handle, NOT_TRANSPOSED, NOT_TRANSPOSED, n, m, k,
-                    alpha, b, ty, n.max(1), a, ty, k.max(1),
-                    beta, c, ty, n.max(1), COMPUTE_F32, DEFAULT_ALGORITHM,
+                (self.api.gemm_batched)(
+                    self.handle, op_b, op_a, n, m, k,
+                    alpha, b, ty, ldb, strides[1], a, ty, lda, strides[0],
+                    beta, c, ty, ldc, strides[2], count, COMPUTE_F32, DEFAULT_ALGORITHM,
                 )
             };
-            check("cublasGemmEx", status)
+            check("cublasGemmStridedBatchedEx", status)
         })
     }
 }

@@ -46,7 +46,7 @@ mod stream;
 mod sys;
 mod tensor_map;
 
-pub use blas::Blas;
+pub use blas::{Blas, Product};
 pub use driver::Driver;
 pub use event::Event;
 pub use failure::is_unavailable;

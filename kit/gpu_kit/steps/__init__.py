@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..runner import Runner
-from . import kernels, pallas, peers, questions, recordings, selftest
+from . import kernels, models, operator, pallas, peers, questions, recordings, selftest
 
 
 @dataclass(frozen=True)
@@ -16,10 +16,12 @@ class Step:
 
 
 STEPS = [
-    Step("selftest", 50, selftest.run),
-    Step("kernels", 130, kernels.run),
-    Step("pallas", 100, pallas.run),
-    Step("peers", 130, peers.run),
-    Step("questions", 35, questions.run),
-    Step("recordings", 15, recordings.run),
+    Step("selftest", 40, selftest.run),
+    Step("kernels", 90, kernels.run),
+    Step("models", 95, models.run),
+    Step("pallas", 80, pallas.run),
+    Step("operator", 35, operator.run),
+    Step("peers", 80, peers.run),
+    Step("questions", 28, questions.run),
+    Step("recordings", 12, recordings.run),
 ]

@@ -12,7 +12,7 @@ from ..pool import LOG_CHARACTERS, Answer
 RUNS = 50
 # Runs take turns on this many copies of the arrays, which hold more than twice any GPU's L2.
 SETS = 4
-OPTIONAL_PACKAGES = ("numpy", "jax", "absl", "torch", "triton", "flash_attn_3")
+OPTIONAL_PACKAGES = ("numpy", "ml_dtypes", "jax", "absl", "torch", "triton", "flash_attn_3")
 
 
 class Skipped(Exception):

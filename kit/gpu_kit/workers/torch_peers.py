@@ -74,10 +74,12 @@ def bind(request: Answer, inputs: list[Any]) -> Run:
     if request["kernel"] == "matmul":
         return functools.partial(torch.matmul, *inputs, out=torch.full_like(inputs[0], torch.nan))
 
+    is_grouped = inputs[0].shape[1] != inputs[1].shape[1]
+
     def attend() -> Any:
         with sdpa_kernel(getattr(SDPBackend, request["backend"])):
             sdpa = torch.nn.functional.scaled_dot_product_attention
-            return sdpa(*inputs, is_causal=request["causal"])
+            return sdpa(*inputs, is_causal=request["causal"], enable_gqa=is_grouped)
 
     return attend
 
@@ -136,7 +138,7 @@ def problem(
     return inputs, check, operations
 
 
-def answer(request: Answer) -> Answer:
+def start_cuda(request: Answer) -> None:
     import torch
 
     try:
@@ -144,6 +146,10 @@ def answer(request: Answer) -> Answer:
     except (RuntimeError, AssertionError) as error:
         kind = NoCuda if request["measured"] else Skipped
         raise kind(f"PyTorch can't start CUDA: {error}") from error
+
+
+def answer(request: Answer) -> Answer:
+    start_cuda(request)
     return measure(request, "cuda")
 
 

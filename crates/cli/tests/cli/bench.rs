@@ -54,6 +54,21 @@ fn cublas_computes_the_same_product() {
 }
 
 #[test]
+fn cublas_takes_transposed_operands_and_batches() {
+    for batch in ["", "2x3x"] {
+        for (a, b) in [("40x24", "40x56"), ("24x40", "56x40"), ("40x24", "56x40")] {
+            let (turns_a, turns_b) = (a == "40x24", b == "56x40");
+            let json = untimed(stand_in().smalti(&format!(
+                "bench matmul --in a=bf16:{batch}{a} --in b=bf16:{batch}{b} --runs 1 --json \
+                 --set transpose_a={turns_a} --set transpose_b={turns_b}"
+            )));
+            // It is the baseline only if its result passes the kernel's own check.
+            assert_eq!(json["baseline"]["name"], "cublas", "{json}");
+        }
+    }
+}
+
+#[test]
 fn a_copy_takes_the_place_of_a_missing_or_failing_cublas() {
     let cases = [
         ("SMALTI_CUBLAS", "", "wasn't found"),

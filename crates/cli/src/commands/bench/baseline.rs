@@ -4,18 +4,20 @@ use super::figures::Baseline;
 use super::python;
 use super::rig::Bench;
 use crate::report::Report;
-use smalti::internal::Work;
 use smalti::{DType, Kernel, Result, Tensor};
-use smalti_cuda::{Blas, Stream};
+use smalti_cuda::{Blas, Product, Stream};
 use smalti_runtime::tuning::sets;
 use smalti_runtime::tuning::stopwatch::Contender;
 use std::path::PathBuf;
 
-/// The `[m, n, k]` of a kernel whose work is [`Work::Matmul`]. A batch counts as more rows.
-pub fn product_size(kernel: &Kernel) -> [usize; 3] {
+/// What a kernel whose work is [`Work::Matmul`](smalti::internal::Work::Matmul) multiplies.
+pub fn product_of(kernel: &Kernel, settings: &[(String, String)]) -> Product {
+    let is_set = |wanted| settings.iter().any(|(name, it)| name == wanted && it.trim() == "true");
+    let transposed = ["transpose_a", "transpose_b"].map(is_set);
     let [a, c] = [0, 2].map(|index| &kernel.params()[index].shape);
-    let (rows, columns) = (c[..c.len() - 1].iter().product::<usize>(), c[c.len() - 1]);
-    [rows, columns, a.iter().product::<usize>() / rows.max(1)]
+    let (batch, sides) = c.split_at(c.len() - 2);
+    let depth = a[batch.len() + usize::from(!transposed[0])];
+    Product { batch: batch.iter().product(), size: [sides[0], sides[1], depth], transposed }
 }
 
 /// cuBLAS for a product, if it is there and right, and otherwise a copy that moves as many bytes.
@@ -23,12 +25,12 @@ pub fn choose<'a>(
     bench: &mut Bench<'a>,
     stream: &'a Stream,
     kernel: &Kernel,
-    work: Work,
+    product: Option<Product>,
     python_path: &[PathBuf],
     report: &mut Report,
 ) -> Result<(Baseline, Contender<'a>)> {
-    if matches!(work, Work::Matmul) {
-        match cublas(bench, stream, kernel, python_path)? {
+    if let Some(product) = product {
+        match cublas(bench, stream, kernel, product, python_path)? {
             Ok(contender) => return Ok((Baseline::Cublas, contender)),
             Err(why) => {
                 report.line(format!("  cuBLAS isn't used: {why}"));
@@ -56,16 +58,17 @@ fn cublas<'a>(
     bench: &mut Bench<'a>,
     stream: &'a Stream,
     kernel: &Kernel,
+    product: Product,
     python_path: &[PathBuf],
 ) -> Result<Result<Contender<'a>, String>> {
     let blas = match Blas::load(stream, || python::search_path(python_path))? {
         Ok(blas) => blas,
         Err(why) => return Ok(Err(why)),
     };
-    let (sets, size, output) = (bench.sets, product_size(kernel), &kernel.params()[2]);
+    let (sets, output) = (bench.sets, &kernel.params()[2]);
     let dtype = output.dtype;
     let multiply =
-        move |turn| blas.multiply(dtype, size, [0, 1, 2].map(|index| &sets.of(turn)[index]));
+        move |turn| blas.multiply(dtype, product, [0, 1, 2].map(|index| &sets.of(turn)[index]));
 
     // A sweep has left the right result there.
     stream.fill(&sets.of(0)[2], 0xFF)?;

@@ -16,7 +16,7 @@ use figures::Scale;
 use rig::Bench;
 use smalti::internal::{CATALOG, Entry, Settings, Work};
 use smalti::{Diagnostic, Error, Kernel, Result, Tensor};
-use smalti_cuda::Gpu;
+use smalti_cuda::{Gpu, Product};
 use smalti_diag::codes;
 use smalti_runtime::tuning::sets::{self, Sets};
 use smalti_runtime::tuning::stopwatch::Stopwatch;
@@ -46,13 +46,8 @@ pub fn bench(args: &args::Bench, python_path: &[PathBuf], report: &mut Report) -
     checker.report_on(&device, &compiled, report)?;
 
     let (kernel, stream) = (&request.kernel, gpu.stream()?);
-    // The call of cuBLAS is for one product of row-major matrices.
-    let is_plain = kernel.params().iter().all(|param| param.shape.len() == 2)
-        && !choice
-            .settings
-            .iter()
-            .any(|(name, value)| name.starts_with("transpose_") && value.trim() == "true");
-    let work = entry.filter(|_| is_plain).map_or(Work::Bytes, |entry| entry.timing.work);
+    let is_product = entry.is_some_and(|entry| matches!(entry.timing.work, Work::Matmul));
+    let product = is_product.then(|| baseline::product_of(kernel, &choice.settings));
     let operations = operations(kernel, entry, &choice)?;
     let scale = Scale { operations, bytes: sets::bytes_moved(kernel), is_real: !gpu.is_emulated() };
     let sets = Sets::new(&gpu, &stream, kernel, &inputs)?;
@@ -64,7 +59,7 @@ pub fn bench(args: &args::Bench, python_path: &[PathBuf], report: &mut Report) -
 
     // The winner of a sweep is timed again, as its first time may have won by luck.
     let (baseline, contender) =
-        baseline::choose(&mut bench, &stream, kernel, work, python_path, report)?;
+        baseline::choose(&mut bench, &stream, kernel, product, python_path, report)?;
     let [ours, theirs] = bench.stopwatch.time([sets.launcher(&gpu, &compiled)?, contender])?;
     report.line(format!(
         "  {} of each, on {} of arrays in turn",
@@ -104,7 +99,8 @@ fn operations(
     Ok(match entry.timing.work {
         Work::Bytes => None,
         Work::Matmul => {
-            Some(2.0 * baseline::product_size(kernel).iter().map(|&it| it as f64).product::<f64>())
+            let Product { batch, size, .. } = baseline::product_of(kernel, &choice.settings);
+            Some(2.0 * batch as f64 * size.iter().map(|&it| it as f64).product::<f64>())
         }
         Work::Operations(count) => {
             Some(count(&inputs, &Settings::new(entry, choice.settings.clone())?)?)
