@@ -19,7 +19,7 @@
 //! | Threads | `cluster`, `thread`, `lanes` |
 //! | Memory | `memory`, `undefined`, `aliases`, `view`, `footprint` |
 //! | Places in the launch | `progress`, `site`, `grid` |
-//! | Values | `product`, `show`, `tile`, `element`, `scalar` |
+//! | Values | `product`, `sums`, `show`, `tile`, `element`, `scalar` |
 
 mod access;
 mod agreement;
@@ -57,6 +57,7 @@ mod show;
 mod site;
 mod slice;
 mod sparsity;
+mod sums;
 mod thread;
 mod tile;
 mod tmem_copy;

@@ -238,12 +238,13 @@ impl<'a, 'b> Memory<'a, 'b> {
         self.empty_rivals(view);
         let dtype = self.kernel.array(view.root).dtype;
         let place = self.place(view);
+        let width = dtype.bits() / place.parts;
         for (at, &element) in view.positions().into_iter().zip(elements.iter().cycle()) {
             let Some(at) = at else { continue };
             let slot = place.slot(at);
             write_element(dtype, place.bytes, slot, element.bits);
             for (mark, n) in place.marks_of(at).zip(0..) {
-                let part = element.part(n, dtype.bits() / place.parts);
+                let part = element.part(n, width);
                 place.marks.set(mark, view.home.life, part.undefined)?;
             }
         }

@@ -2,6 +2,7 @@
 
 use crate::element::{Element, all_bits};
 use crate::scalar;
+use crate::sums::add_products;
 use smalti_ir::Inst;
 use smalti_tensor::DType;
 use smalti_tensor::number::decode;
@@ -47,6 +48,26 @@ impl Product<'_> {
         let (ys, b) = self.factor(right, b, |scales, at| {
             scales.of_b[at % columns * scales.count + at / columns * scales.count / depth]
         });
+        match self.rows_of_b.is_none() && dtype != DType::F16 {
+            true => add_products(&mut totals, &xs, &ys, columns),
+            false => self.add_by_rows(&mut totals, [&xs, &ys], dtype),
+        }
+        self.spread_undefined(&mut sum, &a, &b);
+        for (element, total) in sum.iter_mut().zip(totals) {
+            // Sums of 8-bit products are far below 2^53, so those of integers are exact until they wrap.
+            let bits = match dtype.is_float() {
+                true => scalar::round(dtype, total),
+                false => scalar::wrap(dtype, total as i128),
+            };
+            *element = Element::computed(bits, dtype, self.inst, &[*element]);
+        }
+        sum
+    }
+
+    /// For a sparse `a`, and for a sum that is rounded on the way.
+    fn add_by_rows(&self, totals: &mut [f64], [xs, ys]: [&[f64]; 2], dtype: DType) {
+        let (columns, left) = (self.columns, self.types[1]);
+        let stored = xs.len() / (totals.len() / columns);
         let rows = totals.chunks_exact_mut(columns).zip(xs.chunks_exact(stored));
         for (i, (total_row, a_row)) in rows.enumerate() {
             for (k, x) in a_row.iter().enumerate() {
@@ -59,16 +80,6 @@ impl Product<'_> {
                 }
             }
         }
-        self.spread_undefined(&mut sum, &a, &b);
-        for (element, total) in sum.iter_mut().zip(totals) {
-            // Sums of 8-bit products are far below 2^53, so those of integers are exact until they wrap.
-            let bits = match dtype.is_float() {
-                true => scalar::round(dtype, total),
-                false => scalar::wrap(dtype, total as i128),
-            };
-            *element = Element::computed(bits, dtype, self.inst, &[*element]);
-        }
-        sum
     }
 
     /// For element `k` of the row of `a` that has this `start`.
@@ -100,6 +111,9 @@ impl Product<'_> {
         let columns = self.columns;
         let (stored, depth) = (a.len() / (sum.len() / columns), b.len() / columns);
         let is_undefined = |element: &Element| element.undefined.is_some();
+        if !a.iter().chain(b).any(is_undefined) {
+            return;
+        }
         let in_rows: Vec<Vec<_>> = (a.chunks_exact(stored))
             .map(|row| (0..stored).filter(|&k| is_undefined(&row[k])).collect())
             .collect();
