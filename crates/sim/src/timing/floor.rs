@@ -8,7 +8,7 @@ use super::walk::Stop;
 use super::{Floor, Load, Resource};
 use smalti_tensor::memory;
 
-/// The share of DRAM's bytes that may stay in doubt.
+/// The share of the floor that may stay in doubt.
 const DOUBT: f64 = 0.01;
 
 /// How many clusters' worth of multiprocessors there are.
@@ -16,8 +16,11 @@ pub fn units(model: &Model) -> usize {
     (model.setup.options.multiprocessors as usize / model.setup.blocks_per_cluster).max(1)
 }
 
-/// The loads of every resource but DRAM.
-fn loads(model: &Model, sample: &Sample) -> Result<Vec<Load>, Stop> {
+fn loads(
+    model: &Model,
+    counts: impl Fn(u32) -> Counts,
+    dram_bytes: f64,
+) -> Result<Vec<Load>, Stop> {
     let (setup, gpu, units) = (model.setup, model.gpu, units(model));
     let costs = memory::zeroed(setup.clusters as usize, "a list of the grid's blocks");
     let (mut costs, blocks) = (costs.map_err(Stop::Failed)?, setup.blocks_per_cluster as f64);
@@ -25,7 +28,7 @@ fn loads(model: &Model, sample: &Sample) -> Result<Vec<Load>, Stop> {
     let mut load = |resource, cycles: &dyn Fn(Counts) -> f64| {
         (0..)
             .zip(&mut costs)
-            .for_each(|(at, cost)| *cost = cycles(sample.counts(at)) / blocks / gpu.clock);
+            .for_each(|(at, cost)| *cost = cycles(counts(at)) / blocks / gpu.clock);
         let seconds = least_load(&costs, units, setup.resident_clusters.div_ceil(units));
         Load {
             resource,
@@ -34,9 +37,8 @@ fn loads(model: &Model, sample: &Sample) -> Result<Vec<Load>, Stop> {
         }
     };
     let ports = load(Resource::L2, &|it| it.received.max(it.written) / gpu.port_rate);
-    let bytes: f64 =
-        (0..setup.clusters).map(|at| sample.counts(at)).map(|it| it.read + it.written).sum();
-    let slices = bytes / gpu.l2_rate / gpu.clock;
+    let bytes: f64 = (0..setup.clusters).map(&counts).map(|it| it.read + it.written).sum();
+    let (slices, dram) = (bytes / gpu.l2_rate / gpu.clock, dram_bytes / gpu.dram);
     Ok(vec![
         load(Resource::TensorCores, &|it| it.tensor),
         load(Resource::SpecialFunctions, &|it| it.special),
@@ -47,29 +49,35 @@ fn loads(model: &Model, sample: &Sample) -> Result<Vec<Load>, Stop> {
             seconds_if_even: ports.seconds_if_even.max(slices),
             ..ports
         },
+        Load { resource: Resource::Dram, seconds: dram, seconds_if_even: dram },
     ])
 }
 
+fn busiest(loads: &[Load]) -> Load {
+    loads.iter().fold(loads[0], |most, &it| if it.seconds > most.seconds { it } else { most })
+}
+
 pub fn find(model: &Model, sample: &mut Sample) -> Result<Floor, Stop> {
-    let (setup, gpu) = (model.setup, model.gpu);
-    let past_l2 = |bytes: f64| model.past_l2(bytes);
-    let others = loads(model, sample)?.iter().map(|it| it.seconds).fold(0.0, f64::max);
-    if past_l2(sample.dram().bytes) / gpu.dram > others {
+    let setup = model.setup;
+    let likely = |sample: &Sample| {
+        let bytes = model.past_l2(sample.dram().bytes);
+        Ok((loads(model, |at| sample.counts(at), bytes)?, bytes))
+    };
+    if busiest(&likely(sample)?.0).resource == Resource::Dram {
         sample.walk_neighbours()?;
     }
-    let dram_bytes = loop {
-        let dram = sample.dram();
-        if past_l2(dram.bytes) / gpu.dram <= others || dram.in_doubt <= DOUBT * dram.bytes {
-            break past_l2(dram.bytes);
+    let (loads, dram_bytes) = loop {
+        let (likely, dram) = (likely(sample)?, sample.dram());
+        let bytes = model.past_l2(dram.bytes - dram.in_doubt);
+        let cautious = loads(model, |at| sample.cautious_counts(at), bytes)?;
+        if busiest(&cautious).seconds >= (1.0 - DOUBT) * busiest(&likely.0).seconds {
+            break likely;
         }
         if !sample.grow()? {
-            break past_l2(dram.bytes - dram.in_doubt);
+            break (cautious, bytes);
         }
     };
-    let (mut loads, seconds) = (loads(model, sample)?, dram_bytes / gpu.dram);
-    loads.push(Load { resource: Resource::Dram, seconds, seconds_if_even: seconds });
-    let busiest =
-        loads.iter().fold(loads[0], |most, &it| if it.seconds > most.seconds { it } else { most });
+    let busiest = busiest(&loads);
 
     let mut left_out: Vec<_> =
         sample.walker.tally.left_out.iter().map(|&pc| setup.line(pc)).collect();
@@ -80,7 +88,7 @@ pub fn find(model: &Model, sample: &mut Sample) -> Result<Floor, Stop> {
         seconds: busiest.seconds,
         busiest: busiest.resource,
         loads,
-        gpu: gpu.name,
+        gpu: model.gpu.name,
         dram_bytes: dram_bytes as u64,
         blocks: blocks(setup.clusters as usize),
         blocks_counted: blocks(sample.walked.len()),

@@ -70,7 +70,7 @@ pub struct Floor {
     pub dram_bytes: u64,
     /// The blocks in the grid.
     pub blocks: u64,
-    /// Those that were counted in full. The others are taken to be like them.
+    /// Those that were counted in full. The others are taken to be like the lightest of them.
     pub blocks_counted: u64,
     /// The branches and accesses that depend on what the kernel computes. Their work isn't counted.
     pub left_out: Vec<Span>,

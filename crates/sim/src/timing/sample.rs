@@ -3,6 +3,9 @@
 //! A survey follows only branches, which is cheap, and gives each cluster's length. Clusters of one
 //! length are alike, and those between two lengths that were walked are interpolated: causal
 //! attention's grow in a straight line. A small grid is walked whole.
+//!
+//! A cluster may branch as the others do and still do less. So each count also has a *cautious* form,
+//! which leaves out as many clusters as a sample of this size could have missed.
 
 use super::Contents;
 use super::counts::Counts;
@@ -17,9 +20,11 @@ use std::collections::BTreeMap;
 const SURVEY_STEPS: u64 = 2 << 20;
 /// Lengths within this share of each other are alike.
 const ALIKE: f64 = 0.05;
-/// The steps after which no more clusters are walked, unless DRAM's count is in doubt, and even then.
+/// The steps after which no more clusters are walked, unless the floor is in doubt, and even then.
 const WALK_STEPS: u64 = 2 << 20;
 const MOST_WALK_STEPS: u64 = 32 << 20;
+/// The chance that a sample misses more lighter clusters than a cautious count leaves out.
+const RISK: f64 = 0.01;
 
 /// Every number below `count` once, with each start of the list spread evenly over them all.
 fn spread(count: u32) -> impl Iterator<Item = u32> {
@@ -98,7 +103,7 @@ pub struct Sample<'a> {
 #[derive(Clone, Copy, Default)]
 pub struct Dram {
     pub bytes: f64,
-    /// The part that rests on clusters sharing no more than the sample showed.
+    /// The part that rests on clusters sharing no more, and touching no less, than the sample showed.
     pub in_doubt: f64,
 }
 
@@ -211,6 +216,20 @@ impl<'a> Sample<'a> {
         })
     }
 
+    pub fn cautious_counts(&self, cluster: u32) -> Counts {
+        self.walked.get(&cluster).copied().unwrap_or_else(|| {
+            let neighbours = around(&self.by_length, self.length(cluster)).into_iter().flatten();
+            let least =
+                neighbours.fold(self.counts(cluster), |all, it| all.combine(*it.0, f64::min));
+            least.combine(least, |it, _| it * self.share_alike())
+        })
+    }
+
+    /// The share of the other clusters that do no less than the lightest in the sample.
+    fn share_alike(&self) -> f64 {
+        RISK.powf(1.0 / self.walked.len() as f64)
+    }
+
     /// The other clusters are taken to touch new bytes as often as the latest half of the sample did.
     pub fn dram(&self) -> Dram {
         let (setup, walked) = (self.model.setup, self.walked.len());
@@ -231,7 +250,8 @@ impl<'a> Sample<'a> {
                         // Clusters whose parts add up to the array have divided it between them.
                         let is_divided = (projected - size).abs() <= ALIKE * size
                             && !self.is_shared[array][side];
-                        dram.in_doubt += if is_divided { 0.0 } else { projected.min(size) - seen };
+                        let trusted = if is_divided { self.share_alike() } else { 0.0 };
+                        dram.in_doubt += (projected.min(size) - seen) * (1.0 - trusted);
                     }
                 }
             }

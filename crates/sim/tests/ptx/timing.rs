@@ -59,19 +59,30 @@ fn one_block_too_many_doubles_the_floor() {
 
 #[test]
 fn unlike_blocks_are_taken_in_their_order_without_counting_each() {
-    let lengths = ["mov.u32 %r1, %b;", "sub.u32 %r1, 999, %b;"];
+    let lengths = ["mov.u32 %r1, %b;", "sub.u32 %r1, 1999, %b;"];
     let [rising, falling] = lengths.map(|length| {
-        let kernel = kernel(256, &repeated(length, EXPONENTIAL)).blocks(1000);
+        let kernel = kernel(32, &repeated(length, EXPONENTIAL)).blocks(2000);
         let mut kernel = kernel.with(|it| it.multiprocessors = 100);
         kernel.launch.dynamic_shared_bytes = 200 << 10;
         floor(&kernel)
     });
-    assert!(rising.blocks_counted < 500);
-    // The last multiprocessor gets blocks 99, 199... 999. Longest first, all get the same.
+    assert!(rising.blocks_counted < 2000);
+    // The last multiprocessor gets blocks 99, 199... 1999. Longest first, all get the same.
     assert_eq!(
         [&rising, &falling].map(|it| cycles(it, Resource::SpecialFunctions)),
-        [16 * 5490, 16 * 4995]
+        [2 * 20980, 2 * 19990]
     );
+}
+
+#[test]
+fn blocks_that_branch_alike_and_access_less_do_not_raise_the_floor() {
+    // Every 25th block skips its loads. The first few that are counted are none of those.
+    let start = "rem.u32 %r4, %b, 25; setp.ne.u32 %p2, %r4, 6; mov.u32 %r3, tile;
+        mad.lo.u32 %r3, %t, 128, %r3; mov.u32 %r1, 40000;";
+    let kernel = kernel(32, &repeated(start, "@%p2 ld.shared.u32 %r2, [%r3];")).blocks(1000);
+    let floor = floor(&kernel.with(|it| it.multiprocessors = 1));
+    assert!(floor.blocks_counted < 1000);
+    assert!(floor.seconds * CLOCK <= 960.0 * 40000.0 * 32.0, "{floor}");
 }
 
 #[test]
