@@ -49,10 +49,10 @@ def roofline_of(problem: Problem, card: Card) -> float:
     return max(cycles / card.multiprocessors / card.clock, problem.bytes / card.bandwidth)
 
 
-def floor_of(problem: Problem, target: str) -> smalti.Floor:
+def compile_problem(problem: Problem, target: str) -> smalti.Compiled:
     zero = np.zeros((), getattr(ml_dtypes, problem.dtype, problem.dtype))
     inputs = [np.broadcast_to(zero, shape) for shape in problem.inputs]
-    return smalti.compile(problem.kernel, *inputs, target=target, **problem.settings).floor()
+    return smalti.compile(problem.kernel, *inputs, target=target, **problem.settings)
 
 
 def main() -> None:
@@ -65,7 +65,7 @@ def main() -> None:
         for problem in problems():
             if options.k not in f"{problem.kernel} {problem.title}":
                 continue
-            floor, roofline = floor_of(problem, target), roofline_of(problem, card)
+            floor, roofline = compile_problem(problem, target).floor(), roofline_of(problem, card)
             ratio = floor.seconds / roofline
             verdict = "" if roofline <= SHORTEST else "yes" if ratio <= card.goal else "no"
             times = (f"{seconds * 1e6:,.1f}" for seconds in (roofline, floor.seconds))

@@ -19,6 +19,7 @@ from cases import LIBRARY, PALLAS, Case
 
 HERE = Path(__file__).parent
 SECTIONS = (
+    "audit",
     "code",
     "compile",
     "floors",
@@ -139,6 +140,9 @@ class Benchmarks:
                 f"All of `lower()` takes {whole}.",
             )
         print(flush=True)
+
+    def audit(self) -> None:
+        subprocess.run([sys.executable, HERE / "audit.py"], check=True)
 
     def floors(self) -> None:
         subprocess.run([sys.executable, HERE / "floors.py"], check=True)

@@ -88,7 +88,7 @@ def problems() -> Iterator[Problem]:
 
 
 def other_layouts() -> Iterator[Problem]:
-    """Weights as PyTorch stores them, a weight's gradient, and batches. Only the kit takes these."""
+    """Weights as PyTorch stores them, a weight's gradient, and batches. Their floors aren't counted."""
     for tokens in 16, 512, 8192:
         yield headline(matmul("Llama 3 8B QKV", tokens, 4096, 6144, turn="b"), tokens != 512)
     yield matmul("GPT-2 XL logits", 512, 1600, 50257, turn="b")
