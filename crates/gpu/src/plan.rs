@@ -70,7 +70,7 @@ impl Plan {
         let tensor_memory = TensorMemory::plan(&kernel, &facts, &reach, &shared)?;
         limits::check_parameters(&kernel, copies.maps.len(), target)?;
         let mut barriers = Barriers::plan(&kernel, &reach, target)?;
-        barriers.find_shortcuts(&kernel, &reach, &copies);
+        barriers.find_shortcuts(&kernel, &reach, &copies, target);
         let routes = Routes::plan(&kernel, &reach, &registers, &copies);
         let mut allocation = Allocation::of(&kernel, &reach, &shared, &barriers, target)?;
         allocation.add_scratch(&kernel, &reach, &routes, target)?;

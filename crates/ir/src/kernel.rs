@@ -342,6 +342,11 @@ impl Kernel {
         self.values[value].definition
     }
 
+    /// Whether `root` is a parameter that nothing can write.
+    pub fn is_input(&self, root: Value) -> bool {
+        matches!(self.definition(root), Definition::Param(at) if self.params()[at].access == Access::In)
+    }
+
     /// The operation whose result `value` is.
     pub fn defining_op(&self, value: Value) -> Option<&Op> {
         match self.definition(value) {

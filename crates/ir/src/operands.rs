@@ -141,6 +141,12 @@ macro_rules! visit_operands {
 }
 
 impl Op {
+    /// `accumulator += a × b`, dense, unscaled and in one block.
+    pub fn plain_mma(accumulator: Value, [a, b]: [Value; 2], tf32: bool) -> Op {
+        let (accumulate, scales, metadata) = (None, None, None);
+        Op::Mma { accumulator, a, b, tf32, accumulate, paired: false, scales, metadata }
+    }
+
     /// The values that the operation itself uses, leaving out those used in its regions.
     pub fn operands(&self) -> SmallVec<[Value; 4]> {
         let mut operands = SmallVec::new();

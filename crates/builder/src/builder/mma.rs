@@ -132,16 +132,7 @@ impl<'k, T: Element> Accumulator<'k, T> {
     fn start(self, a: Handle, b: Handle, tf32: bool) {
         let Handle { k, value: accumulator } = self.0;
         let (a, b) = (k.own(a), k.own(b));
-        k.push(Op::Mma {
-            accumulator,
-            a,
-            b,
-            tf32,
-            accumulate: None,
-            paired: false,
-            scales: None,
-            metadata: None,
-        });
+        k.push(Op::plain_mma(accumulator, [a, b], tf32));
     }
 
     /// Waits for all this thread's MMAs, and gives the sum so far.

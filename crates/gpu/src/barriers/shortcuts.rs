@@ -1,8 +1,9 @@
 //! Two cheaper forms of an array of barriers: a named `bar.sync` in place of an mbarrier, and
-//! arrivals by each lane where only `cp.async` signals it.
+//! arrivals by each lane where only `cp.async` signals it and no proxy fence must come between.
 
 use super::Barriers;
 use crate::copies::{Copies, Method};
+use crate::{Feature, Target};
 use rustc_hash::FxHashMap;
 use smalti_ir::analysis::{Reach, root_of};
 use smalti_ir::{Completion, Inst, Kernel, Level, Op, Type, Value, limits};
@@ -19,7 +20,13 @@ struct Use {
 }
 
 impl Barriers {
-    pub fn find_shortcuts(&mut self, kernel: &Kernel, reach: &Reach, copies: &Copies) {
+    pub fn find_shortcuts(
+        &mut self,
+        kernel: &Kernel,
+        reach: &Reach,
+        copies: &Copies,
+        target: Target,
+    ) {
         let (uses, mut names) = (uses(kernel), free_names(kernel));
         for inst in kernel.walk() {
             let Op::Barriers { count, arrivals } = *kernel.op(inst) else { continue };
@@ -28,7 +35,7 @@ impl Barriers {
             if count.unwrap_or(1) == 1 && is_named_barrier(kernel, reach, uses, arrivals) {
                 let name = names.next();
                 self.named.extend(name.map(|name| (root, (name, arrivals * LANES))));
-            } else if arrivals <= limits::BARRIER_COUNT / LANES {
+            } else if arrivals <= limits::BARRIER_COUNT / LANES && !target.has(Feature::Tma) {
                 self.leave_to_lanes(kernel, reach, copies, (root, arrivals), uses);
             }
         }

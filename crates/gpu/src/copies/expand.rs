@@ -1,20 +1,57 @@
 //! Turns a copy into loads and stores, as IR.
 //!
-//! The thread moves the data itself, a piece at a time so that a loader with few registers can do
-//! it. It then fences, since whoever waits expects what an asynchronous copy would have left. The
+//! The thread moves the data itself, a piece at a time, as its registers allow.
+//! It then fences, since whoever waits expects what an asynchronous copy would have left. The
 //! copy stays where it was, with nothing left to do but signal that it has finished.
 
 use super::Copies;
 use smalti_ir::analysis::{Reach, allocation_of};
 use smalti_ir::passes::{Emitter, rewrite};
 use smalti_ir::{
-    AtomicOp, BinaryOp, CompareOp, Index, Kernel, Literal, Op, OutOfRange, Shape, Value,
+    AtomicOp, BinaryOp, CompareOp, Index, Kernel, Literal, Op, OutOfRange, RegisterPlan, Shape,
+    Type, Value,
 };
 
-/// Elements that each lane moves at a time.
+/// The fewest elements that each lane moves at a time.
 const PIECE_ELEMENTS: u32 = 8;
+/// The most in a copy in, and the most where using more registers may leave room for fewer blocks.
+const MOST_IN_FLIGHT: [u32; 2] = [64, 32];
+/// For addresses, masks and scalars.
+const WORKING_REGISTERS: u32 = 32;
 
-pub(super) fn expand_copies(kernel: &mut Kernel, reach: &Reach, copies: &Copies) {
+/// For each thread, how many registers its loads may fill. A piece waits for global memory once, so
+/// the larger the better.
+fn spare_registers(kernel: &Kernel, reach: &Reach, registers: &RegisterPlan) -> Vec<u32> {
+    let spare = |thread| {
+        let (mut accumulators, mut largest_tile) = (0, 0);
+        for inst in kernel.walk().filter(|&inst| reach.threads(inst).contains(thread)) {
+            for &result in kernel.results(inst) {
+                let held =
+                    || (kernel.array(result).elements() >> reach.level(inst).lane_bits()) as u32;
+                match kernel.ty(result) {
+                    Type::Tile(_) => largest_tile = largest_tile.max(held()),
+                    _ if matches!(kernel.op(inst), Op::Accumulator { .. }) => {
+                        accumulators += held()
+                    }
+                    _ => {}
+                }
+            }
+        }
+        // A rough bound on what is live at a copy.
+        let taken = WORKING_REGISTERS + accumulators + 3 * largest_tile;
+        let most = MOST_IN_FLIGHT[usize::from(!registers.is_dynamic())];
+        registers.of_thread(thread).saturating_sub(taken).min(most)
+    };
+    (0..kernel.threads).map(spare).collect()
+}
+
+pub(super) fn expand_copies(
+    kernel: &mut Kernel,
+    reach: &Reach,
+    registers: &RegisterPlan,
+    copies: &Copies,
+) {
+    let spare = spare_registers(kernel, reach, registers);
     rewrite(kernel, |e, inst| {
         let op = e.kernel.op(inst);
         let (is_load, reduce) = match *op {
@@ -30,7 +67,14 @@ pub(super) fn expand_copies(kernel: &mut Kernel, reach: &Reach, copies: &Copies)
         if copies.method(inst).is_some() {
             return None;
         }
-        let (predicate, piece) = (*predicate, PIECE_ELEMENTS << reach.level(inst).lane_bits());
+        let least_spare = reach.threads(inst).iter().map(|it| spare[it as usize]).min();
+        // A row's index and address take registers too.
+        let each = e.kernel.array(*source).dtype.bytes().div_ceil(4) as u32
+            + 3 * u32::from(rows.is_some());
+        let in_flight = least_spare.filter(|_| is_load).map_or(0, |spare| spare / each);
+        let piece =
+            1 << (in_flight.max(PIECE_ELEMENTS).ilog2() as usize + reach.level(inst).lane_bits());
+        let predicate = *predicate;
         let mover = Mover { source: *source, target: *target, rows: *rows, is_load, reduce, piece };
         match predicate {
             Some(predicate) => e.when(predicate, |e| mover.all(e, copies)),

@@ -1,5 +1,5 @@
-//! How each asynchronous copy is done: by TMA where its rules allow, by `cp.async` where there is no
-//! TMA, and else by loads and stores.
+//! How each asynchronous copy is done: by TMA where its rules allow, by `cp.async` where that
+//! has pieces, and else by loads and stores.
 
 mod expand;
 mod lanes;
@@ -14,7 +14,7 @@ use crate::layouts::SharedLayouts;
 use crate::{Feature, Target};
 use rustc_hash::FxHashMap;
 use smalti_ir::analysis::{Facts, Reach, View, allocation_of};
-use smalti_ir::{EntitySet, Inst, Kernel, Level, Op, Sharing, Space, Value};
+use smalti_ir::{EntitySet, Inst, Kernel, Level, Op, RegisterPlan, Sharing, Space, Value};
 use smalti_launch::TensorMap;
 use smalti_layout::{MemoryLayout, RegisterLayout};
 use tma::{Direction, Request};
@@ -98,8 +98,8 @@ impl Copies {
     }
 
     /// Rewrites the copies that have no method. The kernel needs simplifying afterwards.
-    pub fn expand(&self, kernel: &mut Kernel, reach: &Reach) {
-        expand::expand_copies(kernel, reach, self);
+    pub fn expand(&self, kernel: &mut Kernel, reach: &Reach, registers: &RegisterPlan) {
+        expand::expand_copies(kernel, reach, registers, self);
     }
 }
 
@@ -122,8 +122,15 @@ impl Planner<'_> {
             }
             Err(obstacle) => obstacle,
         };
-        // Where there is TMA there is a proxy, and only a wait could fence `cp.async` for it.
         let (method, obstacle) = match kernel.op(inst) {
+            // The fences for what TMA writes are planned around loads, so this takes only inputs.
+            Op::CopyIn { rows: None, sharing, .. }
+                if self.target.has(Feature::Tma)
+                    && sharing.as_ref().is_none_or(|it| it.partition.is_none())
+                    && kernel.is_input(global.root) =>
+            {
+                (self.by_lanes(inst, &global, &shared, &layout).ok(), obstacle)
+            }
             _ if self.target.has(Feature::Tma) => (None, obstacle),
             Op::CopyIn { rows: Some(_), .. } => (None, by_index()),
             Op::CopyIn { .. } => match self.by_lanes(inst, &global, &shared, &layout) {

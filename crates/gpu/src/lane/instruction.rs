@@ -360,6 +360,8 @@ pub enum Opcode {
     CpAsyncArrive {
         counts: bool,
     },
+    /// Waits until all the lane's `cp.async` have landed.
+    CpAsyncWaitAll,
 
     /// The operands of these three are the rank, the tensor map and the coordinates; then the shared
     /// address, but for a prefetch; then a load's barrier, and a multicast's mask.
@@ -409,6 +411,8 @@ pub enum Opcode {
     Wgmma(Wgmma),
     WgmmaCommit,
     WgmmaWait,
+    /// An event for a profiler, which changes nothing.
+    MonitorEvent,
     /// It updates its results in place, from four words of `a` and two of `b`.
     MmaSync(Ty, [Ty; 2]),
 

@@ -100,6 +100,7 @@ impl Spell for Instruction {
                 )?;
                 s[2..].iter().try_for_each(|read| write!(f, ", {read}"))
             }
+            Opcode::CpAsyncWaitAll => write!(f, "cp.async.wait_all"),
             Opcode::CpAsyncArrive { counts } => write!(
                 f,
                 "cp.async.mbarrier.arrive{}.shared.b64 [{}]",
@@ -226,6 +227,7 @@ impl Spell for Instruction {
                 transposes.try_for_each(|transposed| write!(f, ", {}", u8::from(transposed)))
             }
             Opcode::WgmmaCommit => f.write_str("wgmma.commit_group.sync.aligned"),
+            Opcode::MonitorEvent => f.write_str("pmevent 0"),
             Opcode::WgmmaWait => write!(f, "wgmma.wait_group.sync.aligned {}", s[0]),
             Opcode::MmaSync(sum, [left, right]) => {
                 let (depth, (a, b)) = (product_depth(left), s.split_at(4));

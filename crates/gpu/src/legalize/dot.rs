@@ -95,16 +95,7 @@ fn multiply(e: &mut Emitter, dot: Inst, threads: ThreadSet, buffers: &mut Buffer
     e.push(Op::CommitSmem);
 
     let accumulator = e.value(Op::Accumulator { array: Array::new(result.dtype, &[m, n]) });
-    e.push(Op::Mma {
-        accumulator,
-        a,
-        b,
-        tf32,
-        accumulate: None,
-        paired: false,
-        scales: None,
-        metadata: None,
-    });
+    e.push(Op::plain_mma(accumulator, [a, b], tf32));
     let x = e.value(Op::Load { source: accumulator });
     e.value(Op::TileSlice {
         x,

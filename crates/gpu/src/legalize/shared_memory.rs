@@ -41,11 +41,11 @@ impl Draft {
 /// Also gives the fallbacks that copies take.
 pub(super) fn lay_out_and_expand_copies(
     kernel: &mut Kernel,
-    registers: &RegisterPlan,
+    register_counts: &RegisterPlan,
     target: Target,
 ) -> Result<(Draft, Vec<(Inst, Fallback)>)> {
     let (mut facts, mut reach) = (Facts::of(kernel), Reach::of(kernel));
-    limits::check_kernel(kernel, registers, &reach, target)?;
+    limits::check_kernel(kernel, register_counts, &reach, target)?;
     let mut registers = RegisterLayouts::infer(kernel, &facts, &reach);
     let mut shared = SharedLayouts::infer(kernel, &facts, &registers)?;
 
@@ -66,7 +66,7 @@ pub(super) fn lay_out_and_expand_copies(
     if !copies.has_expanded() {
         return Ok((Draft { facts, reach, registers, shared, copies }, fallbacks));
     }
-    copies.expand(kernel, &reach);
+    copies.expand(kernel, &reach, register_counts);
     simplify(kernel);
     Ok((Draft::after_expanding(kernel, shared, copies.expanded, target), fallbacks))
 }

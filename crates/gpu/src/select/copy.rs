@@ -84,6 +84,13 @@ impl Selector<'_> {
                     group,
                 });
             }
+            // A fence covers only what has landed, so each lane waits for its pieces.
+            Some(Method::Lanes { layout, width }) if self.plan.target.has(Feature::Tma) => {
+                self.copy_by_lanes([source, target], layout, *width, predicate);
+                self.code.emit(Opcode::CpAsyncWaitAll, &[], &[]);
+                self.proxy_fence();
+                self.meet(inst);
+            }
             Some(Method::Lanes { layout, width }) => {
                 self.copy_by_lanes([source, target], layout, *width, predicate);
                 let counts =

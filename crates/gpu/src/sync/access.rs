@@ -5,7 +5,7 @@ use crate::{Feature, Plan};
 use smallvec::SmallVec;
 use smalti_ir::analysis::{View, allocation_of};
 use smalti_ir::effects::Proxy;
-use smalti_ir::{Definition, Inst, Kernel, Op, Shape, Space, Value};
+use smalti_ir::{Inst, Op, Shape, Space, Value};
 use smalti_layout::{Axis, RegisterLayout};
 use std::rc::Rc;
 
@@ -32,11 +32,6 @@ struct Footprint {
     lanes: Option<(RegisterLayout, SmallVec<[Axis; 4]>)>,
     /// Whether it starts at a multiple of its own size on every axis.
     is_whole_tile: bool,
-}
-
-/// Whether nothing can write to `root`.
-pub(super) fn is_constant(kernel: &Kernel, root: Value) -> bool {
-    matches!(kernel.definition(root), Definition::Param(index) if kernel.params()[index].access == smalti_ir::Access::In)
 }
 
 impl Footprint {
@@ -98,7 +93,7 @@ impl Access {
                 .into_iter()
                 .collect(),
         };
-        accesses.retain(|access| !is_constant(kernel, access.root));
+        accesses.retain(|access| !kernel.is_input(access.root));
         accesses
     }
 

@@ -106,7 +106,7 @@ impl<'a> Finder<'a> {
                     found.tails.extend(inner.tails);
                 }
             }
-            Op::Load { source } if super::access::is_constant(kernel, root_of(kernel, source)) => {}
+            Op::Load { source } if kernel.is_input(root_of(kernel, source)) => {}
             Op::ArriveExpectTx { .. }
             | Op::CompleteTx { .. }
             | Op::Prefetch { .. }

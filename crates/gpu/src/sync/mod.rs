@@ -68,7 +68,7 @@ impl Synchronization {
             by_tma
                 .extend(global_side(kernel, op).filter(|_| plan.copies.is_by_tma(inst)).map(root));
         }
-        let is_mixed = |root| ordinary.contains(root) && !access::is_constant(kernel, root);
+        let is_mixed = |root| ordinary.contains(root) && !kernel.is_input(root);
         let result = Synchronization {
             barrier_before: EntitySet::new(),
             warp_sync_before: EntitySet::new(),
@@ -176,7 +176,7 @@ impl Analysis<'_> {
             Op::CopyOut { .. } if !copies.is_by_tma(inst) => false,
             // The lanes each signal, or else sync between starting their pieces and signalling.
             Op::CopyIn { .. } if matches!(copies.method(inst), Some(Method::Lanes { .. })) => {
-                touches()
+                pending.has(Warps::BEHIND_LEADER) || touches()
             }
             Op::CopyOut { .. } => {
                 // Each warp waits for its own copies out, which this one must not overtake.
@@ -337,8 +337,7 @@ fn memory_accesses(kernel: &Kernel, op: &Op) -> impl Iterator<Item = MemoryAcces
 fn stays_in_block(plan: &Plan, inst: Inst) -> bool {
     let kernel = &plan.kernel;
     let is_private = |view| {
-        kernel.ty(view).space() != Some(Space::Global)
-            || access::is_constant(kernel, root_of(kernel, view))
+        kernel.ty(view).space() != Some(Space::Global) || kernel.is_input(root_of(kernel, view))
     };
     match *kernel.op(inst) {
         Op::Peer { .. }

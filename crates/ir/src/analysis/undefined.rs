@@ -1,7 +1,7 @@
 //! Which tiles may hold an undefined element. It errs towards saying that one may.
 
 use super::{Facts, View};
-use crate::{Access, BinaryOp, Definition, EntitySet, Inst, Kernel, Op, Value};
+use crate::{BinaryOp, EntitySet, Inst, Kernel, Op, Value};
 
 /// `view_of` describes a reference.
 pub fn maybe_undefined(kernel: &Kernel, view_of: impl Fn(Value) -> View) -> EntitySet<Value> {
@@ -42,8 +42,7 @@ fn is_defined(kernel: &Kernel, facts: &Facts, view: &View) -> bool {
         let start = view.start(kernel, facts, axis);
         start.min >= 0 && start.max + i64::from(view.extent(axis)) <= view.shape[axis].into()
     };
-    matches!(kernel.definition(view.root), Definition::Param(at) if kernel.params()[at].access == Access::In)
-        && (!kernel.undefined_edges || (0..view.shape.len()).all(is_inside))
+    kernel.is_input(view.root) && (!kernel.undefined_edges || (0..view.shape.len()).all(is_inside))
 }
 
 /// Pairs of values, of which the second is made from the first.

@@ -1,7 +1,7 @@
 //! Values that are the same in all of a block's threads, for its whole life.
 
 use crate::analysis::root_of;
-use crate::{Access, Definition, EntitySet, Kernel, Op, Value};
+use crate::{Definition, EntitySet, Kernel, Op, Value};
 
 /// Something that `values` are made of, and that isn't a constant, the block's index or an input.
 pub(super) fn varying_part(kernel: &Kernel, mut values: Vec<Value>) -> Option<Value> {
@@ -14,8 +14,7 @@ pub(super) fn varying_part(kernel: &Kernel, mut values: Vec<Value>) -> Option<Va
         };
         let is_fixed = match *op {
             Op::ThreadIndex => false,
-            Op::Load { source } => matches!(kernel.definition(root_of(kernel, source)),
-                Definition::Param(index) if kernel.params()[index].access == Access::In),
+            Op::Load { source } => kernel.is_input(root_of(kernel, source)),
             _ => op.is_pure(),
         };
         if !is_fixed {

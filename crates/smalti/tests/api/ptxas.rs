@@ -164,13 +164,12 @@ fn attention_starts_both_products_and_passes_the_turn_before_its_softmax() {
             assert!(!assembled.spills(), "{name}, {ptxas}:\n{}", assembled.log);
             let sass = assembled.sass();
             let wanted = [
-                ("wait", 2), // For the values, and for the turn.
+                ("wait", 3), // For the keys, the values and the turn.
                 ("mma", (size + keys) / 16),
                 ("arrive", 1), // Passes the turn.
                 ("wait for the scores", 1),
                 ("arrive", 1),         // Releases the keys.
                 ("exp", keys / 2 + 2), // A lane's scores, and the decay of its two rows.
-                ("wait", 1),           // For the next keys.
                 ("wait for the sum", 1),
                 ("arrive", 1), // Releases the values.
             ];

@@ -3,7 +3,7 @@
 use super::workspace::Workspace;
 use crate::analysis::allocation_of;
 use crate::effects::Kind;
-use crate::{Access, Definition, Inst, Kernel, Op, Region, SecondaryMap, Value};
+use crate::{Inst, Kernel, Op, Region, SecondaryMap, Value};
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
@@ -78,7 +78,7 @@ impl Order {
             let next = positions.partition_point(|&at| at <= self.positions[load]);
             positions.get(next).is_none_or(|&at| at > until)
         };
-        let is_input = matches!(kernel.definition(root), Definition::Param(at) if kernel.params()[at].access == Access::In);
+        let is_input = kernel.is_input(root);
         let is_private = is_input || workspace.has(kernel, root);
         self.writes.get(&root).is_none_or(|it| has_none(it))
             && (is_private || has_none(&self.synchronizations))

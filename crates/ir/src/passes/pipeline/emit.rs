@@ -292,16 +292,7 @@ impl Plan {
             e.push(Op::Store { target, value: std::mem::replace(&mut b, target) });
             e.push(Op::CommitSmem);
         }
-        let mma = |accumulator| Op::Mma {
-            accumulator,
-            a,
-            b,
-            tf32,
-            accumulate: None,
-            paired: false,
-            scales: None,
-            metadata: None,
-        };
+        let mma = |accumulator| Op::plain_mma(accumulator, [a, b], tf32);
         if let Some(sum) = sum {
             e.push(mma(memory.accumulators[sum]));
             return;

@@ -2,7 +2,7 @@
 
 use crate::analysis::{Facts, root_of};
 use crate::passes::Emitter;
-use crate::{Access, BinaryOp, Definition, EntitySet, Inst, Kernel, Op, Region, Value};
+use crate::{BinaryOp, EntitySet, Inst, Kernel, Op, Region, Value};
 use rustc_hash::FxHashMap;
 
 /// Within these, a bound can be moved back by some steps without overflow.
@@ -110,8 +110,7 @@ pub(super) fn is_repeatable(kernel: &Kernel, inst: Inst) -> bool {
 }
 
 pub(super) fn is_input(kernel: &Kernel, view: Value) -> bool {
-    let root = kernel.definition(root_of(kernel, view));
-    matches!(root, Definition::Param(at) if kernel.params()[at].access == Access::In)
+    kernel.is_input(root_of(kernel, view))
 }
 
 pub(super) fn renamed(renaming: &Renaming, value: Value) -> Value {

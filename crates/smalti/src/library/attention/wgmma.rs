@@ -66,24 +66,21 @@ fn attend<'k, T: Element>(
         keys.empty(first + step).arrive();
         problem.masked(scores, work, worker, step)
     };
-    let await_keys = |step: Scalar<'k>| k.when(step.lt(steps), || _ = keys.wait(first + step));
 
     let zero = k.constant(0);
     keys.wait(first);
     let scores = k.scope(|| scores_of(start_scores(zero), zero));
     let (weights, _, running) = softmax.weigh(scores, Softmax::start(k, ROWS));
     let (sum, start) = (k.accumulator::<f32>([ROWS, width]), (weights.cast::<T>(), running));
-    await_keys(zero + 1);
     let (last, running) = k.fold(zero + 1..steps, start, |step, (earlier, running)| {
         // The turn is for starting both products, and nothing else.
+        keys.wait(first + step);
         let earlier_values = values.wait(first + step - 1);
         turns.take(step);
         let products = start_scores(step);
         sum.mma(earlier, earlier_values);
         turns.pass(step);
         let (weights, decay, running) = softmax.weigh(scores_of(products, step), running);
-        // Without this branch between them, ptxas would wait for the MMA before the softmax.
-        await_keys(step + 1);
         let so_far = sum.load();
         values.empty(first + step - 1).arrive();
         sum.store(scaled(so_far, decay));

@@ -55,10 +55,7 @@ impl Matmul {
 
     /// How many things are wrong with the tile that its cycles don't show.
     fn drawbacks(&self) -> usize {
-        let (Footprint { blocks, stage, sum, .. }, core) = (self.footprint(), self.core());
-        let [m, n, k] = self.size;
-        let rows = [if self.transposed[0] { m } else { k }, if self.transposed[1] { k } else { n }];
-        let is_by_tma = rows.iter().all(|row| row.is_multiple_of(16 / self.dtype.bytes().max(1)));
+        let (Footprint { stage, sum, .. }, core) = (self.footprint(), self.core());
         // Sums of 8-bit floats take a second accumulator.
         let most_sums = if self.is_scaled() { MOST_SUMS / 2 } else { MOST_SUMS };
         let width = if core == Core::MmaSync { sum[1] } else { stage[1] };
@@ -67,7 +64,7 @@ impl Matmul {
             core != Core::Tcgen05 && self.target.has(Feature::TensorMemory),
             self.stages_that_fit() < self.stages.unwrap_or(3),
             !self.is_swapped() && !width.is_multiple_of(16),
-            !is_by_tma && (core == Core::Tcgen05 && blocks > 1 || !self.tile[1].is_power_of_two()),
+            !self.is_by_tma() && !self.tile[1].is_power_of_two(),
         ];
         drawbacks.into_iter().filter(|&holds| holds).count()
     }
@@ -93,11 +90,16 @@ impl Matmul {
             // Its loads also take issue slots.
             Core::MmaSync => threads * (sum[0] + 4 * sum[1]) * 5 / 4,
         };
+        // Narrow pieces come through the first-level cache, and below a word they use only some banks.
+        let [a, b] =
+            self.alignments().map(|bytes| if bytes == 16 { 1 } else { (8 / bytes).max(2) });
+        let [left, right, _] = self.oriented([a, b, 0]);
+        let written = stage[0] * left + stage[1] * right;
         let first_read = (m as f64 + n as f64) / (counts[0] * counts[1] * blocks as f64);
         let bytes = (depth * self.dtype.bytes()) as f64;
         let limits = [
             tensor,
-            (stage[0] + stage[1] + read) as f64 * bytes / rates::SHARED,
+            (written + read) as f64 * bytes / rates::SHARED,
             fetched as f64 * bytes / rates::L2,
             first_read * bytes / (dram * rates::share_of_dram(parts / rounds, takers)),
         ];

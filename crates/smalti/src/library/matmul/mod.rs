@@ -185,6 +185,17 @@ impl Matmul {
         if self.is_swapped() { [n, m, k] } else { [m, n, k] }
     }
 
+    /// The power of two, up to 16, that the bytes of a row are a multiple of: in `a`, and in `b`.
+    fn alignments(&self) -> [usize; 2] {
+        let [m, n, k] = self.size;
+        let rows = [if self.transposed[0] { m } else { k }, if self.transposed[1] { k } else { n }];
+        rows.map(|row| 1 << (row.trailing_zeros() + self.dtype.bytes().max(1).ilog2()).min(4))
+    }
+
+    fn is_by_tma(&self) -> bool {
+        self.alignments() == [16; 2]
+    }
+
     fn core(&self) -> Core {
         if self.target.has(Feature::TensorMemory) && tcgen05::takes(self.oriented(self.tile)) {
             Core::Tcgen05

@@ -21,6 +21,8 @@ pub(super) struct Product<'k, T, U> {
     /// How many tiles this block takes, which is at least one.
     pub rounds: Scalar<'k>,
     pub has_one_round: bool,
+    /// Whether the operands' rows are aligned enough for TMA. If not, the loader's lanes move them.
+    pub is_by_tma: bool,
     /// Among the blocks that work together.
     pub rank: Scalar<'k>,
     pub left: Matrix<'k, T>,
@@ -109,6 +111,7 @@ impl<'k, T: Element, U: Element> Product<'k, T, U> {
             steps,
             rounds: ((tiles - 1).to_tile(k) - first) / stride + 1,
             has_one_round: tiles == stride,
+            is_by_tma: matmul.is_by_tma(),
             rank: match matmul.core() {
                 Core::MmaSync => k.constant(0),
                 _ => k.cluster([blocks]).rank(),

@@ -2,6 +2,7 @@
 //!
 //! Tensor memory holds two tiles, so that one is written out while the next is summed. A tile of 256
 //! rows is for a pair of blocks. Each loads half of both operands, and the first issues the MMAs.
+//! Operands that TMA can't copy get a whole thread as their loader.
 
 use super::Footprint;
 use super::product::{Product, Work};
@@ -39,9 +40,14 @@ pub(super) fn trace<T: Element, U: Element>(product: Product<'_, T, U>) {
         operands: Queue::new(k, stages, 2, 1),
         results: Queue::new(k, BUFFERS, 1, blocks),
     };
+    if !product.is_by_tma {
+        k.warpgroup("load", || roles.load());
+    }
     k.warpgroup("issue", || {
         k.warp_map(|warp| {
-            k.when(warp.eq(0), || roles.load());
+            if product.is_by_tma {
+                k.when(warp.eq(0), || roles.load());
+            }
             k.when(warp.eq(1) & product.rank.eq(0), || roles.multiply());
         });
     });

@@ -32,19 +32,23 @@ pub(super) fn trace<T: Element, U: Element>(product: Product<'_, T, U>) {
         rights: product.right.in_smem(k, &[stages], [depth, columns]),
         ring: Queue::shared(k, stages, 2, threads, blocks),
     };
+    let [of_loader, of_others] = match product.is_by_tma || sum[0] * sum[1] > MOST_OVERLAPPED {
+        true => [40, 232],
+        false => [104, 200],
+    };
     k.warpgroup("load", || {
-        k.set_registers(40);
+        k.set_registers(of_loader);
         roles.load();
     });
     let Some(partials) = product.partials(sum) else {
         let staging = Staging::new(k, product.result, threads, sum);
         return k.warpgroups("multiply", threads, |thread| {
-            k.set_registers(232);
+            k.set_registers(of_others);
             roles.multiply(thread, staging.of(thread));
         });
     };
     k.warpgroups("multiply", threads, |thread| {
-        k.set_registers(232);
+        k.set_registers(of_others);
         product.each_round(|round| {
             let sums = roles.whole_sum(thread, round);
             partials.add(sums, product.work(round), roles.position(thread, round));
@@ -85,8 +89,8 @@ impl<'k, T: Element, U: Element> Roles<'k, T, U> {
         let (shape, pieces) = (product.footprint.sum, staging.pieces);
         let target =
             |round| result.at(product.work(round).item).tile(shape, self.position(thread, round));
-        // Where TMA can't write the result, its copy needs the registers.
-        let is_by_tma = result.array.shape()[2].is_multiple_of(8);
+        // Copies that TMA can't do need the registers.
+        let is_by_tma = product.is_by_tma && result.array.shape()[2].is_multiple_of(8);
         if product.has_one_round || shape[0] * shape[1] > MOST_OVERLAPPED || !is_by_tma {
             return product.each_round(|round| {
                 staging.send_all(self.whole_sum(thread, round).cast(), round, target(round));

@@ -4,7 +4,7 @@ use crate::ptx::in_repository;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The forms that only our own inline PTX witnesses. We found no way to make a compiler or
+/// The forms that only our own inline PTX witnesses. No case makes a compiler or
 /// library of corpus/requirements.txt choose them.
 pub const ONLY_OURS: &[&str] = &[
     "bar.red.or.pred",
@@ -18,6 +18,7 @@ pub const ONLY_OURS: &[&str] = &[
     "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes",
     "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes",
     "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes",
+    "cp.async.wait_all",
     "fence.proxy.async",
     "fence.release.sync_restrict::shared.cluster",
     "mbarrier.arrive.cluster.shared::cluster.b64",

@@ -15,6 +15,10 @@ const ONE_BLOCK: &[(&str, &str)] =
 const ONE_NARROW_BLOCK: &[(&str, &str)] =
     &[("tile_m", "64"), ("tile_n", "32"), ("tile_k", "32"), ("stages", "3"), ("blocks", "1")];
 
+/// With tensor memory, these rows are for a pair of blocks.
+const ONE_PAIR: &[(&str, &str)] =
+    &[("tile_m", "256"), ("tile_n", "32"), ("tile_k", "32"), ("stages", "2"), ("blocks", "1")];
+
 const ONE_CAUSAL_BLOCK: &[(&str, &str)] = &[("causal", "true"), ("multiprocessors", "1")];
 
 /// These come before a kernel's own trials. They are small, and yet each ring wraps and each
@@ -29,6 +33,8 @@ const DEMANDING: &[(&str, Trial)] = &[
         "matmul",
         (&["f16:256x32", "f16:32x96"], &[("tile_m", "256"), ("tile_n", "48"), ("blocks", "1")]),
     ),
+    ("matmul", (&["f16:768x59", "f16:59x32"], ONE_PAIR)),
+    ("matmul", (&["f16:128x90", "f16:90x64"], ONE_BLOCK)),
     ("attention", (&["f16:1x1x128x16", "f16:1x1x256x16", "f16:1x1x256x16"], &[("splits", "2")])),
     (
         "matmul",

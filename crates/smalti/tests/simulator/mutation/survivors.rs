@@ -33,10 +33,13 @@ const SKIPS_NOTHING: &str = "It is the last worker's, which skips no step, and s
 const TENSOR_FENCES: &str = "Only `tcgen05` operations depend on it, and their own fences order them \
     across relaxed operations.";
 const ARRIVAL_RELEASES: &str = "The cluster's arrival that follows is a release itself.";
+const OWN_PART: &str = "The part is in the releasing block's own shared memory.";
 const ALL_RECEIVED: &str = "It keeps a block from exiting while the other may reach into it. But each \
     has already waited for every arrival and copy that the other sends it.";
 const TENSOR_FENCE_ACQUIRES: &str = "The simulator lets the `tcgen05` fence after the wait acquire for \
     the copy too, and not only for `tcgen05` operations.";
+const SIGNALLED_BY_HARDWARE: &str = "Only copies and `tcgen05.commit` signal these barriers from the \
+    other block. The simulator lets a wait of any scope see those, as CUTLASS's do.";
 const WAITS_AS_ONE: &str = "It keeps the leader from letting a phase be replaced before the other \
     lanes have seen it. The simulator's lanes leave a wait together if they entered it together.";
 
@@ -252,10 +255,9 @@ pub(super) const CORRECT: &[Explanation] = &[
     Explanation {
         targets: &[Sm100a],
         kernels: &["matmul"],
-        paths: &[Direct],
+        paths: &[Direct, Fallback],
         instructions: &[
             ("turn.ge(self.slots)", CLUSTER_WAIT, 2),
-            ("full.at(slot).wait()", CLUSTER_WAIT, 1),
             ("full.at(slot).wait()", CLUSTER_WAIT, 2),
             ("arrive_on(0)", CLUSTER_ARRIVE, 1),
         ],
@@ -266,7 +268,7 @@ pub(super) const CORRECT: &[Explanation] = &[
     Explanation {
         targets: &[Sm100a],
         kernels: &["matmul"],
-        paths: &[Direct],
+        paths: &[Direct, Fallback],
         instructions: &[("arrive_on(0)", CLUSTER_ARRIVE, 1)],
         changes: &[Restricted],
         section: "9.7.16.6.4.4",
@@ -284,7 +286,7 @@ pub(super) const CORRECT: &[Explanation] = &[
     Explanation {
         targets: &[Sm100a],
         kernels: &["matmul"],
-        paths: &[Direct],
+        paths: &[Direct, Fallback],
         instructions: &[("for_each(used", CLUSTER_WAIT, 1), ("for_each(used", CLUSTER_WAIT, 2)],
         changes: &[Relaxed, NarrowerScope],
         section: "8.8",
@@ -331,11 +333,7 @@ pub(super) const CORRECT: &[Explanation] = &[
         targets: &[Sm100a],
         kernels: &["matmul"],
         paths: &[Direct, Fallback],
-        instructions: &[
-            ("warp_map", "bar.sync", 1),
-            ("warp_map", "bar.sync", 2),
-            ("grid(", "bar.sync", 2),
-        ],
+        instructions: &[("warp_map", "bar.sync", 1), ("warp_map", "bar.sync", 2)],
         changes: &[Removed, WarpOnly],
         section: "9.7.13.1",
         why: "The block's barrier comes just before the roles. After them, either barrier orders \
@@ -394,7 +392,7 @@ pub(super) const CORRECT: &[Explanation] = &[
         instructions: &[("copy_async", "fence.acq_rel", 1)],
         changes: &[Restricted],
         section: "9.7.13.4",
-        why: "The part is in the releasing block's own shared memory.",
+        why: OWN_PART,
     },
     Explanation {
         targets: &[Sm90a, Sm100a],
@@ -521,19 +519,10 @@ pub(super) const CORRECT: &[Explanation] = &[
         targets: &[Sm90a],
         kernels: &["attention"],
         paths: &[Fallback],
-        instructions: &[("full.at(slot).wait()", WAIT, 2), ("full.at(slot).wait()", WAIT, 5)],
+        instructions: &[("full.at(slot).wait()", WAIT, 2)],
         changes: &[Relaxed],
         section: "8.8",
         why: KEYS_COME_FIRST,
-    },
-    Explanation {
-        targets: &[Sm90a],
-        kernels: &["attention"],
-        paths: &[Direct, Fallback],
-        instructions: &[("queries.empty(round)", "bar.warp.sync", 1)],
-        changes: &[Removed],
-        section: "9.7.15.7.2 and 9.7.15.7.3",
-        why: ONLY_MMAS_READ,
     },
     Explanation {
         targets: &[Sm90a],
@@ -733,6 +722,63 @@ pub(super) const CORRECT: &[Explanation] = &[
         section: "9.7.13.1",
         why: SKIPS_NOTHING,
     },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct],
+        instructions: &[("full.at(slot).wait()", CLUSTER_WAIT, 1)],
+        changes: &[Relaxed],
+        section: "9.7.16.6.4.4",
+        why: TENSOR_FENCES,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Fallback],
+        instructions: &[
+            ("copy_async_with(left", "fence.acq_rel", 1),
+            ("copy_async_with(right", "fence.acq_rel", 1),
+        ],
+        changes: &[Restricted],
+        section: "9.7.13.4",
+        why: OWN_PART,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Fallback],
+        instructions: &[("grid(", "fence.mbarrier_init", 1)],
+        changes: &[Removed],
+        section: "9.7.13.3",
+        why: ARRIVAL_RELEASES,
+    },
+    Explanation {
+        targets: &[Sm90a, Sm100a],
+        kernels: &["attention"],
+        paths: &[Fallback],
+        instructions: &[("copy_async(source", "cp.async.wait_all", 1)],
+        changes: &[Removed],
+        section: "9.7.9.25.3.3",
+        why: KEYS_COME_FIRST,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Fallback],
+        instructions: &[("for_each(used", "bar.warp.sync", 1)],
+        changes: &[Removed],
+        section: "9.7.13.2",
+        why: ONLY_CONVERGES,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct],
+        instructions: &[("grid(", "bar.sync", 2)],
+        changes: &[Removed, WarpOnly],
+        section: "9.7.13.1",
+        why: "The barrier after the roles also orders the MMA warp's drain before `dealloc`.",
+    },
 ];
 
 /// The manual promises less of these than the simulator takes for granted.
@@ -749,7 +795,7 @@ pub(super) const UNCHECKED: &[Explanation] = &[
     Explanation {
         targets: &[Sm100a],
         kernels: &["matmul"],
-        paths: &[Direct],
+        paths: &[Direct, Fallback],
         instructions: &[("turn.ge(self.slots)", CLUSTER_WAIT, 1)],
         changes: &[Relaxed],
         section: "9.7.16.6.3",
@@ -758,16 +804,14 @@ pub(super) const UNCHECKED: &[Explanation] = &[
     Explanation {
         targets: &[Sm100a],
         kernels: &["matmul"],
-        paths: &[Direct],
+        paths: &[Direct, Fallback],
         instructions: &[
             ("turn.ge(self.slots)", CLUSTER_WAIT, 1),
-            ("full.at(slot).wait()", CLUSTER_WAIT, 1),
             ("full.at(slot).wait()", CLUSTER_WAIT, 2),
         ],
         changes: &[NarrowerScope],
         section: "9.7.13.15.16",
-        why: "Only copies and `tcgen05.commit` signal these barriers from the other block. The \
-            simulator lets a wait of any scope see those, as CUTLASS's do.",
+        why: SIGNALLED_BY_HARDWARE,
     },
     Explanation {
         targets: &[Sm100a],
@@ -823,5 +867,35 @@ pub(super) const UNCHECKED: &[Explanation] = &[
         section: "9.7.13.14",
         why: "The simulator elects the lane that stored the statistics. The manual lets it be \
             another.",
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Direct],
+        instructions: &[("full.at(slot).wait()", CLUSTER_WAIT, 1)],
+        changes: &[NarrowerScope],
+        section: "9.7.13.15.16",
+        why: SIGNALLED_BY_HARDWARE,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Fallback],
+        instructions: &[
+            ("commit_mma_paired()", "bar.warp.sync", 1),
+            ("commit_mma_paired()", "bar.warp.sync", 2),
+        ],
+        changes: &[Removed],
+        section: "9.7.13.2",
+        why: WAITS_AS_ONE,
+    },
+    Explanation {
+        targets: &[Sm100a],
+        kernels: &["matmul"],
+        paths: &[Fallback],
+        instructions: &[("full.at(slot).wait()", CLUSTER_WAIT, 1)],
+        changes: &[Relaxed],
+        section: "9.7.16.6.3",
+        why: TENSOR_FENCE_ACQUIRES,
     },
 ];
