@@ -14,7 +14,7 @@ import tpu_cases
 from mosaic.calls import lower
 
 ROOT = Path(__file__).parents[2]
-SCRIPTS = ROOT / "scripts/libtpu"
+SCRIPTS = ROOT / "scripts/libtpu-calls"
 
 
 @pytest.fixture
