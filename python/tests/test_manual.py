@@ -29,7 +29,10 @@ def test_the_readme_prints_what_it_says(tmp_path):
 
 @pytest.mark.parametrize(
     "page",
-    [f"docs/{it}.md" for it in ("mosaic", "pallas", "python", "report", "timing", "torch")],
+    [
+        f"docs/{it}.md"
+        for it in ("devices", "mosaic", "pallas", "python", "report", "timing", "torch")
+    ],
 )
 def test_a_pages_assertions_hold(page, tmp_path):
     run(page, tmp_path)

@@ -175,7 +175,7 @@ def test_a_semaphore_must_end_at_zero(waits):
     if waits == 3:
         assert_array_equal(kernel(X), X)
     else:
-        assert "ends with a count of 1" in str(fault_of(kernel))
+        assert "ends while `%signals` holds 1, and not 0" in str(fault_of(kernel))
 
 
 def fault_of(kernel):
@@ -193,7 +193,7 @@ def fault_of(kernel):
         (copies_too_many_rows, "out-of-bounds"),
         (copies_between_unlike_slices, "out-of-bounds"),
         (waits_twice, "deadlock"),
-        (waits_for_too_many_signals, "fault"),
+        (waits_for_too_many_signals, "deadlock"),
         (breaks_a_promise, "out-of-bounds"),
     ],
 )

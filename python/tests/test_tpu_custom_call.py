@@ -51,6 +51,8 @@ def call_in(lowered):
     interface = {name: str(attributes.get(name, "[]")) for name in names}
     interface["version"] = attributes["api_version"].value if "api_version" in attributes else 1
     interface["has effect"] = bool(attributes.get("has_side_effect"))
+    extra = attributes.get("mhlo.frontend_attributes", {})
+    interface["metadata"] = json.loads(extra["kernel_metadata"].value if extra else "{}")
     interface["types"] = [str(value.type) for value in (*call.operands, *call.results)]
     return Call(config, base64.b64decode(config["custom_call_config"].pop("body")), interface)
 

@@ -52,6 +52,12 @@ def _parse_options() -> argparse.Namespace:
     add("--time-limit", type=_positive, default=120, metavar="SECONDS", help="for each case")
     add("--target", default="sm_90a", help="a GPU or a TPU, but TCGen05 classes get sm_100a")
     add("--written-for", metavar="TARGET", help="the device that the tests are told of, if another")
+    add(
+        "--devices",
+        type=_positive,
+        metavar="N",
+        help="CPU devices (default: 1, or 4 for tutorials)",
+    )
     add("--draws", type=_positive, metavar="N", help="at most N of Hypothesis's examples in a case")
     add("--results", type=Path, metavar="FILE.json", help="save each result, with its traceback")
     add("--only-failed", action="store_true", help="rerun and update the file's refused and wrong")
@@ -91,6 +97,7 @@ def _samples(cases: Sequence[Case], size: int, results: report.Results) -> Itera
 
 def main() -> int:
     options = _parse_options()
+    os.environ["JAX_NUM_CPU_DEVICES"] = str(options.devices or (4 if options.tutorials else 1))
     if options.examples:
         from . import examples  # Only here does this process need JAX.
 

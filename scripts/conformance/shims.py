@@ -14,6 +14,7 @@ from jax._src import config
 from jax._src.interpreters import pxla
 from jax.experimental import pallas
 from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.experimental.pallas import tpu as pltpu
 
 from .model import Suite
 
@@ -53,7 +54,17 @@ def _restore_what_jax_has_removed() -> None:
 
 
 def restore_old_keywords() -> None:
-    """The tutorial on GPU pipelines has three that no supported JAX takes."""
+    """The tutorial on GPU pipelines has three that no supported JAX takes.
+
+    The distributed one has a name that is gone, and was written when a mesh's axes were automatic.
+    """
+    vars(pltpu).setdefault("TPUMemorySpace", pltpu.MemorySpace)
+    make_mesh = jax.make_mesh
+
+    def old_mesh(shape: Any, names: Any) -> Any:
+        return make_mesh(shape, names, (jax.sharding.AxisType.Auto,) * len(shape))
+
+    vars(jax).update(make_mesh=old_mesh)
     kernel, emit_pipeline = plgpu.kernel, plgpu.emit_pipeline
     renamed = {"out_shape": "out_type", "scratch_shapes": "scratch_types"}
 

@@ -67,7 +67,7 @@ class _Page:
     """Its cells share their variables."""
 
     def __init__(
-        self, known: dict[str, Any], launches: shims.Launches, smaller: dict[str, int]
+        self, known: dict[str, Any], launches: shims.Launches, smaller: dict[str, Any]
     ) -> None:
         self._known, self._launches, self._smaller = known, launches, smaller
         self._variables: dict[str, Any] = {"__name__": "tutorial"}
@@ -87,6 +87,11 @@ class _Page:
             found = f"{result.reason}; {cause['why']}"
             if cause.get("is_meant"):
                 return label, Result(Status.SKIPPED, found)
+            if cause.get("spoils_result"):
+                # Later cells need its variables.
+                with smalti.jax.use(checks=False):
+                    exec(code, self._variables)  # noqa: S102
+                return label, Result(Status.SKIPPED, found)
             again = self._attempt(code, name, checks=False)
             return label, Result(
                 Status.UNCHECKED, found
@@ -99,6 +104,7 @@ class _Page:
             if isinstance(statement, ast.Assign):
                 names = " = ".join(map(ast.unparse, statement.targets))
                 if size := self._smaller.get(names):
+                    size = tuple(size) if isinstance(size, list) else size
                     statement.value = ast.copy_location(ast.Constant(size), statement.value)
                     changes.append(f"{names} = {size}")
         return changes

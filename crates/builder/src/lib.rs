@@ -16,8 +16,8 @@ pub mod transform;
 
 pub use builder::{
     Accumulator, Arguments, Barrier, Barriers, Builder, Carry, Cluster, Combine, CopyInOptions,
-    CopyOutOptions, Declared, Dma, DmaSemaphores, Extent, Factor, FindSource, Indices, Lane,
-    Layout, MmaOptions, Multiplies, Operand, OutOfRange, Part, Ref, Returns, Scalar, Tile, Tmem,
-    WarpMapOptions, trace,
+    CopyOutOptions, Declared, Destination, Dma, DmaSemaphores, Extent, Factor, FindSource, Indices,
+    Lane, Layout, MmaOptions, Multiplies, Operand, OutOfRange, Part, Ref, RemoteDma, Returns,
+    Scalar, Semaphores, Tile, Tmem, WarpMapOptions, trace,
 };
 pub use patterns::{ClusterBarrier, ClusterBarriers, Pipeline, Ring, Slot};

@@ -34,6 +34,7 @@ impl<'m, 'a, 'b> Accessor<'m, 'a, 'b> {
 
     pub fn load(&mut self, source: &View) -> Outcome<Vec<Element>> {
         self.in_flight.check_load(self.memory, self.site.actor, source)?;
+        self.memory.note(self.site, source, Use::Read);
         let mut elements = self.memory.read(source, self.site);
         if self.kernel.array(source.root).dtype == DType::Bool {
             elements.iter_mut().for_each(|byte| *byte = byte.cast(DType::U8, DType::Bool));
@@ -125,7 +126,8 @@ impl<'m, 'a, 'b> Accessor<'m, 'a, 'b> {
         Ok(passes)
     }
 
-    fn check(&self, view: &View, wanted: Use) -> Outcome {
+    fn check(&mut self, view: &View, wanted: Use) -> Outcome {
+        self.memory.note(self.site, view, wanted);
         self.in_flight.check_use(self.memory, self.site.actor, view, wanted)
     }
 }

@@ -73,6 +73,6 @@ impl Cancellations {
 
 /// The work of writing an answer. `cancelled` is the first block of the cancelled cluster.
 pub(crate) fn answer(cancelled: Option<BlockId>, target: Rc<View>) -> Work {
-    let elements = cancelled.map_or([0; 4], |[x, y, z]| [1, x, y, z].map(u64::from));
+    let elements = cancelled.map_or([0; 4], |at| [1, at[0], at[1], at[2]].map(u64::from));
     Work::Answer { elements: elements.map(Into::into), target }
 }

@@ -72,8 +72,12 @@ pub(crate) fn resume(
             origins.check_defined(kernel, &condition, owner, BRANCH)?;
             let goes_on = condition[0].bits == 1;
             repeat(kernel, thread, owner, goes_on, yielded);
-            let polls =
-                |inst| matches!(kernel.op(inst), Op::Atomic { fetch: true, .. } | Op::Poll { .. });
+            let polls = |inst| {
+                matches!(
+                    kernel.op(inst),
+                    Op::Atomic { fetch: true, .. } | Op::Poll { .. } | Op::ReadSemaphore { .. }
+                )
+            };
             if goes_on && kernel.walk_region(body).any(polls) {
                 return Ok(Turn::Polls);
             }

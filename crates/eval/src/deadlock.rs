@@ -10,6 +10,9 @@ use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::describe;
 use smalti_ir::{Inst, Kernel, Op};
 
+/// How many of a mesh's cores a report lists.
+const MOST_NAMED: usize = 16;
+
 /// Says what a thread or a warp waits for at an operation, if that is a wait.
 pub(crate) type DescribeWait<'d> = &'d mut dyn FnMut(&Thread, Inst) -> Option<String>;
 
@@ -45,6 +48,36 @@ pub(crate) fn deadlock(
             true => "`signal` as much as is waited for; a `wait_signal` takes its amount unless it has `keep`",
             false => "give each phase that is waited for as many arrivals as `arrivals` says, and all its bytes",
         })
+}
+
+/// For a kernel whose cores reach one another.
+pub(crate) fn in_mesh(
+    kernel: &Kernel,
+    cores: &[Cluster],
+    describe_wait: DescribeWait,
+) -> Diagnostic {
+    let name = |thread: &Thread| thread.actor().block.as_core(kernel);
+    let (left, stuck): (Vec<_>, Vec<_>) =
+        cores.iter().flat_map(Cluster::threads).partition(|thread| thread.has_exited());
+    let others = match stuck.len() {
+        1 => String::new(),
+        count => format!(", as one of {count} that do"),
+    };
+    let message = format!("{} waits for ever{others}", name(stuck[0]));
+    let mut error = Diagnostic::error(codes::EVAL_DEADLOCK, message);
+    for thread in stuck.iter().take(MOST_NAMED) {
+        let Some(inst) = thread.next_inst() else { continue };
+        let Some(state) = describe_wait(thread, inst) else { continue };
+        let label = format!("{} waits for {state}", name(thread));
+        error = error.with_label(kernel.span_of(inst).clone(), label);
+    }
+    if !left.is_empty() {
+        let names: Vec<_> = left.iter().take(MOST_NAMED).map(|thread| name(thread)).collect();
+        error = error.with_note(format!("the kernel has ended on {}", names.join(", ")));
+    }
+    error.with_help(
+        "give each wait a signal or a DMA of the same amount, on that device's semaphore",
+    )
 }
 
 pub(crate) fn too_many_waiting(

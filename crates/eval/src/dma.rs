@@ -12,15 +12,15 @@ use std::rc::Rc;
 pub(crate) struct Dma {
     pub source: Rc<View>,
     pub target: Rc<View>,
-    semaphore: BarrierId,
+    pub semaphore: BarrierId,
     /// Its share of the bytes that haven't been waited for.
-    owed: u64,
+    pub owed: u64,
 }
 
 impl Dma {
     /// `None` if it is empty. The diagnostic has no main place.
     pub fn new(kernel: &Kernel, thread: &Thread, inst: Inst) -> Outcome<Option<Dma>> {
-        let &Op::Dma { source, target, semaphore, ref ranges } = kernel.op(inst) else {
+        let &Op::Dma { source, target, semaphore, ref ranges, .. } = kernel.op(inst) else {
             unreachable!("it is a `dma`")
         };
         let owed = bytes(kernel, thread, target, ranges)?;

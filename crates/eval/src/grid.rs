@@ -6,9 +6,50 @@ use smalti_ir::{Kernel, LaunchAxis};
 use smalti_tensor::DType;
 use smalti_tensor::number::read_element;
 use std::array::from_fn;
+use std::fmt;
+use std::ops::Index;
 
-/// A block's position in the grid.
-pub(crate) type BlockId = [u32; 3];
+/// A block's position in the grid, and its device if the kernel has several.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
+pub(crate) struct BlockId {
+    pub device: Option<u32>,
+    pub position: [u32; 3],
+}
+
+impl BlockId {
+    /// The first block of its device, which stands for the device as the home of its parameters.
+    pub fn first(self) -> BlockId {
+        BlockId { position: [0; 3], ..self }
+    }
+
+    pub fn device_index(self) -> usize {
+        self.device.unwrap_or(0) as usize
+    }
+
+    /// How a message names it, in a kernel whose blocks are cores.
+    pub fn as_core(self, kernel: &Kernel) -> String {
+        match (self.device, kernel.grid[0]) {
+            (Some(device), 1) => format!("device {device}"),
+            (Some(device), _) => format!("core {} of device {device}", self[0]),
+            (None, _) => format!("core {}", self[0]),
+        }
+    }
+}
+
+impl Index<usize> for BlockId {
+    type Output = u32;
+
+    fn index(&self, axis: usize) -> &u32 {
+        &self.position[axis]
+    }
+}
+
+impl fmt::Debug for BlockId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.position)?;
+        self.device.map_or(Ok(()), |device| write!(f, " of device {device}"))
+    }
+}
 
 /// The sizes that the parameters' buffers give the grid and the steps.
 pub(crate) fn run_time_sizes(
@@ -32,10 +73,35 @@ pub(crate) fn run_time_sizes(
     Ok(sizes)
 }
 
-/// The first block of the `n`th cluster, if there are that many.
+/// The first block of the `n`th cluster, if there are that many. Each device's come before the next's.
 pub(crate) fn nth_cluster(kernel: &Kernel, n: u64) -> Option<BlockId> {
-    let position = nth(from_fn(|axis| kernel.grid[axis] / kernel.cluster[axis]), n)?;
-    Some(from_fn(|axis| position[axis] * kernel.cluster[axis]))
+    let clusters: [u32; 3] = from_fn(|axis| kernel.grid[axis] / kernel.cluster[axis]);
+    let each = clusters.iter().fold(1u64, |count, &size| count.saturating_mul(size.into()));
+    let device = u32::try_from(n / each).ok().filter(|&device| device < kernel.devices)?;
+    let position = nth(clusters, n % each)?;
+    let position = from_fn(|axis| position[axis] * kernel.cluster[axis]);
+    Some(BlockId { device: (kernel.devices > 1).then_some(device), position })
+}
+
+/// The block that a DMA or a signal from this one goes to.
+pub(crate) fn destination(
+    kernel: &Kernel,
+    mut block: BlockId,
+    [device, core]: [Option<i64>; 2],
+) -> Result<BlockId, Diagnostic> {
+    let among = |what: &str, index: i64, count: u32| {
+        u32::try_from(index).ok().filter(|&index| index < count).ok_or_else(|| {
+            Diagnostic::error(codes::EVAL_NO_PEER, format!("there is no {what} {index}"))
+                .with_help(format!("name one from 0 to {}", count - 1))
+        })
+    };
+    if let Some(device) = device {
+        block.device = block.device.and(Some(among("device", device, kernel.devices)?));
+    }
+    if let Some(core) = core {
+        block.position[0] = among("core", core, kernel.grid[0])?;
+    }
+    Ok(block)
 }
 
 /// A block's position in its cluster.
@@ -47,7 +113,8 @@ pub(crate) fn within_cluster(kernel: &Kernel, block: BlockId) -> [u32; 3] {
 pub(crate) fn cluster(kernel: &Kernel, block: BlockId) -> Vec<BlockId> {
     let own = within_cluster(kernel, block);
     let positions = (0..).map_while(|rank| nth(kernel.cluster, rank));
-    positions.map(|at| from_fn(|axis| block[axis] - own[axis] + at[axis])).collect()
+    let position = |at: [u32; 3]| from_fn(|axis| block[axis] - own[axis] + at[axis]);
+    positions.map(|at| BlockId { position: position(at), ..block }).collect()
 }
 
 /// The blocks of its cluster that differ from this one only along `axes`, by rank.

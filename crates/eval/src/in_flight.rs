@@ -152,7 +152,7 @@ impl<'a> InFlight<'a> {
                 false => format!("its bytes, as {}", describe(self.kernel, other.root)),
             };
             let starter = match self.kernel.grid {
-                [1, 1, 1] => actor.to_string(),
+                [1, 1, 1] if self.kernel.devices == 1 => actor.to_string(),
                 _ => format!("{actor} of block {:?}", actor.block),
             };
             let message = format!("{root} is {used} while `{name}` may still be {using} {what}");

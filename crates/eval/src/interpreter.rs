@@ -13,15 +13,18 @@ use crate::dma::{self, Dma};
 use crate::elementwise::compute;
 use crate::gather::{elements_in_use, gathered, picks};
 use crate::grid::{self, BlockId};
+use crate::hazard::Use;
 use crate::in_flight::InFlight;
 use crate::lanes::Lanes;
 use crate::memory::Memory;
+use crate::mesh;
 use crate::mma::{self, Mma};
 use crate::options::Options;
 use crate::owners::Owners;
 use crate::print::Printer;
 use crate::progress::Progress;
 use crate::rearrange::rearrange;
+use crate::semaphores::Semaphores;
 use crate::site::{Outcome, Site};
 use crate::slice::slice;
 use crate::thread::Thread;
@@ -30,7 +33,7 @@ use crate::view::View;
 use crate::window::Windows;
 use crate::work::Work;
 use crate::{assertion, copies, footprint};
-use smalti_ir::{AtomicOp, BinaryOp, Inst, Kernel, Op, SecondaryMap, Space};
+use smalti_ir::{AtomicOp, BinaryOp, Inst, Kernel, Op, SecondaryMap, Space, Value};
 use smalti_tensor::memory::Headroom;
 use std::rc::Rc;
 
@@ -40,6 +43,9 @@ pub(crate) struct Interpreter<'a, 'b> {
     memory: Memory<'a, 'b>,
     in_flight: InFlight<'a>,
     barriers: Barriers<'a>,
+    semaphores: Semaphores<'a>,
+    /// Whether the kernel's cores reach one another. Its DMAs are then never in flight.
+    is_mesh: bool,
     collectives: Collectives,
     cancellations: Cancellations,
     windows: Windows<'a>,
@@ -56,6 +62,8 @@ impl<'a, 'b> Interpreter<'a, 'b> {
             memory,
             in_flight: InFlight::new(kernel, options),
             barriers: Barriers::new(kernel),
+            semaphores: Semaphores::new(kernel),
+            is_mesh: kernel.first_remote().is_some(),
             collectives: Collectives::default(),
             cancellations: Cancellations::default(),
             windows: Windows::new(kernel, options.tpu_rules),
@@ -69,6 +77,15 @@ impl<'a, 'b> Interpreter<'a, 'b> {
     /// What a run leaves.
     pub fn into_results(self) -> (Memory<'a, 'b>, Printer) {
         (self.memory, self.printer)
+    }
+
+    pub fn is_mesh(&self) -> bool {
+        self.is_mesh
+    }
+
+    /// The verdict on a mesh whose cores have `ran` as far as they could.
+    pub fn judge_mesh(&mut self, ran: Outcome) -> Outcome {
+        mesh::judge(self.kernel, self.memory.history().as_deref(), &self.semaphores, ran)
     }
 
     /// How many atomic operations have changed memory.
@@ -99,6 +116,9 @@ impl<'a, 'b> Interpreter<'a, 'b> {
     /// Frees a block whose whole cluster has ended. It may have nothing in flight.
     pub fn free_block(&mut self, block: BlockId, progress: &Progress) -> Outcome {
         self.in_flight.check_finished(block, progress)?;
+        if !self.is_mesh {
+            self.semaphores.free_block(block)?;
+        }
         self.barriers.free_block(block);
         self.cancellations.free_block(block);
         self.memory.free_block(block);
@@ -114,6 +134,15 @@ impl<'a, 'b> Interpreter<'a, 'b> {
         match *self.kernel.op(site.inst) {
             Op::Wait { barrier } => {
                 Some(self.barriers.get(BarrierId::of(thread, barrier)).describe_wait(site.actor))
+            }
+            Op::WaitSignal { semaphore, amount, .. } if self.is_regular(semaphore) => {
+                let state = self.semaphores.describe(BarrierId::of(thread, semaphore));
+                Some(format!("{} from {state}", thread.i32(amount)))
+            }
+            Op::WaitDma { target, semaphore, ref ranges, .. } => {
+                let bytes = dma::bytes(self.kernel, thread, target, ranges).ok()?;
+                let state = self.semaphores.describe(BarrierId::of(thread, semaphore));
+                Some(format!("{bytes} bytes from {state}"))
             }
             Op::WaitSignal { semaphore, amount, .. } => {
                 let view = thread.view(semaphore);
@@ -139,13 +168,24 @@ impl<'a, 'b> Interpreter<'a, 'b> {
                     Waited::PassedOnCopies => in_flight.complete_phase(id),
                 }
             }
+            Op::WaitSignal { semaphore, amount, keep }
+                if kernel.ty(semaphore).space() == Some(Space::RegularSemaphore) =>
+            {
+                let (id, amount) = (BarrierId::of(thread, semaphore), thread.i32(amount));
+                return Ok(self.semaphores.wait(site, id, amount, keep, self.memory.history()));
+            }
             Op::WaitSignal { semaphore, amount, keep } => {
                 let (semaphore, amount) = (thread.view(semaphore), thread.i32(amount));
                 return self.access(site).wait_signal(&semaphore, amount, keep);
             }
             Op::WaitDma { target, semaphore, ref ranges, .. } => {
                 let bytes = dma::bytes(kernel, thread, target, ranges).map_err(here)?;
-                in_flight.wait_dma(BarrierId::of(thread, semaphore), bytes).map_err(here)?
+                let id = BarrierId::of(thread, semaphore);
+                if self.is_mesh {
+                    let history = self.memory.history();
+                    return Ok(self.semaphores.wait(site, id, bytes as i64, false, history));
+                }
+                in_flight.wait_dma(id, bytes).map_err(here)?
             }
             Op::WaitMma { pending } => in_flight.wait_mma(actor, pending),
             Op::Dot { .. } => in_flight.wait_mma(actor, 0),
@@ -191,6 +231,7 @@ impl<'a, 'b> Interpreter<'a, 'b> {
                 let is_complete = self.barriers.get(BarrierId::of(thread, barrier)).poll(actor)?;
                 thread.define_index(result(), is_complete.into())
             }
+            Op::DeviceIndex => thread.define_index(result(), actor.block.device.unwrap_or(0)),
             Op::ThreadIndex => thread.define_index(result(), actor.thread),
             Op::LaneIndex => {
                 let lane = actor.lane.expect("verified to be in a custom primitive");
@@ -240,9 +281,16 @@ impl<'a, 'b> Interpreter<'a, 'b> {
             | Op::Tmem { .. }
             | Op::Accumulator { .. }
             | Op::Barriers { .. }
+            | Op::Semaphores { .. }
             | Op::DmaSemaphores { .. } => {
-                self.memory.allocate(&thread.allocate(result()));
+                let whole = thread.allocate(result());
+                self.memory.allocate(&whole);
+                if thread.enclosing_inst().is_some() {
+                    // What another core has sent before this is lost.
+                    self.memory.note(site, &whole, Use::Write);
+                }
             }
+            Op::BarrierSemaphore => thread.set_view(result(), self.semaphores.barrier()),
             &Op::Window { source } => self.windows.open(
                 site,
                 thread,
@@ -307,7 +355,14 @@ impl<'a, 'b> Interpreter<'a, 'b> {
                     thread.define(result(), Rc::from(old));
                 }
             }
-            &Op::Signal { semaphore, amount } => {
+            &Op::ReadSemaphore { semaphore } => {
+                let held = self.semaphores.held(BarrierId::of(thread, semaphore));
+                thread.define_index(result(), held as u32)
+            }
+            &Op::Signal { semaphore, .. } if self.is_regular(semaphore) => {
+                mesh::signal(kernel, thread, site, &mut self.semaphores, self.memory.history())?
+            }
+            &Op::Signal { semaphore, amount, .. } => {
                 self.access(site).atomic(
                     thread,
                     AtomicOp::Combine(BinaryOp::Add),
@@ -320,6 +375,9 @@ impl<'a, 'b> Interpreter<'a, 'b> {
                 if let Some(work) = copies::copy_out(kernel, thread, inst) {
                     self.in_flight.start(&self.memory, site, work)?;
                 }
+            }
+            Op::Dma { .. } if self.is_mesh => {
+                mesh::dma(kernel, thread, site, &mut self.semaphores, &mut self.memory)?
             }
             Op::Dma { .. } => {
                 let Some(dma) = Dma::new(kernel, thread, inst)? else { return Ok(()) };
@@ -451,6 +509,10 @@ impl<'a, 'b> Interpreter<'a, 'b> {
 
     fn signal(&mut self, barrier: BarrierId, arrives: bool, bytes: i64) -> Outcome {
         self.barriers.get(barrier).signal(Signal { arrives, bytes, is_copy: false })
+    }
+
+    fn is_regular(&self, semaphore: Value) -> bool {
+        self.kernel.ty(semaphore).space() == Some(Space::RegularSemaphore)
     }
 
     fn access(&mut self, site: Site) -> Accessor<'_, 'a, 'b> {

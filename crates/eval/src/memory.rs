@@ -5,6 +5,8 @@
 use crate::aliases::Aliases;
 use crate::element::{Element, Undefined, all_bits};
 use crate::grid::BlockId;
+use crate::hazard::Use;
+use crate::history::History;
 use crate::report::Report;
 use crate::site::{Actor, Outcome, Site};
 use crate::tile::element;
@@ -22,8 +24,9 @@ const UNDEFINED: &str = "the evaluator's record of undefined values";
 
 pub(crate) struct Memory<'a, 'b> {
     kernel: &'a Kernel,
+    /// For each parameter of each device.
     buffers: &'a mut [&'b mut [u8]],
-    /// For each parameter.
+    /// The same.
     params: Vec<Marks>,
     /// The parameters that the caller throws away.
     discarded: BTreeSet<Value>,
@@ -37,6 +40,8 @@ pub(crate) struct Memory<'a, 'b> {
     updates: u64,
     aliases: Aliases,
     origins: Origins,
+    /// In a kernel whose cores reach one another, unless their order isn't checked.
+    history: Option<History>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -109,15 +114,17 @@ impl<'a, 'b> Memory<'a, 'b> {
         kernel: &'a Verified,
         buffers: &'a mut [&'b mut [u8]],
         checks_undefined: bool,
+        history: Option<History>,
     ) -> Outcome<Self> {
-        let marks = kernel.params().iter().map(|param| match param.access {
-            Access::Out => {
-                let what = format_args!("the evaluator's record of `{}`", param.name);
-                let written = memory::zeroed(param.array.elements() as usize, what)?;
-                Ok(Marks { written, undefined: Vec::new() })
-            }
-            _ => Ok(Marks::default()),
-        });
+        let marks =
+            kernel.params().iter().cycle().take(buffers.len()).map(|param| match param.access {
+                Access::Out => {
+                    let what = format_args!("the evaluator's record of `{}`", param.name);
+                    let written = memory::zeroed(param.array.elements() as usize, what)?;
+                    Ok(Marks { written, undefined: Vec::new() })
+                }
+                _ => Ok(Marks::default()),
+            });
         Ok(Memory {
             kernel,
             buffers,
@@ -129,6 +136,7 @@ impl<'a, 'b> Memory<'a, 'b> {
             origins: Origins::new(checks_undefined),
             lives: BTreeMap::new(),
             updates: 0,
+            history,
         })
     }
 
@@ -142,6 +150,17 @@ impl<'a, 'b> Memory<'a, 'b> {
 
     pub fn origins_mut(&mut self) -> &mut Origins {
         &mut self.origins
+    }
+
+    pub fn history(&mut self) -> Option<&mut History> {
+        self.history.as_mut()
+    }
+
+    /// Adds a use that is over at once to the history, if there is one.
+    pub fn note(&mut self, site: Site, view: &View, kind: Use) {
+        if let Some(history) = &mut self.history {
+            history.note(site, view, kind);
+        }
     }
 
     pub fn updates(&self) -> u64 {
@@ -291,14 +310,20 @@ impl<'a, 'b> Memory<'a, 'b> {
 
     /// Adds what the outputs hold at exit to the report, unless that is a fault.
     pub fn judge_outputs(&self, Report { warnings, undefined, .. }: &mut Report) -> Outcome {
-        let params = self.kernel.visible_params().iter().zip(&self.params);
-        for (index, (param, marks)) in params.enumerate() {
+        let (kernel, mut warned) = (self.kernel, BTreeSet::new());
+        let params = kernel.params().iter().cycle().zip(&self.params);
+        for (index, (param, marks)) in params.enumerate().filter(|(_, (it, _))| !it.is_workspace) {
+            let on_device = |finding: Diagnostic| match kernel.devices {
+                1 => finding,
+                _ => finding
+                    .with_note(format!("that is on device {}", index / kernel.params().len())),
+            };
             let unwritten = (0..marks.written.len()).filter(|&at| marks.written[at] == 0);
             if !self.discarded.contains(&param.value) {
                 let judged =
                     self.origins.judge_output(self.kernel, param, &marks.undefined, unwritten);
-                let Some(warning) = judged? else { continue };
-                warnings.push(warning);
+                let Some(warning) = judged.map_err(on_device)? else { continue };
+                warnings.extend(warned.insert(param.value).then(|| on_device(warning)));
             } else if marks.undefined.is_empty() {
                 continue;
             }
@@ -322,6 +347,7 @@ impl<'a, 'b> Memory<'a, 'b> {
     fn place(&mut self, view: &View) -> Place<'_> {
         let kernel = self.kernel;
         if let Definition::Param(index) = kernel.definition(view.root) {
+            let index = view.home.block.device_index() * kernel.params().len() + index;
             let (bytes, marks) = (&mut *self.buffers[index], &mut self.params[index]);
             return Place { bytes, marks, slots: None, parts: 1 };
         }

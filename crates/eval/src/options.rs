@@ -9,7 +9,7 @@ pub type IsCancelled = std::sync::Arc<dyn Fn() -> bool + Send + Sync>;
 pub struct Options {
     /// Asked at each step whether to give up.
     pub is_cancelled: Option<IsCancelled>,
-    /// How many steps the whole grid may take. An operation is one, and so is the end of a region.
+    /// How many steps each device's whole grid may take. An operation is one, and so is the end of a region.
     pub max_steps: u64,
     /// How many bytes of shared and tensor memory the blocks that are alive may declare in all.
     pub max_shared_bytes: u64,
@@ -26,6 +26,10 @@ pub struct Options {
     pub allows_unfinished: bool,
     /// Whether a load may read what a copy is still writing. It finds what was there before.
     pub allows_loads_during_copies: bool,
+    /// Whether to report what no semaphore orders, in a kernel with remote DMAs or signals.
+    pub checks_order: bool,
+    /// With 0, such a kernel's cores take turns in order. Any other shuffles them.
+    pub seed: u64,
 }
 
 impl Default for Options {
@@ -40,6 +44,8 @@ impl Default for Options {
             checks_undefined: true,
             allows_unfinished: false,
             allows_loads_during_copies: false,
+            checks_order: true,
+            seed: 0,
         }
     }
 }

@@ -27,8 +27,8 @@ pub(crate) struct Owners<'a> {
 struct FirstUsers {
     /// The blocks that own anything.
     blocks: Vec<BlockId>,
-    /// For each element of a parameter, one more than its owner's place in `blocks`, or 0.
-    elements: BTreeMap<Value, Vec<u32>>,
+    /// For each element of a device's parameter, one more than its owner's place in `blocks`, or 0.
+    elements: BTreeMap<(usize, Value), Vec<u32>>,
 }
 
 impl FirstUsers {
@@ -38,7 +38,7 @@ impl FirstUsers {
             self.blocks.push(block);
         }
         let count = kernel.array(view.root).elements() as usize;
-        let owners = match self.elements.entry(view.root) {
+        let owners = match self.elements.entry((view.home.block.device_index(), view.root)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(memory::zeroed(count, "the evaluator's checks")?),
         };
@@ -52,7 +52,7 @@ impl FirstUsers {
 
     /// The first element of `view` whose owner is wanted, with that owner.
     fn find(&self, view: &View, is_wanted: impl Fn(BlockId) -> bool) -> Option<(usize, BlockId)> {
-        let owners = self.elements.get(&view.root)?;
+        let owners = self.elements.get(&(view.home.block.device_index(), view.root))?;
         let owned = |at: usize| Some((at, self.blocks[owners[at].checked_sub(1)? as usize]));
         view.positions()
             .into_iter()

@@ -9,7 +9,7 @@ use crate::progress::Progress;
 use crate::site::Outcome;
 use crate::thread::{Observer, Thread};
 use smalti_diag::{Diagnostic, codes};
-use smalti_ir::{Inst, Kernel, Op};
+use smalti_ir::{Inst, Kernel, Op, Space};
 
 pub(crate) struct Scheduler<'r, 'a, 'b> {
     kernel: &'a Kernel,
@@ -62,6 +62,28 @@ impl<'r, 'a, 'b> Scheduler<'r, 'a, 'b> {
         }
     }
 
+    /// Runs a kernel whose cores reach one another, all of them at once.
+    pub fn run_mesh(&mut self) -> Outcome {
+        let mut cores: Vec<_> = std::iter::from_fn(|| self.start_cluster()).collect();
+        let (mut turns, mut random) = (Vec::from_iter(0..cores.len()), self.options.seed);
+        while !turns.is_empty() {
+            if self.options.seed != 0 {
+                turns.sort_by_cached_key(|_| next_random(&mut random));
+            }
+            let steps = self.steps;
+            for &core in &turns {
+                self.run_cluster(&mut cores[core])?;
+            }
+            turns.retain(|&core| cores[core].running().next().is_some());
+            if self.steps == steps {
+                return Err(deadlock::in_mesh(self.kernel, &cores, &mut |thread, inst| {
+                    self.describe_wait(thread, inst)
+                }));
+            }
+        }
+        Ok(())
+    }
+
     fn start_cluster(&mut self) -> Option<Cluster<'a>> {
         Some(Cluster::new(self.kernel, self.observer, self.progress.take_cluster()?))
     }
@@ -80,7 +102,9 @@ impl<'r, 'a, 'b> Scheduler<'r, 'a, 'b> {
 
         let kernel = self.kernel;
         let waits_for_grid = |thread: &Thread| {
-            thread.next_inst().is_some_and(|inst| matches!(kernel.op(inst), Op::WaitSignal { .. }))
+            let op = thread.next_inst().map(|inst| kernel.op(inst));
+            matches!(op, Some(&Op::WaitSignal { semaphore, .. })
+                if kernel.ty(semaphore).space() == Some(Space::Global))
         };
         if cluster.running().next().is_none() {
             self.interpreter.collectives().check_all_join(kernel, cluster, &self.progress)?;
@@ -88,7 +112,10 @@ impl<'r, 'a, 'b> Scheduler<'r, 'a, 'b> {
                 self.interpreter.free_block(id, &self.progress)?;
                 self.progress.free_block(id);
             }
-        } else if self.steps == steps && !cluster.running().any(waits_for_grid) {
+        } else if self.steps == steps
+            && !self.interpreter.is_mesh()
+            && !cluster.running().any(waits_for_grid)
+        {
             // No other cluster can reach its barriers.
             return Err(self.deadlock(cluster, 0));
         }
@@ -115,7 +142,7 @@ impl<'r, 'a, 'b> Scheduler<'r, 'a, 'b> {
     }
 
     fn step(&mut self, thread: &mut Thread) -> Outcome<Turn> {
-        if self.steps >= self.options.max_steps {
+        if self.steps >= self.options.max_steps.saturating_mul(self.kernel.devices.into()) {
             let error = Diagnostic::error(codes::EVAL_LIMIT, "the evaluator has run out of steps")
                 .with_help("check the bounds of the loops, or evaluate a smaller problem");
             let inst = thread.next_inst().or(thread.enclosing_inst());
@@ -148,4 +175,10 @@ impl<'r, 'a, 'b> Scheduler<'r, 'a, 'b> {
     fn describe_wait(&mut self, thread: &Thread, inst: Inst) -> Option<String> {
         self.interpreter.describe_wait(thread, self.progress.site(inst, thread.actor()))
     }
+}
+
+/// A linear congruential generator, of which the high bits are the random ones.
+fn next_random(state: &mut u64) -> u64 {
+    *state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+    *state
 }

@@ -57,7 +57,8 @@ impl<'a> Thread<'a> {
             lives: SecondaryMap::new(),
         };
         for param in kernel.params() {
-            thread.set_view(param.value, View::whole(param.value, &param.array.shape, true));
+            let whole = View::whole(param.value, &param.array.shape, true);
+            thread.set_view(param.value, whole.in_block(block.first()));
         }
         thread.enter(kernel.body(), None);
         thread

@@ -204,7 +204,7 @@ fn unwritten(kernel: &Kernel, root: Value, position: usize, rival: Option<Value>
 /// The operands that must be defined, each with what it decides.
 fn deciding_operands(op: &Op) -> SmallVec<[(Value, &'static str); 4]> {
     let some = |value: Option<Value>, what| value.map(|value| (value, what));
-    match *op {
+    let mut operands = match *op {
         Op::Slice { ref indices, .. } | Op::TileSlice { ref indices, .. } => {
             indices.iter().map(|index| (index.start(), ADDRESS)).collect()
         }
@@ -229,5 +229,8 @@ fn deciding_operands(op: &Op) -> SmallVec<[(Value, &'static str); 4]> {
         | Op::Mma { accumulate: Some(condition), .. } => smallvec![(condition, BRANCH)],
         Op::For { start, end, .. } => smallvec![(start, BRANCH), (end, BRANCH)],
         _ => SmallVec::new(),
-    }
+    };
+    let to = op.destination().into_iter().flat_map(|to| [to.device, to.core]);
+    operands.extend(to.filter_map(|part| some(part, ADDRESS)));
+    operands
 }

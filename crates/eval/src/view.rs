@@ -25,7 +25,7 @@ pub(crate) struct View {
     sorted: OnceCell<Vec<usize>>,
 }
 
-/// Which of the arrays that one operation makes a root is. All parameters have the same.
+/// Which of the arrays that one operation makes a root is. A device's parameters have the same.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Home {
     pub block: BlockId,
@@ -93,7 +93,7 @@ impl View {
         };
         View {
             root,
-            home: Home { block: [0; 3], owner: None, life: 1 },
+            home: Home { block: BlockId::default(), owner: None, life: 1 },
             base: Base::Root,
             sides: shape.iter().map(side).collect(),
             axes: (0..shape.len()).collect(),
@@ -177,7 +177,7 @@ impl View {
         View { base, ..View::whole(self.root, shape, false).at_home(self.home) }
     }
 
-    fn copy(&self) -> View {
+    pub fn copy(&self) -> View {
         let (base, sides, axes) = (self.base.clone(), self.sides.clone(), self.axes.clone());
         View { base, sides, axes, sorted: OnceCell::new(), ..*self }
     }

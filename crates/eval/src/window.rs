@@ -56,6 +56,7 @@ impl<'a> Windows<'a> {
             }
             let old = windows.remove(at);
             in_flight.check_use(memory, actor, &old.buffer, Use::Write)?;
+            memory.note(site, &old.buffer, Use::Write);
             let accessor = Accessor::new(kernel, site, memory, in_flight);
             old.write_back(actor.block, accessor, owners).map_err(|error| {
                 error.with_note("the window moves, and all that it holds is written back")
@@ -80,6 +81,7 @@ impl<'a> Windows<'a> {
         }
         if access != Access::Out {
             let elements = Accessor::new(kernel, site, memory, in_flight).load(&source)?;
+            memory.note(site, &buffer, Use::Write);
             memory.write(&buffer, &elements)?;
         }
         windows.push(Window { inst, buffer, source, access });

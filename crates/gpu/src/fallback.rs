@@ -45,6 +45,10 @@ pub(crate) fn survey(kernel: &Kernel, target: Target) -> Result<Vec<Fallback>, D
     if kernel.step_count() > 1 {
         return Err(for_tpus("the kernel has `steps`", &kernel.span, "loop with `for`"));
     }
+    if kernel.devices > 1 {
+        let what = format!("the kernel is for {} devices", kernel.devices);
+        return Err(for_tpus(&what, &kernel.span, "exchange data between kernels"));
+    }
     let is_fp8 = |&value: &_| {
         kernel
             .ty(value)
@@ -78,6 +82,11 @@ pub(crate) fn survey(kernel: &Kernel, target: Target) -> Result<Vec<Fallback>, D
                     kernel.span_of(inst),
                     instead,
                 ));
+            }
+            Op::Semaphores { .. } | Op::BarrierSemaphore => {
+                let instead = "`signal` an element of a `zeroed` parameter";
+                let what = format!("the kernel has `{}`", op.name());
+                return Err(for_tpus(&what, kernel.span_of(inst), instead));
             }
             Op::LoadMasked { .. } | Op::StoreMasked { .. } => {
                 let instead = "use `gather` or `scatter`, with an index out of range for each element that the mask leaves out";

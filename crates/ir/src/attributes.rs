@@ -60,6 +60,34 @@ impl DmaRange {
     }
 }
 
+/// The block that a DMA or a signal goes to. Each part is a scalar `i32`, and is the sender's own if it
+/// is left out.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub struct Destination {
+    /// Its [`Op::DeviceIndex`](crate::Op::DeviceIndex).
+    pub device: Option<Value>,
+    /// Its position along the first axis of the grid.
+    pub core: Option<Value>,
+}
+
+/// What makes a DMA remote: its target and its semaphore are then those of another block.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub struct Remote {
+    pub to: Destination,
+    /// The sender's own semaphore, which counts what has been read from the source.
+    pub sent: Value,
+}
+
+/// Which side of a DMA a wait is on. It changes how hardware waits, and not for what.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum DmaSide {
+    /// Both: it isn't remote.
+    Local,
+    Sender,
+    /// With the destination that the waiting block would give the same DMA.
+    Receiver(Destination),
+}
+
 /// An axis of a kernel's grid, or of its steps.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub enum LaunchAxis {

@@ -3,7 +3,7 @@
 //! Dead code, the verifier and the back ends' synchronisation ask this, and so know a new operation as
 //! soon as it compiles. No pattern here has `..`: a new operand must be considered too.
 
-use crate::{Op, Value};
+use crate::{Op, Remote, Value};
 use smallvec::SmallVec;
 
 pub struct Effects {
@@ -146,6 +146,8 @@ impl Op {
             | Op::Peer { source, block: _ } => Effects::of(Kind::View(source)),
             Op::BlockIndex { axis: _ }
             | Op::StepIndex { axis: _ }
+            | Op::DeviceIndex
+            | Op::BarrierSemaphore
             | Op::ThreadIndex
             | Op::LaneIndex
             | Op::Splat { x: _, shape: _ }
@@ -156,6 +158,7 @@ impl Op {
             | Op::Tmem { array: _, layout: _ }
             | Op::Barriers { count: _, arrivals: _ }
             | Op::DmaSemaphores { shape: _ }
+            | Op::Semaphores { shape: _ }
             | Op::Accumulator { array: _ } => Effects::of(Kind::Allocation),
             Op::Promise { x: _, limit: _, message: _, is_fault: _ }
             | Op::Forget { target: _ }
@@ -198,9 +201,13 @@ impl Op {
                 let mode = if reduce.is_some() { Mode::Update } else { Mode::Write };
                 action.copying(source, target, mode, Until::CopyGroup)
             }
-            Op::Dma { source, target, semaphore, ranges: _ } => action
-                .copying(source, target, Mode::Write, Until::Signal(semaphore))
-                .signalling(semaphore),
+            Op::Dma { source, target, semaphore, ranges: _, remote } => {
+                let sent = remote.map_or(semaphore, |Remote { to: _, sent }| sent);
+                action
+                    .with(source, Mode::Read, Proxy::CopyEngine, Until::Signal(sent))
+                    .with(target, Mode::Write, Proxy::CopyEngine, Until::Signal(semaphore))
+                    .signalling(semaphore)
+            }
             Op::TryCancel { response, barrier } => action
                 .with(response, Mode::Write, Proxy::CopyEngine, Until::Signal(barrier))
                 .signalling(barrier),
@@ -222,17 +229,18 @@ impl Op {
             | Op::ArriveExpectTx { barrier, bytes: _ }
             | Op::CompleteTx { barrier, bytes: _ }
             | Op::CommitMma { barrier, paired: _ } => action.signalling(barrier),
-            Op::Signal { semaphore, amount: _ } => {
+            Op::Signal { semaphore, amount: _, to: _ } => {
                 action.at_once(semaphore, Mode::Update).signalling(semaphore)
             }
             Op::WaitSignal { semaphore, amount: _, keep: _ } => {
                 action.at_once(semaphore, Mode::Update)
             }
+            Op::ReadSemaphore { semaphore } => action.at_once(semaphore, Mode::Read),
             Op::Ptx { template: _, ref operands, results: _, version: _ } => {
                 operands.iter().fold(action, |all, &operand| all.at_once(operand, Mode::Unknown))
             }
             Op::Dot { a: _, b: _, tf32: _, full: _ }
-            | Op::WaitDma { source: _, target: _, semaphore: _, ranges: _ }
+            | Op::WaitDma { source: _, target: _, semaphore: _, ranges: _, side: _ }
             | Op::CommitCopies
             | Op::Prefetch { source: _ }
             | Op::WaitCopyOut { pending: _, reads_only: _ }

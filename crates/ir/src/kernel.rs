@@ -51,6 +51,13 @@ pub struct Param {
 #[derive(Clone, Debug)]
 pub struct Kernel {
     pub name: String,
+    /// How many devices run the whole grid, each on arrays of its own.
+    pub devices: u32,
+    /// Which of a device's [barrier semaphores](Op::BarrierSemaphore) the kernel has. With one, devices enter
+    /// without meeting first.
+    pub collective_id: Option<u32>,
+    /// Whether they do so even with none.
+    pub no_entry_barrier: bool,
     /// Blocks along each axis.
     pub grid: [u32; 3],
     /// Blocks of a cluster along each axis. They run at the same time, and can reach one another.
@@ -104,6 +111,9 @@ impl Kernel {
         let body = regions.push(RegionData::default());
         Kernel {
             name: name.into(),
+            devices: 1,
+            collective_id: None,
+            no_entry_barrier: false,
             grid: [1; 3],
             cluster: [1; 3],
             steps: Shape::new(),
@@ -270,6 +280,22 @@ impl Kernel {
     /// The evaluator can't run such a kernel.
     pub fn has_inline_ptx(&self) -> bool {
         self.walk().any(|inst| matches!(self.op(inst), Op::Ptx { .. }))
+    }
+
+    /// The first operation that has a [`Destination`](crate::Destination), if any does. The blocks of such
+    /// a kernel are a device's cores: they lie along the grid's first axis, and all run at once.
+    pub fn first_remote(&self) -> Option<Inst> {
+        self.walk().find(|&inst| self.op(inst).destination().is_some())
+    }
+
+    /// The first operation that gives the barrier semaphore.
+    pub fn first_barrier_semaphore(&self) -> Option<Inst> {
+        self.walk().find(|&inst| matches!(self.op(inst), Op::BarrierSemaphore))
+    }
+
+    /// Whether every device has entered the kernel before any runs its first operation.
+    pub fn has_entry_barrier(&self) -> bool {
+        !self.no_entry_barrier && self.collective_id.is_none()
     }
 
     /// How many blocks a cluster has.

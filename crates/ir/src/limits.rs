@@ -24,6 +24,8 @@ pub const NESTING: usize = 64;
 pub const ERRORS: usize = 20;
 /// Blocks in a cluster.
 pub const CLUSTER: u32 = 16;
+/// Devices that run one kernel.
+pub const DEVICES: u32 = 1 << 20;
 /// Reshapes, strides, swizzles and run-time offsets that one view may be made of.
 pub const VIEW_STEPS: u32 = 64;
 /// Values in one `print`, as CUDA allows with a position of every rank in front.

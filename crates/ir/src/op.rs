@@ -2,8 +2,9 @@
 //! arithmetic. The crate's header lists what else it needs.
 
 use crate::{
-    Argument, Array, AtomicOp, BinaryOp, CompareOp, Completion, DmaRange, Form, Index, NamedLayout,
-    OutOfRange, Region, Shape, Sharing, Step, TmemLayout, UnaryOp, Value,
+    Argument, Array, AtomicOp, BinaryOp, CompareOp, Completion, Destination, DmaRange, DmaSide,
+    Form, Index, NamedLayout, OutOfRange, Region, Remote, Shape, Sharing, Step, TmemLayout,
+    UnaryOp, Value,
 };
 use smalti_tensor::DType;
 
@@ -21,6 +22,8 @@ pub enum Op {
     StepIndex {
         axis: u32,
     },
+    /// Which of the kernel's [devices](crate::Kernel::devices) this is, as an `i32`.
+    DeviceIndex,
     /// The thread's position in its block, as an `i32`.
     ThreadIndex,
     /// The lane's position in its thread, from 0 to 127. Only in an [`Op::Custom`].
@@ -202,6 +205,14 @@ pub enum Op {
     DmaSemaphores {
         shape: Shape,
     },
+    /// An array of regular semaphores. A block has one for each such operation, made at entry with
+    /// counts of 0, and each count must be 0 again when the block ends.
+    Semaphores {
+        shape: Shape,
+    },
+    /// The block's one regular semaphore that exists outside the kernel too, so that another device may
+    /// signal it before this one has entered. The kernel needs a `collective_id`.
+    BarrierSemaphore,
     /// An accumulator full of zeros, private to the thread. It lasts to the end of the enclosing
     /// region, which waits for the thread's MMAs if one might still be updating it.
     Accumulator {
@@ -344,6 +355,10 @@ pub enum Op {
     },
     /// Starts a copy between views of global or shared memory, neither of which may pass an edge.
     /// It must be waited for before the block ends, unless it is empty.
+    ///
+    /// A remote one must be waited for on both sides, and may count on regular semaphores, to each of
+    /// which it adds 1. Those that one block sends to one semaphore are counted in order, if it has
+    /// waited for each to be sent before it starts the next.
     Dma {
         source: Value,
         target: Value,
@@ -351,6 +366,7 @@ pub enum Op {
         /// In rising order of their axes, along which the two views may differ in size. A negative
         /// count is a fault, and so is leaving a view, unless some count is 0.
         ranges: Vec<DmaRange>,
+        remote: Option<Remote>,
     },
     /// Waits for as many bytes as `target` has, of the DMAs that were started on `semaphore`. They may
     /// come in any order, so none has landed until all have been waited for.
@@ -360,6 +376,7 @@ pub enum Op {
         semaphore: Value,
         /// Their counts stand for the target's sizes.
         ranges: Vec<DmaRange>,
+        side: DmaSide,
     },
     /// Closes the thread's open group of copies out, even an empty one.
     CommitCopies,
@@ -405,11 +422,20 @@ pub enum Op {
 
     /// Adds the scalar `amount` to one `i32` of a parameter. Whoever waits for it, in any block, sees
     /// the thread's earlier loads and stores, and the copies out that it has waited for.
+    ///
+    /// The same goes for one [regular semaphore](Op::Semaphores), which may be another block's. A wait
+    /// comes after only those signals without which it could never pass.
     Signal {
         semaphore: Value,
         amount: Value,
+        /// With it, `amount` must not be negative.
+        to: Option<Destination>,
     },
-    /// Waits until one `i32` of a parameter is at least `amount`, and takes that much from it unless
+    /// What a regular semaphore holds now, as an `i32`. It is no wait, and orders no memory.
+    ReadSemaphore {
+        semaphore: Value,
+    },
+    /// Waits until such a semaphore is at least `amount`, and takes that much from it unless
     /// it is told to `keep` it.
     WaitSignal {
         semaphore: Value,

@@ -1,7 +1,24 @@
 //! What each operation uses, and what it is called.
 
-use crate::{Argument, AtomicOp, Completion, DmaRange, Index, Op, OutOfRange, Region, Value};
+use crate::{
+    Argument, AtomicOp, Completion, Destination, DmaRange, DmaSide, Index, Op, OutOfRange, Region,
+    Remote, Value,
+};
 use smallvec::{SmallVec, smallvec};
+
+/// What a DMA and its wait both have.
+macro_rules! visit_dma {
+    ($source:ident, $target:ident, $semaphore:ident, $ranges:ident, $visit:ident) => {
+        $visit($source);
+        $visit($target);
+        $visit($semaphore);
+        for DmaRange { axis: _, from, to, count, is_padded: _ } in $ranges {
+            $visit(from);
+            $visit(to);
+            $visit(count);
+        }
+    };
+}
 
 /// Lists each operand once, for both shared and mutable access. With no `..`, none can be left out unnoticed.
 macro_rules! visit_operands {
@@ -10,6 +27,9 @@ macro_rules! visit_operands {
             Op::BlockIndex { axis: _ }
             | Op::StepIndex { axis: _ }
             | Op::DmaSemaphores { shape: _ }
+            | Op::Semaphores { shape: _ }
+            | Op::BarrierSemaphore
+            | Op::DeviceIndex
             | Op::ThreadIndex
             | Op::LaneIndex
             | Op::Iota { shape: _, axis: _ }
@@ -46,6 +66,7 @@ macro_rules! visit_operands {
             | Op::Prefetch { source: x }
             | Op::Wait { barrier: x }
             | Op::Poll { barrier: x }
+            | Op::ReadSemaphore { semaphore: x }
             | Op::CommitMma { barrier: x, paired: _ }
             | Op::Cancelled { response: x }
             | Op::Promise { x, limit: _, message: _, is_fault: _ }
@@ -61,7 +82,6 @@ macro_rules! visit_operands {
             | Op::LoadMasked { source: x, mask: y }
             | Op::ArriveExpectTx { barrier: x, bytes: y }
             | Op::CompleteTx { barrier: x, bytes: y }
-            | Op::Signal { semaphore: x, amount: y }
             | Op::WaitSignal { semaphore: x, amount: y, keep: _ }
             | Op::TryCancel { response: x, barrier: y } => [x, y].into_iter().for_each($visit),
             Op::Select { condition: x, x: y, y: z }
@@ -70,15 +90,23 @@ macro_rules! visit_operands {
             | Op::Scatter { target: x, indices: y, value: z, axis: _ } => {
                 [x, y, z].into_iter().for_each($visit)
             }
-            Op::Dma { source, target, semaphore, ranges }
-            | Op::WaitDma { source, target, semaphore, ranges } => {
-                $visit(source);
-                $visit(target);
+            Op::Signal { semaphore, amount, to } => {
                 $visit(semaphore);
-                for DmaRange { axis: _, from, to, count, is_padded: _ } in ranges {
-                    $visit(from);
-                    $visit(to);
-                    $visit(count);
+                $visit(amount);
+                if let Some(Destination { device, core }) = to {
+                    device.into_iter().chain(core).for_each($visit)
+                }
+            }
+            Op::Dma { source, target, semaphore, ranges, remote } => {
+                visit_dma!(source, target, semaphore, ranges, $visit);
+                if let Some(Remote { to: Destination { device, core }, sent }) = remote {
+                    device.into_iter().chain(core).chain([sent]).for_each($visit)
+                }
+            }
+            Op::WaitDma { source, target, semaphore, ranges, side } => {
+                visit_dma!(source, target, semaphore, ranges, $visit);
+                if let DmaSide::Receiver(Destination { device, core }) = side {
+                    device.into_iter().chain(core).for_each($visit)
                 }
             }
             Op::Slice { source, indices } | Op::TileSlice { x: source, indices } => {
@@ -161,6 +189,15 @@ impl Op {
         visit_operands!(self, update);
     }
 
+    /// Where it sends a DMA or a signal, if it says.
+    pub fn destination(&self) -> Option<Destination> {
+        match *self {
+            Op::Dma { remote, .. } => remote.map(|remote| remote.to),
+            Op::Signal { to, .. } => to,
+            _ => None,
+        }
+    }
+
     pub fn regions(&self) -> SmallVec<[Region; 2]> {
         match *self {
             Op::For { body, .. }
@@ -194,6 +231,10 @@ impl Op {
             Op::BlockIndex { .. } => "block_index",
             Op::StepIndex { .. } => "step_index",
             Op::DmaSemaphores { .. } => "dma_semaphores",
+            Op::DeviceIndex => "device_index",
+            Op::Semaphores { .. } => "semaphores",
+            Op::BarrierSemaphore => "barrier_semaphore",
+            Op::ReadSemaphore { .. } => "read_semaphore",
             Op::Dma { .. } => "dma",
             Op::WaitDma { .. } => "wait_dma",
             Op::ThreadIndex => "thread_index",

@@ -59,6 +59,8 @@ pub enum Space {
     Accumulator,
     /// Counters of the bytes that DMAs have moved.
     Semaphore,
+    /// Counters of signals.
+    RegularSemaphore,
 }
 
 impl Space {
@@ -70,6 +72,7 @@ impl Space {
             Space::Tensor => "tensor",
             Space::Accumulator => "accumulator",
             Space::Semaphore => "semaphore",
+            Space::RegularSemaphore => "regular semaphore",
         }
     }
 }

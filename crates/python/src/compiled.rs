@@ -83,6 +83,16 @@ impl Compiled {
         })
     }
 
+    fn devices(&self) -> usize {
+        self.0.kernel().devices()
+    }
+
+    /// `has_communication`, `collective_id` and `skip_device_barrier`, for a TPU's call.
+    fn communication(&self) -> (bool, Option<u32>, bool) {
+        let it = self.0.communication();
+        (it.has_communication, it.collective_id, it.skip_device_barrier)
+    }
+
     fn prints(&self) -> bool {
         self.0.ptx().contains("vprintf") || self.0.mlir().contains("tpu.log")
     }

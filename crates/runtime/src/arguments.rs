@@ -18,6 +18,13 @@ pub(crate) fn with_buffers<R>(
     inputs: &[&Tensor],
     run: impl FnOnce(&mut [&mut [u8]]) -> Result<R>,
 ) -> Result<(Vec<Tensor>, R)> {
+    let mut tensors = initial_tensors(kernel, inputs)?;
+    let result = run(&mut tensors.iter_mut().map(Tensor::bytes_mut).collect::<Vec<_>>())?;
+    Ok((outputs_among(kernel, tensors), result))
+}
+
+/// One for each parameter.
+pub(crate) fn initial_tensors(kernel: &Kernel, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
     let types: Vec<_> = inputs.iter().map(|input| (input.dtype(), input.shape())).collect();
     check_inputs(kernel, &types, conversion_help)?;
     let mut inputs = inputs.iter();
@@ -26,11 +33,13 @@ pub(crate) fn with_buffers<R>(
         Access::Zeroed => Tensor::zeros(param.dtype, &param.shape),
         Access::In | Access::InOut => inputs.next().expect("the inputs were counted").try_clone(),
     };
-    let mut tensors = kernel.params().iter().map(initial).collect::<Result<Vec<_>>>()?;
-    let result = run(&mut tensors.iter_mut().map(Tensor::bytes_mut).collect::<Vec<_>>())?;
+    kernel.params().iter().map(initial).collect()
+}
+
+pub(crate) fn outputs_among(kernel: &Kernel, tensors: Vec<Tensor>) -> Vec<Tensor> {
     let is_output =
         |(tensor, param): (Tensor, &Param)| (param.access != Access::In).then_some(tensor);
-    Ok((tensors.into_iter().zip(kernel.params()).filter_map(is_output).collect(), result))
+    tensors.into_iter().zip(kernel.params()).filter_map(is_output).collect()
 }
 
 /// Checks that arrays of these types and shapes can be the kernel's inputs.

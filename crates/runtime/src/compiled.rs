@@ -241,6 +241,11 @@ impl Compiled {
         self.mosaic().map_or(0, |output| output.vmem_bytes as usize)
     }
 
+    /// For a TPU, what its call must say so that devices can reach one another.
+    pub fn communication(&self) -> smalti_tpu::Communication {
+        self.mosaic().map(|output| output.communication).unwrap_or_default()
+    }
+
     pub(crate) fn for_gpu(&self) -> Result<&Ptx> {
         match &self.code {
             Code::Ptx(ptx) => Ok(ptx),
@@ -278,6 +283,13 @@ pub fn workspace_of(compiled: &Compiled) -> Option<Param> {
     let smalti_launch::Buffer { name, dtype, shape } = buffer;
     let span = Source::on_disk(PTX_NAME).span(1, 0, 0);
     Some(Param { name, access: Access::Out, dtype, shape, span })
+}
+
+/// The input after the kernel's own by which a call on the CPU platform says which device it is for.
+pub fn device_index_of(compiled: &Compiled) -> Option<Param> {
+    let span = ir_of(&compiled.kernel).ok().filter(|ir| ir.devices > 1)?.span.clone();
+    let name = "device_index".to_owned();
+    Some(Param { name, access: Access::In, dtype: DType::I32, shape: Vec::new(), span })
 }
 
 /// The PTX and its launch, as a GPU loads them. It refuses a TPU's kernel.

@@ -2,9 +2,9 @@
 //!
 //! The hardware that a kernel is compiled for is another matter: that is a target, in `target.rs`.
 
-use crate::arguments::with_buffers;
+use crate::arguments::{initial_tensors, outputs_among, with_buffers};
 use crate::compiled::{Compiled, workspace_of};
-use crate::evaluator::evaluate_for_tpu;
+use crate::evaluator::{evaluate_for_tpu, evaluate_on_devices};
 use crate::gpu::{self, LoadedKernel, best_target, can_run};
 use crate::kernel::Kernel;
 use crate::run::Run;
@@ -96,11 +96,23 @@ impl Device {
         }
     }
 
-    /// Runs a kernel on its [inputs](Kernel::inputs), and waits for it.
+    /// Runs a kernel on its [inputs](Kernel::inputs), and waits for it. If it has several
+    /// [devices](Kernel::devices), each gets the same inputs, and the outputs are the first one's.
     pub fn run(&self, compiled: &Compiled, inputs: &[&Tensor]) -> Result<Run> {
         let (outputs, run) = with_buffers(compiled.kernel(), inputs, |buffers| {
             run_in_place(self, compiled, buffers)
         })?;
+        Ok(Run { outputs, ..run })
+    }
+
+    /// Runs a kernel with inputs for each of its [devices](Kernel::devices). The run has all of the
+    /// first device's outputs, then the second's, and so on.
+    pub fn run_mesh(&self, compiled: &Compiled, inputs: &[Vec<&Tensor>]) -> Result<Run> {
+        let kernel = compiled.kernel();
+        let devices = inputs.iter().map(|own| initial_tensors(kernel, own));
+        let mut devices = devices.collect::<Result<Vec<_>>>()?;
+        let run = run_mesh_in_place(self, compiled, &mut devices)?;
+        let outputs = devices.into_iter().flat_map(|own| outputs_among(kernel, own)).collect();
         Ok(Run { outputs, ..run })
     }
 
@@ -151,6 +163,31 @@ pub fn run_in_place(
             Model::Simulator => simulate(compiled, buffers, options.clone()),
             Model::Evaluator => evaluate_for_tpu(compiled, buffers, options),
         },
+    }
+}
+
+/// As [`Device::run_mesh`], on every parameter of every device. The outputs are left there.
+pub fn run_mesh_in_place(
+    device: &Device,
+    compiled: &Compiled,
+    devices: &mut [Vec<Tensor>],
+) -> Result<Run> {
+    let (kernel, given) = (compiled.kernel(), devices.len());
+    if given != kernel.devices() {
+        let (name, wanted) = (kernel.name(), kernel.devices());
+        let message = format!("`{name}` is for {wanted} devices, but has arrays for {given}");
+        return Err(Diagnostic::error(codes::INPUT_MISMATCH, message)
+            .with_help("pass inputs for each device, in the order of `device_index`")
+            .into());
+    }
+    let bytes = devices.iter_mut().map(|own| own.iter_mut().map(Tensor::bytes_mut).collect());
+    let mut devices: Vec<Vec<_>> = bytes.collect();
+    match (&device.processor, model_of(compiled.target())) {
+        (Processor::Simulator(options), Model::Evaluator) => {
+            evaluate_on_devices(compiled, &mut devices, options)
+        }
+        // No kernel for a GPU has more than one.
+        _ => run_in_place(device, compiled, &mut devices[0]),
     }
 }
 

@@ -6,7 +6,7 @@ use crate::kernel::{Kernel, ir_of};
 use crate::run::Run;
 use crate::target::Target;
 use smalti_diag::{Diagnostic, Result, codes};
-use smalti_eval::{Options, Report};
+use smalti_eval::{Options, Report, run_on_devices};
 use smalti_sim::Numerics;
 use smalti_tensor::{Tensor, file, memory};
 use std::time::Instant;
@@ -57,33 +57,54 @@ pub fn check_tpu_options(target: Target, options: &smalti_sim::Options) -> Resul
     Err(error.into())
 }
 
-/// Of the simulator's options, it takes `checks` and `is_cancelled`.
+/// With several devices, these are the first one's buffers, and the others get copies.
 pub(crate) fn evaluate_for_tpu(
     compiled: &Compiled,
     buffers: &mut [&mut [u8]],
+    simulator: &smalti_sim::Options,
+) -> Result<Run> {
+    let others = (1..compiled.kernel().devices()).map(|_| copies_of(buffers, 0..buffers.len()));
+    let mut others = others.collect::<Result<Vec<_>>>()?;
+    let mut devices = vec![Vec::from_iter(buffers.iter_mut().map(|buffer| &mut **buffer))];
+    devices.extend(borrowed(&mut others));
+    evaluate_on_devices(compiled, &mut devices, simulator)
+}
+
+/// Of the simulator's options, it takes `checks`, `seed` and `is_cancelled`.
+pub(crate) fn evaluate_on_devices(
+    compiled: &Compiled,
+    devices: &mut [Vec<&mut [u8]>],
     simulator: &smalti_sim::Options,
 ) -> Result<Run> {
     let (start, mosaic) = (Instant::now(), compiled.mosaic()?);
     check_tpu_options(compiled.target(), simulator)?;
     let mut options = Options::default();
     (options.tpu_rules, options.is_cancelled) = (true, simulator.is_cancelled.clone());
-    options.checks_undefined = simulator.checks;
+    (options.checks_undefined, options.checks_order) = (simulator.checks, simulator.checks);
+    options.seed = simulator.seed;
     options.max_shared_bytes = options.max_shared_bytes.max(compiled.target().vmem_bytes() as u64);
 
     // Legalising keeps values, but not every fault: it fills memory, joins slices, and turns
     // casts into arithmetic. It also widens loads, and discards what they weren't asked for.
     let warnings = {
-        let mut copies = copies_of(buffers, 0..buffers.len())?;
-        let mut copies: Vec<_> = copies.iter_mut().map(Vec::as_mut_slice).collect();
-        smalti_eval::run(ir_of(compiled.kernel())?, &mut copies, &options)?.warnings
+        let copies = devices.iter().map(|buffers| copies_of(buffers, 0..buffers.len()));
+        let mut copies = copies.collect::<Result<Vec<_>>>()?;
+        run_on_devices(ir_of(compiled.kernel())?, &mut borrowed(&mut copies), &options)?.warnings
     };
 
     (options.checks_undefined, options.allows_loads_during_copies) = (false, true);
-    let mut originals = copies_of(buffers, mosaic.originals.iter().copied())?;
-    let own = buffers.iter_mut().map(|buffer| &mut **buffer);
-    let mut all: Vec<_> = own.chain(originals.iter_mut().map(Vec::as_mut_slice)).collect();
-    let printed = smalti_eval::run(&mosaic.legal, &mut all, &options)?.printed;
+    let originals = devices.iter().map(|it| copies_of(it, mosaic.originals.iter().copied()));
+    let mut originals = originals.collect::<Result<Vec<_>>>()?;
+    let mut all = borrowed(&mut originals);
+    for (all, own) in all.iter_mut().zip(devices) {
+        all.splice(..0, own.iter_mut().map(|buffer| &mut **buffer));
+    }
+    let printed = run_on_devices(&mosaic.legal, &mut all, &options)?.printed;
     Ok(Run::in_place(start.elapsed(), warnings, printed))
+}
+
+fn borrowed(devices: &mut [Vec<Vec<u8>>]) -> Vec<Vec<&mut [u8]>> {
+    devices.iter_mut().map(|own| own.iter_mut().map(Vec::as_mut_slice).collect()).collect()
 }
 
 fn copies_of(buffers: &[&mut [u8]], params: impl Iterator<Item = usize>) -> Result<Vec<Vec<u8>>> {

@@ -90,6 +90,14 @@ impl Kernel {
         &self.0.name
     }
 
+    /// How many devices run it, each on arrays of its own.
+    pub fn devices(&self) -> usize {
+        match &self.0.body {
+            Body::Tile(ir) => ir.devices as usize,
+            Body::Compiled(_) | Body::Mlir(..) => 1,
+        }
+    }
+
     /// Every parameter, in the order declared.
     pub fn params(&self) -> &[Param] {
         &self.0.params

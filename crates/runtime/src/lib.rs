@@ -42,12 +42,12 @@ mod undefined;
 
 pub use arguments::{astype_help, check_inputs, conversion_help};
 pub use compiled::{
-    Buffer, CompileOptions, Compiled, Fallback, Listing, PTX_NAME, compiled_from_ptx, launch_of,
-    listing_of, program_of, workspace_of,
+    Buffer, CompileOptions, Compiled, Fallback, Listing, PTX_NAME, compiled_from_ptx,
+    device_index_of, launch_of, listing_of, program_of, workspace_of,
 };
 pub use device::{
-    Device, Model, capability_of, model_of, retargeted, run_in_place, runs_target,
-    simulator_like_gpu, simulator_of, simulator_with_raw,
+    Device, Model, capability_of, model_of, retargeted, run_in_place, run_mesh_in_place,
+    runs_target, simulator_like_gpu, simulator_of, simulator_with_raw,
 };
 pub use evaluator::{check_tpu_options, evaluate_with_report};
 pub use gpu::LoadedKernel;
@@ -55,6 +55,7 @@ pub use kernel::{Access, Kernel, Param, ir_of, kernel_of, kernel_without_ir, spa
 pub use mosaic::compile_mosaic;
 pub use run::Run;
 pub use simulator::{SimulatorOptions, parse_ptx};
+pub use smalti_tpu::Communication;
 pub use stages::text_after;
 pub use target::{Feature, Target, features_of, gpu_of, usual_half_of};
 pub use timing::{Supply, Timer, TimingOptions};

@@ -34,9 +34,10 @@ pub mod tpu;
 pub use smalti_builder::transform;
 pub use smalti_builder::{
     Accumulator, Arguments, Barrier, Barriers, Builder, Carry, Cluster, ClusterBarrier,
-    ClusterBarriers, Combine, CopyInOptions, CopyOutOptions, Declared, Dma, DmaSemaphores, Extent,
-    Factor, Indices, Lane, Layout, MmaOptions, Multiplies, Operand, OutOfRange, Part, Pipeline,
-    Ref, Returns, Ring, Scalar, Slot, Tile, Tmem, WarpMapOptions,
+    ClusterBarriers, Combine, CopyInOptions, CopyOutOptions, Declared, Destination, Dma,
+    DmaSemaphores, Extent, Factor, Indices, Lane, Layout, MmaOptions, Multiplies, Operand,
+    OutOfRange, Part, Pipeline, Ref, RemoteDma, Returns, Ring, Scalar, Semaphores, Slot, Tile,
+    Tmem, WarpMapOptions,
 };
 pub use smalti_diag::{Code, Diagnostic, Error, Kind, Label, Result, Severity, Span};
 pub use smalti_runtime::tuning::{Basis, Ranking, Trial, TuneOptions, Tuned};
@@ -61,6 +62,7 @@ pub mod internal {
 }
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/devices.md")]
 #[doc = include_str!("../../../docs/rust.md")]
 #[doc = include_str!("../../../docs/targets.md")]
 #[doc = include_str!("../../../docs/timing.md")]

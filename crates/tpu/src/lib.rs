@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod build;
+mod communication;
 mod gather;
 mod memory;
 mod mlir;
@@ -14,6 +15,7 @@ mod signature;
 mod support;
 mod target;
 
+pub use communication::Communication;
 pub use signature::Buffer;
 pub use target::{Features, LANES, SUBLANES, Target};
 
@@ -43,6 +45,7 @@ pub struct Output {
     pub results: Vec<Buffer>,
     /// What windows and scratch take. Tiles that spill need more.
     pub vmem_bytes: u64,
+    pub communication: Communication,
     pub fallbacks: Vec<Fallback>,
 }
 
@@ -67,6 +70,7 @@ pub fn compile_in_stages(
         simplify(kernel);
     });
     support::check_operations(kernel)?;
+    communication::check(kernel, target)?;
 
     stages.rewrite("gathers", kernel, |kernel| {
         gather::legalize(kernel, target, &mut fallbacks);
@@ -94,5 +98,6 @@ pub fn compile_in_stages(
     let (operands, results) = signature.buffers();
     let mlir = mlir::print(&legal, &signature);
     stages.record("mosaic", || mlir.clone());
-    Ok(Output { mlir, legal, originals, operands, results, vmem_bytes, fallbacks })
+    let communication = Communication::of(&legal);
+    Ok(Output { mlir, legal, originals, operands, results, vmem_bytes, communication, fallbacks })
 }

@@ -25,6 +25,7 @@ pub(crate) enum Memory {
     Vector,
     Scalar,
     Semaphore,
+    RegularSemaphore,
 }
 
 pub(crate) struct Argument {
@@ -117,12 +118,12 @@ impl Signature {
                         );
                     }
                 }
-                ref op @ (Op::Smem { .. } | Op::DmaSemaphores { .. }) => {
+                ref op @ (Op::Smem { .. } | Op::DmaSemaphores { .. } | Op::Semaphores { .. }) => {
                     let root = kernel.result(inst);
-                    let memory = if matches!(op, Op::Smem { .. }) {
-                        memory_of(root)
-                    } else {
-                        Memory::Semaphore
+                    let memory = match op {
+                        Op::Smem { .. } => memory_of(root),
+                        Op::DmaSemaphores { .. } => Memory::Semaphore,
+                        _ => Memory::RegularSemaphore,
                     };
                     scratch.push(Argument {
                         root,

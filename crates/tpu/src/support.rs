@@ -1,7 +1,7 @@
 //! Refuses the operations and launch settings that no TPU has.
 
 use smalti_diag::{Diagnostic, Error, Result, Span, codes};
-use smalti_ir::{Kernel, Op, Type, limits};
+use smalti_ir::{Kernel, Op, Space, Type, limits};
 
 pub(crate) fn check_header(kernel: &Kernel) -> Result<()> {
     let mut errors = Vec::new();
@@ -49,7 +49,11 @@ pub(crate) fn check_operations(kernel: &Kernel) -> Result<()> {
 
 fn spelling(op: &Op) -> String {
     let name = format!("`{}`", op.name());
-    if matches!(op, Op::Print { .. }) { name + " of a tile" } else { name }
+    match op {
+        Op::Print { .. } => name + " of a tile",
+        Op::Signal { .. } | Op::WaitSignal { .. } => name + " on a parameter",
+        _ => name,
+    }
 }
 
 fn check_type(ty: &Type, span: &Span) -> Result<(), Diagnostic> {
@@ -93,6 +97,11 @@ fn alternative(kernel: &Kernel, op: &Op) -> Option<&'static str> {
         | Op::CompleteTx { .. }
         | Op::Poll { .. }
         | Op::Wait { .. } => "use a `window`, or `dma` and `wait_dma` with `dma_semaphores`",
+        &Op::Signal { semaphore, .. } | &Op::WaitSignal { semaphore, .. }
+            if kernel.ty(semaphore).space() == Some(Space::RegularSemaphore) =>
+        {
+            return None;
+        }
         Op::Atomic { .. } | Op::Signal { .. } | Op::WaitSignal { .. } => {
             "do the work in `steps`, which run in order, and update a `window`"
         }

@@ -29,6 +29,10 @@ pub struct Features {
     pub gathers_bf16: bool,
     /// Whether the matrix unit multiplies `i8`.
     pub multiplies_i8: bool,
+    /// TensorCores in one device.
+    pub cores: u32,
+    /// Whether a DMA can count on regular semaphores.
+    pub signals_by_dma: bool,
 }
 
 impl Target {
@@ -39,16 +43,21 @@ impl Target {
             smem_bytes: 1 << 20,
             gathers_bf16: false,
             multiplies_i8: true,
+            cores: 1,
+            signals_by_dma: false,
         };
         match self {
             Target::V5e => &V5,
-            Target::V5p => &Features { name: "tpu_v5p", vmem_bytes: 64 << 20, ..V5 },
-            Target::V6e => &Features { name: "tpu_v6e", gathers_bf16: true, ..V5 },
+            Target::V5p => &Features { name: "tpu_v5p", vmem_bytes: 64 << 20, cores: 2, ..V5 },
+            Target::V6e => {
+                &Features { name: "tpu_v6e", gathers_bf16: true, signals_by_dma: true, ..V5 }
+            }
             Target::V7x => &Features {
                 name: "tpu_7x",
                 vmem_bytes: 64 << 20,
                 gathers_bf16: true,
                 multiplies_i8: false,
+                signals_by_dma: true,
                 ..V5
             },
         }

@@ -3,7 +3,7 @@
 use crate::description::Role;
 use crate::{ATTRIBUTE, DIGEST_ATTRIBUTE, bad_call, sys};
 use smalti_diag::Result;
-use smalti_runtime::{Compiled, Param, workspace_of};
+use smalti_runtime::{Compiled, Param, device_index_of, workspace_of};
 use std::ffi::{CStr, CString, c_void};
 
 pub struct Frame<'a>(&'a sys::CallFrame);
@@ -13,6 +13,46 @@ pub struct Frame<'a>(&'a sys::CallFrame);
 pub struct Place {
     pub operand: Option<*mut u8>,
     pub result: Option<*mut u8>,
+}
+
+// SAFETY: the buffers are plain memory, which XLA leaves to the call until it is complete.
+unsafe impl Send for Place {}
+
+/// A call that XLA waits for without holding a thread.
+pub struct Deferred {
+    api: *const sys::Api,
+    future: *mut sys::Future,
+}
+
+// SAFETY: XLA's functions last for the process, and any thread may complete a future.
+unsafe impl Send for Deferred {}
+
+impl Deferred {
+    /// XLA may run the rest of the device's program before this returns.
+    pub fn complete(self, failure: Option<(i32, String)>) {
+        // SAFETY: see above. The future is ours, and is completed once.
+        unsafe {
+            let (api, future) = (&*self.api, self.future);
+            match failure {
+                None => {
+                    let header = sys::Header::of::<sys::OfFuture>();
+                    (api.complete_future)(&mut sys::OfFuture { header, future })
+                }
+                Some((status, message)) => {
+                    let header = sys::Header::of::<sys::FailFuture>();
+                    let error = new_error(api, status, &message);
+                    (api.fail_future)(&mut sys::FailFuture { header, future, error })
+                }
+            };
+        }
+    }
+}
+
+fn new_error(api: &sys::Api, status: i32, message: &str) -> *mut sys::Error {
+    let message = CString::new(message.replace('\0', "\\0")).expect("it has no zero byte");
+    let header = sys::Header::of::<sys::NewError>();
+    // SAFETY: XLA copies the message.
+    unsafe { (api.new_error)(&mut sys::NewError { header, message: message.as_ptr(), status }) }
 }
 
 /// XLA may give null for an empty list.
@@ -55,12 +95,34 @@ impl<'a> Frame<'a> {
     }
 
     pub fn fail(&self, status: i32, message: &str) -> *mut sys::Error {
-        let message = CString::new(message.replace('\0', "\\0")).expect("it has no zero byte");
-        let header = sys::Header::of::<sys::NewError>();
-        // SAFETY: XLA copies the message.
-        unsafe {
-            (self.api().new_error)(&mut sys::NewError { header, message: message.as_ptr(), status })
+        new_error(self.api(), status, message)
+    }
+
+    /// Makes the call last past the handler's return, which must then give no error.
+    pub fn defer(&self) -> Result<Deferred> {
+        let (header, future) = (sys::Header::of::<sys::OfFuture>(), std::ptr::null_mut());
+        let mut request = sys::OfFuture { header, future };
+        // SAFETY: the request is a local.
+        let error = unsafe { (self.api().new_future)(&mut request) };
+        if !error.is_null() {
+            return Err(bad_call(format!(
+                "XLA can't defer the call: {}",
+                self.take_message(error)
+            )));
         }
+        self.0.future.set(request.future);
+        Ok(Deferred { api: self.0.api, future: request.future })
+    }
+
+    /// What tells this call from every other in its program, and is the same on all devices. Two may have
+    /// the same attributes, but XLA keeps a copy of them for each.
+    pub fn site(&self) -> Result<usize> {
+        Ok(self.description()?.as_ptr().addr())
+    }
+
+    /// The same on all the devices of one run of a program.
+    pub fn run_id(&self) -> Result<i64> {
+        self.ask(self.api().run_id, 0, "run")
     }
 
     /// The text of the call's description.
@@ -88,10 +150,13 @@ impl<'a> Frame<'a> {
     }
 
     /// A place for each of the kernel's parameters, which has that parameter's type and shape. If it
-    /// has a workspace, that comes last, and is the call's last result.
+    /// has a workspace, that comes last, and is the call's last result. If it has several devices, so does
+    /// this one's index, which is the last operand.
     pub fn places(&self, compiled: &Compiled) -> Result<Vec<Place>> {
         let (kernel, workspace) = (compiled.kernel(), workspace_of(compiled));
-        let params = (kernel.name(), &Vec::from_iter(kernel.params().iter().chain(&workspace))[..]);
+        let device = device_index_of(compiled);
+        let params = Vec::from_iter(kernel.params().iter().chain(&workspace).chain(&device));
+        let params = (kernel.name(), &params[..]);
         let operands = self.addresses(&self.0.operands, "operands", params, Role::Out)?;
         let results = self.addresses(&self.0.results, "results", params, Role::In)?;
         let place = |(operand, result)| Place { operand, result };

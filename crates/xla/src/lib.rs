@@ -9,6 +9,8 @@
 //! | `in` | Yes | |
 //! | `out` | | Yes |
 //! | `inout`, and `zeroed` with zeros for its operand | Yes | Yes, aliased to the operand |
+//!
+//! On the CPU platform, a kernel for several devices has one more operand: the device's index, as an `i32`.
 
 // The crate is the edge to XLA's C interface.
 #![allow(unsafe_code)]
@@ -20,6 +22,7 @@ mod description;
 mod floats;
 mod frame;
 mod interrupt;
+mod meeting;
 mod recording;
 pub mod sys;
 mod warnings;
@@ -39,6 +42,8 @@ pub const ATTRIBUTE: &str = "kernel";
 /// The name of the attribute that holds a digest of the description, by which later calls find the
 /// kernel. Without it they compare the whole description.
 pub const DIGEST_ATTRIBUTE: &str = "kernel_digest";
+
+const PANICKED: &str = "smalti panicked, which is a bug: see standard error";
 
 /// The handler for the CPU platform.
 ///
@@ -78,10 +83,15 @@ unsafe fn handle(
         return null_mut();
     }
     // SAFETY: the caller pairs the frame with its platform.
-    match catch_unwind(AssertUnwindSafe(|| unsafe { stage(&frame) })) {
-        Ok(Ok(())) => null_mut(),
-        Ok(Err(error)) => frame.fail(status(&error), &message(&error)),
-        Err(_) => frame.fail(sys::INTERNAL, "smalti panicked, which is a bug: see standard error"),
+    let failure = failure_of(|| unsafe { stage(&frame) });
+    failure.map_or(null_mut(), |(status, message)| frame.fail(status, &message))
+}
+
+/// XLA's status and a message, if it fails.
+fn failure_of(work: impl FnOnce() -> Result<()>) -> Option<(i32, String)> {
+    match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(outcome) => outcome.err().map(|error| (status(&error), message(&error))),
+        Err(_) => Some((sys::INTERNAL, PANICKED.to_owned())),
     }
 }
 

@@ -5,6 +5,7 @@
 //! `bindgen` won't do: its output would be a copy of one release's header, and its structures would
 //! have fields that an older jaxlib's lack. Those that XLA owns end here at the last field that is used.
 
+use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 
 /// Major and minor. XLA refuses a handler that declares a newer version than its own, and jaxlib
@@ -26,6 +27,8 @@ pub const INTERNAL: i32 = 13;
 
 /// Opaque.
 pub type Error = c_void;
+/// Opaque.
+pub type Future = c_void;
 
 pub type Handler = unsafe extern "C" fn(*mut CallFrame) -> *mut Error;
 
@@ -78,6 +81,8 @@ pub struct CallFrame {
     pub operands: Buffers,
     pub results: Buffers,
     pub attributes: Attributes,
+    /// If the handler sets it, the call and its buffers last until it is complete.
+    pub future: Cell<*mut Future>,
 }
 
 #[repr(C)]
@@ -144,6 +149,20 @@ pub struct DestroyError {
     pub error: *mut Error,
 }
 
+#[repr(C)]
+pub struct OfFuture {
+    pub header: Header,
+    pub future: *mut Future,
+}
+
+/// XLA takes the error over.
+#[repr(C)]
+pub struct FailFuture {
+    pub header: Header,
+    pub future: *mut Future,
+    pub error: *mut Error,
+}
+
 /// XLA's functions. The arrays stand for those that the handler doesn't call.
 #[repr(C)]
 pub struct Api {
@@ -155,7 +174,11 @@ pub struct Api {
     pub destroy_error: unsafe extern "C" fn(*mut DestroyError),
     pub after_destroy_error: [usize; 1],
     pub stream: Ask<*mut c_void>,
-    pub after_stream: [usize; 12],
+    pub after_stream: [usize; 8],
+    pub new_future: unsafe extern "C" fn(*mut OfFuture) -> *mut Error,
+    pub complete_future: unsafe extern "C" fn(*mut OfFuture) -> *mut Error,
+    pub fail_future: unsafe extern "C" fn(*mut FailFuture) -> *mut Error,
+    pub run_id: Ask<i64>,
     pub device_ordinal: Ask<i32>,
 }
 

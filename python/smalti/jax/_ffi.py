@@ -1,6 +1,7 @@
 """Runs a compiled kernel as an XLA custom call, whose handler is in `crates/xla`."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -58,11 +59,16 @@ def call_compiled(
     }
     # Under `shard_map`, results differ along each mesh axis that some input differs along.
     varying = frozenset().union(*(jax.typeof(array).manual_axis_type.varying for array in inputs))
+    mesh_axes = _mesh_axes(compiled)
+    if mesh_axes and jax.typeof(lax.axis_index(mesh_axes)).manual_axis_type.varying:
+        varying = frozenset(mesh_axes)
     result_type = partial(_result_type, varying=varying)
     platform, requests = platform_of(compiled.target), requests or Requests()
     has_side_effect = compiled._native.prints() or requests.has_side_effect or not kernel.outputs
 
     def on_handler(*operands: jax.Array) -> list[jax.Array]:
+        if mesh_axes:
+            operands = (*operands, lax.axis_index(mesh_axes))
         # XLA allocates a workspace as one more result, which nothing uses.
         size = compiled._native.workspace_bytes()
         workspace = [jax.ShapeDtypeStruct((size,), jnp.uint8)] if size else []
@@ -90,6 +96,20 @@ def call_compiled(
     if platform == "tpu":
         return list(lax.platform_dependent(*operands, cpu=on_handler, tpu=on_tpu))
     return on_handler(*operands)
+
+
+def _mesh_axes(compiled: Compiled) -> tuple[str, ...]:
+    """Those that count the devices of a kernel which has several."""
+    devices, mesh = compiled._native.devices(), jax.sharding.get_abstract_mesh()
+    if devices == 1:
+        return ()
+    if mesh.size != devices or math.prod(mesh.shape[it] for it in mesh.manual_axes) != devices:
+        raise error(
+            "bad-arguments",
+            f"`{compiled.kernel.name}` is for {devices} devices, and isn't called on just so many",
+            f"call it in a `jax.shard_map` over all the axes of a mesh of {devices} devices",
+        )
+    return tuple(it for it in mesh.axis_names if it in mesh.manual_axes)
 
 
 def _check_width(param: Param) -> None:

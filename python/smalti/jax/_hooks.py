@@ -23,6 +23,10 @@ left_to_mosaic: ContextVar[tuple[Any, int] | None] = ContextVar("left_to_mosaic"
 """While Mosaic lowers a Pallas kernel for us: its jaxpr, and how many of its arguments are operands."""
 
 
+lowered_module: ContextVar[Any] = ContextVar("lowered_module")
+"""While a replacement is made: JAX's context for the whole program."""
+
+
 class LeftToMosaic(Exception):
     """Raised by a replacement: Mosaic GPU's own Python lowers this kernel."""
 
@@ -35,6 +39,7 @@ def lower_kernels_with(replacement: Replacement) -> None:
 
         def rule(ctx: Any, *operands: Any, **params: Any) -> Any:
             with _internals.lowering():
+                module = lowered_module.set(ctx.module_context)
                 try:
                     if function := replacement(primitive, ctx.avals_in, params, platform):
                         return lower_as(function, ctx, operands)
@@ -42,6 +47,8 @@ def lower_kernels_with(replacement: Replacement) -> None:
                 except LeftToMosaic:
                     stock = _internals.mpmd_map_mgpu_lowering_rule
                     kernel = params["jaxprs"][0], len(operands)
+                finally:
+                    lowered_module.reset(module)
             token = left_to_mosaic.set(kernel)
             try:
                 return stock(ctx, *operands, **params)

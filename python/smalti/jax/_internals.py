@@ -498,3 +498,22 @@ def failed_checks(failure: Any) -> list[tuple[Any, str]]:
             exception = jax.tree.unflatten(tree, failure._payload[effect])
             checks.append((condition, exception.fmt_string))
     return checks
+
+
+def named_mesh_axes(params: dict[str, Any]) -> tuple[str, ...]:
+    """The axes of the devices' mesh that a kernel names."""
+    effects = chain.from_iterable(it.effects for it in jaxprs_in_params(params))
+    named = {it.name for it in effects if isinstance(it, jax_core.NamedAxisEffect)}
+    return tuple(sorted(named.intersection(jax.sharding.get_abstract_mesh().axis_names), key=str))
+
+
+def collective_id(module: Any, given: int | None, tag: Hashable, params: dict[str, Any]) -> Any:
+    """For a kernel with a barrier semaphore: its own, or the one that JAX assigns it, or None."""
+    mode = jax.config.jax_pallas_auto_assign_collective_ids
+    if given is not None and mode != "override":
+        return given
+    if tag is None and mode not in ("yes", "override"):
+        return None
+    skips = getattr(params["compiler_params"], "skip_device_barrier", False)
+    own = ("module", *jaxprs_in_params(params)) if tag is None else ("tag", tag)
+    return module.pallas_collective_id_mapping.get_or_allocate_id((*own, skips))[0]

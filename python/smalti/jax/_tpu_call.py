@@ -4,16 +4,20 @@ import base64
 import dataclasses
 import json
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from smalti import _native
 from smalti._errors import error
 from smalti._kernel import Compiled, Param
+
+from . import _internals
 
 # The least that XLA gives a kernel unasked, and the most.
 _DEFAULT_VMEM_BYTES = (16 << 20, 32 << 20)
@@ -27,6 +31,9 @@ class Requests:
     vmem_limit_bytes: int | None = None
     has_side_effect: bool = False
     cost_estimate: Any = None
+    disable_semaphore_checks: bool = False
+    mesh_axes: tuple[str, ...] = ()
+    """The axes of the devices' mesh that it names."""
 
     @staticmethod
     def of(params: dict[str, Any]) -> "Requests":
@@ -35,6 +42,8 @@ class Requests:
             getattr(params["compiler_params"], "vmem_limit_bytes", None),
             getattr(effects, "value", effects) not in (False, "pure"),
             params["cost_estimate"],
+            getattr(params["compiler_params"], "disable_semaphore_checks", False),
+            _internals.named_mesh_axes(params),
         )
 
 
@@ -59,7 +68,9 @@ def call(
         custom_call_api_version=1,
         legacy_backend_config=_config(compiled, requests),
     )
-    found = function(*(_as(supplied[buffer.name], buffer) for buffer in operands))
+    arrays = [_as(supplied[buffer.name], buffer) for buffer in operands]
+    with _metadata(requests):
+        found = function(*arrays)
     return [_as(*pair) for pair in zip(found, compiled.kernel.outputs, strict=True)]
 
 
@@ -75,12 +86,31 @@ def check_vmem(compiled: Compiled, requests: Requests, place: tuple[str, int] | 
         )
 
 
+def _metadata(requests: Requests) -> AbstractContextManager[Any]:
+    """XLA learns from it which devices a kernel may reach."""
+    if not requests.mesh_axes:
+        return nullcontext()
+    axes = {"mesh_axes": json.dumps(requests.mesh_axes)}
+    text = json.dumps(axes, indent=0, separators=(",", ":"))
+    context: AbstractContextManager[Any] = set_xla_metadata(kernel_metadata=text)
+    return context
+
+
 def _config(compiled: Compiled, requests: Requests) -> str:
     call: dict[str, Any] = {
         "body": base64.b64encode(compiled.mlir.encode()).decode(),
         "serialization_format": 1,
         "needs_layout_passes": True,
     }
+    has_communication, collective_id, skip_device_barrier = compiled._native.communication()
+    flags = {
+        "has_communication": has_communication,
+        "skip_device_barrier": skip_device_barrier,
+        "disable_semaphore_checks": requests.disable_semaphore_checks,
+    }
+    call |= {name: True for name, is_set in flags.items() if is_set}
+    if collective_id is not None:
+        call["collective_id"] = collective_id
     if requests.cost_estimate is not None:
         call["cost_estimate"] = dataclasses.asdict(requests.cost_estimate)
     config: dict[str, Any] = {"custom_call_config": call}

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from . import elementwise, vectors  # noqa: F401 (they add their rules)
+from . import devices, elementwise, vectors  # noqa: F401 (they add their rules)
 from .memory import Memory
 from .module import DYNAMIC
 from .values import RULES, Fault, Value, rule
 
 
 class Interpreter:
-    def __init__(self):
+    def __init__(self, device):
+        self.device = device
         self.memory = Memory()
         self.values = {}
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .control import Interpreter
+from .devices import Mesh
 from .memory import Reference
 from .module import DYNAMIC
 from .values import Fault, Value
@@ -51,7 +52,13 @@ class Window:
             self.written_back.part(self.starts, self.sizes).data[...] = True
 
 
-def run(module, operands, results, aliases=None):
+def run_on_devices(module, operands, results, aliases=None):
+    """As `run`, with a list of operands for each device, and a list of results from each."""
+    mesh = Mesh(len(operands))
+    return mesh.run(lambda it: run(module, operands[it.index], results, aliases, it))
+
+
+def run(module, operands, results, aliases=None, device=None):
     """Runs a `tpu_custom_call` on arrays, and gives arrays in which poison is masked.
 
     `results` have a `shape` and a `dtype`, and `aliases` maps a result to the operand whose memory
@@ -81,15 +88,16 @@ def run(module, operands, results, aliases=None):
             windows[position] = Window(type, array, index_map, is_output, written[id(array)])
 
     with np.errstate(all="ignore"):
-        _run_steps(module, grid, arrays, windows, len(prefetched), scratch_types)
+        interpreter = Interpreter(device or Mesh(1).devices[0])
+        _run_steps(interpreter, module, grid, arrays, windows, len(prefetched), scratch_types)
     return [
         np.ma.array(array.data.view(result.dtype), mask=array.poison)
         for array, result in zip(arrays[len(operands) :], results, strict=True)
     ]
 
 
-def _run_steps(module, grid, arrays, windows, prefetch_count, scratch_types):
-    interpreter, last_owner = Interpreter(), None
+def _run_steps(interpreter, module, grid, arrays, windows, prefetch_count, scratch_types):
+    last_owner = None
     semantics = module.main.attributes.get("dimension_semantics", [])
     parallel = [axis for axis, kind in enumerate(semantics) if "parallel" in kind]
     for step in np.ndindex(*grid):
@@ -102,6 +110,8 @@ def _run_steps(module, grid, arrays, windows, prefetch_count, scratch_types):
         for window in reversed(windows.values()):  # Outputs leave before inputs come.
             window.move(interpreter, indices + arrays[:prefetch_count], owner)
         references = [windows[i].buffer if i in windows else a for i, a in enumerate(arrays)]
+        names = module.main.regions[0].arguments[len(grid) :]
+        interpreter.device.roots.update(zip(names, references + scratch, strict=True))
         interpreter.run(module.main.regions[0], indices + references + scratch)
     interpreter.memory.check_idle()
     for window in windows.values():

@@ -127,8 +127,9 @@ def is_whole_tiles(source, starts, sizes):
 
 
 @rule("memref.alloca", "tpu.sem_alloc")
-def allocate(_, operation):
-    return Reference.scratch(operation.type)
+def allocate(interpreter, operation):
+    interpreter.device.roots[operation.results[0]] = fresh = Reference.scratch(operation.type)
+    return fresh
 
 
 def tile_of(type):
@@ -198,18 +199,3 @@ def store(interpreter, operation, value, reference, *rest):
     target = accessed(operation, reference, starts, value.data.shape)
     value = Value(value.data, value.poison | mask.poison)
     interpreter.memory.write(target, value, mask.data | mask.poison)
-
-
-@rule("tpu.enqueue_dma")
-def start_dma(interpreter, _, source, target, semaphore):
-    interpreter.memory.start(source, target, semaphore)
-
-
-@rule("tpu.wait_dma")
-def wait_dma(interpreter, _, source, target, semaphore):
-    interpreter.memory.wait(target, semaphore)
-
-
-@rule("tpu.wait_dma2")
-def wait_dma2(interpreter, _, semaphore, source, target):
-    interpreter.memory.wait(target, semaphore)

@@ -24,6 +24,7 @@ DTYPES = {
     "bf16": ml_dtypes.bfloat16,
     "f32": np.float32,
     "!tpu.dma_semaphore": np.int64,
+    "!tpu.semaphore": np.int64,
 }
 # In a shape or a grid, a size that an operand gives.
 DYNAMIC = -(2**63)

@@ -83,7 +83,7 @@ impl<'k> Ref<'k, i32> {
     #[track_caller]
     pub fn signal(self, amount: impl Operand<'k, i32>) {
         let Handle { k, value: semaphore } = self.0;
-        k.push(Op::Signal { semaphore, amount: k.operand(amount) });
+        k.push(Op::Signal { semaphore, amount: k.operand(amount), to: None });
     }
 
     /// Waits until it is at least `amount`, and takes that much from it.

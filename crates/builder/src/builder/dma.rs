@@ -3,12 +3,12 @@
 use super::view::at_first_axis;
 use super::{Builder, Handle, Operand, Ref, Tile, shape_of};
 use crate::sizes::saturate;
-use smalti_ir::{DmaRange, Op, limits};
+use smalti_ir::{DmaRange, DmaSide, Op, Remote, limits};
 use smalti_tensor::Element;
 
 /// One counter of the bytes that a TPU's DMAs have moved, or an array of them.
 #[derive(Clone, Copy)]
-pub struct DmaSemaphores<'k>(Handle<'k>);
+pub struct DmaSemaphores<'k>(pub(super) Handle<'k>);
 
 /// A copy on a TPU. It is a description: [`start`](Dma::start) and [`wait`](Dma::wait) may be far
 /// apart, even in different steps.
@@ -17,7 +17,7 @@ pub struct DmaSemaphores<'k>(Handle<'k>);
 pub struct Dma<'k> {
     source: Handle<'k>,
     target: Handle<'k>,
-    semaphore: Handle<'k>,
+    pub(super) semaphore: Handle<'k>,
     /// By axis.
     ranges: [Option<Range<'k>>; limits::RANK as usize],
 }
@@ -113,16 +113,26 @@ impl<'k> Dma<'k> {
     /// Starts it.
     #[track_caller]
     pub fn start(self) {
+        self.start_as(None);
+    }
+
+    #[track_caller]
+    pub(super) fn start_as(self, remote: Option<Remote>) {
         let Handle { k, value: semaphore } = self.semaphore;
         let (source, target) = (k.own(self.source), k.own(self.target));
-        k.push(Op::Dma { source, target, semaphore, ranges: self.ranges() });
+        k.push(Op::Dma { source, target, semaphore, ranges: self.ranges(), remote });
     }
 
     /// Waits for its bytes. It has landed once every DMA on its semaphore has been waited for.
     #[track_caller]
     pub fn wait(self) {
-        let Handle { k, value: semaphore } = self.semaphore;
+        self.wait_on(self.semaphore, DmaSide::Local);
+    }
+
+    #[track_caller]
+    pub(super) fn wait_on(self, semaphore: Handle<'k>, side: DmaSide) {
+        let (k, semaphore) = (self.semaphore.k, self.semaphore.k.own(semaphore));
         let (source, target) = (k.own(self.source), k.own(self.target));
-        k.push(Op::WaitDma { source, target, semaphore, ranges: self.ranges() });
+        k.push(Op::WaitDma { source, target, semaphore, ranges: self.ranges(), side });
     }
 }

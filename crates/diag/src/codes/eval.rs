@@ -40,4 +40,12 @@ codes! {
     EVAL_BLOCKS_OVERLAP = 519, Race;
     /// A window returns to elements that it has written back.
     EVAL_WINDOW_RETURNS = 520, Race;
+    /// In a kernel across devices or cores, no semaphore orders two uses of memory, one of them a write.
+    EVAL_MESH_RACE = 521, Race;
+    /// A DMA or a signal goes to a device that may not have entered the kernel.
+    EVAL_PEER_NOT_ENTERED = 522, Race;
+    /// A TPU's semaphore doesn't end at 0.
+    EVAL_SEMAPHORE_LEFT = 523, BarrierMisuse;
+    /// Not all of a mesh's devices make a call.
+    EVAL_DEVICE_MISSING = 524, Deadlock;
 }

@@ -4,6 +4,8 @@ mod files;
 mod kernels;
 mod matrices;
 mod memory;
+mod mesh;
+mod random_meshes;
 mod random_scalars;
 mod random_views;
 mod scalars;

@@ -209,7 +209,7 @@ impl Selector<'_> {
                 self.signal_barrier(self.lanes.leader, barrier, signal);
             }
             Op::Wait { barrier } => self.wait(barrier),
-            Op::Signal { semaphore, amount } => self.signal(semaphore, amount),
+            Op::Signal { semaphore, amount, .. } => self.signal(semaphore, amount),
             Op::WaitSignal { semaphore, amount, keep } => {
                 self.wait_signal(inst, semaphore, amount, keep)
             }

@@ -142,6 +142,7 @@ impl Facts {
                 Some((_, step)) => Fact::exactly(step[axis as usize].into()),
                 None => below(kernel.steps[axis as usize]),
             }),
+            Op::DeviceIndex => Some(below(kernel.devices)),
             Op::LaneIndex => Some(below(smalti_layout::LANES)),
             Op::Cancelled { .. } => position.checked_sub(1).map(|axis| below(kernel.grid[axis])),
             Op::ThreadIndex => {

@@ -4,8 +4,8 @@ use super::cursor::Parsed;
 use super::lexer::Kind;
 use super::parser::{I32, Parser};
 use crate::{
-    AtomicOp, Completion, DmaRange, Form, NamedLayout, Op, OutOfRange, Sharing, Step, TmemLayout,
-    Type,
+    AtomicOp, Completion, Destination, DmaRange, DmaSide, Form, NamedLayout, Op, OutOfRange,
+    Remote, Sharing, Step, TmemLayout, Type,
 };
 
 impl Parser<'_> {
@@ -69,6 +69,29 @@ impl Parser<'_> {
             });
         }
         Ok(ranges)
+    }
+
+    pub(super) fn destination(&mut self) -> Parsed<Option<Destination>> {
+        self.clause("on", |p| {
+            let device = p.clause("device", |p| p.value(I32))?;
+            let core = p.clause("core", |p| p.value(I32))?;
+            match device.or(core) {
+                Some(_) => Ok(Destination { device, core }),
+                None => Err(p.cursor.unexpected("`device` or `core`", &["device", "core"])),
+            }
+        })
+    }
+
+    pub(super) fn remote(&mut self) -> Parsed<Option<Remote>> {
+        let Some(to) = self.destination()? else { return Ok(None) };
+        Ok(Some(Remote { to, sent: self.after("sent")?.reference()? }))
+    }
+
+    pub(super) fn dma_side(&mut self) -> Parsed<DmaSide> {
+        match self.cursor.eat("sent") {
+            true => Ok(DmaSide::Sender),
+            false => Ok(self.destination()?.map_or(DmaSide::Local, DmaSide::Receiver)),
+        }
     }
 
     pub(super) fn gather(&mut self) -> Parsed<Op> {

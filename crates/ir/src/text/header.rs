@@ -73,7 +73,16 @@ impl Parser<'_> {
 
     /// Each at most once, in any order.
     fn settings(&mut self) -> Parsed {
-        let mut left = vec!["grid", "steps", "cluster", "threads", "undefined_edges"];
+        let mut left = vec![
+            "grid",
+            "steps",
+            "cluster",
+            "threads",
+            "undefined_edges",
+            "devices",
+            "collective_id",
+            "no_entry_barrier",
+        ];
         loop {
             self.cursor.skip_newlines();
             let Some(position) = left.iter().position(|keyword| self.cursor.eat(keyword)) else {
@@ -86,6 +95,11 @@ impl Parser<'_> {
                 }
                 "cluster" => self.kernel.cluster = self.blocks("cluster", None)?,
                 "threads" => self.kernel.threads = self.cursor.count("the number of threads")?,
+                "devices" => self.kernel.devices = self.cursor.count("the number of devices")?,
+                "collective_id" => {
+                    self.kernel.collective_id = Some(self.cursor.count("the barrier's number")?)
+                }
+                "no_entry_barrier" => self.kernel.no_entry_barrier = true,
                 _ => self.kernel.undefined_edges = true,
             }
         }

@@ -15,6 +15,7 @@ type Syntax = fn(&mut Parser) -> Parsed<Op>;
 const OPERATIONS: &[(&str, Syntax)] = &[
     ("block_index", |p| Ok(Op::BlockIndex { axis: p.cursor.count("an axis")? })),
     ("step_index", |p| Ok(Op::StepIndex { axis: p.cursor.count("an axis")? })),
+    ("device_index", |_| Ok(Op::DeviceIndex)),
     ("thread_index", |_| Ok(Op::ThreadIndex)),
     ("select", |p| {
         let condition = p.value(None)?;
@@ -93,7 +94,13 @@ const OPERATIONS: &[(&str, Syntax)] = &[
     ("atomic", |p| p.atomic(false)),
     ("fetch", |p| p.atomic(true)),
     ("prefetch", |p| Ok(Op::Prefetch { source: p.reference()? })),
-    ("signal", |p| Ok(Op::Signal { semaphore: p.reference()?, amount: p.comma()?.value(I32)? })),
+    ("semaphores", |p| Ok(Op::Semaphores { shape: p.cursor.counts("a size")? })),
+    ("barrier_semaphore", |_| Ok(Op::BarrierSemaphore)),
+    ("read_semaphore", |p| Ok(Op::ReadSemaphore { semaphore: p.reference()? })),
+    ("signal", |p| {
+        let (semaphore, amount) = (p.reference()?, p.comma()?.value(I32)?);
+        Ok(Op::Signal { semaphore, amount, to: p.destination()? })
+    }),
     ("wait_signal", |p| {
         let (semaphore, amount) = (p.reference()?, p.comma()?.value(I32)?);
         Ok(Op::WaitSignal { semaphore, amount, keep: p.cursor.eat("keep") })
@@ -187,12 +194,13 @@ const OPERATIONS: &[(&str, Syntax)] = &[
     ("dma_semaphores", |p| Ok(Op::DmaSemaphores { shape: p.cursor.counts("a size")? })),
     ("dma", |p| {
         let (source, target) = (p.reference()?, p.comma()?.reference()?);
-        Ok(Op::Dma { source, target, semaphore: p.comma()?.reference()?, ranges: p.dma_ranges()? })
+        let (semaphore, ranges) = (p.comma()?.reference()?, p.dma_ranges()?);
+        Ok(Op::Dma { source, target, semaphore, ranges, remote: p.remote()? })
     }),
     ("wait_dma", |p| {
         let (source, target) = (p.reference()?, p.comma()?.reference()?);
         let semaphore = p.comma()?.reference()?;
-        Ok(Op::WaitDma { source, target, semaphore, ranges: p.dma_ranges()? })
+        Ok(Op::WaitDma { source, target, semaphore, ranges: p.dma_ranges()?, side: p.dma_side()? })
     }),
     ("commit_copies", |_| Ok(Op::CommitCopies)),
     ("wait_copy_out", |p| Ok(Op::WaitCopyOut { pending: p.pending()?, reads_only: false })),

@@ -78,6 +78,7 @@ fn reference_operands(op: &Op) -> usize {
         Op::Signal { .. } | Op::WaitSignal { .. } | Op::CommitMma { .. } | Op::Cancelled { .. } => {
             1
         }
+        Op::ReadSemaphore { .. } => 1,
         Op::Transpose { .. } | Op::Load { .. } | Op::Store { .. } | Op::Wait { .. } => 1,
         Op::Arrive { .. } | Op::ArriveExpectTx { .. } | Op::CompleteTx { .. } | Op::Poll { .. } => {
             1
@@ -110,6 +111,13 @@ impl Printer<'_> {
             params.push(format!("{kind}{access} {}: {}{location}", param.name, param.array));
         }
         let mut settings = String::new();
+        if kernel.devices != 1 {
+            settings += &format!(" devices {}", kernel.devices);
+        }
+        settings.extend(kernel.collective_id.map(|id| format!(" collective_id {id}")));
+        if kernel.no_entry_barrier {
+            settings += " no_entry_barrier";
+        }
         let rank =
             |blocks: [u32; 3]| blocks.iter().rposition(|&size| size != 1).map(|last| last + 1);
         if let Some(rank) = rank(kernel.grid) {

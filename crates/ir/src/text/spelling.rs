@@ -3,8 +3,8 @@
 use super::lexer::quote;
 use super::printer::Printer;
 use crate::{
-    Argument, Array, AtomicOp, DmaRange, Form, Op, OutOfRange, Sharing, Step, TmemLayout, Value,
-    show_shape,
+    Argument, Array, AtomicOp, Destination, DmaRange, DmaSide, Form, Op, OutOfRange, Remote,
+    Sharing, Step, TmemLayout, Value, show_shape,
 };
 
 fn flag(is_set: bool, word: &str) -> String {
@@ -60,7 +60,18 @@ impl Printer<'_> {
                     text += &format!(" along {axis} from {from} to {to} count {count}");
                     text += &flag(is_padded, "padded");
                 }
-                text
+                text + &match *op {
+                    Op::Dma { remote: Some(Remote { to, sent }), .. } => {
+                        self.destination(to) + &self.clause("sent", Some(sent))
+                    }
+                    Op::WaitDma { side: DmaSide::Receiver(to), .. } => self.destination(to),
+                    Op::WaitDma { side: DmaSide::Sender, .. } => " sent".to_owned(),
+                    _ => String::new(),
+                }
+            }
+            &Op::Signal { semaphore, amount, to } => {
+                let operands = self.values(&[semaphore, amount]);
+                operands + &to.map_or(String::new(), |to| self.destination(to))
             }
             Op::Iota { shape, axis } => format!("{} axis {axis}", show_shape(shape)),
             Op::Smem { array, layout } => format!("{array}{}", steps(layout.as_ref())),
@@ -147,7 +158,7 @@ impl Printer<'_> {
             &Op::Dot { tf32, full, .. } => {
                 self.values(&op.operands()) + &flag(tf32, "tf32") + &flag(full, "f32")
             }
-            Op::DmaSemaphores { shape } => show_shape(shape),
+            Op::DmaSemaphores { shape } | Op::Semaphores { shape } => show_shape(shape),
             &Op::Mma { accumulator, a, b, tf32, accumulate, paired, scales, metadata } => {
                 let (operands, flags) = (
                     self.values(&[accumulator, a, b]),
@@ -232,7 +243,9 @@ impl Printer<'_> {
             | Op::CompleteTx { .. }
             | Op::Wait { .. }
             | Op::Poll { .. }
-            | Op::Signal { .. }
+            | Op::DeviceIndex
+            | Op::BarrierSemaphore
+            | Op::ReadSemaphore { .. }
             | Op::TryCancel { .. }
             | Op::Cancelled { .. }
             | Op::If { .. }
@@ -240,6 +253,10 @@ impl Printer<'_> {
             | Op::Return { .. }
             | Op::Yield { .. } => self.values(&op.operands()),
         }
+    }
+
+    fn destination(&mut self, Destination { device, core }: Destination) -> String {
+        format!(" on{}{}", self.clause("device", device), self.clause("core", core))
     }
 
     fn clause(&mut self, keyword: &str, value: Option<Value>) -> String {

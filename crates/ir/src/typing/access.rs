@@ -119,23 +119,7 @@ impl Rule<'_> {
             .with_help("keep the array in a type of 16 bits or more"))
     }
 
-    pub(super) fn semaphore(&self, semaphore: Value, amount: Value) -> Checked {
-        if *self.reference(semaphore, "the semaphore", &[Space::Global])?
-            != Array::new(DType::I32, &[])
-        {
-            let help = "declare a `zeroed` parameter of i32, and index it down to one element";
-            return Err(self.wrong_operand(semaphore, "the semaphore", "one i32", help));
-        }
-        self.scalar(amount, "the amount", DType::I32)
-    }
-
-    pub(super) fn dma(
-        &self,
-        source: Value,
-        target: Value,
-        semaphore: Value,
-        ranges: &[DmaRange],
-    ) -> Checked {
+    pub(super) fn dma(&self, source: Value, target: Value, ranges: &[DmaRange]) -> Checked {
         self.reference(source, "the source", &[Space::Global, Space::Shared])?;
         self.reference(target, "the target", &[Space::Global, Space::Shared])?;
         self.same_dtype(source, target)?;
@@ -160,12 +144,7 @@ impl Rule<'_> {
             let count = self.kernel.int_constant(range.count).unwrap_or(0);
             self.in_range("a count", count, 0..=limits::DIMENSION)?;
         }
-        let help = match self.kernel.ty(semaphore) {
-            Type::Ref(Space::Semaphore, array) if array.shape.is_empty() => return Ok(()),
-            Type::Ref(Space::Semaphore, _) => "pick one by its index",
-            _ => "make one with `dma_semaphores []`",
-        };
-        Err(self.wrong_operand(semaphore, "the semaphore", "a single DMA semaphore", help))
+        Ok(())
     }
 
     pub(super) fn response(&self, response: Value) -> Checked {

@@ -5,6 +5,7 @@ mod custom;
 mod infer;
 mod mma;
 mod rearrange;
+mod semaphores;
 mod tensor_memory;
 mod views;
 
@@ -33,6 +34,8 @@ pub(crate) fn result_count(kernel: &Kernel, op: &Op) -> usize {
         | Op::Window { .. }
         | Op::Barriers { .. }
         | Op::DmaSemaphores { .. }
+        | Op::Semaphores { .. }
+        | Op::ReadSemaphore { .. }
         | Op::Accumulator { .. }
         | Op::Load { .. }
         | Op::LoadOverlapped { .. }
@@ -63,7 +66,7 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
             one(rule.in_range("the axis", *axis, 0..=2).map(|()| Type::scalar(DType::I32)))
         }
         Op::StepIndex { axis } => one(rule.step_index(*axis)),
-        Op::ThreadIndex | Op::LaneIndex => one(Ok(Type::scalar(DType::I32))),
+        Op::DeviceIndex | Op::ThreadIndex | Op::LaneIndex => one(Ok(Type::scalar(DType::I32))),
         Op::Unary { op, x } => one(rule.elementwise(op.domain(), &[*x]).map(Type::Tile)),
         Op::Binary { op, x, y } => one(rule.elementwise(op.domain(), &[*x, *y]).map(Type::Tile)),
         Op::Compare { op, x, y } => {
@@ -122,13 +125,16 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
             rule.in_range("the number of arrivals", *arrivals, 1..=limits::BARRIER_COUNT)?;
             one(Ok(Type::Barrier(count.iter().copied().collect())))
         }
-        Op::DmaSemaphores { shape } => {
-            let array = Array::new(DType::I32, shape);
-            one(rule.new_tile(array.dtype, shape).map(|_| Type::Ref(Space::Semaphore, array)))
+        Op::DmaSemaphores { shape } => one(rule.semaphores(Space::Semaphore, shape)),
+        Op::Semaphores { shape } => one(rule.semaphores(Space::RegularSemaphore, shape)),
+        Op::BarrierSemaphore => one(rule.barrier_semaphore()),
+        Op::Dma { source, target, semaphore, ranges, remote } => {
+            rule.dma(*source, *target, ranges)?;
+            none(rule.counts_dma(*semaphore, *remote))
         }
-        Op::Dma { source, target, semaphore, ranges }
-        | Op::WaitDma { source, target, semaphore, ranges } => {
-            none(rule.dma(*source, *target, *semaphore, ranges))
+        Op::WaitDma { source, target, semaphore, ranges, side } => {
+            rule.dma(*source, *target, ranges)?;
+            none(rule.awaits_dma(*semaphore, *side))
         }
         Op::Accumulator { array } => one(rule.accumulator(array)),
         Op::Slice { source, indices } => one(rule.slice(*source, indices)),
@@ -177,8 +183,10 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
         }
         Op::Wait { barrier } => none(rule.barrier(*barrier)),
         Op::Poll { barrier } => one(rule.barrier(*barrier).map(|()| Type::scalar(DType::Bool))),
-        Op::Signal { semaphore, amount } | Op::WaitSignal { semaphore, amount, .. } => {
-            none(rule.semaphore(*semaphore, *amount))
+        Op::Signal { semaphore, amount, to } => none(rule.signal(*semaphore, *amount, *to)),
+        Op::WaitSignal { semaphore, amount, .. } => none(rule.signal(*semaphore, *amount, None)),
+        Op::ReadSemaphore { semaphore } => {
+            one(rule.regular_semaphore(*semaphore).map(|()| Type::scalar(DType::I32)))
         }
         Op::ArriveExpectTx { barrier, bytes } | Op::CompleteTx { barrier, bytes } => {
             rule.barrier(*barrier)?;
@@ -329,6 +337,9 @@ impl<'a> Rule<'a> {
             _ if spaces == [Space::Tensor] => "make it with `tmem`",
             Type::Ref(..) if spaces == [Space::Accumulator] => "use `load` for other memory",
             Type::Ref(Space::Semaphore, _) => "only `dma` and `wait_dma` take it, and last",
+            Type::Ref(Space::RegularSemaphore, _) => {
+                "use `signal`, `wait_signal` or `read_semaphore`"
+            }
             Type::Ref(Space::Accumulator, _) => {
                 "`load` the whole accumulator, and `store` the tile"
             }

@@ -10,7 +10,10 @@ impl Rule<'_> {
         let ty = self.kernel.ty(source);
         if ty.space() == Some(Space::Tensor) {
             self.whole_columns(ty.shape()[0], indices)?;
-        } else if !matches!(ty, Type::Barrier(_) | Type::Ref(Space::Semaphore, _)) {
+        } else if !matches!(
+            ty,
+            Type::Barrier(_) | Type::Ref(Space::Semaphore | Space::RegularSemaphore, _)
+        ) {
             self.reference(source, "the source", MEMORY)?;
         }
         let shape = self.sliced(source, indices)?;

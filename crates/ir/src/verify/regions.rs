@@ -23,6 +23,9 @@ pub(super) fn check_level(
         | Op::Tmem { .. }
         | Op::Barriers { .. }
         | Op::DmaSemaphores { .. }
+        | Op::Semaphores { .. }
+        | Op::BarrierSemaphore
+        | Op::ReadSemaphore { .. }
         | Op::Dma { .. }
         | Op::WaitDma { .. }
         | Op::Accumulator { .. }
@@ -32,6 +35,9 @@ pub(super) fn check_level(
         | Op::Relayout { .. }
         | Op::SetRegisters { .. }
         | Op::WarpMap { .. } => true,
+        Op::Signal { semaphore, .. } | Op::WaitSignal { semaphore, .. } => {
+            in_space(*semaphore, Space::RegularSemaphore)
+        }
         _ => op.accessed().is_some_and(|(memory, _)| in_space(memory, Space::Tensor)),
     };
     let suits_lane = op.is_pure() && !matches!(op, Op::Alias { .. } | Op::TmemAlias { .. })

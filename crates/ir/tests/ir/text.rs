@@ -9,6 +9,7 @@ const EVERY_OPERATION: &str = include_str!("printed/every_operation.smalti");
 fn each_name_reads_as_the_operation_that_has_it() {
     let kernels = [
         EVERY_OPERATION,
+        include_str!("printed/devices.smalti"),
         include_str!("printed/more_operations.smalti"),
         include_str!("printed/tensor_memory.smalti"),
         include_str!("printed/tpu_operations.smalti"),

@@ -19,8 +19,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 use smallvec::SmallVec;
 use smalti::internal::ir::{
-    self, Access, AtomicOp, Completion, Definition, DmaRange, LaunchAxis, Op, OutOfRange, Sharing,
-    Space, TmemLayout, Type,
+    self, Access, AtomicOp, Completion, Definition, Destination, DmaRange, DmaSide, LaunchAxis, Op,
+    OutOfRange, Remote, Sharing, Space, TmemLayout, Type,
 };
 use smalti_runtime::kernel_of;
 use smalti_tensor::DType;
@@ -49,6 +49,14 @@ fn handles(values: &[ir::Value]) -> Vec<Handle> {
 
 /// The fields of a [`DmaRange`].
 type Range = (Count, Operand, Operand, Operand, bool);
+
+/// A device and a core of it.
+type Core = (Option<Operand>, Option<Operand>);
+
+fn destination(d: &mut Draft, (device, core): Core) -> PyResult<Destination> {
+    let device = device.map(|it| d.value(it)).transpose()?;
+    Ok(Destination { device, core: core.map(|it| d.value(it)).transpose()? })
+}
 
 fn dma_ranges(d: &mut Draft, ranges: Vec<Range>) -> PyResult<Vec<DmaRange>> {
     let range = |(axis, from, to, count, is_padded): Range| {
@@ -80,6 +88,12 @@ impl Builder {
         let kernel = &mut self.0.kernel;
         (kernel.grid, kernel.cluster) = (blocks.map(|it| it.0), cluster.map(|it| it.0));
         (kernel.threads, kernel.steps) = (threads.0, steps.0);
+    }
+
+    fn set_devices(&mut self, count: Count, collective_id: Option<Count>, no_entry_barrier: bool) {
+        let kernel = &mut self.0.kernel;
+        (kernel.devices, kernel.collective_id) = (count.0, collective_id.map(|it| it.0));
+        kernel.no_entry_barrier = no_entry_barrier;
     }
 
     /// Makes a parameter the size of an axis that `set_grid` has given the grid, or else the steps.
@@ -415,6 +429,22 @@ impl Builder {
         self.make(|_| Ok(Op::Barriers { count: count.map(|it| it.0), arrivals: arrivals.0 }))
     }
 
+    fn device_index(&mut self) -> PyResult<Handle> {
+        self.make(|_| Ok(Op::DeviceIndex))
+    }
+
+    fn semaphores(&mut self, shape: Counts) -> PyResult<Handle> {
+        self.make(|_| Ok(Op::Semaphores { shape: shape.0 }))
+    }
+
+    fn barrier_semaphore(&mut self) -> PyResult<Handle> {
+        self.make(|_| Ok(Op::BarrierSemaphore))
+    }
+
+    fn read_semaphore(&mut self, semaphore: Operand) -> PyResult<Handle> {
+        self.make(|d| Ok(Op::ReadSemaphore { semaphore: d.value(semaphore)? }))
+    }
+
     fn dma_semaphores(&mut self, shape: Counts) -> PyResult<Handle> {
         self.make(|_| Ok(Op::DmaSemaphores { shape: shape.0 }))
     }
@@ -507,15 +537,22 @@ impl Builder {
         self.act(|d| Ok(Op::Prefetch { source: d.value(source)? }))
     }
 
+    /// `remote` has its destination, and the sender's semaphore.
+    #[pyo3(signature = (source, target, semaphore, ranges, *, remote = None))]
     fn dma(
         &mut self,
         source: Operand,
         target: Operand,
         semaphore: Operand,
         ranges: Vec<Range>,
+        remote: Option<(Core, Operand)>,
     ) -> PyResult<()> {
         self.act(|d| {
+            let remote = remote.map(|(to, sent)| {
+                PyResult::Ok(Remote { to: destination(d, to)?, sent: d.value(sent)? })
+            });
             Ok(Op::Dma {
+                remote: remote.transpose()?,
                 source: d.value(source)?,
                 target: d.value(target)?,
                 semaphore: d.value(semaphore)?,
@@ -524,15 +561,24 @@ impl Builder {
         })
     }
 
+    #[pyo3(signature = (source, target, semaphore, ranges, *, on = None, sent = false))]
     fn wait_dma(
         &mut self,
         source: Operand,
         target: Operand,
         semaphore: Operand,
         ranges: Vec<Range>,
+        on: Option<Core>,
+        sent: bool,
     ) -> PyResult<()> {
         self.act(|d| {
+            let side = match on {
+                _ if sent => DmaSide::Sender,
+                Some(to) => DmaSide::Receiver(destination(d, to)?),
+                None => DmaSide::Local,
+            };
             Ok(Op::WaitDma {
+                side,
                 source: d.value(source)?,
                 target: d.value(target)?,
                 semaphore: d.value(semaphore)?,
@@ -579,8 +625,12 @@ impl Builder {
         self.make(|d| Ok(Op::Poll { barrier: d.value(barrier)? }))
     }
 
-    fn signal(&mut self, semaphore: Operand, amount: Operand) -> PyResult<()> {
-        self.act(|d| Ok(Op::Signal { semaphore: d.value(semaphore)?, amount: d.value(amount)? }))
+    #[pyo3(signature = (semaphore, amount, *, on = None))]
+    fn signal(&mut self, semaphore: Operand, amount: Operand, on: Option<Core>) -> PyResult<()> {
+        self.act(|d| {
+            let to = on.map(|to| destination(d, to)).transpose()?;
+            Ok(Op::Signal { semaphore: d.value(semaphore)?, amount: d.value(amount)?, to })
+        })
     }
 
     #[pyo3(signature = (semaphore, amount, *, keep = false))]

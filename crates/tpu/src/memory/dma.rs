@@ -5,6 +5,7 @@
 
 use super::buffer::{Buffer, stored};
 use super::dma_end::{End, Range};
+use super::fresh::depends_on_steps;
 use super::place::{Place, Side, start_of};
 use super::window::{Ends, as_stored};
 use super::{Checked, Pass, access_of, is_global, unsupported};
@@ -12,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::{Facts, Reach, root_of};
 use smalti_ir::passes::Emitter;
-use smalti_ir::{Access, DmaRange, Index, Inst, Kernel, Op, Shape, Value, limits};
+use smalti_ir::{Access, DmaRange, Index, Inst, Kernel, Op, Remote, Shape, Space, Value, limits};
 
 fn is_dma(op: &Op) -> bool {
     matches!(op, Op::Dma { .. } | Op::WaitDma { .. })
@@ -20,8 +21,8 @@ fn is_dma(op: &Op) -> bool {
 
 /// The source and the target of a DMA or a wait, and its semaphore.
 fn ends_of(kernel: &Kernel, op: &Op) -> Checked<([End; 2], Value)> {
-    let (&Op::Dma { source, target, semaphore, ref ranges }
-    | &Op::WaitDma { source, target, semaphore, ref ranges }) = op
+    let (&Op::Dma { source, target, semaphore, ref ranges, .. }
+    | &Op::WaitDma { source, target, semaphore, ref ranges, .. }) = op
     else {
         unreachable!("it is a DMA or a wait")
     };
@@ -43,6 +44,10 @@ pub(super) fn check(kernel: &Kernel, facts: &Facts) -> Checked<FxHashSet<Value>>
     for &(inst, (ref both, semaphore)) in &dmas {
         let is_start = matches!(kernel.op(inst), Op::Dma { .. });
         halves.entry(root_of(kernel, semaphore)).or_default()[usize::from(is_start)] = true;
+        if let Op::Dma { remote: Some(Remote { sent, .. }), .. } = *kernel.op(inst) {
+            halves.entry(root_of(kernel, sent)).or_default()[1] = true;
+            check_remote_target(kernel, semaphore, both).map_err(at(inst))?;
+        }
         for end in both {
             if end.takes_rows(kernel, facts).map_err(at(inst))? {
                 by_rows.insert(end.root);
@@ -55,7 +60,9 @@ pub(super) fn check(kernel: &Kernel, facts: &Facts) -> Checked<FxHashSet<Value>>
             }
         }
     }
-    for &(inst, (_, semaphore)) in &dmas {
+    // One that counts on a regular semaphore has `wait_signal`s.
+    let counts_bytes = |semaphore| kernel.ty(semaphore).space() == Some(Space::Semaphore);
+    for &(inst, (_, semaphore)) in dmas.iter().filter(|(_, (_, it))| counts_bytes(*it)) {
         let (message, help) = match halves[&root_of(kernel, semaphore)] {
             [false, _] => (
                 "nothing waits for this DMA",
@@ -82,6 +89,20 @@ pub(super) fn check(kernel: &Kernel, facts: &Facts) -> Checked<FxHashSet<Value>>
         }
     }
     Ok(by_rows)
+}
+
+fn check_remote_target(kernel: &Kernel, semaphore: Value, [_, target]: &[End; 2]) -> Checked {
+    if kernel.ty(semaphore).space() == Some(Space::RegularSemaphore) && !target.ranges.is_empty() {
+        let message = "a DMA that has a range counts on a regular semaphore";
+        return Err(unsupported(message, "use DMA semaphores, or a slice of a fixed size"));
+    }
+    match kernel.defining_op(target.root) {
+        Some(&Op::Window { source }) if depends_on_steps(kernel, source) => Err(unsupported(
+            "a remote DMA writes a window that moves, whose buffer the sender can't know",
+            "send it to `smem` or to an array in HBM, or give the window all of its array",
+        )),
+        _ => Ok(()),
+    }
 }
 
 fn check_by_rows(kernel: &Kernel, end: &End) -> Checked {
@@ -126,6 +147,22 @@ pub(super) fn roots(kernel: &Kernel) -> FxHashSet<Value> {
         .collect()
 }
 
+/// The roots that other cores write.
+pub(super) fn remote_targets(kernel: &Kernel) -> FxHashSet<Value> {
+    let target = |inst| match *kernel.op(inst) {
+        Op::Dma { target, remote: Some(_), .. } => Some(root_of(kernel, target)),
+        _ => None,
+    };
+    kernel.walk().filter_map(target).collect()
+}
+
+/// The same semaphore, as one slice of its array.
+pub(super) fn one_semaphore(e: &mut Emitter, semaphore: Value) -> Checked<Value> {
+    let Place { root, sides, .. } = Place::of(e.kernel, semaphore)?;
+    let indices = sides.iter().map(|side| Index::At(start_of(e, &side.start))).collect();
+    Ok(e.value(Op::Slice { source: root, indices }))
+}
+
 impl Pass<'_> {
     pub(super) fn dma(&mut self, e: &mut Emitter, inst: Inst) -> Checked {
         let op = e.kernel.op(inst).clone();
@@ -142,13 +179,18 @@ impl Pass<'_> {
             is_padded: from.is_padded,
         };
         let ranges = ends[0].ranges.iter().zip(&ends[1].ranges).map(range).collect();
-        let Place { root, sides, .. } = Place::of(e.kernel, semaphore)?;
-        let indices = sides.iter().map(|side| Index::At(start_of(e, &side.start))).collect();
-        let semaphore = e.value(Op::Slice { source: root, indices });
-        e.push(match op {
-            Op::Dma { .. } => Op::Dma { source, target, semaphore, ranges },
-            _ => Op::WaitDma { source, target, semaphore, ranges },
-        });
+        let semaphore = one_semaphore(e, semaphore)?;
+        let legal = match op {
+            Op::Dma { mut remote, .. } => {
+                if let Some(Remote { sent, .. }) = &mut remote {
+                    *sent = one_semaphore(e, *sent)?;
+                }
+                Op::Dma { source, target, semaphore, ranges, remote }
+            }
+            Op::WaitDma { side, .. } => Op::WaitDma { source, target, semaphore, ranges, side },
+            _ => unreachable!("it is a DMA or a wait"),
+        };
+        e.push(legal);
         Ok(())
     }
 

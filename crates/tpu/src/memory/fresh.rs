@@ -15,6 +15,8 @@ use smalti_tensor::{DType, poisoned};
 /// Gives the parameter that each new input is the first state of.
 pub(super) fn initialize(kernel: &mut Kernel, buffers: &[Buffer]) -> Checked<Vec<usize>> {
     let (mut originals, mut outcome) = (Vec::new(), Ok(()));
+    // Poison could land on what another core has already sent.
+    let remote_targets = super::dma::remote_targets(kernel);
     rewrite(kernel, |e, inst| {
         let buffer = buffers.iter().find(|buffer| e.kernel.results(inst) == [buffer.memory])?;
         let (memory, array) = (buffer.memory, e.kernel.array(buffer.memory).clone());
@@ -23,7 +25,8 @@ pub(super) fn initialize(kernel: &mut Kernel, buffers: &[Buffer]) -> Checked<Vec
             _ => None,
         };
         let access = source.map_or(Access::Out, |source| super::access_of(e.kernel, source));
-        if access == Access::In || access == Access::Out && !buffer.needs_filling {
+        let needs_filling = buffer.needs_filling && !remote_targets.contains(&memory);
+        if access == Access::In || access == Access::Out && !needs_filling {
             return None;
         }
         if array.elements() > limits::ANY_TILE_ELEMENTS.into() {

@@ -115,6 +115,14 @@ impl Pass<'_> {
                 self.store(e, inst, target, value, Some(mask)).map(|()| Vec::new())?
             }
             Op::Dma { .. } | Op::WaitDma { .. } => self.dma(e, inst).map(|()| Vec::new())?,
+            mut op @ (Op::Signal { semaphore, .. }
+            | Op::WaitSignal { semaphore, .. }
+            | Op::ReadSemaphore { semaphore }) => {
+                let one = dma::one_semaphore(e, semaphore)?;
+                op.map_operands(|operand| if operand == semaphore { one } else { operand });
+                *e.kernel.op_mut(inst) = op;
+                return Ok(None);
+            }
             _ => return Ok(None),
         }))
     }

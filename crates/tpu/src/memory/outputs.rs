@@ -52,6 +52,13 @@ pub(super) fn check(kernel: &Kernel) -> Checked {
 /// Makes the grid the first axes of the steps.
 pub(super) fn put_blocks_in_order(kernel: &mut Kernel) -> Checked {
     let rank = kernel.grid.iter().rposition(|&size| size > 1).map_or(0, |last| last + 1);
+    if rank > 0
+        && let Some(inst) = kernel.first_remote()
+    {
+        let message = "the cores must run at once, but they load and store one output";
+        let error = unsupported(message, "reach it by DMA").at(kernel.span_of(inst).clone());
+        return Err(error);
+    }
     if rank + kernel.steps.len() > limits::RANK as usize {
         let message = format!(
             "the blocks must run in order, which would give the steps over {} axes",

@@ -26,10 +26,18 @@ impl Writer<'_> {
                 return self.store(target, value, Some(mask));
             }
             Op::Dma { .. } | Op::WaitDma { .. } => return self.dma(op),
+            Op::DeviceIndex => self.emit("tpu.device_id", &[], "", "i32"),
+            Op::Signal { semaphore, amount, to } => return self.signal(semaphore, amount, to),
+            Op::WaitSignal { semaphore, amount, keep } => {
+                return self.wait_signal(semaphore, amount, keep);
+            }
+            Op::ReadSemaphore { semaphore } => self.read_semaphore(semaphore),
             // Memory comes as arguments, and a view is printed where it is used.
             Op::Smem { .. }
             | Op::Window { .. }
             | Op::DmaSemaphores { .. }
+            | Op::Semaphores { .. }
+            | Op::BarrierSemaphore
             | Op::Slice { .. }
             | Op::ReshapeView { .. }
             | Op::Yield { .. } => return,

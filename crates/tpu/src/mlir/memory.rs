@@ -5,7 +5,7 @@ use crate::origin::array_of;
 use crate::signature::{Argument, Memory};
 use crate::target::{Direction, LANES};
 use smalti_ir::analysis::root_of;
-use smalti_ir::{Array, DmaRange, Index, Op, Space, Value};
+use smalti_ir::{Array, DmaRange, DmaSide, Index, Op, Space, Value};
 use smalti_tensor::DType;
 
 impl<'a> Writer<'a> {
@@ -48,8 +48,8 @@ impl<'a> Writer<'a> {
     }
 
     pub(super) fn dma(&mut self, op: &Op) {
-        let (&Op::Dma { source, target, semaphore, ref ranges }
-        | &Op::WaitDma { source, target, semaphore, ref ranges }) = op
+        let (&Op::Dma { source, target, semaphore, ref ranges, .. }
+        | &Op::WaitDma { source, target, semaphore, ref ranges, .. }) = op
         else {
             unreachable!("it is a DMA or a wait")
         };
@@ -59,7 +59,7 @@ impl<'a> Writer<'a> {
         let mut views = [
             self.reference(source, ranges, |range| range.from),
             self.reference(target, ranges, |range| range.to),
-            self.reference(semaphore, &[], |range| range.to),
+            self.semaphore(semaphore),
         ];
         // Two whole arrays are padded alike.
         let is_whole = [source, target].map(|view| view == array_of(self.kernel, view));
@@ -67,19 +67,32 @@ impl<'a> Writer<'a> {
             let at = usize::from(is_whole[1]);
             views[at] = self.without_padding(views[at].clone(), self.kernel.array(target));
         }
-        let (name, order, attributes) = match op {
-            Op::Dma { .. } => (
-                "tpu.enqueue_dma",
-                [0, 1, 2],
-                "operandSegmentSizes = array<i32: 1, 0, 1, 1, 0, 0, 0>, priority = 0 : i32",
-            ),
-            _ => ("tpu.wait_dma2", [2, 0, 1], "operandSegmentSizes = array<i32: 1, 1, 1, 0, 0>"),
+        let [source, target, semaphore] = views;
+        let (name, operands, attributes) = match *op {
+            Op::Dma { remote, .. } => {
+                let sent = remote.map(|remote| self.semaphore(remote.sent));
+                let (to, sizes) = self.destination(remote.map(|remote| remote.to));
+                let sizes = format!("1, {}, 1, 1, {sizes}, 0", usize::from(sent.is_some()));
+                let views = [source].into_iter().chain(sent).chain([target, semaphore]);
+                let attributes = format!("array<i32: {sizes}>, priority = 0 : i32");
+                ("tpu.enqueue_dma", views.chain(to).collect(), attributes)
+            }
+            // Stock Pallas swaps the two ends, and marks the wait as remote with any device and core.
+            Op::WaitDma { side: DmaSide::Sender, .. } => {
+                let zero = self.integer(0, "i32");
+                let operands = vec![semaphore, target, source, zero.clone(), zero];
+                ("tpu.wait_dma2", operands, "array<i32: 1, 1, 1, 1, 1>".to_owned())
+            }
+            Op::WaitDma { side, .. } => {
+                let to = if let DmaSide::Receiver(to) = side { Some(to) } else { None };
+                let (to, sizes) = self.destination(to);
+                let operands = [vec![semaphore, source, target], to].concat();
+                ("tpu.wait_dma2", operands, format!("array<i32: 1, 1, 1, {sizes}>"))
+            }
+            _ => unreachable!("it is a DMA or a wait"),
         };
-        self.statement(
-            name,
-            &order.map(|at| views[at].clone()),
-            &format!("{attributes}, strict_ordering = false"),
-        );
+        let attributes = format!("operandSegmentSizes = {attributes}, strict_ordering = false");
+        self.statement(name, &operands, &attributes);
     }
 
     /// The array that a legal view is a slice of, and its start and size along each axis.
@@ -150,7 +163,7 @@ impl<'a> Writer<'a> {
     }
 
     /// A view that a DMA takes. It has all of each axis that a range is along.
-    fn reference(
+    pub(super) fn reference(
         &mut self,
         view: Value,
         ranges: &[DmaRange],

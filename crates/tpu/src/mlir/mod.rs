@@ -3,6 +3,7 @@
 mod arithmetic;
 mod control;
 mod memory;
+mod semaphores;
 mod tiles;
 mod writer;
 

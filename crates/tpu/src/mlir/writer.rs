@@ -219,6 +219,7 @@ pub(super) fn memref_of(shape: &[impl Display], dtype: &DType, memory: Memory) -
         Memory::Vector => (element(carrier(*dtype)), "vmem"),
         Memory::Scalar => (element(*dtype), "smem"),
         Memory::Semaphore => ("!tpu.dma_semaphore", "semaphore_mem"),
+        Memory::RegularSemaphore => ("!tpu.semaphore", "semaphore_mem"),
     };
     format!("memref<{}{element}, #tpu.memory_space<{space}>>", sizes(shape))
 }

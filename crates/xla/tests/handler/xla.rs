@@ -88,6 +88,7 @@ impl Call {
                 names: names.as_ptr(),
                 values: values.as_ptr().cast(),
             },
+            future: null_mut::<sys::Future>().into(),
         };
         // SAFETY: the frame points at locals, and an error is one that `new_error` boxed.
         unsafe {
@@ -118,9 +119,17 @@ fn api() -> sys::Api {
         destroy_error: never,
         after_destroy_error: [0],
         stream,
-        after_stream: [0; 12],
+        after_stream: [0; 8],
+        new_future: never,
+        complete_future: never,
+        fail_future: never,
+        run_id,
         device_ordinal,
     }
+}
+
+unsafe extern "C" fn run_id(_: *mut sys::Query<i64>) -> *mut sys::Error {
+    null_mut()
 }
 
 unsafe extern "C" fn new_error(request: *mut sys::NewError) -> *mut sys::Error {
@@ -129,8 +138,8 @@ unsafe extern "C" fn new_error(request: *mut sys::NewError) -> *mut sys::Error {
     Box::into_raw(Box::new(message.to_string_lossy().into_owned())).cast()
 }
 
-unsafe extern "C" fn never<T>(_: *mut T) {
-    unreachable!("no query fails");
+unsafe extern "C" fn never<T, R>(_: *mut T) -> R {
+    unreachable!("no query fails, and no call is deferred");
 }
 
 unsafe extern "C" fn stream(query: *mut sys::Query<*mut c_void>) -> *mut sys::Error {

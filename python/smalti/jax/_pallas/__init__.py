@@ -21,6 +21,7 @@ from . import (  # noqa: F401
     random_bits,
     reductions,
     scatters,
+    semaphores,
     shapes,
     sorting,
     special_functions,

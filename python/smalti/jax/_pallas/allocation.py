@@ -9,7 +9,7 @@ import jax
 
 from .. import _internals
 from .._internals import Declaration, Equation
-from . import counters, keys, memory, naming, tensor_cores, tensor_memory, views
+from . import keys, memory, naming, tensor_cores, tensor_memory, views
 from .translator import Translator, rule
 from .values import Barriers, Ref, Union, Unsupported, Value, bits, constant, is_float, type_name
 
@@ -34,9 +34,7 @@ def _run_scoped(t: Translator, equation: Equation, *operands: Any) -> list[Any]:
             allocate(t, variable.aval, word, transforms, shared_along)
             for variable, word, transforms in zip(variables, words, declared, strict=True)
         ]
-        results = t.evaluate(jaxpr, [*operands, *refs])
-        release(t, [it.aval for it in variables], refs)
-        return results
+        return t.evaluate(jaxpr, [*operands, *refs])
 
     return run() if t.is_last else t.scope(run)
 
@@ -61,13 +59,6 @@ def scratch(t: Translator, avals: Sequence[Any], shared_along: Sequence[Hashable
     """What a kernel's last inputs stand for."""
     words = t.words[len(t.words) - len(avals) :]
     return [allocate(t, *pair, (), shared_along) for pair in zip(avals, words, strict=True)]
-
-
-def release(t: Translator, avals: Sequence[Any], refs: Sequence[Any]) -> None:
-    """At the end of what `allocate` has given."""
-    for aval, ref in zip(avals, refs, strict=True):
-        if t.target.has_vmem and _is_semaphore(aval):
-            counters.release(t, ref)
 
 
 def allocate(
@@ -155,7 +146,8 @@ def _on_tpu(t: Translator, aval: Any, word: str) -> Ref:
     """The compiler finds what belongs in scalar memory from how it is used."""
     space = _internals.space_name(aval.memory_space)
     if space == "semaphore_mem":
-        return counters.allocate(t, aval.shape, word)
+        handle = t.named(t.ir.semaphores(aval.shape), word or "semaphores")
+        return Ref(handle, "i32", aval.shape, "regular semaphore")
     if keys.is_key(aval) and t.key_table:
         # Only a DMA can fill it, from one of the call's operands.
         return Ref(t.named(t.ir.smem("i32", aval.shape), word), "i32", aval.shape, "shared")

@@ -6,7 +6,7 @@ from jax import lax
 
 from .. import _internals
 from .._internals import Equation, Jaxpr, Literal
-from . import memory, nesting
+from . import memory, mesh, nesting
 from .translator import Translator, rule
 from .values import INT32, Unsupported, Value, constant
 
@@ -147,6 +147,8 @@ def _axis_index(t: Translator, equation: Equation) -> Value:
     name = equation.params["axis_name"]
     if name in t.grid.indices:
         return t.grid.indices[name]
+    if t.reaches_devices and name in (position := mesh.own_position(t)):
+        return position[name]
     # An axis of the devices, which is known outside the kernel.
     return memory.load(t, t.parameter("in", "i32", (), lambda _: lax.axis_index(name)))
 

@@ -1,10 +1,10 @@
 """A TPU's copies, which count their bytes on semaphores."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from .._internals import Equation, Slice, TransformedRef
-from . import counters, memory, views
+from . import memory, mesh, views
 from .translator import Translator, rule
 from .values import ZERO, Ref, Unsupported, Value, bits, constant
 
@@ -25,31 +25,43 @@ class _End(NamedTuple):
         return self.parts.get(axis) or _Part(ZERO, constant(self.ref.shape[axis]))
 
 
+class _Action(NamedTuple):
+    kind: Literal["start", "wait", "wait for sending"]
+    to: mesh.Destination | None
+
+
 @rule("dma_start", "dma_wait")
 def _dma(t: Translator, equation: Equation, *leaves: Any) -> None:
     source, target, semaphore, sent, device = equation.params["tree"].unflatten(leaves)
-    if device is not None or sent is not None:
-        raise Unsupported("a DMA to another device or core", "exchange data between kernels")
     if equation.params.get("add"):
         raise Unsupported("a DMA that adds", "copy into VMEM, and add there")
     if semaphore is None:
         raise Unsupported("a DMA with no semaphore", "pass a `pltpu.SemaphoreType.DMA`")
-    _branch(t, equation.primitive.name == "dma_start", [source, target, semaphore])
+    if device is None and sent is not None:
+        raise Unsupported("a semaphore for the source of a local DMA", "wait for the whole DMA")
+    to = None if device is None else mesh.destination(t, device, equation.params["device_id_type"])
+    if equation.primitive.name == "dma_start":
+        _branch(t, _Action("start", to), [source, target, semaphore, *([sent] if to else [])])
+    elif equation.params.get("is_wait_send"):
+        # JAX has swapped the two ends, and their semaphores.
+        _branch(t, _Action("wait for sending", to), [target, source, semaphore])
+    else:
+        _branch(t, _Action("wait", to), [source, target, semaphore])
 
 
-def _branch(t: Translator, is_start: bool, refs: list[Any]) -> None:
+def _branch(t: Translator, action: _Action, refs: list[Any]) -> None:
     """Each choice of `pl.select_ref` gets a DMA of its own. One out of range takes the last."""
     chains = [_chain(ref) for ref in refs]
     at = next((i for i, (ref, _) in enumerate(chains) if not isinstance(ref, Ref)), None)
     if at is None:
-        _copy(t, is_start, *chains)
+        _copy(t, action, *chains)
         return
     options, (choice, *later) = chains[at]
 
     def choose(first: int) -> list[Value]:
         def take() -> list[Value]:
             ref, own = _chain(options[first])
-            _branch(t, is_start, [*chains[:at], (ref, [*own, *later]), *chains[at + 1 :]])
+            _branch(t, action, [*chains[:at], (ref, [*own, *later]), *chains[at + 1 :]])
             return []
 
         if first == len(options) - 1:
@@ -67,7 +79,8 @@ def _chain(ref: Any) -> tuple[Any, Sequence[Any]]:
     return ref if isinstance(ref, tuple) else (ref, ())
 
 
-def _copy(t: Translator, is_start: bool, *chains: tuple[Ref, Sequence[Any]]) -> None:
+def _copy(t: Translator, action: _Action, *chains: tuple[Ref, Sequence[Any]]) -> None:
+    is_start = action.kind == "start"
     source, target = (_end(t, is_start, *chain) for chain in chains[:2])
     semaphore, ranges = views.view(t, *chains[2]), []
     if (
@@ -83,16 +96,20 @@ def _copy(t: Translator, is_start: bool, *chains: tuple[Ref, Sequence[Any]]) -> 
         is_padded = any(_is_rounded_up(t, count, end.ref, axis) for end in (source, target))
         ranges.append((axis, start, to, count, is_padded))
     if not is_start:
-        t.ir.wait_dma(source.ref, target.ref, semaphore, ranges)
+        is_sender = action.kind == "wait for sending"
+        t.ir.wait_dma(source.ref, target.ref, semaphore, ranges, on=action.to, sent=is_sender)
         return
     ends = memory.kept_in_view(t, source.ref), memory.written(memory.kept_in_view(t, target.ref))
+    if action.to:
+        t.ir.dma(*ends, semaphore, ranges, remote=(action.to, views.view(t, *chains[3])))
+        return
     if semaphore.space == "semaphore":
         t.ir.dma(*ends, semaphore, ranges)
         return
     own_semaphore = t.ir.dma_semaphores(())
     t.ir.dma(*ends, own_semaphore, ranges)
     t.ir.wait_dma(*ends, own_semaphore, ranges)
-    counters.signal(t, semaphore, constant(1))
+    t.ir.signal(semaphore, constant(1))
     t.fall_back(
         t.place,
         "a DMA on a regular semaphore is waited for as soon as it starts",

@@ -15,7 +15,17 @@ from smalti._errors import Refusal
 from smalti._kernel import Compiled, Fallback, Kernel
 
 from .. import _internals
-from . import allocation, block_specs, keys, memory, naming, narrow_types, random_bits, windows
+from . import (
+    allocation,
+    block_specs,
+    keys,
+    memory,
+    mesh,
+    naming,
+    narrow_types,
+    random_bits,
+    windows,
+)
 from .grid import Grid, SteppedGrid
 from .translator import Choices, Translator, refusal
 from .values import Handle, Parameter, Ref, Unsupported, Value, stand_ins, type_name
@@ -77,6 +87,11 @@ def translate(
             return _translate(t, primitive, avals, params, target)
     except random_bits.NeedsGenerator:
         choices = choices._replace(has_generator=True)
+    except mesh.NeedsMesh as needs:
+        # Zeros could land on what another device has already sent.
+        choices = choices._replace(
+            reaches_devices=True, reaches_cores=needs.has_cores, zeroes_memory=False
+        )
     except Refusal as refused:
         may_widen = choices.target.has_narrow_types and not choices.has_narrow_types
         if may_widen and narrow_types.are_in(params):
@@ -109,6 +124,7 @@ def _translate(
         inputs, outputs = _declare(t, avals, params)
         if t.target.has_vmem:
             _translate_for_tpu(t, primitive, params, inputs, outputs)
+            mesh.declare(t, params)
         elif primitive.name == "pallas_call":
             block_specs.translate(t, params, inputs, outputs)
         else:
@@ -196,13 +212,13 @@ def _translate_for_tpu(
     if primitive.name == "pallas_call":
         windows.translate(t, params, inputs, outputs)
         return
-    mesh, *others = params["meshes"]
-    if isinstance(mesh, _internals.GpuMesh):
+    cores, *others = params["meshes"]
+    if isinstance(cores, _internals.GpuMesh):
         raise Unsupported("a kernel over a `plgpu.Mesh` on a TPU", "choose a GPU target")
-    if others or not isinstance(mesh, _internals.TensorCoreMesh):
+    if others or not isinstance(cores, _internals.TensorCoreMesh):
         raise Unsupported("a kernel for the SparseCore", "run it over one `pltpu.TensorCoreMesh`")
-    t.grid = SteppedGrid(t, mesh.shape, parallel=1)
-    t.program = [(t.grid.indices[mesh.axis_name], mesh.num_cores)]
+    t.grid, t.core_axes = SteppedGrid(t, cores.shape, parallel=1), [cores.axis_name]
+    t.program = [(t.grid.indices[cores.axis_name], cores.num_cores)]
     _evaluate_mesh_body(t, params, [*inputs, *outputs])
 
 
@@ -223,7 +239,6 @@ def _evaluate_mesh_body(t: Translator, params: dict[str, Any], refs: list[Ref]) 
     operands = [operand(ref, aval) for ref, aval in zip(refs, avals, strict=False)]
     scratch = allocation.scratch(t, avals[len(refs) :], ())
     t.evaluate(jaxpr, [*operands, *scratch])
-    allocation.release(t, avals[len(refs) :], scratch)
 
 
 def _symbol(name: str) -> str:

@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from .. import _internals
 from .._internals import Equation
-from . import counters, edges, index_arrays, reinterpretation, views
+from . import edges, index_arrays, reinterpretation, views
 from .translator import Translator, rule
 from .values import Ref, Shape, Unsupported, Value, bits, constant, tile, type_name
 
@@ -286,53 +285,3 @@ def _atomic(t: Translator, equation: Equation, *leaves: Any) -> None:
     ref, transforms, x = equation.params["args_tree"].unflatten(leaves)
     operation = equation.params["atomic_type"].name.lower()
     _write(t, ref, transforms, x, lambda t, view, part: update(t, view, operation, part))
-
-
-def _semaphore(t: Translator, ref: Ref, transforms: Any) -> Ref:
-    return stored_to(t, views.view(t, ref, transforms))
-
-
-@rule("semaphore_signal")
-def _signal(t: Translator, equation: Equation, *leaves: Any) -> None:
-    ref, transforms, amount, device, core = equation.params["args_tree"].unflatten(leaves)
-    if core is not None and not t.target.has_semaphores:
-        raise Unsupported("a signal to another core", "exchange data between kernels instead")
-    _signal_one(t, _semaphore(t, ref, transforms), amount, device)
-
-
-@rule("semaphore_signal_parallel")
-def _signal_all(t: Translator, equation: Equation, *leaves: Any) -> None:
-    signals = zip(*equation.params["args_tree"].unflatten(leaves), strict=True)
-    for ref, transforms, amount, device in signals:
-        _signal_one(t, _semaphore(t, ref, transforms), amount, device)
-
-
-def _signal_one(t: Translator, ref: Ref, amount: Value, device: Any) -> None:
-    if device is not None:
-        raise Unsupported("a signal to another device", "exchange data between kernels instead")
-    if t.target.has_semaphores:
-        t.ir.signal(ref, t.index(amount))
-    else:
-        counters.signal(t, ref, t.index(amount))
-
-
-@rule("semaphore_wait")
-def _wait(t: Translator, equation: Equation, *leaves: Any) -> None:
-    ref, transforms, amount, decrement = _internals.semaphore_wait(equation, leaves)
-    takes = decrement.known if isinstance(decrement, Value) else decrement
-    if takes is None:
-        raise Unsupported("a `decrement` that is known only at run time", "branch on it")
-    ref = _semaphore(t, ref, transforms)
-    if t.target.has_semaphores:
-        t.ir.wait_signal(ref, t.index(amount), keep=not takes)
-    else:
-        counters.wait(t, ref, t.index(amount), keep=not takes)
-
-
-@rule("semaphore_read")
-def _read(t: Translator, equation: Equation, *leaves: Any) -> Value:
-    ref, transforms = equation.params["args_tree"].unflatten(leaves)
-    ref = _semaphore(t, ref, transforms)
-    if not t.target.has_semaphores:
-        return counters.read(t, ref)
-    return tile(t.ir.fetch("add", ref, 0), "i32")

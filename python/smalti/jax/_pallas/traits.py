@@ -11,6 +11,8 @@ class Traits(NamedTuple):
     has_dmas: bool
     has_semaphores: bool
     """Whether blocks can signal one another. Otherwise a regular semaphore is one block's own."""
+    has_remote_operations: bool
+    """Whether a copy or a signal may go to another device."""
     has_warpgroups: bool
     """Whether a block may have several threads, each with its own state."""
     has_masked_accesses: bool
@@ -33,6 +35,7 @@ GPU = Traits(
     has_vmem=False,
     has_dmas=False,
     has_semaphores=True,
+    has_remote_operations=False,
     has_warpgroups=True,
     has_masked_accesses=False,
     has_narrow_types=False,
@@ -49,6 +52,7 @@ TPU = Traits(
     has_vmem=True,
     has_dmas=True,
     has_semaphores=False,
+    has_remote_operations=True,
     has_warpgroups=False,
     has_masked_accesses=True,
     has_narrow_types=True,

@@ -1,6 +1,6 @@
 """Walks a jaxpr, and hands each equation to the rule for its primitive."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +55,10 @@ class Choices(NamedTuple):
     """Whether the kernel uses a TPU's generator of random bits."""
     has_narrow_types: bool = False
     """Whether it uses types for which wider ones stand in."""
+    reaches_devices: bool = False
+    """Whether it has remote DMAs or signals, or a barrier semaphore."""
+    reaches_cores: bool = False
+    """Whether any of those names a core."""
 
 
 class Translator(Writer):
@@ -63,6 +67,11 @@ class Translator(Writer):
     def __init__(self, compiler_params: Any, choices: Choices) -> None:
         super().__init__()
         self.target, self.zeroes_memory, self.sets_registers, self.has_spare_smem, *_ = choices
+        self.reaches_devices, self.reaches_cores = choices.reaches_devices, choices.reaches_cores
+        self.core_axes: Sequence[Hashable] = ()
+        """The name of the axis of a TPU's cores, if it has one."""
+        self.barrier_tags: set[Hashable] = set()
+        """That of each `get_barrier_semaphore`, which is None if it has none."""
         self.rules = _RULES
         self.approximates: bool = getattr(compiler_params, "approx_math", False)
         self.factors: dict[Handle, tuple[Value, Value]] = {}
@@ -212,8 +221,6 @@ def _refuse(t: Translator, equation: Equation, *operands: Any) -> None:
         help = "use a key of `threefry2x32`, JAX's default"
     elif name.startswith("matmul_"):
         help = "use `jnp.dot`, which leaves the MXU's registers to the compiler"
-    elif name == "get_barrier_semaphore":
-        help = "exchange data between kernels instead"
     raise Unsupported(t.written_as(equation), help)
 
 

@@ -23,6 +23,10 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     sizes = {axis.name: axis.size for axis in axes}
     # A parallel axis after a sequential one stays inside it, which keeps Pallas's order.
     parallel = next((i for i, axis in enumerate(axes) if not axis.is_parallel), len(axes))
+    t.core_axes = [axis.name for axis in axes[:parallel] if axis.size > 1 or parallel == 1]
+    if t.reaches_devices and not t.reaches_cores:
+        # The blocks of such a kernel are cores, which run at once. One core takes these in turn.
+        parallel = 0
     given = {
         it.name: block_specs.size_parameter(t, it.operand) for it in axes if it.operand is not None
     }
@@ -54,7 +58,6 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     leading = [axis._replace(is_parallel=i < grid.parallel) for i, axis in enumerate(axes)]
     scalars = block_specs.own_scalars(t, params, prefetched, leading, grid.is_first_step())
     t.evaluate(jaxpr, [*scalars, *refs, *scratch], is_last=False)
-    allocation.release(t, mapping.scratch_avals, scratch)
     for operand in outgoing:
         operand.write_back()
 
