@@ -29,6 +29,7 @@ SECTIONS = (
     "scaling",
     "simulator",
     "tpu",
+    "triton",
 )
 TRITON, MOSAIC = "Triton", "Mosaic GPU"
 ROUNDS = 9
@@ -200,6 +201,10 @@ class Benchmarks:
     def tpu(self) -> None:
         print("## TPU kernels\n", flush=True)
         subprocess.run([sys.executable, HERE / "tpu_operations.py"], check=True)
+
+    def triton(self) -> None:
+        print("## Triton's kernels on the simulator\n", flush=True)
+        subprocess.run([sys.executable, HERE / "triton_interpret.py"], check=True)
 
     def _cases(self) -> list[tuple[Case, str]]:
         return [*((case, MOSAIC) for case in PALLAS), *((case, TRITON) for case in LIBRARY)]

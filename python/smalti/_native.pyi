@@ -26,6 +26,7 @@ __all__ = [
     "Kernel",
     "LoadedKernel",
     "Recording",
+    "TritonKernel",
     "Value",
     "check_simulation",
     "command",
@@ -38,6 +39,7 @@ __all__ = [
     "hardware",
     "has_gpu_for",
     "kind_of",
+    "poison_memory",
     "read_atoms",
     "read_description",
     "take_recordings",
@@ -361,3 +363,20 @@ def tune(
     subject: object, names: Sequence[str], target: str, cache: bool
 ) -> tuple[list[tuple[int, float]], Literal["timed", "remembered", "predicted"], bool, str]: ...
 def take_recordings(digests: set[str]) -> list[Recording]: ...
+
+@final
+class TritonKernel:
+    def __new__(
+        cls, name: str, ptx: str, shape: object, sources: Sequence[tuple[str, str]]
+    ) -> TritonKernel: ...
+    @staticmethod
+    def allows(allowance: str, file: str, line: int) -> bool: ...
+    def launch(
+        self,
+        grid: Sequence[int],
+        arguments: Sequence[object],
+        tabled: Sequence[object],
+        simulation: Simulation,
+    ) -> tuple[str, list[str]]: ...
+
+def poison_memory(address: int, size: int) -> None: ...

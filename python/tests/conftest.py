@@ -1,4 +1,4 @@
-"""Fixtures for the tests of web pages and of the error index."""
+"""Fixtures for the tests of web pages, of the error index and of Triton."""
 
 import json
 import os
@@ -83,3 +83,13 @@ def error_records(error_site):
     """Each exported record, by its code."""
     records = [json.loads(file.read_text())["record"] for file in error_site.glob("api/errors/*")]
     return {record["errorCode"]: record for record in records}
+
+
+@pytest.fixture
+def simulated_gpu(tmp_path_factory, monkeypatch):
+    """An H100 for PyTorch and Triton, whose cache of PTX starts empty in each run of the tests."""
+    import smalti.torch
+
+    monkeypatch.setenv("SMALTI_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+    with smalti.torch.use("sm_90a"):
+        yield

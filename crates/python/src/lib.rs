@@ -13,6 +13,7 @@ mod kernel;
 mod mosaic;
 mod report;
 mod timing;
+mod triton;
 mod tuning;
 
 use error::OrRaise;
@@ -88,6 +89,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(gpu::target_of_gpu, module)?)?;
     module.add_function(wrap_pyfunction!(compiled::read_description, module)?)?;
     module.add_class::<report::Recording>()?;
+    module.add_class::<triton::TritonKernel>()?;
+    module.add_function(wrap_pyfunction!(triton::poison_memory, module)?)?;
     module.add_function(wrap_pyfunction!(report::take_recordings, module)?)?;
     module.add_function(wrap_pyfunction!(compiled::check_simulation, module)?)?;
     module.add_function(wrap_pyfunction!(mosaic::compile_mosaic, module)?)?;

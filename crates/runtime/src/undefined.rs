@@ -38,6 +38,7 @@ pub(crate) fn with_verdict(
             .collect(),
         is_followed: evaluated.is_none(),
         was_seen: ir.is_some_and(|ir| may_go_unseen(ir)).into(),
+        ..Undefined::default()
     });
     options.undefined = Some(undefined.clone());
     let with_warnings = |mut report: Report| {

@@ -30,6 +30,7 @@
 //! |---|---|
 //! | `ptx` | Text to a syntax tree |
 //! | `decode` | A syntax tree to a `program`, with arithmetic as vector loops over `lanes` |
+//! | `placement` | Buffers at their owner's addresses, and strided views of them |
 //! | `setup` | Fits a launch to a program, and names its lines, lanes and bytes for reports |
 //! | `machine` | Runs one cluster: warps, barriers, copies and matrix products |
 //! | `grid` | Runs clusters on all cores, and applies their writes to global memory in a fixed order |
@@ -57,6 +58,7 @@ mod math;
 mod module;
 mod options;
 mod order;
+mod placement;
 mod printf;
 pub mod profile;
 mod program;
@@ -78,5 +80,6 @@ pub use exactness::Inexact;
 pub use grid::run;
 pub use module::{Entry, Module, Parameter};
 pub use options::{Executed, Mode, Numerics, Options, Progress, Report, Undefined, Unwritten};
+pub use placement::{Placement, View};
 pub use report::allowed_faults;
 pub use target::Capacity;

@@ -87,6 +87,8 @@ pub enum Cause {
     /// It shuffles from a lane that takes no part.
     AbsentLane,
     Quotient,
+    /// It is a suspected load, of bytes that another thread writes.
+    Race,
     /// A comment says so, and why.
     Declared,
 }

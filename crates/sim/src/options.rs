@@ -1,12 +1,13 @@
 //! What a caller chooses of a run: its schedules, checks, numerics and limits.
 
-use crate::Allowance;
 use crate::profile::Profiler;
 use crate::words::coordinates;
+use crate::{Allowance, Placement};
 use smalti_diag::Span;
 use smalti_diag::{Diagnostic, Error, Source, codes};
 use smalti_launch::{Buffer, Launch};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -50,6 +51,8 @@ pub struct Options {
     pub sources: Vec<Source>,
     /// Without it, only reads of unwritten shared and tensor memory are looked for, and are faults.
     pub undefined: Option<Arc<Undefined>>,
+    /// Where the buffers lie, and the parts of them that the kernel may use.
+    pub placement: Option<Arc<Placement>>,
 }
 
 /// How the simulator adds up the floating-point products of `mma.sync`, `wgmma` and `tcgen05.mma`.
@@ -93,11 +96,19 @@ impl FromStr for Numerics {
 pub struct Undefined {
     /// The launch's buffers that hold nothing at the start.
     pub empty_buffers: Vec<usize>,
+    /// For some other buffers, the bytes that hold nothing at the start, in rising order.
+    pub empty_parts: BTreeMap<usize, Vec<Range<u64>>>,
     /// The buffers that the caller throws away, so that they may hold anything at exit.
     pub discarded_buffers: Vec<usize>,
     /// Whether the simulator judges such values, by the rules of docs/language.md, in a second run.
     /// Registers, local memory and quotients then count too. If not, judging is left to the caller.
     pub is_followed: bool,
+    /// Whether only unwritten shared, tensor and global memory calls for that second run. Other compilers
+    /// leave a register unassigned in the lanes whose results they drop.
+    pub trusts_registers: bool,
+    /// Whether a global load may race with a store of its own block, if its value is dropped or a shuffle comes
+    /// between the two in one warp. Triton does both. Finding that out takes more runs, and `is_followed`.
+    pub excuses_loads: bool,
     /// Set if the run went on with one, whether or not it then failed.
     pub was_seen: AtomicBool,
 }
@@ -114,6 +125,8 @@ pub struct Unwritten {
     pub bytes: u64,
     /// Where one of those values was read, if any was.
     pub read_at: Option<Span>,
+    /// Names the first element that holds a copy of it.
+    pub first_copy: Option<String>,
 }
 
 impl Unwritten {
@@ -156,6 +169,7 @@ impl Default for Options {
             profiler: None,
             sources: Vec::new(),
             undefined: None,
+            placement: None,
         }
     }
 }

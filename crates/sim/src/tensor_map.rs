@@ -1,6 +1,5 @@
 //! The 128 bytes of a tensor map. They are opaque to kernels, so the layout is the simulator's own.
 
-use crate::address;
 use crate::math::combine::read_le;
 use crate::ptx::Ty;
 use smalti_launch::{Format, TensorMap};
@@ -83,8 +82,8 @@ fn bytes_of(field: Field, index: usize) -> std::ops::Range<usize> {
     start..start + field.size as usize
 }
 
-/// Encodes a validated map of the array at position `array`.
-pub fn encode(map: &TensorMap, array: usize) -> [u8; BYTES] {
+/// Encodes a validated map of the array that starts at the address `start`.
+pub fn encode(map: &TensorMap, start: u64) -> [u8; BYTES] {
     let mut bytes = [0; BYTES];
     let mut set = |field: Field, index: usize, value: u64| {
         bytes[bytes_of(field, index)].copy_from_slice(&value.to_le_bytes()[..field.size as usize]);
@@ -120,7 +119,7 @@ pub fn encode(map: &TensorMap, array: usize) -> [u8; BYTES] {
         DType::F64 => Ty::F64,
         _ => [Ty::U8, Ty::U16, Ty::U32, Ty::U64][size.ilog2() as usize],
     };
-    set(field::ADDRESS, 0, address::array_start(array) + map.offset);
+    set(field::ADDRESS, 0, start + map.offset);
     set(field::LAST_DIMENSION, 0, rank as u64 - 1);
     let element = TYPES.iter().find(|it| (it.1, it.2) == (ty, options.format));
     set(field::TYPE, 0, element.map_or(0, |it| it.0));

@@ -81,7 +81,7 @@ fn first_store(program: &Program, reads: &[u32], pc: Pc) -> Option<FirstStore> {
                     return None;
                 }
             }
-            Op::Compute(_) | Op::Move | Op::Warp(_) => {}
+            Op::Compute(_) | Op::Move | Op::Warp(_) | Op::Nop => {}
             // Anything that could synchronise ends the search.
             Op::Load(it) | Op::Store(it) if !depends && it.ordering == Ordering::WEAK => {}
             _ => return None,

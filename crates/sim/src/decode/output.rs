@@ -122,7 +122,7 @@ impl Output {
         program.specials = self.specials.iter().map(|(&special, &reg)| (reg, special)).collect();
         let in_memory = globals.pointed_at(program.params.len());
         let roots = self.rows.iter().map(|row| row.1).collect();
-        program.uses = pointers::analyse(&program, roots, in_memory);
+        (program.uses, program.address_roots) = pointers::analyse(&program, roots, in_memory);
         program.checked_at_store = discards::find(&program, self.rows.len());
         program.stored_tensor_loads = stored_loads::find(&program);
         program.factor_reads = factors::find(&program);

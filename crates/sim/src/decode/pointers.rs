@@ -17,8 +17,8 @@ struct Analysis {
     uses: Uses,
 }
 
-/// `in_memory` has what the module's initialisers point at.
-pub fn analyse(program: &Program, rows: Vec<Roots>, in_memory: Roots) -> Uses {
+/// `in_memory` has what the module's initialisers point at. Also gives the roots of each instruction's addresses.
+pub fn analyse(program: &Program, rows: Vec<Roots>, in_memory: Roots) -> (Uses, Vec<Roots>) {
     let mut analysis = Analysis { rows, in_memory, uses: Uses::default() };
     for _ in 0..PASSES {
         let before = (analysis.rows.clone(), analysis.in_memory);
@@ -26,10 +26,11 @@ pub fn analyse(program: &Program, rows: Vec<Roots>, in_memory: Roots) -> Uses {
             analysis.visit(instr, program.operands_of(instr));
         }
         if before.0 == analysis.rows && before.1 == analysis.in_memory {
-            return analysis.uses;
+            let roots = |instr: &Instr| analysis.address_roots(instr, program.operands_of(instr));
+            return (analysis.uses, program.code.iter().map(roots).collect());
         }
     }
-    Uses { read: !0, written: !0, weakly: !0 }
+    (Uses { read: !0, written: !0, weakly: !0 }, vec![!0; program.code.len()])
 }
 
 impl Analysis {
@@ -37,6 +38,16 @@ impl Analysis {
         regs.iter()
             .filter(|reg| !reg.is_constant())
             .fold(0, |all, reg| all | self.rows[reg.index()])
+    }
+
+    fn address_roots(&self, instr: &Instr, operands: &[Reg]) -> Roots {
+        let sources = &operands[instr.results.into()..];
+        match instr.op {
+            Op::Load(_) | Op::Store(_) | Op::Atomic(..) => self.roots(&sources[..2]),
+            Op::CopyAsync { .. } => self.roots(&sources[2..4]),
+            Op::Compute(_) | Op::Move | Op::Mma(_) | Op::Wgmma(_) => 0,
+            _ => self.roots(sources) | self.in_memory,
+        }
     }
 
     fn access(&mut self, roots: Roots, reads: bool, writes: bool, scope: Scope) {

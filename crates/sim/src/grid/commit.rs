@@ -43,6 +43,13 @@ impl<'s> Global<'s> {
         })
     }
 
+    /// After a survey of suspected loads.
+    pub fn leave_writers(&mut self) {
+        if !self.setup.suspects.is_empty() {
+            self.setup.suspects.keep_writers(std::mem::take(&mut self.shadows));
+        }
+    }
+
     pub fn unstarted(&self) -> u32 {
         self.setup.clusters - self.started
     }
@@ -146,12 +153,17 @@ impl<'s> Global<'s> {
             .map(|it| Event { spread: Some(Arc::new(it.without_runs())), ..entry.event.clone() });
         let recorded =
             self.shadows[entry.array].record(slim.as_ref().unwrap_or(&entry.event), runs, access);
+        match &recorded {
+            Err(conflict) => setup.suspect(conflict),
+            Ok(it) => it.past.iter().flat_map(|it| &it.conflicts).for_each(|it| setup.suspect(it)),
+        }
         let remarks = self.passed.pass_conflicts(setup, recorded, place)?;
         if let Some(conflict) = remarks.pedantic {
             report::warn_of(setup, &conflict, place, &mut self.warnings);
         }
-        let Array { starts_empty, cleared_bytes, .. } = setup.arrays[entry.array];
-        if starts_empty && remarks.unwritten.is_some_and(|first| first >= cleared_bytes) {
+        let (array, base) = (&setup.arrays[entry.array], entry.event.base);
+        let was_empty = |run: &Run| array.starts_empty_in(base + run.start..base + run.end());
+        if array.starts_empty && remarks.unwritten.is_some() && runs.iter().any(was_empty) {
             setup.note_undefined();
         }
         Ok(())
@@ -168,6 +180,7 @@ impl<'s> Global<'s> {
                 first,
                 bytes,
                 read_at: None,
+                first_copy: None,
             })
         })
         .collect()

@@ -101,6 +101,7 @@ fn run_schedules(setup: &Setup, arrays: &mut [&mut [u8]]) -> Result<Report> {
             Err(fault) => (Vec::new(), Some(fault)),
         };
         passed = std::mem::take(&mut grid.global.passed);
+        grid.global.leave_writers();
         let faults: Vec<_> = passed.reported().skip(known).cloned().collect();
         grid.leave_profile(&faults, fatal.as_ref());
         let is_over = fatal.is_some();

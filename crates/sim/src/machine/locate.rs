@@ -107,12 +107,12 @@ impl<'s> Context<'s> {
     ) -> Ran<(Place, u64)> {
         let (place, offset) =
             self.place_of(at, space, address).ok_or_else(|| self.wild(at, space, address))?;
-        if !self.holds(place, offset, length) {
+        if !self.holds(at, place, offset, length) {
             return Err(self.out_of_bounds(at, place, offset, length));
         }
-        if !offset.is_multiple_of(align.into()) {
+        if !address.is_multiple_of(align.into()) {
             let (name, byte) = (self.setup.mnemonic(at.pc), self.setup.byte(place, offset));
-            let over = plural(offset % u64::from(align), "byte");
+            let over = plural(address % u64::from(align), "byte");
             let message = format!(
                 "`{name}` needs an address that is a multiple of {align}, and {byte} is {over} past one"
             );
@@ -129,7 +129,7 @@ impl<'s> Context<'s> {
     /// The offset wraps if the address is below its array.
     pub fn place_of(&self, at: At, space: Space, address: u64) -> Option<(Place, u64)> {
         let address = generic(space, address);
-        if let Some((array, offset)) = address::array_at(address, self.setup.arrays.len()) {
+        if let Some((array, offset)) = self.setup.array_at(at.pc, address) {
             return Some((Place::Array(array), offset as u64));
         }
         let low = address & 0xFFFF_FFFF;
@@ -149,12 +149,15 @@ impl<'s> Context<'s> {
         }
     }
 
-    /// Whether one buffer or variable has all the bytes.
-    pub fn holds(&self, place: Place, offset: u64, length: u64) -> bool {
+    /// Whether one buffer, view or variable has all the bytes.
+    pub fn holds(&self, at: At, place: Place, offset: u64, length: u64) -> bool {
         let within = |start: u32, size: u64| {
             offset >= start.into() && offset.saturating_add(length) <= u64::from(start) + size
         };
         match place {
+            Place::Array(array) if self.setup.is_placed(array) => {
+                self.setup.views_of(at.pc).any(|it| it.array == array && it.holds(offset, length))
+            }
             Place::Array(array) => within(0, self.setup.arrays[array].size),
             Place::Local => within(LOCAL_START, self.setup.program.local_bytes.into()),
             _ => self
@@ -188,6 +191,15 @@ impl<'s> Context<'s> {
 
     #[cold]
     pub fn out_of_bounds(&self, at: At, place: Place, offset: u64, length: u64) -> Diagnostic {
+        let help = "mask the access, correct its index, or make the memory larger";
+        if let Place::Array(array) = place
+            && let address = self.setup.array_start(array).wrapping_add(offset)
+            && let Some(view) = self.setup.view_near(at.pc, address).filter(|it| it.array == array)
+        {
+            let (name, element) = (self.setup.mnemonic(at.pc), view.stray(offset, length));
+            let message = format!("`{name}` reaches {element}");
+            return self.fault(codes::ACCESS_OUT_OF_BOUNDS, at, message, help);
+        }
         let (name, start, size) = match (place, self.setup.region_near(place, offset)) {
             (Place::Array(array), _) => {
                 (format!("`{}`", self.setup.arrays[array].name), 0, self.setup.arrays[array].size)
@@ -212,11 +224,6 @@ impl<'s> Context<'s> {
             self.setup.mnemonic(at.pc),
             plural(size, "byte")
         );
-        self.fault(
-            codes::ACCESS_OUT_OF_BOUNDS,
-            at,
-            message,
-            "mask the access, correct its index, or make the memory larger",
-        )
+        self.fault(codes::ACCESS_OUT_OF_BOUNDS, at, message, help)
     }
 }

@@ -39,6 +39,8 @@ pub struct Program {
     pub allocations: Vec<Allocation>,
     pub local_bytes: u32,
     pub uses: Uses,
+    /// For each instruction, what its addresses in global memory can derive from.
+    pub address_roots: Vec<Roots>,
     /// Whether it asks where the workspace of a cooperative launch is. That is the root, and the
     /// array, after the module's variables.
     pub reads_grid_workspace: bool,

@@ -23,6 +23,8 @@ pub struct Lexer<'a> {
     line_start: usize,
     /// Those between the last two tokens.
     pub promises: Vec<Promise<'a>>,
+    /// Whether it is between the comments that LLVM puts around inline assembly.
+    is_in_asm: bool,
 }
 
 fn is_name_part(byte: u8) -> bool {
@@ -32,7 +34,7 @@ fn is_name_part(byte: u8) -> bool {
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str) -> Lexer<'a> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        Lexer { text, at: 0, line: 1, line_start: 0, promises: Vec::new() }
+        Lexer { text, at: 0, line: 1, line_start: 0, promises: Vec::new(), is_in_asm: false }
     }
 
     pub fn next(&mut self) -> (Token<'a>, Position) {
@@ -80,6 +82,10 @@ impl<'a> Lexer<'a> {
                 // A module image in memory ends with a zero byte.
                 (b' ' | b'\t' | b'\r' | b'\n' | 0, _) => self.advance(),
                 (b'/', b'/') => self.comment(),
+                // LLVM counts the assembly's own lines on from its statement's, as if the source had them.
+                (b'.', b'l') if self.is_in_asm && self.text[self.at..].starts_with(".loc\t") => {
+                    self.skip_line()
+                }
                 (b'/', b'*') => {
                     let close = self.text[self.at + 2..].find("*/");
                     let stop = close.map_or(end, |close| self.at + close + 4);
@@ -92,9 +98,18 @@ impl<'a> Lexer<'a> {
         }
     }
 
+    fn skip_line(&mut self) {
+        self.at += self.text[self.at..].find('\n').unwrap_or(self.text.len() - self.at);
+    }
+
     fn comment(&mut self) {
         let start = self.at;
-        self.at = self.text[start..].find('\n').map_or(self.text.len(), |length| start + length);
+        self.skip_line();
+        match self.text[start..self.at].trim_end() {
+            "// begin inline asm" => self.is_in_asm = true,
+            "// end inline asm" => self.is_in_asm = false,
+            _ => {}
+        }
         if self.text[self.line_start..start].trim_start().is_empty() {
             self.promises.extend(Promise::parse(&self.text[start..self.at], self.since(start)));
         }

@@ -36,6 +36,12 @@ fn at_origin(setup: &Setup, marks: &GlobalMarks, mark: Mark) -> Diagnostic {
             let message = "a shuffle reads a lane that has exited or isn't in its member mask";
             setup.fault(code, who, message, "run it in the lanes that it reads too")
         }
+        Cause::Race => {
+            // The next run reports the race itself, with both its sides.
+            setup.convict(who.pc);
+            let message = format!("`{name}` races with a store");
+            setup.fault(codes::DATA_RACE, who, message, "order the two with `bar.sync`")
+        }
         Cause::Quotient => setup.fault(
             codes::EVAL_DIVISION,
             who,
@@ -69,19 +75,23 @@ pub fn judge_outputs(setup: &Setup, marks: &GlobalMarks) -> Result<Vec<Unwritten
     for (buffer, (array, held)) in buffers.filter(|it| !is_discarded(it.0)) {
         if let Some(at) = held.iter().position(|mark| mark.is_computed()) {
             let element = coordinates(&array.shape, at as u64 * 8 / array.element_bits);
-            let note = format!("element {element:?} of the output `{}` depends on it", array.name);
+            let element = (setup.placed_element(setup.first_buffer() + buffer, at as u64))
+                .unwrap_or_else(|| format!("element {element:?} of the output `{}`", array.name));
+            let note = format!("{element} depends on it");
             return Err(at_origin(setup, marks, held[at]).with_note(note));
         }
         let size = array.element_bits.div_ceil(8) as usize;
         let is_undefined = |element: &[Mark]| Mark::any(element).is_undefined();
         let Some(first) = held.chunks(size).position(is_undefined) else { continue };
         let count = held.chunks(size).filter(|it| is_undefined(it)).count();
-        let reader = held.iter().find_map(|mark| mark.origin());
+        let copy = (0..).zip(held).find_map(|(at, mark)| Some((at, mark.origin()?)));
+        let place = Place::Array(setup.first_buffer() + buffer);
         unwritten.push(Unwritten {
             buffer,
             first: (first * size) as u64,
             bytes: (count * size) as u64,
-            read_at: reader.map(|pc| setup.line(pc)),
+            read_at: copy.map(|(_, pc)| setup.line(pc)),
+            first_copy: copy.map(|(at, _)| setup.byte(place, at)),
         });
     }
     Ok(unwritten)

@@ -2,10 +2,11 @@
 
 use super::Setup;
 use crate::program::{Roots, root};
-use crate::{address, limits, tensor_map};
+use crate::{limits, tensor_map};
 use rustc_hash::FxHashSet;
 use smalti_diag::{Result, codes};
 use smalti_launch::{Image, Param, Reference, TensorMap};
+use std::ops::Range;
 
 /// What the driver gives a cooperative launch: a word that no kernel reads, and the grid's barrier.
 const GRID_WORKSPACE: [u8; 8] = [0; 8];
@@ -20,10 +21,19 @@ pub struct Array {
     pub is_written: bool,
     /// Whether accesses to it can race, and so are recorded.
     pub is_tracked: bool,
-    /// Whether reading it before a write gives an undefined value.
+    /// Whether reading it before a write may give an undefined value.
     pub starts_empty: bool,
-    /// Its first bytes, which the launch sets to zero, so that they are defined even then.
+    /// The bytes that do, in rising order.
+    pub empty_parts: Vec<Range<u64>>,
+    /// Its first bytes, which the launch sets to zero.
     pub cleared_bytes: u64,
+}
+
+impl Array {
+    pub fn starts_empty_in(&self, bytes: Range<u64>) -> bool {
+        let next = self.empty_parts.partition_point(|part| part.end <= bytes.start);
+        self.empty_parts.get(next).is_some_and(|part| part.start < bytes.end)
+    }
 }
 
 impl Setup<'_> {
@@ -41,12 +51,10 @@ impl Setup<'_> {
 
     /// The bytes of a pointer or a tensor map.
     pub fn resolve(&self, reference: Reference) -> Vec<u8> {
-        let array = self.first_buffer() + reference.buffer();
+        let start = self.array_start(self.first_buffer() + reference.buffer());
         match reference {
-            Reference::Pointer { offset, .. } => {
-                (address::array_start(array) + offset).to_le_bytes().into()
-            }
-            Reference::TensorMap(map) => tensor_map::encode(map, array).into(),
+            Reference::Pointer { offset, .. } => (start + offset).to_le_bytes().into(),
+            Reference::TensorMap(map) => tensor_map::encode(map, start).into(),
         }
     }
 
@@ -110,6 +118,17 @@ impl Setup<'_> {
         )
     }
 
+    /// None for a buffer whose unwritten bytes are of no interest.
+    fn empty_parts(&self, buffer: usize, size: u64) -> Option<Vec<Range<u64>>> {
+        let undefined = self.undefined?;
+        if undefined.empty_buffers.contains(&buffer) {
+            let cleared = self.launch.cleared_bytes.get(&buffer).copied().unwrap_or(0);
+            return Some(std::iter::once(cleared..size).collect());
+        }
+        let parts = undefined.empty_parts.get(&buffer)?.iter();
+        Some(parts.map(|it| it.start..it.end.min(size)).filter(|it| !it.is_empty()).collect())
+    }
+
     pub(super) fn list_arrays(&mut self) -> Result<()> {
         let (params, first_buffer) = (&self.launch.params, self.first_buffer());
         let mut roots: Vec<Roots> =
@@ -122,10 +141,12 @@ impl Setup<'_> {
         for (index, param) in params.iter().enumerate() {
             targets(param).into_iter().for_each(|array| roots[array] |= root(index));
         }
+        let tabled = self.views.iter().filter(|it| it.view.param.is_none()).map(|it| it.array);
         // The analysis doesn't know what buffers hold at the start. So any access may reach an array
         // that one points to, and a tensor map may be copied to any array and read there.
         let fields = self.launch.buffer_fields.values().flatten();
-        let indirect: FxHashSet<usize> = fields.flat_map(|field| targets(&field.value)).collect();
+        let indirect: FxHashSet<usize> =
+            fields.flat_map(|field| targets(&field.value)).chain(tabled).collect();
         let variables =
             self.own_arrays().map(|(name, bytes)| (name, bytes.len() as u64, 8, vec![bytes.len()]));
         let buffers =
@@ -142,8 +163,8 @@ impl Setup<'_> {
             let is_read = reaches(uses.read) || !indirect.is_empty();
             let is_written = reaches(uses.written);
             let buffer = arrays.len().checked_sub(first_buffer);
-            let starts_empty = (self.undefined.zip(buffer))
-                .is_some_and(|(undefined, buffer)| undefined.empty_buffers.contains(&buffer));
+            let empty_parts = buffer.and_then(|buffer| self.empty_parts(buffer, size));
+            let starts_empty = empty_parts.is_some();
             let is_tracked =
                 starts_empty || self.options.checks && is_written && reaches(uses.weakly);
             arrays.push(Array {
@@ -155,6 +176,7 @@ impl Setup<'_> {
                 is_written,
                 is_tracked,
                 starts_empty,
+                empty_parts: empty_parts.unwrap_or_default(),
                 cleared_bytes: *buffer
                     .and_then(|it| self.launch.cleared_bytes.get(&it))
                     .unwrap_or(&0),

@@ -6,6 +6,8 @@ mod fit;
 mod frames;
 mod names;
 mod specials;
+mod suspects;
+mod views;
 
 pub use arguments::Array;
 pub use frames::Shown;
@@ -19,6 +21,8 @@ use crate::program::{Product, Program, Region};
 use allowed::Allowed;
 use frames::Frames;
 use std::sync::{Mutex, PoisonError};
+use suspects::Suspects;
+use views::Placed;
 
 use crate::{Module, Numerics, Options, Undefined};
 use smalti_diag::{Code, Diagnostic, Result, Source};
@@ -58,7 +62,10 @@ pub struct Setup<'a> {
     /// There in the run that follows undefined values.
     pub marks: Option<Mutex<GlobalMarks>>,
     pub skipped: SkippedBytes,
+    pub suspects: Suspects,
     pub arrays: Vec<Array>,
+    /// Those of the options' placement.
+    pub views: Vec<Placed<'a>>,
     /// The parameter space, from address zero.
     pub params: Vec<u8>,
     /// The shared variables and the dynamic array, in rising order.
@@ -123,7 +130,9 @@ impl<'a> Setup<'a> {
             undefined: options.undefined.as_deref().filter(|_| options.checks),
             marks: None,
             skipped: SkippedBytes::default(),
+            suspects: Suspects::default(),
             arrays: Vec::new(),
+            views: Vec::new(),
             params: vec![0; PARAM_START as usize],
             shared: shared_regions(program, launch.dynamic_shared_bytes),
             sources: files
@@ -145,6 +154,7 @@ impl<'a> Setup<'a> {
         setup.clusters = (volume(launch.grid) / volume(cluster)) as u32;
         setup.count_resident()?;
         setup.check_cooperative()?;
+        setup.place_views()?;
         setup.fill_params()?;
         setup.list_arrays()?;
         Ok(setup)
@@ -173,6 +183,11 @@ impl<'a> Setup<'a> {
     /// Whether the simulator itself is to judge undefined values.
     pub fn follows_undefined(&self) -> bool {
         self.undefined.is_some_and(|it| it.is_followed)
+    }
+
+    /// Whether an undefined register or quotient calls for that.
+    pub fn follows_registers(&self) -> bool {
+        self.undefined.is_some_and(|it| it.is_followed && !it.trusts_registers)
     }
 
     /// Only for the run that follows them.

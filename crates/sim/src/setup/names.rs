@@ -120,6 +120,7 @@ impl Setup<'_> {
             return names.join(" or ");
         }
         match (place, self.region_near(place, offset)) {
+            (Place::Array(index), _) if let Some(name) = self.placed_element(index, offset) => name,
             (Place::Array(index), _) => {
                 let array = &self.arrays[index];
                 let indices =

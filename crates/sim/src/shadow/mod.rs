@@ -197,6 +197,13 @@ impl Shadow {
         self.histories.nodes[history as usize].is_unwritten()
     }
 
+    /// The plain write that a byte has its value from.
+    pub fn last_write(&self, address: u64) -> Option<&Event> {
+        let page = self.pages.get((address / PAGE) as usize)?;
+        let history = page.cells[((address % PAGE) >> page.shift) as usize];
+        self.histories.events.get(self.histories.nodes[history as usize].write as usize)
+    }
+
     /// Of the first `size` bytes, the first that nothing has written, and how many such there are.
     pub fn unwritten(&self, size: u64) -> Option<(u64, u64)> {
         let cells = (0..).step_by(PAGE as usize).zip(&self.pages).flat_map(|(start, page)| {

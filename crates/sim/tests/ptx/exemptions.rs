@@ -4,7 +4,9 @@ use crate::kernel::{Kernel, assert_says, kernel};
 use smalti_diag::Source;
 use smalti_diag::codes::*;
 use smalti_launch::Launch;
+use smalti_sim::Undefined;
 use smalti_sim::{Module, Options};
+use std::sync::Arc;
 
 fn pedantic(kernel: Kernel) -> Kernel {
     kernel.with(|options| options.pedantic = true)
@@ -497,4 +499,62 @@ fn a_bulk_copy_of_no_bytes_may_be_anywhere() {
     };
     assert_eq!(copy(0).result()[0], 7);
     copy(16).fails(ACCESS_OUT_OF_BOUNDS);
+}
+
+/// Both warps load each of 32 words and add to it, and after a branch the first stores it in place.
+fn spare_warp(ending: &str) -> Kernel {
+    let body = format!(
+        "and.b32 %r1, %t, 31; mad.wide.u32 %rd0, %r1, 4, %y; mov.u32 %r2, 0;
+        again: ld.global.u32 %r0, [%rd0]; add.u32 %r0, %r0, 5; bra on; on:
+        @%warp0 st.global.u32 [%rd0], %r0; {ending}
+        add.u32 %r2, %r2, 1; setp.lt.u32 %p0, %r2, 2; @%p0 bra again;"
+    );
+    excusing_loads(kernel(64, &body))
+}
+
+fn excusing_loads(kernel: Kernel) -> Kernel {
+    let undefined = Undefined { is_followed: true, excuses_loads: true, ..Undefined::default() };
+    kernel.with(|options| options.undefined = Some(Arc::new(undefined)))
+}
+
+#[test]
+fn a_shuffle_between_a_load_and_another_lanes_store() {
+    let shuffle = "shfl.sync.bfly.b32 %r1, %t, 1, 31, -1;";
+    let body = format!(
+        "ld.global.u32 %r0, [%x+28]; {shuffle} st.global.u32 [%xt], 0; st.global.u32 [%yt], %r0;"
+    );
+    assert_eq!(excusing_loads(kernel(32, &body)).result()[..32], [7; 32]);
+    kernel(32, &body).fails(DATA_RACE);
+    excusing_loads(kernel(32, &body)).without(shuffle).fails(DATA_RACE);
+    excusing_loads(kernel(64, &body)).fails(DATA_RACE);
+}
+
+#[test]
+fn a_racing_load_whose_value_is_dropped() {
+    assert_eq!(spare_warp("").result()[..32], [10; 32]);
+    assert_eq!(spare_warp("").with(|options| options.keep_going = true).result()[31], 10);
+    spare_warp("").with(|options| options.undefined = None).fails(DATA_RACE);
+    let uses = [
+        "st.global.u32 [%xt], %r0;",
+        "st.shared.u32 [%mine], %r0; ld.shared.u32 %r3, [%mine]; st.global.u32 [%xt], %r3;",
+        "setp.eq.u32 %p1, %r0, 99; @%p1 st.global.u32 [%xt], 0;",
+    ];
+    for ending in uses {
+        assert_says(&spare_warp(ending).fails(DATA_RACE), &["of `y`: nothing orders"]);
+    }
+    spare_warp("").blocks(2).fails(DATA_RACE);
+}
+
+#[test]
+fn a_dropped_load_hides_no_other_fault() {
+    spare_warp("st.global.u32 [%x+4096], 0;").fails(ACCESS_OUT_OF_BOUNDS);
+    assert_says(&spare_warp("st.global.u32 [%x], %t;").fails(DATA_RACE), &["of `x`"]);
+}
+
+#[test]
+fn a_commit_with_a_shared_address_and_no_state_space() {
+    let body = "@%first mbarrier.init.shared.b64 [bars], 1; bar.sync 0; mov.u64 %rd0, bars;
+        @%first tcgen05.commit.cta_group::1.mbarrier::arrive::one.b64 [%rd0]; WAIT(0, 0)";
+    kernel(32, body).on("sm_100a").warns(ACCESS_OUT_OF_BOUNDS, "is given a shared one");
+    kernel(32, body).on("sm_100a").replacing("[%rd0]", "[%x]").fails(ACCESS_OUT_OF_BOUNDS);
 }

@@ -98,3 +98,14 @@ fn a_repeated_link_finds_its_chain_by_the_functions_name() {
     );
     assert_eq!(places(&kernel(64, &body).after(FILES)), ["/app/main.cu:5", "/app/main.cu:6"]);
 }
+
+#[test]
+fn inline_assembly_has_the_line_of_its_statement() {
+    let body = format!(
+        ".loc 1 5 1\n{STORE}\n.loc 1 7 1\n// begin inline asm\n.loc\t1 7 1\nmov.u32 %r0, 0;
+        .loc\t1 8 1\n{LOAD}\n// end inline asm\n.loc\t1 9 1"
+    );
+    let mut lines = places(&kernel(64, &body).after(FILES));
+    lines.sort();
+    assert_eq!(lines, ["/app/main.cu:5", "/app/main.cu:7"]);
+}

@@ -16,6 +16,7 @@ mod numerics;
 mod operands;
 mod options;
 mod pedantic;
+mod placement;
 mod products;
 mod races;
 mod refusals;

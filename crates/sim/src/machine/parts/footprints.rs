@@ -212,7 +212,7 @@ impl<'s> Footprints<'s> {
         }
         let (addresses, place) = (layout.chunks(), Place::Shared(at.block));
         if let Some(&address) =
-            addresses.iter().find(|&&address| !self.cx.holds(place, address.into(), 16))
+            addresses.iter().find(|&&address| !self.cx.holds(at, place, address.into(), 16))
         {
             let Layout { start, leading, stride, .. } = layout;
             let note = format!(

@@ -85,20 +85,22 @@ impl<'s> Warps<'s> {
         );
         let start = located.base;
         let whole = self.cx.place_of(at, space, start).filter(|&(place, offset)| {
-            self.cx.holds(place, offset, u64::from(located.last) + u64::from(width))
+            self.cx.holds(at, place, offset, u64::from(located.last) + u64::from(width))
         });
         let (place, base) = match whole.filter(|_| any & (width - 1) == 0) {
             Some(found) => found,
             // Lanes may be in different variables. Otherwise this finds the one at fault.
             None => {
+                let (mut first, mut together) = (None, 0);
                 for lane in lanes::each(located.lanes) {
-                    self.cx.resolve(
-                        at.lane(lane),
-                        space,
-                        start + u64::from(located.offsets[lane]),
-                        width.into(),
-                        width,
-                    )?;
+                    let address = start + u64::from(located.offsets[lane]);
+                    let (place, _) =
+                        self.cx.resolve(at.lane(lane), space, address, width.into(), width)?;
+                    together |= u32::from(*first.get_or_insert(place) == place) << lane;
+                }
+                // Placed arrays may share their 4 GiB.
+                if together != located.lanes {
+                    return self.locate(At { lanes: together, ..at }, space, index, offset, width);
                 }
                 self.cx.resolve(at, space, start, width.into(), width)?
             }

@@ -151,7 +151,7 @@ impl<'s> Recorder<'s> {
             wavefronts(SharedAccess::Plain, to.base, &to.offsets, to.lanes, size);
         let source = |lane: usize| {
             let (address, length) = (warps.wide(at, 2, lane), warps.source(at, 4)[lane]);
-            let (array, start) = crate::address::array_at(address, self.cx.setup.arrays.len())?;
+            let (array, start) = self.cx.setup.array_at(at.pc, address)?;
             (length > 0).then(|| (array, Run::new(start as u64, length)))
         };
         let mut sources: Vec<_> = lanes::each(at.lanes).filter_map(source).collect();

@@ -1,7 +1,6 @@
 //! Moves marks between registers and memories.
 
 use super::state::{DEFINED, Follower, MarkRow, Swap, cell};
-use crate::address;
 use crate::lanes::{self, Registers};
 use crate::machine::locate::Located;
 use crate::machine::parts::delivery::Source;
@@ -62,6 +61,12 @@ impl Follower<'_> {
             self.read(at.lane(lane), located.place, located.start(lane), &mut marks);
             self.receive(at.lane(lane), transfer.ty, &marks);
         }
+    }
+
+    /// After a suspected load. Even a copy of what these lanes have got is a fault.
+    pub fn distrust_results(&mut self, at: At) {
+        let mark = self.originate(at, Cause::Race).computed();
+        (0..at.results.len()).for_each(|index| self.set(at, index, |_| [mark; 4]));
     }
 
     pub fn store(&mut self, at: At, located: &Located, ty: Ty) {
@@ -159,10 +164,7 @@ impl Follower<'_> {
         for lane in lanes::each(at.lanes) {
             let (mut marks, length) =
                 (vec![padding; size as usize], registers.get(at.sources[4])[lane]);
-            let source = address::array_at(
-                registers.wide(&at.sources[2..], lane),
-                self.cx.setup.arrays.len(),
-            );
+            let source = self.cx.setup.array_at(at.pc, registers.wide(&at.sources[2..], lane));
             if let Some((array, start @ 0..)) = source {
                 self.read(
                     at.lane(lane),

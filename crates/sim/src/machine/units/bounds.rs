@@ -52,7 +52,7 @@ impl Bounds<'_, '_> {
             left &= !located.lanes;
             let is_inside = |address, length: u64| {
                 let found = self.cx.place_of(at, space, address);
-                found.is_some_and(|(place, offset)| self.cx.holds(place, offset, length))
+                found.is_some_and(|(place, offset)| self.cx.holds(at, place, offset, length))
             };
             let length = u64::from(located.last) + u64::from(width);
             if any & (width - 1) == 0 && is_inside(located.base, length) {

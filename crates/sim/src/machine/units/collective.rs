@@ -61,6 +61,11 @@ impl<'s> Collectives<'_, 's> {
             lanes::each(other.lanes).for_each(|lane| masks[lane] = own[lane]);
         }
         let masks = Row::from_fn(|lane| masks[lane] & present);
+        if self.cx.setup.suspects.shuffles_order
+            && !matches!(collective, Collective::Sync | Collective::Elect)
+        {
+            MemoryOrder!(self).sync_lanes(at, present, &masks);
+        }
         let (word, truth) = match collective {
             Collective::Sync => {
                 MemoryOrder!(self).sync_lanes(at, present, &masks);
@@ -82,7 +87,7 @@ impl<'s> Collectives<'_, 's> {
                     let own = Row::from_fn(|lane| lane as u32);
                     it.shuffle(&party, &shuffle(mode, [&own, sources[1], sources[2]], &masks).0)
                 });
-                if strays & present != 0 && self.cx.setup.follows_undefined() {
+                if strays & present != 0 && self.cx.setup.follows_registers() {
                     self.cx.setup.note_undefined();
                 }
                 self.warn_of_stray_reads(&party, strays);

@@ -76,12 +76,16 @@ impl<'s> LoadStore<'_, 's> {
         }
         for located in groups {
             self.findings.profile(|recorder| recorder.access(self.warps, at, located, width));
+            let mut unchecked = 0;
             match located.place {
                 Place::Array(array) => {
                     self.cx.check_foreseen(at, array, Effect::Read)?;
                     if self.cx.setup.arrays[array].is_tracked {
                         let event = self.warps.located_event(at, Effect::Read, located, width);
-                        self.log_load(at, array, event);
+                        match self.cx.setup.is_suspected(at.pc) {
+                            true => unchecked = self.log_suspected_load(at, array, event, located),
+                            false => self.log_load(at, array, event),
+                        }
                     }
                 }
                 Place::Shared(rank) if self.cx.checks || rank != at.block => {
@@ -90,7 +94,12 @@ impl<'s> LoadStore<'_, 's> {
                 }
                 _ => {}
             }
-            self.following.follow(|it| it.load(at, located, transfer));
+            self.following.follow(|it| {
+                it.load(at, located, transfer);
+                if unchecked != 0 {
+                    it.distrust_results(At { lanes: unchecked, ..at });
+                }
+            });
             let warp = &mut self.warps[at.warp];
             let mut offsets = located.offsets;
             let memory: &[u8] = match located.place {
@@ -125,6 +134,38 @@ impl<'s> LoadStore<'_, 's> {
         Ok(Flow::Next)
     }
 
+    /// Gives the lanes that it leaves out.
+    #[cold]
+    fn log_suspected_load(
+        &mut self,
+        at: At,
+        array: usize,
+        event: Event,
+        located: &Located,
+    ) -> Mask {
+        let width = event.spread.as_ref().map_or(0, |it| u64::from(it.width));
+        let bytes = |lane| located.start(lane) as u64..located.start(lane) as u64 + width;
+        let unchecked = self.cx.setup.unchecked_lanes(&event, array, bytes);
+        if unchecked != event.lanes {
+            self.log_lanes(at, array, event, !unchecked);
+        }
+        unchecked
+    }
+
+    /// Logs a load as if only those of its lanes that are `kept` had run it.
+    fn log_lanes(&mut self, at: At, array: usize, mut event: Event, kept: Mask) {
+        if event.lanes & !kept != 0
+            && let Some(all) = event.spread.take()
+        {
+            event.lanes &= kept;
+            let offsets =
+                Row::from_fn(|lane| all.offsets[lane] & lanes::ones_in(event.lanes, lane));
+            event.spread =
+                Some(self.warps.spreads.get(offsets, event.lanes, all.width, Shape::Lanes));
+        }
+        self.global.read(array, event, &[], self.warps.snapshot(at.warp));
+    }
+
     fn log_load(&mut self, at: At, array: usize, event: Event) {
         // A shuffle may also hand the value to lanes that are on another path.
         let is_converged = self.warps[at.warp].paths.len() == 1;
@@ -151,17 +192,8 @@ impl<'s> LoadStore<'_, 's> {
         };
         let due: SmallVec<[_; 2]> =
             self.warps[at.warp].unchecked_loads.extract_if(.., is_due).collect();
-        for (store, array, mut event) in due {
-            if event.lanes & !used(store) != 0
-                && let Some(all) = event.spread.take()
-            {
-                event.lanes &= used(store);
-                let offsets =
-                    Row::from_fn(|lane| all.offsets[lane] & lanes::ones_in(event.lanes, lane));
-                event.spread =
-                    Some(self.warps.spreads.get(offsets, event.lanes, all.width, Shape::Lanes));
-            }
-            self.global.read(array, event, &[], self.warps.snapshot(at.warp));
+        for (store, array, event) in due {
+            self.log_lanes(at, array, event, used(store));
         }
     }
 

@@ -51,7 +51,7 @@ impl Promises<'_, '_> {
             [0, 1].map(|index| value(index) & u64::MAX >> (64 - bits))
         };
         let has_none = |lane| has_no_quotient(operands(lane), bits, is_signed);
-        if self.cx.setup.follows_undefined() && lanes::each(at.lanes).any(has_none) {
+        if self.cx.setup.follows_registers() && lanes::each(at.lanes).any(has_none) {
             self.cx.setup.note_undefined();
         }
     }

@@ -150,7 +150,7 @@ impl<'s> TensorCopies<'_, 's> {
         let (array, base) = self.cx.global_address(at, map.address, 0, 16)?;
         let (place, pieces) = (Place::Array(array), tensor_box.pieces(start, base));
         if let Some(it) =
-            pieces.iter().find(|it| !self.cx.holds(place, it.global, it.length.into()))
+            pieces.iter().find(|it| !self.cx.holds(at, place, it.global, it.length.into()))
         {
             return Err(self.cx.out_of_bounds(at, place, it.global, it.length.into()));
         }

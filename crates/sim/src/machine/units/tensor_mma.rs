@@ -387,7 +387,17 @@ impl<'s> TensorMmaUnit<'_, 's> {
         Ok(())
     }
 
-    fn tensor_commit(&mut self, at: At, space: Space, multicast: bool) -> Ran {
+    fn tensor_commit(&mut self, at: At, mut space: Space, multicast: bool) -> Ran {
+        // Triton 3.6 leaves the state space out of every commit.
+        if space == Space::Generic && self.warps.wide(at, 0, lanes::first(at.lanes)) >> 32 == 0 {
+            space = Space::SharedCluster;
+            self.findings.warn(
+                codes::ACCESS_OUT_OF_BOUNDS,
+                self.cx.who(at),
+                "`tcgen05.commit` takes a generic address, and is given a shared one",
+                "add `.shared::cluster` to it",
+            );
+        }
         let (rank, offset) = self.warps.shared_address(at, space, 0, 8, 8)?;
         let ranks = if multicast { self.warps.block_mask(at, 2)? } else { 1 << rank };
         let issuer = self.warps.issuer(at);

@@ -1,0 +1,53 @@
+"""Sends Triton's kernels to the simulator, and lets PyTorch's CPU stand in for the GPU.
+
+| Module | Its job |
+|---|---|
+| `internals` | PyTorch's and Triton's private names, and the differences between their releases |
+| `options`, `patches` | What is in force, and how it is undone |
+| `cuda` | `torch.cuda`'s queries, streams and events |
+| `storages`, `mode` | Which tensors count as on the GPU, and the `TorchFunctionMode` that keeps track |
+| `reentry` | Enters that mode again in autograd, custom operators and new threads |
+| `driver`, `compiler` | A Triton driver with no GPU, and compiling as far as PTX |
+| `launcher`, `arguments`, `tables` | One launch, its parameters, and the tensors that it reaches through pointers |
+| `autotuning`, `inductor` | Triton's autotuner, and `torch.compile` |
+"""
+
+from . import internals  # First: it explains a missing or unsupported Triton.
+
+# isort: split
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from . import autotuning, compiler, cuda, driver, inductor, mode, options, reentry
+from .options import Options
+from .patches import Patches
+
+__all__ = ["Options", "in_force", "internals"]
+
+_lock = threading.Lock()
+_hooks = ExitStack()
+
+
+@contextmanager
+def in_force(chosen: Options) -> Iterator[None]:
+    """The hooks are in place while any options are in force."""
+    with _lock:
+        if not options.stack:
+            with Patches() as patches:
+                for part in (cuda, mode, reentry, driver, compiler, autotuning, inductor):
+                    part.hook(patches)
+                _hooks.push(patches.pop_all())
+        options.stack.append(chosen)
+        inductor.follow(chosen)
+    try:
+        with mode.entered(), inductor.configured():
+            yield
+    finally:
+        with _lock:
+            options.stack.remove(chosen)
+            if options.stack:
+                inductor.follow(options.stack[-1])
+            else:
+                _hooks.close()

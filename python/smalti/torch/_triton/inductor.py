@@ -1,0 +1,142 @@
+"""Has `torch.compile` write Triton for the CPU's tensors, and compile that for the target."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+
+from . import autotuning, cuda, internals, mode, options, storages
+from .patches import Patches
+
+_is_graph_on_gpu = ContextVar("is_graph_on_gpu", default=True)
+_compiled_for: tuple[str, str] | None = None
+
+
+@contextmanager
+def configured() -> Iterator[None]:
+    """PyTorch keeps its settings for each thread."""
+    with (
+        internals.inductor.config.patch(internals.INDUCTOR_SETTINGS),
+        internals.functorch.config.patch(enable_autograd_cache=False),
+    ):
+        yield
+
+
+def follow(chosen: options.Options) -> None:
+    """Dynamo tells code that was compiled under the mode from other code, but not one target from another."""
+    global _compiled_for
+    key = chosen.target, chosen.autotune
+    if _compiled_for not in (None, key):
+        torch.compiler.reset()
+        internals.forget_inductors_kernels()
+    internals.forget_what_torch_knows_of_triton()
+    _compiled_for = key
+
+
+def _properties(device: torch.device) -> Any:
+    gpu = cuda.properties()
+    return internals.DeviceProperties(
+        type="cuda",
+        index=0,
+        multi_processor_count=gpu.multi_processor_count,
+        cc=options.current().architecture,
+        major=gpu.major,
+        regs_per_multiprocessor=gpu.regs_per_multiprocessor,
+        max_threads_per_multi_processor=gpu.max_threads_per_multi_processor,
+        max_threads_per_block=gpu.max_threads_per_block,
+        warp_size=gpu.warp_size,
+    )
+
+
+def _compile_configurations(compile: Any, tuner: Any) -> None:
+    if options.current().autotune == "first" and len(tuner.configs or ()) > 1:
+        for configuration in tuner.configs:
+            try:
+                internals.load(tuner._precompile_config(configuration).kernel)
+            except internals.MISFITS:
+                continue
+            tuner.configs = [configuration]
+            break
+    compile(tuner)
+
+
+def _bench(
+    tuner: Any, launcher: Any, *args: Any, with_profiler: bool = False, **kwargs: Any
+) -> float:
+    values = (*args, *kwargs.values())
+    autotuning.check(launcher.config, values, lambda: launcher(*args, **kwargs, stream=0))
+    return 0.0
+
+
+def _allocate(allocate: Any, *args: Any) -> torch.Tensor:
+    tensor: torch.Tensor = allocate(*args)
+    with internals.without_torch_functions():
+        storages.put_on_gpu([tensor] if _is_graph_on_gpu.get() else [])
+        storages.poison(tensor)
+    return tensor
+
+
+def _run_graph(run: Any, graph: Any, inputs: Any) -> Any:
+    with internals.without_torch_functions():
+        tensors = storages.tensors_in(inputs)
+        token = _is_graph_on_gpu.set(not tensors or any(map(storages.is_on_gpu, tensors)))
+    # The graph frees its inputs as it goes.
+    del tensors
+    try:
+        with mode.entered():
+            return run(graph, inputs)
+    finally:
+        _is_graph_on_gpu.reset(token)
+
+
+def _add_to_graph(
+    add: Any, tracer: Any, kind: str, target: Any, args: Any, kwargs: Any, *rest: Any, **more: Any
+) -> Any:
+    """A graph is for the CPU throughout."""
+    if (kind, target) == ("call_method", "cuda"):
+        target, args, kwargs = "cpu", args[:1], {}
+    elif (kind, target) == ("call_method", "to") and len(args) > 1 and mode.names_gpu(args[1]):
+        args = (args[0], "cpu", *args[2:])
+    elif kwargs and mode.names_gpu(kwargs.get("device")):
+        kwargs = {**kwargs, "device": "cpu"}
+    return add(tracer, kind, target, args, kwargs, *rest, **more)
+
+
+def _tracing_as_gpu(answer: object) -> Any:
+    """Dynamo's tensors have no storage to tell their side by, so all say that they are on the GPU."""
+
+    def attribute(original: Any, variable: Any, translator: Any) -> Any:
+        is_cpu = variable.device is not None and variable.device.type == "cpu"
+        return (
+            internals.ConstantVariable.create(answer) if is_cpu else original(variable, translator)
+        )
+
+    return attribute
+
+
+def hook(patches: Patches) -> None:
+    patches.set(internals.DeviceProperties, "create", staticmethod(_properties))
+    patches.wrap(internals.CachingAutotuner, "_precompile_worker", _compile_configurations)
+    patches.replace(internals.CachingAutotuner, "bench", _bench)
+    patches.wrap(*internals.ALLOCATE_IN_GRAPH, _allocate)
+    patches.wrap(internals.CompiledFxGraph, "__call__", _run_graph)
+    patches.set(*internals.CHECK_FOR_TRITON_CPU, staticmethod(lambda device=None: None))
+    patches.replace(*internals.SET_DRIVER_TO_CPU, lambda: None)
+    patches.wrap(*internals.ADD_TO_GRAPH, _add_to_graph)
+    patches.wrap(internals.TensorVariable, "method_attr_device", _tracing_as_gpu(cuda.DEVICE))
+    patches.wrap(internals.TensorVariable, "method_attr_is_cuda", _tracing_as_gpu(True))
+    # It took these from `torch.cuda` when it was imported.
+    for name, function in {
+        "exchange_device": cuda.check_index,
+        "maybe_exchange_device": cuda.check_index,
+        "get_raw_stream": lambda index: 0,
+        "current_stream": torch.cuda.current_stream,
+    }.items():
+        patches.set(internals.CudaInterface, name, staticmethod(function))
+    patches.callback(internals.forget_what_torch_knows_of_triton)
+    # Inductor sets it if nobody has.
+    if "TRITON_CACHE_DIR" not in os.environ:
+        patches.callback(os.environ.pop, "TRITON_CACHE_DIR", None)

@@ -1,0 +1,113 @@
+"""What is known of a CPU tensor's storage, and so of all its views.
+
+It is kept in attributes of the storage's Python object, which lives as long as the storage.
+"""
+
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from smalti import _native
+
+from . import internals, options
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+exposed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""The storages whose address has been asked for, by that address. Only those can be in a table."""
+
+
+def of(tensor: Any) -> Any:
+    """None for what has no memory of its own on the CPU. `TorchFunctionMode`s must be off."""
+    if not isinstance(tensor, torch.Tensor):
+        return None
+    try:
+        is_real = type(tensor) in _PLAIN or not torch._C._dispatch_keys(tensor).has(_PYTHON)
+        return tensor.untyped_storage() if is_real and tensor.is_cpu else None
+    except (NotImplementedError, RuntimeError):
+        inner = internals.under_transform(tensor)
+        return None if inner is None else of(inner)
+
+
+_PYTHON = internals.native.DispatchKey.Python
+
+
+def is_on_gpu(tensor: Any) -> bool:
+    return hasattr(of(tensor), "_smalti_on_gpu")
+
+
+def put_on_gpu(values: Iterable[Any], except_for: Iterable[Any] = ()) -> None:
+    """The tensors among `values`, unless they are views of those in `except_for`."""
+    kept = {id(storage) for storage in map(of, except_for)}
+    for storage in map(of, tensors_in(values)):
+        if storage is not None and id(storage) not in kept:
+            put_storage_on_gpu(storage)
+
+
+def put_storage_on_gpu(storage: Any) -> None:
+    storage._smalti_on_gpu = True
+
+
+def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, (list, tuple)) and value and type(value[-1]) is not int:
+            found += tensors_in(value)
+    return found
+
+
+def expose(tensor: torch.Tensor) -> None:
+    storage = of(tensor)
+    if storage is not None and exposed.get(address := storage.data_ptr()) is not storage:
+        exposed[address], storage._smalti_element_bytes = storage, tensor.element_size()
+
+
+def element_bytes(storage: Any) -> int:
+    """Of the first tensor that exposed it."""
+    return int(storage._smalti_element_bytes)
+
+
+def _least_poison(dtype: torch.dtype) -> int:
+    """The fewest bytes of poison that real data of this type can't be taken for."""
+    is_telling = dtype.itemsize >= (2 if dtype.is_floating_point else 4) or dtype is torch.bool
+    return min(dtype.itemsize, 8) if is_telling else 8
+
+
+def poison(tensor: torch.Tensor) -> None:
+    """For one that has just been allocated."""
+    storage = of(tensor)
+    if storage is not None and options.current().simulation.checks:
+        _native.poison_memory(storage.data_ptr(), storage.nbytes())
+        storage._smalti_poison = _least_poison(tensor.dtype)
+
+
+def poison_bytes(storage: Any, dtype: torch.dtype | None = None) -> int:
+    """How many bytes of poison in a row are undefined, or 0 if it has none."""
+    own: int = getattr(storage, "_smalti_poison", 0)
+    return max(own, _least_poison(dtype)) if own and dtype else own
+
+
+def declare_written(storage: Any) -> None:
+    storage._smalti_poison = 0
+
+
+@contextmanager
+def restoring(values: Iterable[Any]) -> Iterator[None]:
+    """Puts back what the tensors among `values`, or their descriptors, hold now."""
+    with internals.without_torch_functions():
+        flat = [it for value in values for it in (value if isinstance(value, tuple) else [value])]
+        tensors = tensors_in(getattr(value, "base", value) for value in flat)
+        found = {id(it): it for it in map(of, tensors) if it is not None}
+        saved = [(it, it.clone(), poison_bytes(it)) for it in found.values()]
+    try:
+        yield
+    finally:
+        with internals.without_torch_functions():
+            for storage, copy, poisoned in saved:
+                storage.copy_(copy)
+                storage._smalti_poison = poisoned
