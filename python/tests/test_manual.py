@@ -23,15 +23,20 @@ def run(page, directory):
     return subprocess.check_output([sys.executable, script], text=True, cwd=directory)
 
 
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SMALTI_CACHE", str(tmp_path / "cache"))
+
+
 def test_the_readme_prints_what_it_says(tmp_path):
-    assert run("README.md", tmp_path) == "[0. 2. 4. 6.]\n[2.0, 2.0]\n"
+    assert run("README.md", tmp_path) == "[0. 2. 4. 6.]\n[2.0, 2.0]\n[0, 1, 4, 9]\n"
 
 
 @pytest.mark.parametrize(
     "page",
     [
         f"docs/{it}.md"
-        for it in ("devices", "mosaic", "pallas", "python", "report", "timing", "torch")
+        for it in ("devices", "mosaic", "pallas", "python", "report", "timing", "torch", "triton")
     ],
 )
 def test_a_pages_assertions_hold(page, tmp_path):

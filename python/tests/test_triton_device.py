@@ -106,6 +106,17 @@ def test_custom_operators_take_their_kernel_for_cuda(simulated_gpu):
     assert torch.ops.tests.twice(torch.ones(2)).tolist() == [-1, -1]
 
 
+def test_smaltis_own_operator_runs_on_the_simulator(simulated_gpu):
+    x = torch.randn(4, 64, device="cuda", requires_grad=True)
+    y = smalti.torch.call("softmax", x)
+    torch.testing.assert_close(y, x.softmax(1))
+    torch.testing.assert_close(*(torch.autograd.grad(it, x, x) for it in (y, x.softmax(1))))
+    a = torch.ones(64, 64, dtype=torch.half, device="cuda")
+    assert smalti.torch.call("matmul", a, a, allow_fallback=False)[0, 0] == 64
+    with smalti.torch.use("sm_80"), pytest.raises(smalti.Refusal, match="sm_80"):
+        smalti.torch.call("matmul", a, a, allow_fallback=False)
+
+
 def test_new_threads_have_the_gpu(simulated_gpu):
     results = []
     thread = threading.Thread(target=lambda: results.append(doubled(torch.ones(2).cuda())))

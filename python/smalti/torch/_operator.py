@@ -13,7 +13,7 @@ from smalti._errors import error
 from smalti._simulation import Simulation
 from smalti._targets import platform_of
 
-from . import _cpu, _cuda, _gradients, _plans, _shapes
+from . import _cpu, _cuda, _gradients, _options, _plans, _shapes
 from ._request import Request
 
 
@@ -29,8 +29,12 @@ def _run(text: str, tensors: list[Tensor]) -> list[Tensor]:
         if device.type != "cpu":
             message = f"a kernel can't run on a tensor on `{device}`"
             raise error("input-mismatch", message, "move it to a CUDA device or the CPU")
+        in_force = _options.stack[-1] if _options.stack else None
+        target = target or (in_force.target if in_force else None)
         plan, inputs = _plans.plan_for(request, inputs, target, None)
-        outer = vars(Simulation())
+        outer = vars(
+            in_force.simulation_of(plan.compiled._has_line_of) if in_force else Simulation()
+        )
         chosen = {name: options.get(name, default) for name, default in outer.items()}
         return _cpu.run(plan, inputs, Simulation.choose(plan.compiled.target, **chosen))
 

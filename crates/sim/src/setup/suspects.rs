@@ -11,7 +11,8 @@
 //!
 //! Triton also has a lane overwrite what another lane of its warp has loaded, with only a reduction's shuffles
 //! between. The manual promises no order there, but a warp issues its accesses in order once it has converged.
-//! So a race within a warp first gets a run in which each shuffle is also a `bar.warp.sync`.
+//! So a race within a warp first gets a run in which each shuffle is also a `bar.warp.sync`. And a line has
+//! a second hearing under that rule, in which all the lanes of the writer's warp are checked.
 
 use super::Setup;
 use crate::lanes::{self, Mask};
@@ -28,6 +29,8 @@ pub struct Suspects {
     pub shuffles_order: bool,
     /// They stay the same throughout a run.
     lines: BTreeSet<Line>,
+    /// Those that have had their first hearing.
+    retried: BTreeSet<Line>,
     /// Their races are reported.
     convicted: BTreeSet<Line>,
     /// For each array, as the survey left it.
@@ -62,6 +65,10 @@ impl Suspects {
         let News { is_within_warp, suspected, convicted, writers } =
             std::mem::take(&mut *self.news());
         if is_within_warp && !self.shuffles_order {
+            self.shuffles_order = true;
+            return true;
+        }
+        if convicted.is_some_and(|line| self.retried.insert(line)) {
             self.shuffles_order = true;
             return true;
         }
@@ -110,10 +117,11 @@ impl Setup<'_> {
         let Some(shadow) = self.suspects.writers.get(array).filter(|_| self.marks.is_some()) else {
             return load.lanes;
         };
+        let is_retried = self.suspects.retried.contains(&self.program.line_of(load.pc));
         let is_anothers = |lane: usize, byte: u64| {
             shadow.last_write(byte).is_some_and(|store| {
                 let is_own_warp = (store.cluster, store.warp) == (load.cluster, load.warp);
-                !(is_own_warp && lanes::has(store.lanes_at(byte), lane))
+                !(is_own_warp && (is_retried || lanes::has(store.lanes_at(byte), lane)))
             })
         };
         let lanes = lanes::each(load.lanes);

@@ -546,6 +546,17 @@ fn a_racing_load_whose_value_is_dropped() {
 }
 
 #[test]
+fn a_spare_warp_beside_one_that_shifts_in_place() {
+    let shuffle = "shfl.sync.bfly.b32 %r2, %t, 1, 31, -1;";
+    let body = format!(
+        "and.b32 %r1, %t, 31; mad.wide.u32 %rd0, %r1, 4, %x; ld.global.u32 %r0, [%rd0+4];
+        bra on; on: {shuffle} @%warp0 st.global.u32 [%rd0], %r0; @%warp0 st.global.u32 [%yt], %r0;"
+    );
+    assert_eq!(excusing_loads(kernel(64, &body)).result()[..3], [1, 2, 3]);
+    excusing_loads(kernel(64, &body)).without(shuffle).fails(DATA_RACE);
+}
+
+#[test]
 fn a_dropped_load_hides_no_other_fault() {
     spare_warp("st.global.u32 [%x+4096], 0;").fails(ACCESS_OUT_OF_BOUNDS);
     assert_says(&spare_warp("st.global.u32 [%x], %t;").fails(DATA_RACE), &["of `x`"]);

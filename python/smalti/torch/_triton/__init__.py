@@ -3,7 +3,7 @@
 | Module | Its job |
 |---|---|
 | `internals` | PyTorch's and Triton's private names, and the differences between their releases |
-| `options`, `patches` | What is in force, and how it is undone |
+| `patches` | How each hook is undone |
 | `cuda` | `torch.cuda`'s queries, streams and events |
 | `storages`, `mode` | Which tensors count as on the GPU, and the `TorchFunctionMode` that keeps track |
 | `reentry` | Enters that mode again in autograd, custom operators and new threads |
@@ -20,8 +20,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from . import autotuning, compiler, cuda, driver, inductor, mode, options, reentry
-from .options import Options
+from .. import _options
+from .._options import Options
+from . import autotuning, compiler, cuda, driver, inductor, mode, reentry
 from .patches import Patches
 
 __all__ = ["Options", "in_force", "internals"]
@@ -34,20 +35,20 @@ _hooks = ExitStack()
 def in_force(chosen: Options) -> Iterator[None]:
     """The hooks are in place while any options are in force."""
     with _lock:
-        if not options.stack:
+        if not _options.stack:
             with Patches() as patches:
                 for part in (cuda, mode, reentry, driver, compiler, autotuning, inductor):
                     part.hook(patches)
                 _hooks.push(patches.pop_all())
-        options.stack.append(chosen)
+        _options.stack.append(chosen)
         inductor.follow(chosen)
     try:
         with mode.entered(), inductor.configured():
             yield
     finally:
         with _lock:
-            options.stack.remove(chosen)
-            if options.stack:
-                inductor.follow(options.stack[-1])
+            _options.stack.remove(chosen)
+            if _options.stack:
+                inductor.follow(_options.stack[-1])
             else:
                 _hooks.close()

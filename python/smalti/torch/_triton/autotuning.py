@@ -5,7 +5,8 @@ from typing import Any
 
 import smalti
 
-from . import internals, options, storages
+from .. import _options
+from . import internals, storages
 from .patches import Patches
 
 # As quantiles. Of equals, the autotuner takes the first.
@@ -29,7 +30,7 @@ def _prune(prune: Any, tuner: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _bench(bench: Any, tuner: Any, *args: Any, config: Any, **kwargs: Any) -> list[float]:
-    checks_all = options.current().autotune == "all"
+    checks_all = _options.current().autotune == "all"
     if getattr(tuner, "_smalti_has_choice", False) and not checks_all:
         return _MISFIT
     settings = {**kwargs, **config.all_kwargs()}
@@ -62,7 +63,7 @@ def _search_afresh(tuner: Any, key: object, configurations: object, search: Any)
 
 def _choices(tuner: Any) -> Any:
     """Likewise in place of the one in memory."""
-    chosen = options.current()
+    chosen = _options.current()
     key = chosen.target, chosen.autotune, chosen.simulation
     return vars(tuner).setdefault("_smalti_choices", {}).setdefault(key, {})
 

@@ -11,7 +11,8 @@ import torch
 
 from smalti._errors import error
 
-from . import internals, options
+from .. import _options
+from . import internals
 from .patches import Patches
 
 DEVICE = torch.device("cuda", 0)
@@ -53,7 +54,7 @@ class Properties:
 
 
 def properties(index: int = 0) -> Properties:
-    chosen = options.current()
+    chosen = _options.current()
     name, memory, l2, threads = _CARDS.get(chosen.architecture, _OTHER_CARD)
     return Properties(
         f"NVIDIA {name} (simulated by smalti)",

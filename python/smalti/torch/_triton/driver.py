@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from . import cuda, internals, launcher, options
+from .. import _options
+from . import cuda, internals, launcher
 from .patches import Patches
 
 
@@ -48,7 +49,7 @@ class Driver(internals.CudaDriver):  # type: ignore[misc]
 
     def get_current_device(self) -> int:
         device = _Device()
-        device.target = options.current().target
+        device.target = _options.current().target
         return device
 
     def set_current_device(self, device: int) -> None:
@@ -58,7 +59,7 @@ class Driver(internals.CudaDriver):  # type: ignore[misc]
         return 0
 
     def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
-        return options.current().hardware.compute_capability
+        return _options.current().hardware.compute_capability
 
     def get_active_torch_device(self) -> torch.device:
         return cuda.DEVICE

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from . import autotuning, cuda, internals, mode, options, storages
+from .. import _options
+from . import autotuning, cuda, internals, mode, storages
 from .patches import Patches
 
 _is_graph_on_gpu = ContextVar("is_graph_on_gpu", default=True)
@@ -25,7 +26,7 @@ def configured() -> Iterator[None]:
         yield
 
 
-def follow(chosen: options.Options) -> None:
+def follow(chosen: _options.Options) -> None:
     """Dynamo tells code that was compiled under the mode from other code, but not one target from another."""
     global _compiled_for
     key = chosen.target, chosen.autotune
@@ -42,7 +43,7 @@ def _properties(device: torch.device) -> Any:
         type="cuda",
         index=0,
         multi_processor_count=gpu.multi_processor_count,
-        cc=options.current().architecture,
+        cc=_options.current().architecture,
         major=gpu.major,
         regs_per_multiprocessor=gpu.regs_per_multiprocessor,
         max_threads_per_multi_processor=gpu.max_threads_per_multi_processor,
@@ -52,7 +53,7 @@ def _properties(device: torch.device) -> Any:
 
 
 def _compile_configurations(compile: Any, tuner: Any) -> None:
-    if options.current().autotune == "first" and len(tuner.configs or ()) > 1:
+    if _options.current().autotune == "first" and len(tuner.configs or ()) > 1:
         for configuration in tuner.configs:
             try:
                 internals.load(tuner._precompile_config(configuration).kernel)
@@ -92,6 +93,11 @@ def _run_graph(run: Any, graph: Any, inputs: Any) -> Any:
         _is_graph_on_gpu.reset(token)
 
 
+def _has_other_mode(state: Any) -> bool:
+    """Under a mode, Dynamo traces PyTorch's own Python, and can't trace all of it."""
+    return any(not isinstance(it, mode.Mode) for it in internals.traced_modes(state))
+
+
 def _add_to_graph(
     add: Any, tracer: Any, kind: str, target: Any, args: Any, kwargs: Any, *rest: Any, **more: Any
 ) -> Any:
@@ -124,7 +130,10 @@ def hook(patches: Patches) -> None:
     patches.wrap(*internals.ALLOCATE_IN_GRAPH, _allocate)
     patches.wrap(internals.CompiledFxGraph, "__call__", _run_graph)
     patches.set(*internals.CHECK_FOR_TRITON_CPU, staticmethod(lambda device=None: None))
+    # Its patterns are traced on fake CUDA tensors.
+    patches.replace(*internals.WAKE_GPU, lambda device: None)
     patches.replace(*internals.SET_DRIVER_TO_CPU, lambda: None)
+    patches.replace(*internals.IS_TRACING_A_MODE, _has_other_mode)
     patches.wrap(*internals.ADD_TO_GRAPH, _add_to_graph)
     patches.wrap(internals.TensorVariable, "method_attr_device", _tracing_as_gpu(cuda.DEVICE))
     patches.wrap(internals.TensorVariable, "method_attr_is_cuda", _tracing_as_gpu(True))

@@ -49,9 +49,14 @@ RUN_BACKWARD = [(torch.autograd, "_engine_run_backward")]
 """Where `backward` and `grad` start the engine."""
 APPLY_BACKWARD = [name for name in ("apply", "apply_boxed") if name in vars(BackwardCFunction)]
 """The methods by which the engine calls a custom `Function`."""
+IS_TRACING_A_MODE = (
+    dynamo.variables.torch_function.SymbolicTorchFunctionState,
+    "in_torch_function_mode",
+)
 ADD_TO_GRAPH = dynamo.output_graph.SubgraphTracer, "create_proxy"
 ALLOCATE_IN_GRAPH = native._dynamo.guards, "_empty_strided_cpu"
 CHECK_FOR_TRITON_CPU = dynamo.device_interface.CpuInterface, "raise_if_triton_unavailable"
+WAKE_GPU = torch._subclasses.fake_tensor, "init_gpu_context"
 SET_DRIVER_TO_CPU = inductor.runtime.triton_helpers, "set_driver_to_cpu"
 MOVE_STORAGE = torch.storage, "_to"
 CudaInterface: Any = dynamo.device_interface.CudaInterface
@@ -96,6 +101,10 @@ def under_transform(tensor: torch.Tensor) -> Any:
 def modes() -> list[Any]:
     """This thread's `TorchFunctionMode`s, from the outermost."""
     return [native._get_function_stack_at(at) for at in range(native._len_torch_function_stack())]
+
+
+def traced_modes(state: Any) -> list[Any]:
+    return [variable.value for variable in state.mode_stack]
 
 
 def remove_mode(mode: object) -> None:

@@ -6,15 +6,15 @@ import os
 import re
 import sys
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from smalti import _native
-from smalti._simulation import Simulation
 
-from . import arguments, internals, options, storages, tables
+from .. import _options
+from . import arguments, internals, storages, tables
 from .arguments import Descriptor, Parameter, Tensor
 
 _NULL = bytes(8)
@@ -100,7 +100,7 @@ class Launcher:
             return room[-room.data_ptr() % metadata.global_scratch_align :][:size]
 
     def _launch(self, program: Program, grid: list[int], values: Any, scratch: Any) -> None:
-        metadata, chosen = self._metadata, options.current()
+        metadata, chosen = self._metadata, _options.current()
         if self._kernel is None:
             shape = Shape(
                 metadata.name,
@@ -122,7 +122,7 @@ class Launcher:
         # The last is for Triton's profiler.
         parameters += [arguments.pointer("global scratch", scratch), _NULL]
         with _stream:
-            simulation = _simulation_of(program, chosen)
+            simulation = chosen.simulation_of(program.has_line_of)
             printed, filled = self._kernel.launch(grid, parameters, tabled, simulation)
         if printed:
             sys.stdout.write(printed)
@@ -135,12 +135,3 @@ class Launcher:
 def _is_whole(tensor: Tensor) -> bool:
     steps = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.strides))
     return bool(tensor.element_bytes * (steps + 1) == tensor.storage.nbytes())
-
-
-def _simulation_of(program: Program, chosen: options.Options) -> Simulation:
-    """With only the allowances for this kernel's lines, so that the others don't warn in it."""
-    if not chosen.simulation.allow:
-        return chosen.simulation
-    allow = tuple(filter(program.has_line_of, chosen.simulation.allow))
-    chosen.placed.update(allow)
-    return replace(chosen.simulation, allow=allow)

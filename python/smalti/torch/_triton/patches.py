@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from . import options
+from .. import _options
 
 _MISSING = object()
 
@@ -24,7 +24,7 @@ class Patches(ExitStack):
 
         @functools.wraps(original)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if options.stack:
+            if _options.stack:
                 return wrapper(original, *args, **kwargs)
             return original(*args, **kwargs)
 

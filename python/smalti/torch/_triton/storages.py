@@ -12,7 +12,8 @@ import torch
 
 from smalti import _native
 
-from . import internals, options
+from .. import _options
+from . import internals
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
@@ -81,7 +82,7 @@ def _least_poison(dtype: torch.dtype) -> int:
 def poison(tensor: torch.Tensor) -> None:
     """For one that has just been allocated."""
     storage = of(tensor)
-    if storage is not None and options.current().simulation.checks:
+    if storage is not None and _options.current().simulation.checks:
         _native.poison_memory(storage.data_ptr(), storage.nbytes())
         storage._smalti_poison = _least_poison(tensor.dtype)
 

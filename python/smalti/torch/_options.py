@@ -1,7 +1,7 @@
-"""The target and options in force."""
+"""The target and options that `install` or `use` has put in force."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from smalti import _native
@@ -46,6 +46,14 @@ class Options:
         """Such as 90."""
         major, minor = self.hardware.compute_capability
         return 10 * major + minor
+
+    def simulation_of(self, has_line_of: Callable[[str], bool]) -> Simulation:
+        """With only the allowances for one kernel's lines, so that the others don't warn in it."""
+        if not self.simulation.allow:
+            return self.simulation
+        allow = tuple(filter(has_line_of, self.simulation.allow))
+        self.placed.update(allow)
+        return replace(self.simulation, allow=allow)
 
     def warn_of_stray_allowances(self) -> None:
         for allowance in self.simulation.allow:
