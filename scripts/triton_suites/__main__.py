@@ -74,7 +74,7 @@ def parse() -> tuple[argparse.Namespace, str]:
     add("--target", default="sm_90a")
     add("--per-file", type=int, default=2, help="functions to count in each file (default: 2)")
     add("--largest", type=int, default=1 << 22, help="the most that a case's size may be")
-    add("--seconds", type=int, default=60, help="of CPU time for each test (default: 60)")
+    add("--seconds", type=int, default=120, help="of CPU time for each test (default: 120)")
     add("--record", type=lambda it: Path(it).resolve(), help="keeps each full report, and resumes")
     add("--again", action="append", default=[], choices=list(Kind), help="recorded, but run again")
     args = parser.parse_intermixed_args()

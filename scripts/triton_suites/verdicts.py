@@ -93,8 +93,8 @@ def judge(case: pytest.Item, seconds: int) -> Verdict:
     with tempfile.TemporaryFile("w+") as answer:
         if (child := os.fork()) == 0:
             try:
-                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-                resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds + 5))
+                # With no warning by SIGXCPU first: LLVM's handler for that can hang.
+                resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
                 json.dump(asdict(_run(case)), answer)
                 answer.flush()
             finally:
@@ -103,7 +103,7 @@ def judge(case: pytest.Item, seconds: int) -> Verdict:
         answer.seek(0)
         if text := answer.read():
             verdict = Verdict(**json.loads(text))
-        elif os.waitstatus_to_exitcode(status) == -signal.SIGXCPU:
+        elif os.waitstatus_to_exitcode(status) == -signal.SIGKILL:
             verdict = Verdict(case.nodeid, Kind.TOO_SLOW)
         else:
             verdict = Verdict(case.nodeid, Kind.ERROR, f"its process ended with status {status}")
