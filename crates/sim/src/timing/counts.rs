@@ -61,7 +61,7 @@ impl Sectors {
     }
 }
 
-/// What all the walks so far have touched.
+/// What some clusters have touched.
 pub struct Footprint {
     /// Those read, and those written.
     sectors: [Sectors; 2],
@@ -72,6 +72,11 @@ pub struct Footprint {
 impl Footprint {
     pub fn new(arrays: usize) -> Footprint {
         Footprint { sectors: Default::default(), bytes: vec![[0; 2]; arrays] }
+    }
+
+    pub fn clear(&mut self) {
+        self.sectors.iter_mut().for_each(|it| it.0.clear());
+        self.bytes.fill([0; 2]);
     }
 
     pub fn touch(&mut self, array: usize, sectors: std::ops::Range<u64>, writes: bool) {

@@ -63,9 +63,6 @@ pub fn find(model: &Model, sample: &mut Sample) -> Result<Floor, Stop> {
         let bytes = model.past_l2(sample.dram().bytes);
         Ok((loads(model, |at| sample.counts(at), bytes)?, bytes))
     };
-    if busiest(&likely(sample)?.0).resource == Resource::Dram {
-        sample.walk_neighbours()?;
-    }
     let (loads, dram_bytes) = loop {
         let (likely, dram) = (likely(sample)?, sample.dram());
         let bytes = model.past_l2(dram.bytes - dram.in_doubt);

@@ -8,11 +8,12 @@
 //! | `gpu`, `work` | Each card's rates, and what each instruction asks of a scheduler |
 //! | `flow`, `slice`, `plan` | Cut the program down to the steps of a walk |
 //! | `values`, `signals`, `tally`, `walk` | A walk, which gives `counts`, and `event`s for the replay |
-//! | `sample` | Which clusters are walked, and the counts of the others |
+//! | `sample`, `dram` | Which clusters are walked, and the counts of the others |
 //! | `schedule`, `floor` | The bound |
 //! | `replay`, `estimate` | The prediction |
 
 mod counts;
+mod dram;
 mod estimate;
 mod event;
 mod floor;

@@ -9,10 +9,13 @@
 
 use super::Contents;
 use super::counts::Counts;
+use super::dram::{Dram, Shares};
 use super::event::Trace;
 use super::model::Model;
 use super::plan::Plan;
 use super::walk::{Stop, Walker};
+use crate::random::Random;
+use rustc_hash::FxHashMap;
 use smalti_tensor::memory;
 use std::collections::BTreeMap;
 
@@ -37,6 +40,16 @@ fn spread(count: u32) -> impl Iterator<Item = u32> {
     };
     let stride = ((count as f64 * 0.618_034) as u64..).find(|&it| gcd(it, count) == 1).unwrap_or(1);
     (0..count).map(move |index| (index * stride % count) as u32)
+}
+
+/// Every number below `count` once, in an order that no pattern in a kernel follows.
+fn shuffled(count: u32) -> impl Iterator<Item = u32> {
+    let (mut random, mut moved) = (Random::new(0), FxHashMap::default());
+    (0..count).rev().map(move |last| {
+        let place = random.below(last as usize + 1) as u32;
+        let replacement = moved.get(&last).copied().unwrap_or(last);
+        moved.insert(place, replacement).unwrap_or(place)
+    })
 }
 
 /// Each cluster's length, or none where the survey stopped short. It is empty if no branch depends
@@ -79,6 +92,14 @@ pub fn around<T>(entries: &BTreeMap<u64, T>, length: u64) -> [Option<(&T, f64)>;
     }
 }
 
+/// Why a cluster is walked.
+#[derive(Clone, Copy, PartialEq)]
+enum Pick {
+    Traced,
+    Chosen,
+    Drawn,
+}
+
 pub struct Sample<'a> {
     model: &'a Model<'a>,
     pub walker: Walker<'a>,
@@ -93,18 +114,10 @@ pub struct Sample<'a> {
     pub traces: BTreeMap<u64, Vec<Trace>>,
     /// The bytes touched in each array after 0, 1, 2, 4... walks.
     growth: Vec<(usize, Vec<[u64; 2]>)>,
-    /// The first to be walked.
-    first: u32,
-    /// For each array's reads and writes, whether that cluster's neighbours touch its bytes too.
-    is_shared: Vec<[bool; 2]>,
-}
-
-/// The bytes that go to or from DRAM, if none goes twice.
-#[derive(Clone, Copy, Default)]
-pub struct Dram {
-    pub bytes: f64,
-    /// The part that rests on clusters sharing no more, and touching no less, than the sample showed.
-    pub in_doubt: f64,
+    /// For each array's reads and writes.
+    shares: Vec<[Shares; 2]>,
+    /// For the traces of a kernel that has [`Walker::hoping`] branches.
+    hopeful: Option<Walker<'a>>,
 }
 
 impl<'a> Sample<'a> {
@@ -126,40 +139,49 @@ impl<'a> Sample<'a> {
             walker: Walker::new(model, counts),
             lengths,
             shortest: shortest.0,
-            pending: Box::new(spread(model.setup.clusters)),
+            pending: Box::new(shuffled(model.setup.clusters)),
             walked: BTreeMap::new(),
             by_length: BTreeMap::new(),
             traces: BTreeMap::new(),
             growth: vec![(0, vec![[0; 2]; model.contents.len()])],
-            first: longest.1,
-            is_shared: vec![[false; 2]; model.contents.len()],
+            shares: vec![Default::default(); model.contents.len()],
+            hopeful: Walker::hoping(model, counts).filter(|_| is_traced),
         };
-        sample.walk(longest.1, is_traced)?;
+        let pick = if is_traced { Pick::Traced } else { Pick::Chosen };
+        sample.walk(longest.1, pick)?;
         if !are_alike(shortest.0, longest.0) {
-            sample.walk(shortest.1, is_traced)?;
-            sample.walk(kinds[kinds.len() / 2].1, is_traced)?;
+            sample.walk(shortest.1, pick)?;
+            sample.walk(kinds[kinds.len() / 2].1, pick)?;
         }
         if sample.lengths.is_empty() {
             sample.shortest = sample.by_length.keys().next().copied().unwrap_or_default();
         }
         // The last cluster is the likeliest to hang over an edge.
         if sample.walker.steps < WALK_STEPS {
-            sample.walk(model.setup.clusters - 1, false)?;
+            sample.walk(model.setup.clusters - 1, Pick::Chosen)?;
         }
         sample.walk_until(WALK_STEPS)?;
         Ok(sample)
     }
 
-    fn walk(&mut self, cluster: u32, is_traced: bool) -> Result<(), Stop> {
+    fn walk(&mut self, cluster: u32, pick: Pick) -> Result<(), Stop> {
         if self.walked.contains_key(&cluster) {
             return Ok(());
         }
-        let walked = self.walker.walk(cluster, is_traced)?;
+        let walked = self.walker.walk(cluster, pick == Pick::Traced && self.hopeful.is_none())?;
         self.walked.insert(cluster, walked.counts);
         let least = self.by_length.entry(walked.length).or_insert(walked.counts);
         *least = least.combine(walked.counts, f64::min);
-        if is_traced {
-            self.traces.insert(walked.length, walked.traces);
+        if pick == Pick::Traced {
+            let traces = match &mut self.hopeful {
+                Some(walker) => walker.walk(cluster, true)?.traces,
+                None => walked.traces,
+            };
+            self.traces.insert(walked.length, traces);
+        }
+        let touched = self.walker.tally.own_footprint.bytes.as_flattened();
+        for (shares, &bytes) in self.shares.as_flattened_mut().iter_mut().zip(touched) {
+            shares.add(bytes as f64, pick == Pick::Drawn);
         }
         if self.walked.len().is_power_of_two() {
             self.growth.push((self.walked.len(), self.walker.footprint().bytes.clone()));
@@ -171,27 +193,7 @@ impl<'a> Sample<'a> {
         while self.walker.steps < steps
             && let Some(cluster) = self.pending.next()
         {
-            self.walk(cluster, false)?;
-        }
-        Ok(())
-    }
-
-    /// A sample that is spread out misses the sharing between neighbours, as of keys between the heads
-    /// of a group. So this walks the first cluster's, along each axis and at each power of two.
-    pub fn walk_neighbours(&mut self) -> Result<(), Stop> {
-        let (clusters, [x, y, _]) = (self.model.setup.clusters, self.model.setup.clusters_along());
-        let distances = [x, x * y].into_iter().chain((0..clusters.ilog2()).map(|it| 1 << it));
-        for distance in distances.map(u64::from) {
-            let (before, walked) = (self.walker.footprint().bytes.clone(), self.walked.len());
-            self.walk(((u64::from(self.first) + distance) % u64::from(clusters)) as u32, false)?;
-            let after = self.walker.footprint().bytes.iter().filter(|_| self.walked.len() > walked);
-            for (array, after) in after.enumerate() {
-                for side in [0, 1] {
-                    let (new, usual) =
-                        (after[side] - before[array][side], self.growth[1].1[array][side]);
-                    self.is_shared[array][side] |= 2 * new <= usual;
-                }
-            }
+            self.walk(cluster, Pick::Drawn)?;
         }
         Ok(())
     }
@@ -247,11 +249,9 @@ impl<'a> Sample<'a> {
                     (Contents::Scratch, true) => scratch += seen,
                     _ => {
                         dram.bytes += projected.min(size);
-                        // Clusters whose parts add up to the array have divided it between them.
-                        let is_divided = (projected - size).abs() <= ALIKE * size
-                            && !self.is_shared[array][side];
-                        let trusted = if is_divided { self.share_alike() } else { 0.0 };
-                        dram.in_doubt += (projected.min(size) - seen) * (1.0 - trusted);
+                        let (all, shares) = (setup.clusters.into(), &self.shares[array][side]);
+                        let least = shares.least(all, now[side] as f64, self.share_alike());
+                        dram.in_doubt += (projected.min(size) - least).max(0.0);
                     }
                 }
             }

@@ -64,6 +64,7 @@ pub struct Walker<'a> {
     /// For each basic block whose branch was unknown, the steps that it skipped.
     skipped: FxHashMap<usize, Vec<&'a Step<'a>>>,
     cluster: u32,
+    is_hoping: bool,
     /// In all of its walks, and before this one.
     pub steps: u64,
     steps_before: u64,
@@ -83,10 +84,23 @@ impl<'a> Walker<'a> {
             length: 0,
             skipped: FxHashMap::default(),
             cluster: 0,
+            is_hoping: false,
             steps: 0,
             steps_before: 0,
             next_question: 0,
         }
+    }
+
+    /// A walker that takes each `if` whose condition is unknown, for a kernel in which an atomic's
+    /// result decides something. The block that draws the last ticket does more, and ends last.
+    pub fn hoping(model: &'a Model<'a>, plan: &'a Plan<'a>) -> Option<Walker<'a>> {
+        let is_unknown_ticket = |step: &Step| {
+            step.is_needed
+                && matches!(step.instr.op, Op::Atomic(..))
+                && !may_take_ticket(model.setup.program, &model.flow, step.pc)
+        };
+        let walker = || Walker { is_hoping: true, ..Walker::new(model, plan) };
+        plan.steps.iter().any(is_unknown_ticket).then(walker)
     }
 
     pub fn footprint(&self) -> &Footprint {
@@ -250,6 +264,10 @@ impl<'a> Walker<'a> {
     ) -> Result<(), Stop> {
         let (plan, flow, warp) = (self.plan, &self.model.flow, &mut self.warps[index]);
         let step = &plan.steps[at as usize];
+        let block = flow.block_of(step.pc);
+        let is_if = matches!(step.instr.op, Op::Branch(to) if to > step.pc && flow.joins[block] == Some(flow.block_of(to)));
+        let [passing, unsure] =
+            if self.is_hoping && is_if { [passing | unsure, 0] } else { [passing, unsure] };
         let mut go = |step: u32, lanes: Mask| {
             warp.paths.extend((lanes != 0).then_some(Path { step, lanes }))
         };
@@ -268,7 +286,6 @@ impl<'a> Walker<'a> {
         if unsure == 0 {
             return Ok(());
         }
-        let block = flow.block_of(step.pc);
         flow.joins[block].into_iter().for_each(|join| go(plan.blocks[join].start, unsure));
         let skipped = self.skipped.entry(block).or_insert_with(|| {
             let steps = flow.between(block).into_iter().flat_map(|it| plan.blocks[it].clone());

@@ -108,9 +108,32 @@ fn a_sample_gives_the_bytes_of_arrays_that_blocks_divide_share_or_mostly_skip() 
     };
     let divided = read("mov.u32 %r3, %b;");
     assert_eq!((divided.busiest, divided.dram_bytes), (Resource::Dram, 128 << 20));
-    assert!(divided.blocks_counted < 1024);
+    assert!(divided.blocks_counted < 2048);
     assert_eq!(read("and.b32 %r3, %b, 7;").dram_bytes, 8 << 16);
     assert_eq!(read("shr.u32 %r3, %b, 1;").dram_bytes, 64 << 20);
+}
+
+#[test]
+fn blocks_far_apart_that_read_the_same_bytes_count_them_once() {
+    let body = "rem.u32 %r3, %b, 500000; mad.wide.u32 %rd1, %r3, 4096, %xt; mov.u32 %r1, 32;";
+    let body = repeated(body, "ld.global.u32 %r2, [%rd1]; add.u64 %rd1, %rd1, 128;");
+    let floor = floor(&with_words(kernel(32, &body).blocks(1_000_000), 1_000_000 << 10));
+    let share = floor.dram_bytes as f64 / (500_000.0 * 4096.0);
+    assert!((0.5..=1.0).contains(&share), "{share}");
+}
+
+#[test]
+fn the_estimate_has_the_work_of_the_block_with_the_last_ticket() {
+    let [short, long] = [10, 10000].map(|rounds| {
+        let merge = repeated(&format!("mov.u32 %r1, {rounds};"), EXPONENTIAL);
+        let body = format!(
+            "bra next; next: atom.global.add.u32 %r3, [%y], 1; setp.ne.u32 %p2, %r3, 7;
+            @%p2 bra done; {merge} done: {EXPONENTIAL}"
+        );
+        count(&kernel(32, &body), Contents::Withheld, |it| it.estimate()).unwrap()
+    });
+    assert_eq!(short.floor.seconds, long.floor.seconds);
+    assert!((long.seconds - short.seconds) * CLOCK > 20000.0, "{short}, {long}");
 }
 
 #[test]

@@ -123,10 +123,10 @@ impl Tally<'_> {
                 last.end = last.end.max(run.end);
             } else {
                 sectors += run.end - run.start;
-                self.footprint.touch(region.array, std::mem::replace(&mut last, run), writes);
+                self.touch_sectors(region.array, std::mem::replace(&mut last, run), writes);
             }
         }
-        self.footprint.touch(region.array, last, writes);
+        self.touch_sectors(region.array, last, writes);
         sectors * SECTOR_BYTES
     }
 

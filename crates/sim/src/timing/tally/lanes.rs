@@ -154,7 +154,7 @@ impl Tally<'_> {
                 true => self.cached[at.block].insert(run.clone()),
                 false => bytes,
             };
-            self.footprint.touch(array, run, writes);
+            self.touch_sectors(array, run, writes);
         }
         match writes {
             true => self.counts.written += moved as f64,

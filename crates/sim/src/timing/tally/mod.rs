@@ -20,6 +20,7 @@ use crate::program::{BarrierKind, MbarrierOp, Op, Pc, Product, Scope, TensorMma,
 use crate::tensor_map::Map;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 /// The most events that are kept of one cluster.
 const EVENTS: usize = 1 << 20;
@@ -27,8 +28,9 @@ const EVENTS: usize = 1 << 20;
 pub struct Tally<'a> {
     model: &'a Model<'a>,
     plan: &'a Plan<'a>,
-    /// These five are of the present cluster. The last three are empty unless they are needed.
+    /// These six are of the present cluster. The last three are empty unless they are needed.
     pub counts: Counts,
+    pub own_footprint: Footprint,
     /// For each block, what its first-level cache has fetched.
     cached: Vec<Sectors>,
     pub traces: Vec<Trace>,
@@ -63,6 +65,7 @@ impl<'a> Tally<'a> {
             model,
             plan,
             counts: Counts::default(),
+            own_footprint: Footprint::new(model.contents.len()),
             cached: Vec::new(),
             traces: Vec::new(),
             shared: Vec::new(),
@@ -80,6 +83,7 @@ impl<'a> Tally<'a> {
         let setup = self.model.setup;
         let blocks = setup.blocks_per_cluster;
         self.counts = Counts::default();
+        self.own_footprint.clear();
         self.cached = (0..blocks).map(|_| Sectors::default()).collect();
         self.traces = vec![Trace::default(); if is_traced { setup.warps_per_cluster() } else { 0 }];
         if self.plan.reads_shared {
@@ -96,6 +100,11 @@ impl<'a> Tally<'a> {
             Some(trace) => trace.dropped += 1,
             None => {}
         }
+    }
+
+    fn touch_sectors(&mut self, array: usize, sectors: Range<u64>, writes: bool) {
+        self.own_footprint.touch(array, sectors.clone(), writes);
+        self.footprint.touch(array, sectors, writes);
     }
 
     pub fn must_wait(&mut self, warp: usize, sync: Sync) -> bool {
