@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from smalti import _arrays, _native
+from smalti._errors import error
 
 type Supply = Callable[[int], Any]
 """Gives the input at a position, or None if its values aren't known."""
@@ -60,14 +61,22 @@ class Estimate:
 def floor(
     compiled: _native.Compiled, supply: Supply, warm: bool, multiprocessors: int | None
 ) -> Floor:
-    return _floor(**_native.floor(compiled, partial(packed, supply), warm, multiprocessors))
+    count = _count(multiprocessors)
+    return _floor(**_native.floor(compiled, partial(packed, supply), warm, count))
 
 
 def estimate(
     compiled: _native.Compiled, supply: Supply, warm: bool, multiprocessors: int | None
 ) -> Estimate:
-    it = _native.estimate(compiled, partial(packed, supply), warm, multiprocessors)
+    it = _native.estimate(compiled, partial(packed, supply), warm, _count(multiprocessors))
     return Estimate(it["seconds"], it["median_error"], _floor(**it["floor"]), it["text"])
+
+
+def _count(multiprocessors: int | None) -> int | None:
+    if multiprocessors is not None and not 0 < multiprocessors < 1 << 16:
+        message = f"`multiprocessors` is {multiprocessors}"
+        raise error("bad-arguments", message, "give a number from 1 to 65,535")
+    return multiprocessors
 
 
 def _floor(loads: Any, left_out: Any, text: str, **others: Any) -> Floor:

@@ -14,7 +14,7 @@ from smalti._errors import Error, Refusal, error
 from smalti._kernel import Compiled, Kernel
 from smalti._targets import default_target
 
-type Settings = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
+type Settings = Mapping[str, Any] | Iterable[Mapping[str, Any]]
 """Values for each name, of which every combination is tried, or else the combinations themselves."""
 type Kernels = Sequence[tuple[Compiled, _timing.Supply]]
 
@@ -74,6 +74,11 @@ def tune(
     return Subject(settings, kernels, run, wanted, rtol, atol).tune(chosen, cache)
 
 
+def _choices(values: Any) -> Iterable[Any]:
+    """A number or a string is the only choice."""
+    return values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+
+
 class Subject:
     """What the native search calls. It names settings, kernels and inputs by their positions."""
 
@@ -87,7 +92,7 @@ class Subject:
         atol: float,
     ) -> None:
         if isinstance(settings, Mapping):
-            combinations = itertools.product(*settings.values())
+            combinations = itertools.product(*map(_choices, settings.values()))
             settings = [dict(zip(settings, values, strict=True)) for values in combinations]
         self._settings = [dict(setting) for setting in settings]
         self._names = [

@@ -26,7 +26,7 @@ def scale(x, *, block, factor=2):
 
 def test_a_library_kernels_settings_are_ranked_or_refused():
     a = jax.ShapeDtypeStruct((2048, 2048), np.float16)
-    settings = {"tile_m": [128], "tile_n": [128], "stages": [2, 4, 40]}
+    settings = {"tile_m": 128, "tile_n": [128], "stages": [2, 4, 40]}
     tuned = smalti.tune("matmul", settings, a, a, target="sm_90a")
     assert [setting["stages"] for setting, _ in tuned.trials] == [4, 2]
     assert (tuned.basis, tuned.is_checked) == ("predicted", False)

@@ -143,8 +143,9 @@ fn rank(
     cache: Option<&Path>,
 ) -> Result<(Ranking, Vec<Compiled>)> {
     let (mut candidates, refused) = compile_all(subject, names)?;
-    let kernels = || candidates.iter().map(|it| &it.kernels[..]);
-    let memory = clock.zip(cache).map(|(clock, cache)| Memory::new(cache, &clock.name, kernels()));
+    let kernels = candidates.iter().map(|it| (it.trial.index, &it.kernels[..]));
+    let memory = clock.zip(cache).map(|(clock, it)| Memory::new(it, &clock.name, subject, kernels));
+    let memory = memory.transpose()?;
     let (basis, source, times) = match (clock, memory.as_ref().and_then(Memory::recall)) {
         (Some(clock), Some(times)) => {
             (Basis::Remembered, format!("timed earlier on the {}", clock.name), times)

@@ -1,6 +1,9 @@
 //! A GPU's times for a list of settings, kept on disk: one file, with a line of seconds for each.
 
+use super::choose::Subject;
 use crate::Compiled;
+use smalti_diag::Result;
+use smalti_tensor::Tensor;
 use smalti_tensor::file::write_atomically;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -19,18 +22,27 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// The file is named for the GPU and for each setting's code and launch, which has its shapes.
+    /// The file is named for the GPU, and for each setting's code, its launch, which has its shapes, and
+    /// the integers that it is timed on.
     pub fn new<'a>(
         cache: &Path,
         gpu: &str,
-        settings: impl ExactSizeIterator<Item = &'a [Compiled]>,
-    ) -> Memory {
+        subject: &mut dyn Subject,
+        settings: impl ExactSizeIterator<Item = (usize, &'a [Compiled])>,
+    ) -> Result<Memory> {
         let (mut hasher, count) = (DefaultHasher::new(), settings.len());
         gpu.hash(&mut hasher);
-        for kernels in settings {
+        for (setting, kernels) in settings {
             Vec::from_iter(kernels.iter().map(|it| (it.ptx(), it.launch_json()))).hash(&mut hasher);
+            for (at, compiled) in kernels.iter().enumerate() {
+                let inputs = compiled.kernel().inputs().enumerate();
+                for (input, _) in inputs.filter(|(_, param)| !param.dtype.is_float()) {
+                    let given = subject.input([setting, at, input])?;
+                    given.as_deref().map(Tensor::bytes).hash(&mut hasher);
+                }
+            }
         }
-        Memory { path: cache.join(format!("times-{:016x}.txt", hasher.finish())), count }
+        Ok(Memory { path: cache.join(format!("times-{:016x}.txt", hasher.finish())), count })
     }
 
     /// None if the file is missing or damaged.

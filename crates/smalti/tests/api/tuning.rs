@@ -97,3 +97,38 @@ fn times_are_kept_for_the_same_code_on_the_same_gpu() {
     }
     assert_eq!(tune("one", &[256, 512]), (Basis::Timed, 8));
 }
+
+/// A kernel whose work depends on this length.
+struct Length(i32);
+
+impl Subject<'static> for Length {
+    fn compile(&mut self, _: usize) -> Result<Vec<Compiled>> {
+        let text = "kernel k(in n: i32, out y: i32) {\n %n1 = load %n\n store %y, %n1\n}";
+        Ok(vec![Kernel::parse("k.smalti", text)?.compile(Target::Sm90a)?])
+    }
+
+    fn input(&mut self, _: [usize; 3]) -> Result<Option<Cow<'static, Tensor>>> {
+        Ok(Some(Cow::Owned(Tensor::from_slice(&[], &[self.0])?)))
+    }
+
+    fn check(&mut self, _: usize, _: &[Compiled]) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn show(&mut self, _: &str) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn other_integers_are_timed_again() {
+    let cache = tempfile::tempdir().unwrap();
+    let clock = Clock { name: "one".into(), time: Box::new(|_, _| Ok(Some(1.0))) };
+    let basis = |length| {
+        choose(&mut Length(length), &["only".into()], Some(&clock), Some(cache.path()))
+            .unwrap()
+            .0
+            .basis
+    };
+    assert_eq!([8, 8, 9].map(basis), [Basis::Timed, Basis::Remembered, Basis::Timed]);
+}
