@@ -1,5 +1,5 @@
 //! Waits that protect the registers of MMAs in flight, which the language doesn't make a kernel
-//! think about: an accumulator's when it is used or its region ends, and a tile operand's when the
+//! think about: an accumulator's when it is used, its region ends or an MMA of another shape adds to it, and a tile operand's when the
 //! same MMA comes round again.
 
 use super::flow::{self, Analysis, State};
@@ -62,6 +62,11 @@ impl Finder<'_> {
         self.kernel.op(mma).operands()[0]
     }
 
+    /// They set the depth of its instructions.
+    fn factor_bits(&self, mma: Inst) -> u32 {
+        self.kernel.array(self.kernel.op(mma).operands()[1]).dtype.bits()
+    }
+
     /// Adds a wait for the MMA of this age, or tightens the one that is there.
     fn wait_before(&mut self, inst: Inst, age: Option<u32>, running: &mut Running) {
         let Some(age) = age else { return };
@@ -90,7 +95,13 @@ impl Analysis for Finder<'_> {
                 metadata: _,
             } if space(accumulator) == Some(Space::Accumulator) => {
                 let earlier_round = running.ages.get(&inst).copied().filter(|_| space(a).is_none());
-                self.wait_before(inst, earlier_round, running);
+                // Only MMAs of one shape take turns on an accumulator (PTX manual, `wgmma.fence`).
+                let unlike = running.ages.iter().filter(|&(&mma, _)| {
+                    self.sum_of(mma) == accumulator
+                        && self.factor_bits(mma) != self.factor_bits(inst)
+                });
+                let youngest = unlike.map(|(_, &age)| age).chain(earlier_round).min();
+                self.wait_before(inst, youngest, running);
                 running.ages.values_mut().for_each(|age| *age = (*age + 1).min(limits::PENDING));
                 running.ages.insert(inst, 0);
             }

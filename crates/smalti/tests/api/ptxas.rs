@@ -227,6 +227,13 @@ fn the_widest_matmul_has_room_for_its_fallback_copies() {
     });
 }
 
+#[test]
+fn a_loader_of_unaligned_rows_leaves_room_for_both_sums_of_8_bit_floats() {
+    let specs = ["f8e4m3:130x68", "f8e4m3:200x68", "f32:130", "f32:200"];
+    let settings = [("tile_m", "128"), ("tile_n", "192")];
+    LibraryKernel::new("scaled_matmul", &specs, &settings, Target::Sm90a).check(0..1);
+}
+
 /// Their tiles and orders are not those of any trial, which are small.
 #[test]
 fn the_shapes_of_models_assemble_without_spills() {

@@ -32,7 +32,8 @@ pub(super) fn trace<T: Element, U: Element>(product: Product<'_, T, U>) {
         rights: product.right.in_smem(k, &[stages], [depth, columns]),
         ring: Queue::shared(k, stages, 2, threads, blocks),
     };
-    let [of_loader, of_others] = match product.is_by_tma || sum[0] * sum[1] > MOST_OVERLAPPED {
+    let sums = sum[0] * sum[1] * if product.waits_for_each_step() { 2 } else { 1 };
+    let [of_loader, of_others] = match product.is_by_tma || sums > MOST_OVERLAPPED {
         true => [40, 232],
         false => [104, 200],
     };
