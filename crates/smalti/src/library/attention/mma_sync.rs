@@ -17,7 +17,9 @@ const RESIDENT: usize = 2;
 pub(super) fn tiling(queries: usize, width: usize, target: Target) -> Tiling {
     // A kibibyte of each block's share is the driver's.
     let fits = |&[rows, span]: &[usize; 2]| {
-        let has_registers = rows * (width + span) <= 128 * 176 && span * width <= 64 * 192;
+        let has_registers = rows * (width + span) <= 128 * 176 && span * width <= 64 * 192
+            // This one takes all 255, and ptxas spills for some targets.
+            && [rows, span, width] != [128, 64, 96];
         has_registers && RESIDENT * (2 * (rows + 2 * span) * width + 1024) <= target.shared_bytes()
     };
     let mut tiles = [[128, 64], [128, 48], [64, 64]].into_iter().filter(|it| it[0] < queries + 64);
