@@ -36,7 +36,17 @@ def test_the_readme_prints_what_it_says(tmp_path):
     "page",
     [
         f"docs/{it}.md"
-        for it in ("devices", "mosaic", "pallas", "python", "report", "timing", "torch", "triton")
+        for it in (
+            "devices",
+            "mosaic",
+            "pallas",
+            "python",
+            "report",
+            "sparsecore",
+            "timing",
+            "torch",
+            "triton",
+        )
     ],
 )
 def test_a_pages_assertions_hold(page, tmp_path):

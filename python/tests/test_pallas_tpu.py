@@ -1,5 +1,6 @@
 """Pallas kernels with a TPU target, on the CPU platform, where the evaluator runs them."""
 
+import functools
 import linecache
 import subprocess
 import sys
@@ -265,19 +266,39 @@ def test_kernels_for_other_hardware_are_refused():
         pl.pallas_call(fill, like(X), compiler_params=plgpu.CompilerParams())()
     with smalti.jax.use("sm_90a"), pytest.raises(smalti.Refusal, match="choose a TPU target"):
         with_dma(reads_before_the_wait)(X)
-    with smalti.jax.use("tpu_v6e"), pytest.raises(smalti.Refusal, match="SparseCore"):
-        pl.kernel(
-            lambda _: None, like(X), mesh=plsc.ScalarSubcoreMesh(axis_name="c", num_cores=1)
-        )()
+    with smalti.jax.use("tpu_v6e"):
+        mesh = plsc.ScalarSubcoreMesh(axis_name="c", num_cores=1)
+    with pytest.raises(smalti.Refusal, match="for a SparseCore, and tpu_v5e has none"):
+        pl.kernel(lambda _: None, like(X), mesh=mesh)()
 
 
-def test_a_semaphore_as_an_output_is_refused():
-    specs = {"in_specs": [HBM], "out_specs": [HBM, pl.BlockSpec(memory_space=pltpu.SEMAPHORE)]}
-    kernel = pl.pallas_call(
-        lambda *refs: [pltpu.async_copy(*refs), None][1], [like(X), DMA], **specs
-    )
-    with pytest.raises(smalti.Refusal, match="a semaphore as an input or an output"):
-        jax.jit(lambda x: kernel(x)[0])(X)
+def test_a_dma_may_be_waited_for_in_a_later_kernel():
+    refs = [HBM, HBM, pl.BlockSpec(memory_space=pltpu.SEMAPHORE)]
+
+    def start(*refs):
+        pltpu.make_async_copy(*refs).start()
+
+    def copy(x, waits=1):
+        y, done = pl.pallas_call(start, [like(x), DMA], in_specs=refs[:1], out_specs=refs[1:])(x)
+
+        def finish(x_ref, y_ref, done, _):
+            for _ in range(waits):
+                pltpu.make_async_copy(x_ref.at[:8], y_ref.at[:8], done).wait()
+
+        specs = {"in_specs": refs, "out_specs": HBM, "input_output_aliases": {1: 0}}
+        return pl.pallas_call(finish, like(x), **specs)(x, y, done)
+
+    x = np.arange(16 * 128, dtype=np.float32).reshape(16, 128)
+    assert_array_equal(jax.jit(functools.partial(copy, waits=2))(x), x)
+    for waits, code in (1, "E0523"), (3, "E0501"):
+        with pytest.raises(jax.errors.JaxRuntimeError, match=code):
+            jax.jit(functools.partial(copy, waits=waits))(x).block_until_ready()
+    with pytest.raises(smalti.Refusal, match="which XLA would copy"):
+        jax.jit(functools.partial(copy, waits=0))(x.ravel())
+    kept = [pltpu.VMEM(x.shape, x.dtype), DMA]
+    specs = {"in_specs": [HBM], "out_specs": [pl.BlockSpec(memory_space=pltpu.VMEM), refs[2]]}
+    with pytest.raises(smalti.Refusal, match="stays in VMEM"):
+        pl.pallas_call(start, kept, **specs)(x)
 
 
 def test_a_misaligned_block_is_refused():

@@ -36,15 +36,23 @@ def lower(function, *arrays):
 
 
 def call_in(lowered):
+    (call,) = calls_in(lowered)
+    return call
+
+
+def calls_in(lowered):
     calls = []
 
     def visit(operation):
         if operation.name == "stablehlo.custom_call":
-            calls.append(operation)
+            calls.append(_call(operation))
         return ir.WalkResult.ADVANCE
 
     lowered.compiler_ir().operation.walk(visit)
-    (call,) = calls
+    return calls
+
+
+def _call(call):
     attributes = {name: call.attributes[name] for name in call.attributes}
     config = json.loads(attributes.pop("backend_config").value)
     names = ["call_target_name", "operand_layouts", "result_layouts", "output_operand_aliases"]

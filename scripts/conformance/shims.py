@@ -45,6 +45,7 @@ def import_file(name: str, path: Path) -> ModuleType:
 
 def _restore_what_jax_has_removed() -> None:
     vars(plgpu).setdefault("transpose_ref", lambda ref, permutation: ref.transpose(permutation))
+    vars(pltpu).setdefault("HOST", pallas.HOST)
     if not hasattr(config, "jax_pallas_use_mosaic_gpu"):
         # With it off, tests make plain `pallas_call`s, and skip far fewer cases.
         switch = config.bool_state("jax_pallas_use_mosaic_gpu", default=False, help="")

@@ -38,6 +38,8 @@ def run(checkout: Path, target: str, only: re.Pattern[str], full_size: bool, ver
         path = checkout / "docs/pallas" / name
         if platform not in known["platforms"] or not only.search(name):
             continue
+        if target in known.get("not_for", ()):
+            continue
         if not path.with_suffix(".md").is_file():
             print(f"{name}: not in this checkout")
             continue
@@ -74,6 +76,7 @@ class _Page:
 
     def run(self, file: str, text: str) -> tuple[str, Result]:
         """The example is named after the first function that its cell defines."""
+        text = re.sub(r"^%timeit ", "", text, flags=re.MULTILINE)  # Such a line runs once.
         linecache.cache[file] = len(text), None, text.splitlines(True), file
         cell = ast.parse(text)
         functions = (it.name for it in cell.body if isinstance(it, ast.FunctionDef))

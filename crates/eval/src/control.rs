@@ -75,7 +75,10 @@ pub(crate) fn resume(
             let polls = |inst| {
                 matches!(
                     kernel.op(inst),
-                    Op::Atomic { fetch: true, .. } | Op::Poll { .. } | Op::ReadSemaphore { .. }
+                    Op::Atomic { fetch: true, .. }
+                        | Op::FetchAdd { .. }
+                        | Op::Poll { .. }
+                        | Op::ReadSemaphore { .. }
                 )
             };
             if goes_on && kernel.walk_region(body).any(polls) {

@@ -37,6 +37,16 @@ impl Dma {
     }
 }
 
+/// A wait's semaphore, and the bytes that it takes. The diagnostic has no main place.
+pub(crate) fn awaited(kernel: &Kernel, thread: &Thread, inst: Inst) -> Outcome<(BarrierId, u64)> {
+    let (view, semaphore, ranges) = match kernel.op(inst) {
+        Op::WaitDma { target, semaphore, ranges, .. } => (*target, *semaphore, &ranges[..]),
+        Op::WaitIndexedDma(dma) => (dma.near(), dma.semaphore, dma.range.as_slice()),
+        _ => unreachable!("it waits for a DMA"),
+    };
+    Ok((BarrierId::of(thread, semaphore), bytes(kernel, thread, view, ranges)?))
+}
+
 /// What a DMA moves, or a wait takes. The diagnostic has no main place.
 pub(crate) fn bytes(
     kernel: &Kernel,
@@ -57,7 +67,7 @@ pub(crate) fn bytes(
 }
 
 /// What the ranges take of one of a DMA's views.
-fn end(
+pub(crate) fn end(
     kernel: &Kernel,
     thread: &Thread,
     view: Value,
@@ -83,13 +93,17 @@ fn end(
         taken = taken.range(axis, start, count).into();
         unpadded = unpadded.range(axis, start, count.min(size - start)).into();
     }
-    if unpadded.passes_an_edge() {
-        let message = format!("a DMA runs past the edge of {}", describe(kernel, taken.root));
-        return Err(Diagnostic::error(codes::EVAL_OUT_OF_BOUNDS, message)
-            .with_note("a DMA is never masked")
-            .with_help("keep it inside the array, or use a `window`"));
+    check_inside(kernel, &unpadded).map(|()| taken)
+}
+
+pub(crate) fn check_inside(kernel: &Kernel, view: &View) -> Outcome {
+    if !view.passes_an_edge() {
+        return Ok(());
     }
-    Ok(taken)
+    let message = format!("a DMA runs past the edge of {}", describe(kernel, view.root));
+    Err(Diagnostic::error(codes::EVAL_OUT_OF_BOUNDS, message)
+        .with_note("a DMA is never masked")
+        .with_help("keep it inside the array, or use a `window`"))
 }
 
 /// Takes `wanted` bytes from the DMAs of one semaphore, oldest first, and says whether that is all

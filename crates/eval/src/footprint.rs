@@ -12,8 +12,16 @@ pub(crate) fn of_operations(kernel: &Kernel) -> SecondaryMap<Inst, usize> {
     let mut footprints = SecondaryMap::default();
     for inst in kernel.walk() {
         let op = kernel.op(inst);
-        let visits_references =
-            op.viewed().is_none() && !matches!(op, Op::Gather { .. } | Op::Scatter { .. });
+        let picks = matches!(
+            op,
+            Op::Gather { .. }
+                | Op::Scatter { .. }
+                | Op::LoadIndexed { .. }
+                | Op::StoreIndexed { .. }
+                | Op::IndexedDma(_)
+                | Op::WaitIndexedDma(_)
+        );
+        let visits_references = op.viewed().is_none() && !picks;
         let bytes = |value: Value, is_result: bool| {
             let ty = kernel.ty(value);
             let each = match ty.space() {

@@ -2,7 +2,7 @@
 
 use crate::tile::coordinates;
 use smalti_diag::{Diagnostic, codes};
-use smalti_ir::{Kernel, LaunchAxis};
+use smalti_ir::{CoreKind, Kernel, LaunchAxis};
 use smalti_tensor::DType;
 use smalti_tensor::number::read_element;
 use std::array::from_fn;
@@ -28,11 +28,26 @@ impl BlockId {
 
     /// How a message names it, in a kernel whose blocks are cores.
     pub fn as_core(self, kernel: &Kernel) -> String {
+        match kernel.core_kind {
+            CoreKind::VectorSubcore => {
+                format!("subcore {} of {}", self[1], self.whole_core(kernel))
+            }
+            _ => self.whole_core(kernel),
+        }
+    }
+
+    /// The same, whichever of the core's subcores it is.
+    pub fn whole_core(self, kernel: &Kernel) -> String {
         match (self.device, kernel.grid[0]) {
             (Some(device), 1) => format!("device {device}"),
             (Some(device), _) => format!("core {} of device {device}", self[0]),
             (None, _) => format!("core {}", self[0]),
         }
+    }
+
+    /// A subcore of the same core. The first stands for the core, as the home of its memory.
+    pub fn subcore(self, index: u32) -> BlockId {
+        BlockId { position: [self[0], index, 0], ..self }
     }
 }
 
@@ -89,12 +104,6 @@ pub(crate) fn destination(
     mut block: BlockId,
     [device, core]: [Option<i64>; 2],
 ) -> Result<BlockId, Diagnostic> {
-    let among = |what: &str, index: i64, count: u32| {
-        u32::try_from(index).ok().filter(|&index| index < count).ok_or_else(|| {
-            Diagnostic::error(codes::EVAL_NO_PEER, format!("there is no {what} {index}"))
-                .with_help(format!("name one from 0 to {}", count - 1))
-        })
-    };
     if let Some(device) = device {
         block.device = block.device.and(Some(among("device", device, kernel.devices)?));
     }
@@ -102,6 +111,14 @@ pub(crate) fn destination(
         block.position[0] = among("core", core, kernel.grid[0])?;
     }
     Ok(block)
+}
+
+/// The index of a device, a core or a subcore, if there is one.
+pub(crate) fn among(what: &str, index: i64, count: u32) -> Result<u32, Diagnostic> {
+    u32::try_from(index).ok().filter(|&index| index < count).ok_or_else(|| {
+        Diagnostic::error(codes::EVAL_NO_PEER, format!("there is no {what} {index}"))
+            .with_help(format!("name one from 0 to {}", count - 1))
+    })
 }
 
 /// A block's position in its cluster.

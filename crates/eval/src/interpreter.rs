@@ -27,6 +27,7 @@ use crate::rearrange::rearrange;
 use crate::semaphores::Semaphores;
 use crate::site::{Outcome, Site};
 use crate::slice::slice;
+use crate::subcores::Subcore;
 use crate::thread::Thread;
 use crate::tmem_copy::TmemCopy;
 use crate::view::View;
@@ -63,7 +64,7 @@ impl<'a, 'b> Interpreter<'a, 'b> {
             in_flight: InFlight::new(kernel, options),
             barriers: Barriers::new(kernel),
             semaphores: Semaphores::new(kernel),
-            is_mesh: kernel.first_remote().is_some(),
+            is_mesh: kernel.is_mesh(),
             collectives: Collectives::default(),
             cancellations: Cancellations::default(),
             windows: Windows::new(kernel, options.tpu_rules),
@@ -85,7 +86,7 @@ impl<'a, 'b> Interpreter<'a, 'b> {
 
     /// The verdict on a mesh whose cores have `ran` as far as they could.
     pub fn judge_mesh(&mut self, ran: Outcome) -> Outcome {
-        mesh::judge(self.kernel, self.memory.history().as_deref(), &self.semaphores, ran)
+        mesh::judge(self.kernel, &mut self.memory, &self.semaphores, ran)
     }
 
     /// How many atomic operations have changed memory.
@@ -117,11 +118,12 @@ impl<'a, 'b> Interpreter<'a, 'b> {
     pub fn free_block(&mut self, block: BlockId, progress: &Progress) -> Outcome {
         self.in_flight.check_finished(block, progress)?;
         if !self.is_mesh {
+            // In a mesh, others may still reach both.
             self.semaphores.free_block(block)?;
+            self.memory.free_block(block);
         }
         self.barriers.free_block(block);
         self.cancellations.free_block(block);
-        self.memory.free_block(block);
         Ok(())
     }
 
@@ -139,10 +141,13 @@ impl<'a, 'b> Interpreter<'a, 'b> {
                 let state = self.semaphores.describe(BarrierId::of(thread, semaphore));
                 Some(format!("{} from {state}", thread.i32(amount)))
             }
-            Op::WaitDma { target, semaphore, ref ranges, .. } => {
-                let bytes = dma::bytes(self.kernel, thread, target, ranges).ok()?;
-                let state = self.semaphores.describe(BarrierId::of(thread, semaphore));
-                Some(format!("{bytes} bytes from {state}"))
+            Op::WaitDma { .. } | Op::WaitIndexedDma(_) => {
+                let (id, bytes) = dma::awaited(self.kernel, thread, site.inst).ok()?;
+                Some(format!("{bytes} bytes from {}", self.semaphores.describe(id)))
+            }
+            Op::SubcoreBarrier => {
+                let absent = Vec::from_iter(self.semaphores.absent_subcores(site.actor.block));
+                Some(format!("the subcores {absent:?}"))
             }
             Op::WaitSignal { semaphore, amount, .. } => {
                 let view = thread.view(semaphore);
@@ -178,9 +183,9 @@ impl<'a, 'b> Interpreter<'a, 'b> {
                 let (semaphore, amount) = (thread.view(semaphore), thread.i32(amount));
                 return self.access(site).wait_signal(&semaphore, amount, keep);
             }
-            Op::WaitDma { target, semaphore, ref ranges, .. } => {
-                let bytes = dma::bytes(kernel, thread, target, ranges).map_err(here)?;
-                let id = BarrierId::of(thread, semaphore);
+            Op::SubcoreBarrier => return Ok(self.semaphores.meet(site, self.memory.history())),
+            Op::WaitDma { .. } | Op::WaitIndexedDma(_) => {
+                let (id, bytes) = dma::awaited(kernel, thread, site.inst).map_err(here)?;
                 if self.is_mesh {
                     let history = self.memory.history();
                     return Ok(self.semaphores.wait(site, id, bytes as i64, false, history));
@@ -291,6 +296,14 @@ impl<'a, 'b> Interpreter<'a, 'b> {
                 }
             }
             Op::BarrierSemaphore => thread.set_view(result(), self.semaphores.barrier()),
+            &Op::PassedSemaphores { source, .. } => {
+                self.semaphores.receive(site, result(), &thread.view(source), &mut self.memory);
+                thread.allocate(result());
+            }
+            Op::CoreSmem { array } => {
+                let whole = View::whole(result(), &array.shape, false);
+                thread.set_view(result(), whole.in_block(actor.block.subcore(0)))
+            }
             &Op::Window { source } => self.windows.open(
                 site,
                 thread,
@@ -354,6 +367,21 @@ impl<'a, 'b> Interpreter<'a, 'b> {
                 if fetch {
                     thread.define(result(), Rc::from(old));
                 }
+            }
+            &Op::LoadIndexed { source, ref indices, mask } => {
+                let found = self.subcore(thread, site).load(source, indices, mask)?;
+                thread.define(result(), found)
+            }
+            &Op::StoreIndexed { target, ref indices, value, mask, adds } => {
+                self.subcore(thread, site).store([target, value], indices, mask, adds)?
+            }
+            &Op::FetchAdd { target, value, subcore } => {
+                let old = self.subcore(thread, site).fetch_add([target, value, subcore])?;
+                thread.define(result(), old)
+            }
+            Op::IndexedDma(dma) => {
+                let memory = &mut self.memory;
+                Subcore { kernel, thread, site, memory }.start(dma, &mut self.semaphores)?
             }
             &Op::ReadSemaphore { semaphore } => {
                 let held = self.semaphores.held(BarrierId::of(thread, semaphore));
@@ -458,6 +486,8 @@ impl<'a, 'b> Interpreter<'a, 'b> {
             Op::Wait { .. }
             | Op::WaitSignal { .. }
             | Op::WaitDma { .. }
+            | Op::WaitIndexedDma(_)
+            | Op::SubcoreBarrier
             | Op::WaitMma { .. }
             | Op::WaitCopyOut { .. } => {}
             Op::Yield { .. } | Op::Return { .. } => {}
@@ -513,6 +543,10 @@ impl<'a, 'b> Interpreter<'a, 'b> {
 
     fn is_regular(&self, semaphore: Value) -> bool {
         self.kernel.ty(semaphore).space() == Some(Space::RegularSemaphore)
+    }
+
+    fn subcore<'r>(&'r mut self, thread: &'r Thread, site: Site) -> Subcore<'r, 'a, 'b> {
+        Subcore { kernel: self.kernel, thread, site, memory: &mut self.memory }
     }
 
     fn access(&mut self, site: Site) -> Accessor<'_, 'a, 'b> {

@@ -14,7 +14,7 @@
 //! |---|---|
 //! | Who runs next | `schedule`, `deadlock` |
 //! | Which parts an operation uses | `interpreter` |
-//! | Cores that reach one another | `mesh`, `races`, `order`, `semaphores` |
+//! | Cores that reach one another | `subcores`, `mesh`, `races`, `order`, `semaphores` |
 //! | Loads, stores and windows | `access`, `window`, `owners` |
 //! | Asynchronous operations | `in_flight`, `work`, `copies`, `dma`, `mma`, `collective`, `cancel`, `barrier`, `hazard` |
 //! | Operations within one thread | `control`, `elementwise`, `rearrange`, `gather`, `slice`, `assertion`, `print` |
@@ -64,6 +64,7 @@ mod show;
 mod site;
 mod slice;
 mod sparsity;
+mod subcores;
 mod sums;
 mod thread;
 mod tile;

@@ -8,7 +8,7 @@ use crate::site::{Outcome, whereabouts};
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::describe;
 use smalti_ir::{Kernel, Op, Space};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) fn check(kernel: &Kernel, history: &History) -> Outcome {
     let order = Order::of(history)?;
@@ -41,36 +41,56 @@ fn check_entered(kernel: &Kernel, history: &History, order: &Order) -> Outcome {
 
 /// Times count half events: a core that has had `n` is at `2n + 1`, and has shown others only `2n`.
 fn check_uses(kernel: &Kernel, history: &History, order: &Order) -> Outcome {
-    // Each earlier use, by its memory, by whether it writes, and by the core and the time of its end.
-    let mut earlier = BTreeSet::new();
+    // An array has rows of bins, of 1, 2, 4 and more elements. A use is in the shortest that could hold
+    // it, where it starts. There it is filed by whether it writes, and by the core and the time of its end.
+    let mut earlier = BTreeMap::<_, BTreeMap<u32, BTreeMap<_, BTreeSet<(usize, usize)>>>>::new();
     for (index, used) in history.uses.iter().enumerate() {
         let (own, events) = (history.core(used.start.site.actor.block), used.start.events);
         let now = |core| 2 * order.needs(own, events, core) + usize::from(core == own);
-        let (memory, writes) = ((used.view.home.block, used.view.root), used.kind != Use::Read);
-        let kinds = [true, false].into_iter().filter(|&other_writes| writes || other_writes);
-        for (kind, core) in
-            kinds.flat_map(|it| (0..history.events.len()).map(move |core| (it, core)))
-        {
-            let unordered = (memory, kind, core, now(core) + 1, 0)..(memory, kind, core + 1, 0, 0);
-            let conflicts = |other: &&Used| {
-                let is_same_dma = used.legs[1].is_some() && used.legs[1] == other.legs[1];
-                let is_over = ends(order, other).any(|end| 2 * end.events <= now(end.core));
-                !is_same_dma && !is_over && used.view.shares_an_element(&other.view)
-            };
-            let mut others =
-                earlier.range(unordered).map(|&(.., at): &(_, _, _, _, usize)| &history.uses[at]);
-            if let Some(other) = others.find(conflicts) {
-                return Err(race(kernel, other, used));
-            }
+        let (reach, writes) = (used.view.reach(), used.kind != Use::Read);
+        if reach.is_empty() {
+            continue;
+        }
+        let rows = earlier.entry((used.view.home.block, used.view.root)).or_default();
+        let near = rows.iter().flat_map(|(&bits, bins)| {
+            let (first, last) = ((reach.start >> bits).saturating_sub(1), (reach.end - 1) >> bits);
+            bins.range((first, false, 0)..(last + 1, false, 0))
+        });
+        let mut unordered = (near.filter(|((_, other_writes, _), _)| writes || *other_writes))
+            .flat_map(|(&(.., core), times)| times.range((now(core) + 1, 0)..))
+            .map(|&(_, at)| &history.uses[at]);
+        let conflicts = |other: &&Used| {
+            let is_same_dma = used.legs[1].is_some() && used.legs[1] == other.legs[1];
+            let is_over = ends(order, other).any(|end| 2 * end.events <= now(end.core));
+            used.kind.conflicts_with(other.kind)
+                && !is_same_dma
+                && !is_over
+                && used.view.shares_an_element(&other.view)
+                && !write_the_same(used, other)
+        };
+        if let Some(other) = unordered.find(conflicts) {
+            return Err(race(kernel, other, used));
         }
         let (core, time) = match ends(order, used).next() {
             Some(End { core, events }) => (core, 2 * events),
             None if used.legs[1].is_some() => (own, usize::MAX),
             None => (own, 2 * events + 1),
         };
-        earlier.insert((memory, writes, core, time, index));
+        let bits = reach.len().next_power_of_two().ilog2();
+        let bin = rows.entry(bits).or_default().entry((reach.start >> bits, writes, core));
+        bin.or_default().insert((time, index));
     }
     Ok(())
+}
+
+fn write_the_same(first: &Used, second: &Used) -> bool {
+    let (Some(own), Some(others)) = (&first.values, &second.values) else { return false };
+    if first.view.matches(&second.view) {
+        return own == others;
+    }
+    let own: BTreeMap<_, _> = first.view.positions().into_iter().zip(own).collect();
+    let agrees = |(at, value)| own.get(&at).is_none_or(|&own| own == value);
+    second.view.positions().into_iter().zip(others).all(agrees)
 }
 
 fn ends(order: &Order, used: &Used) -> impl Iterator<Item = End> {
@@ -82,6 +102,7 @@ fn race(kernel: &Kernel, first: &Used, second: &Used) -> Diagnostic {
     let owner = match (kernel.ty(root).space(), home.device) {
         (Some(Space::Global), None) => String::new(),
         (Some(Space::Global), Some(device)) => format!(" of device {device}"),
+        (Some(Space::Core), _) => format!(" of {}", home.whole_core(kernel)),
         _ => format!(" of {}", home.as_core(kernel)),
     };
     let who = |used: &Used| used.start.site.actor.block.as_core(kernel);
@@ -97,7 +118,9 @@ fn race(kernel: &Kernel, first: &Used, second: &Used) -> Diagnostic {
         let (site, verb) =
             (used.start.site, if used.kind == Use::Read { "reads" } else { "writes" });
         let label = match kernel.op(site.inst) {
-            Op::Dma { .. } => format!("{} starts a DMA that {verb} it", who(used)),
+            Op::Dma { .. } | Op::IndexedDma(_) => {
+                format!("{} starts a DMA that {verb} it", who(used))
+            }
             Op::Smem { .. } => format!("{} makes it anew", who(used)),
             Op::Window { .. } => {
                 format!("{} {verb} it, to fill or write back its window", who(used))

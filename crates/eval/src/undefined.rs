@@ -211,6 +211,7 @@ fn deciding_operands(op: &Op) -> SmallVec<[(Value, &'static str); 4]> {
         // Any other gather stays inside its source, and only its result is undefined.
         Op::Gather { indices: x, out_of_range: OutOfRange::Promised, .. }
         | Op::Scatter { indices: x, .. }
+        | Op::FetchAdd { subcore: x, .. }
         | Op::Peer { block: x, .. }
         | Op::Arrive { block: Some(x), .. } => smallvec![(x, ADDRESS)],
         Op::CopyIn { rows, predicate, .. } | Op::CopyOut { rows, predicate, .. } => {
@@ -219,6 +220,13 @@ fn deciding_operands(op: &Op) -> SmallVec<[(Value, &'static str); 4]> {
         Op::Dma { ref ranges, .. } | Op::WaitDma { ref ranges, .. } => (ranges.iter())
             .flat_map(|range| [(range.from, ADDRESS), (range.to, ADDRESS), (range.count, COUNT)])
             .collect(),
+        Op::IndexedDma(ref dma) | Op::WaitIndexedDma(ref dma) => (dma.range.iter())
+            .flat_map(|range| [(range.from, ADDRESS), (range.to, ADDRESS), (range.count, COUNT)])
+            .chain(some(dma.ignored, ADDRESS))
+            .collect(),
+        Op::LoadIndexed { mask: Some(x), .. } | Op::StoreIndexed { mask: Some(x), .. } => {
+            smallvec![(x, ADDRESS)]
+        }
         Op::ArriveExpectTx { bytes: x, .. }
         | Op::CompleteTx { bytes: x, .. }
         | Op::Signal { amount: x, .. }

@@ -294,6 +294,24 @@ impl View {
         !are_apart && own.iter().any(|at| others.binary_search(at).is_ok())
     }
 
+    /// Row-major positions of the root, among which are all its elements.
+    pub fn reach(&self) -> Range<usize> {
+        let Some(sides) = self.bounds() else {
+            let sorted = self.sorted();
+            return sorted
+                .first()
+                .zip(sorted.last())
+                .map_or(0..0, |(&first, last)| first..last + 1);
+        };
+        if self.is_wholly_outside() {
+            return 0..0;
+        }
+        let corner = |index: fn(Range<i64>) -> i64| {
+            sides.iter().fold(0, |outer, side| outer * side.extent + index(side.span())) as usize
+        };
+        corner(|span| span.start)..corner(|span| span.end - 1) + 1
+    }
+
     /// A box in the root that has all its elements.
     fn bounds(&self) -> Option<&[Side]> {
         match &self.base {

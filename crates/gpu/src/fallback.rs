@@ -45,6 +45,10 @@ pub(crate) fn survey(kernel: &Kernel, target: Target) -> Result<Vec<Fallback>, D
     if kernel.step_count() > 1 {
         return Err(for_tpus("the kernel has `steps`", &kernel.span, "loop with `for`"));
     }
+    if let Some(word) = kernel.core_kind.word() {
+        let what = format!("the kernel is for `{word}`");
+        return Err(for_tpus(&what, &kernel.span, "use `gather` and `scatter`"));
+    }
     if kernel.devices > 1 {
         let what = format!("the kernel is for {} devices", kernel.devices);
         return Err(for_tpus(&what, &kernel.span, "exchange data between kernels"));
@@ -83,7 +87,7 @@ pub(crate) fn survey(kernel: &Kernel, target: Target) -> Result<Vec<Fallback>, D
                     instead,
                 ));
             }
-            Op::Semaphores { .. } | Op::BarrierSemaphore => {
+            Op::Semaphores { .. } | Op::BarrierSemaphore | Op::PassedSemaphores { .. } => {
                 let instead = "`signal` an element of a `zeroed` parameter";
                 let what = format!("the kernel has `{}`", op.name());
                 return Err(for_tpus(&what, kernel.span_of(inst), instead));

@@ -88,6 +88,58 @@ pub enum DmaSide {
     Receiver(Destination),
 }
 
+/// What runs a kernel's blocks on a TPU.
+#[derive(Clone, Copy, PartialEq, Eq, Default, Debug)]
+pub enum CoreKind {
+    /// A TensorCore, or anything on a GPU.
+    #[default]
+    Tensor,
+    /// The grid is `[cores]`, and each block is the scalar subcore of a SparseCore.
+    ScalarSubcore,
+    /// The grid is `[cores, subcores]`, and each block is a vector subcore of a SparseCore.
+    VectorSubcore,
+}
+
+impl CoreKind {
+    /// The header's setting in the text form.
+    pub fn word(self) -> Option<&'static str> {
+        match self {
+            CoreKind::Tensor => None,
+            CoreKind::ScalarSubcore => Some("scalar_subcores"),
+            CoreKind::VectorSubcore => Some("vector_subcores"),
+        }
+    }
+}
+
+/// A copy between the rows of a *near* view, in the block's own shared memory, and those that indices
+/// pick along the first axis of a *far* one, in global or core memory.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub struct IndexedDma {
+    pub source: Value,
+    pub target: Value,
+    pub semaphore: Value,
+    /// An `i32` for each near row, in a tile or in shared memory. One outside the far view is a fault.
+    pub indices: Value,
+    /// Whether the far view is the target. Different values for one of its elements are then a race.
+    pub scatters: bool,
+    /// It is along axis 0, from a position of the indices to one of the near view.
+    pub range: Option<DmaRange>,
+    /// An index whose rows are skipped. They still count on the semaphore.
+    pub ignored: Option<Value>,
+    /// Whether it adds to the target, atomically.
+    pub adds: bool,
+}
+
+impl IndexedDma {
+    pub fn near(&self) -> Value {
+        if self.scatters { self.source } else { self.target }
+    }
+
+    pub fn far(&self) -> Value {
+        if self.scatters { self.target } else { self.source }
+    }
+}
+
 /// An axis of a kernel's grid, or of its steps.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub enum LaunchAxis {

@@ -3,7 +3,7 @@
 //! Dead code, the verifier and the back ends' synchronisation ask this, and so know a new operation as
 //! soon as it compiles. No pattern here has `..`: a new operand must be considered too.
 
-use crate::{Op, Remote, Value};
+use crate::{IndexedDma, Op, Remote, Value};
 use smallvec::SmallVec;
 
 pub struct Effects {
@@ -159,6 +159,7 @@ impl Op {
             | Op::Barriers { count: _, arrivals: _ }
             | Op::DmaSemaphores { shape: _ }
             | Op::Semaphores { shape: _ }
+            | Op::CoreSmem { array: _ }
             | Op::Accumulator { array: _ } => Effects::of(Kind::Allocation),
             Op::Promise { x: _, limit: _, message: _, is_fault: _ }
             | Op::Forget { target: _ }
@@ -175,16 +176,18 @@ impl Op {
             Op::Load { source }
             | Op::LoadOverlapped { accumulator: source }
             | Op::LoadMasked { source, mask: _ }
+            | Op::LoadIndexed { source, indices: _, mask: _ }
             | Op::Gather { source, indices: _, axis: _, out_of_range: _ }
             | Op::Cancelled { response: source } => access.at_once(source, Mode::Read),
             Op::Store { target, value: _ }
             | Op::StoreMasked { target, value: _, mask: _ }
+            | Op::StoreIndexed { target, indices: _, value: _, mask: _, adds: false }
             | Op::Scatter { target, indices: _, value: _, axis: _ } => {
                 access.at_once(target, Mode::Write)
             }
-            Op::Atomic { op: _, target, value: _, fetch: _ } => {
-                access.at_once(target, Mode::Update)
-            }
+            Op::Atomic { op: _, target, value: _, fetch: _ }
+            | Op::StoreIndexed { target, indices: _, value: _, mask: _, adds: true }
+            | Op::FetchAdd { target, value: _, subcore: _ } => access.at_once(target, Mode::Update),
 
             Op::CopyIn {
                 source,
@@ -206,6 +209,22 @@ impl Op {
                 action
                     .with(source, Mode::Read, Proxy::CopyEngine, Until::Signal(sent))
                     .with(target, Mode::Write, Proxy::CopyEngine, Until::Signal(semaphore))
+                    .signalling(semaphore)
+            }
+            Op::IndexedDma(IndexedDma {
+                source,
+                target,
+                semaphore,
+                indices,
+                scatters: _,
+                range: _,
+                ignored: _,
+                adds,
+            }) => {
+                let until = Until::Signal(semaphore);
+                action
+                    .copying(source, target, if adds { Mode::Update } else { Mode::Write }, until)
+                    .with(indices, Mode::Read, Proxy::CopyEngine, until)
                     .signalling(semaphore)
             }
             Op::TryCancel { response, barrier } => action
@@ -241,6 +260,9 @@ impl Op {
             }
             Op::Dot { a: _, b: _, tf32: _, full: _ }
             | Op::WaitDma { source: _, target: _, semaphore: _, ranges: _, side: _ }
+            | Op::WaitIndexedDma(_)
+            | Op::SubcoreBarrier
+            | Op::PassedSemaphores { source: _, counts_bytes: _ }
             | Op::CommitCopies
             | Op::Prefetch { source: _ }
             | Op::WaitCopyOut { pending: _, reads_only: _ }

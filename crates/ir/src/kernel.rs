@@ -1,6 +1,6 @@
 //! A kernel: its parameters, and the arenas of its values, operations and regions.
 
-use crate::{Array, Inst, LaunchAxis, Literal, Op, Region, Shape, Type, Value, limits};
+use crate::{Array, CoreKind, Inst, LaunchAxis, Literal, Op, Region, Shape, Type, Value, limits};
 use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -58,6 +58,7 @@ pub struct Kernel {
     pub collective_id: Option<u32>,
     /// Whether they do so even with none.
     pub no_entry_barrier: bool,
+    pub core_kind: CoreKind,
     /// Blocks along each axis.
     pub grid: [u32; 3],
     /// Blocks of a cluster along each axis. They run at the same time, and can reach one another.
@@ -114,6 +115,7 @@ impl Kernel {
             devices: 1,
             collective_id: None,
             no_entry_barrier: false,
+            core_kind: CoreKind::Tensor,
             grid: [1; 3],
             cluster: [1; 3],
             steps: Shape::new(),
@@ -286,6 +288,18 @@ impl Kernel {
     /// a kernel are a device's cores: they lie along the grid's first axis, and all run at once.
     pub fn first_remote(&self) -> Option<Inst> {
         self.walk().find(|&inst| self.op(inst).destination().is_some())
+    }
+
+    /// Whether it is for a SparseCore.
+    pub fn is_sparse(&self) -> bool {
+        self.core_kind != CoreKind::Tensor
+    }
+
+    /// Whether its blocks are cores that all run at once, and whose order only semaphores give.
+    pub fn is_mesh(&self) -> bool {
+        let reaches_out =
+            |op: &Op| op.destination().is_some() || matches!(op, Op::PassedSemaphores { .. });
+        self.is_sparse() || self.walk().any(|inst| reaches_out(self.op(inst)))
     }
 
     /// The first operation that gives the barrier semaphore.

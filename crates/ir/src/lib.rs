@@ -37,8 +37,8 @@ mod typing;
 mod verify;
 
 pub use attributes::{
-    Argument, AtomicOp, Completion, Destination, DmaRange, DmaSide, Form, Index, LaunchAxis, Level,
-    OutOfRange, Remote, Sharing, TmemLayout,
+    Argument, AtomicOp, Completion, CoreKind, Destination, DmaRange, DmaSide, Form, Index,
+    IndexedDma, LaunchAxis, Level, OutOfRange, Remote, Sharing, TmemLayout,
 };
 pub use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 pub use fallback::Fallback;

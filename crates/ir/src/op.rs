@@ -3,8 +3,8 @@
 
 use crate::{
     Argument, Array, AtomicOp, BinaryOp, CompareOp, Completion, Destination, DmaRange, DmaSide,
-    Form, Index, NamedLayout, OutOfRange, Region, Remote, Shape, Sharing, Step, TmemLayout,
-    UnaryOp, Value,
+    Form, Index, IndexedDma, NamedLayout, OutOfRange, Region, Remote, Shape, Sharing, Step,
+    TmemLayout, UnaryOp, Value,
 };
 use smalti_tensor::DType;
 
@@ -213,6 +213,19 @@ pub enum Op {
     /// The block's one regular semaphore that exists outside the kernel too, so that another device may
     /// signal it before this one has entered. The kernel needs a `collective_id`.
     BarrierSemaphore,
+    /// Semaphores that outlast the kernel, so that another may wait for its DMAs. `source` is a parameter
+    /// of `i32` with their counts, which nothing else uses. Those of an `out` one start at 0, and those of
+    /// an `in` one must end as they started, or at 0. Only in the body of a kernel of one block.
+    PassedSemaphores {
+        source: Value,
+        /// Whether they are for DMAs. Otherwise they are regular.
+        counts_bytes: bool,
+    },
+    /// Memory that the subcores of one SparseCore share. Each core has one array for each such operation,
+    /// which holds nothing at entry.
+    CoreSmem {
+        array: Array,
+    },
     /// An accumulator full of zeros, private to the thread. It lasts to the end of the enclosing
     /// region, which waits for the thread's MMAs if one might still be updating it.
     Accumulator {
@@ -298,6 +311,30 @@ pub enum Op {
         mask: Value,
     },
 
+    /// On a vector subcore, elements of shared memory. There is an `i32` tile for each axis, and all have the
+    /// result's shape. An index outside the view is a fault, unless `mask` leaves it out. That element is
+    /// then undefined.
+    LoadIndexed {
+        source: Value,
+        indices: Vec<Value>,
+        mask: Option<Value>,
+    },
+    /// The reverse of [`Op::LoadIndexed`]. Different values for one element are a race, unless it `adds`.
+    StoreIndexed {
+        target: Value,
+        indices: Vec<Value>,
+        value: Value,
+        mask: Option<Value>,
+        adds: bool,
+    },
+    /// Adds to one `i32` in the shared memory of a vector subcore of the same core, as one step that orders
+    /// no other memory, and gives the old value.
+    FetchAdd {
+        target: Value,
+        value: Value,
+        subcore: Value,
+    },
+
     /// NumPy's `take_along_axis` on a reference: at each position of `indices`, an `i32` tile, the
     /// element of `source` at that position with the index in place of `axis`. A negative index counts
     /// from the end. The other axes have the same sizes in both.
@@ -378,6 +415,12 @@ pub enum Op {
         ranges: Vec<DmaRange>,
         side: DmaSide,
     },
+    /// Starts a vector subcore's gather or scatter.
+    IndexedDma(IndexedDma),
+    /// Waits for as many bytes as such a DMA counts.
+    WaitIndexedDma(IndexedDma),
+    /// Waits until all the vector subcores of the block's core have run as many of these.
+    SubcoreBarrier,
     /// Closes the thread's open group of copies out, even an empty one.
     CommitCopies,
     /// A hint that a view of a parameter will soon be read.

@@ -1,8 +1,8 @@
 //! What each operation uses, and what it is called.
 
 use crate::{
-    Argument, AtomicOp, Completion, Destination, DmaRange, DmaSide, Index, Op, OutOfRange, Region,
-    Remote, Value,
+    Argument, AtomicOp, Completion, Destination, DmaRange, DmaSide, Index, IndexedDma, Op,
+    OutOfRange, Region, Remote, Value,
 };
 use smallvec::{SmallVec, smallvec};
 
@@ -29,6 +29,8 @@ macro_rules! visit_operands {
             | Op::DmaSemaphores { shape: _ }
             | Op::Semaphores { shape: _ }
             | Op::BarrierSemaphore
+            | Op::SubcoreBarrier
+            | Op::CoreSmem { array: _ }
             | Op::DeviceIndex
             | Op::ThreadIndex
             | Op::LaneIndex
@@ -67,6 +69,7 @@ macro_rules! visit_operands {
             | Op::Wait { barrier: x }
             | Op::Poll { barrier: x }
             | Op::ReadSemaphore { semaphore: x }
+            | Op::PassedSemaphores { source: x, counts_bytes: _ }
             | Op::CommitMma { barrier: x, paired: _ }
             | Op::Cancelled { response: x }
             | Op::Promise { x, limit: _, message: _, is_fault: _ }
@@ -87,6 +90,7 @@ macro_rules! visit_operands {
             Op::Select { condition: x, x: y, y: z }
             | Op::Fma { x, y, z }
             | Op::StoreMasked { target: x, value: y, mask: z }
+            | Op::FetchAdd { target: x, value: y, subcore: z }
             | Op::Scatter { target: x, indices: y, value: z, axis: _ } => {
                 [x, y, z].into_iter().for_each($visit)
             }
@@ -108,6 +112,27 @@ macro_rules! visit_operands {
                 if let DmaSide::Receiver(Destination { device, core }) = side {
                     device.into_iter().chain(core).for_each($visit)
                 }
+            }
+            Op::IndexedDma(dma) | Op::WaitIndexedDma(dma) => {
+                let IndexedDma {
+                    source,
+                    target,
+                    semaphore,
+                    indices,
+                    scatters: _,
+                    range,
+                    ignored,
+                    adds: _,
+                } = dma;
+                let ranges = range.into_iter();
+                visit_dma!(source, target, semaphore, ranges, $visit);
+                [indices].into_iter().chain(ignored).for_each($visit)
+            }
+            Op::LoadIndexed { source, indices, mask } => {
+                [source].into_iter().chain(indices).chain(mask).for_each($visit)
+            }
+            Op::StoreIndexed { target, indices, value, mask, adds: _ } => {
+                [target].into_iter().chain(indices).chain([value]).chain(mask).for_each($visit)
             }
             Op::Slice { source, indices } | Op::TileSlice { x: source, indices } => {
                 $visit(source);
@@ -235,6 +260,15 @@ impl Op {
             Op::Semaphores { .. } => "semaphores",
             Op::BarrierSemaphore => "barrier_semaphore",
             Op::ReadSemaphore { .. } => "read_semaphore",
+            Op::PassedSemaphores { counts_bytes: true, .. } => "passed_dma_semaphores",
+            Op::PassedSemaphores { .. } => "passed_semaphores",
+            Op::CoreSmem { .. } => "core_smem",
+            Op::LoadIndexed { .. } => "load_indexed",
+            Op::StoreIndexed { .. } => "store_indexed",
+            Op::FetchAdd { .. } => "fetch_add",
+            Op::IndexedDma(_) => "indexed_dma",
+            Op::WaitIndexedDma(_) => "wait_indexed_dma",
+            Op::SubcoreBarrier => "subcore_barrier",
             Op::Dma { .. } => "dma",
             Op::WaitDma { .. } => "wait_dma",
             Op::ThreadIndex => "thread_index",

@@ -59,6 +59,8 @@ pub enum Space {
     Accumulator,
     /// Counters of the bytes that DMAs have moved.
     Semaphore,
+    /// What all the subcores of a SparseCore share. Only DMAs reach it.
+    Core,
     /// Counters of signals.
     RegularSemaphore,
 }
@@ -71,6 +73,7 @@ impl Space {
             Space::Peer => "peer",
             Space::Tensor => "tensor",
             Space::Accumulator => "accumulator",
+            Space::Core => "core",
             Space::Semaphore => "semaphore",
             Space::RegularSemaphore => "regular semaphore",
         }

@@ -93,6 +93,21 @@ impl Compiled {
         (it.has_communication, it.collective_id, it.skip_device_barrier)
     }
 
+    /// How many SparseCores it runs on.
+    fn sparse_cores(&self) -> u32 {
+        self.0.communication().sparse_cores
+    }
+
+    /// For each of its `buffers`, the memory that XLA must keep it in.
+    fn pinned(&self) -> [Vec<Option<&'static str>>; 2] {
+        let name = |pinned| match pinned {
+            smalti::tpu::Pinned::Hbm => "hbm",
+            smalti::tpu::Pinned::Semaphores => "semaphores",
+        };
+        [self.0.operands(), self.0.results()]
+            .map(|buffers| buffers.iter().map(|it| it.pinned.map(name)).collect())
+    }
+
     fn prints(&self) -> bool {
         self.0.ptx().contains("vprintf") || self.0.mlir().contains("tpu.log")
     }

@@ -65,6 +65,8 @@ pub struct Buffer {
     pub dtype: DType,
     /// The size of each axis.
     pub shape: Vec<usize>,
+    /// Where XLA must keep it, if a DMA or a signal may outlast the call.
+    pub pinned: Option<smalti_tpu::Pinned>,
 }
 
 /// A kernel as PTX with what it needs to start, or as Mosaic text with what its call takes and gives.
@@ -142,8 +144,13 @@ pub(crate) fn compile_in_stages(
             let output = smalti_tpu::compile_in_stages(ir, options, stages)?;
             let [operands, results] = [&output.operands, &output.results].map(|buffers| {
                 let each = buffers.iter().cloned();
-                each.map(|it| Buffer { param: it.param, dtype: it.dtype, shape: it.shape })
-                    .collect()
+                each.map(|it| Buffer {
+                    param: it.param,
+                    dtype: it.dtype,
+                    shape: it.shape,
+                    pinned: it.pinned,
+                })
+                .collect()
             });
             let fallbacks = output.fallbacks.iter().cloned().map(Fallback).collect();
             let code = Code::Mosaic(Arc::new(Mosaic { output, operands, results }));

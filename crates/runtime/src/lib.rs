@@ -55,7 +55,7 @@ pub use kernel::{Access, Kernel, Param, ir_of, kernel_of, kernel_without_ir, spa
 pub use mosaic::compile_mosaic;
 pub use run::Run;
 pub use simulator::{SimulatorOptions, parse_ptx};
-pub use smalti_tpu::Communication;
+pub use smalti_tpu::{Communication, Pinned};
 pub use stages::text_after;
 pub use target::{Feature, Target, features_of, gpu_of, usual_half_of};
 pub use timing::{Supply, Timer, TimingOptions};

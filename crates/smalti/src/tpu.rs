@@ -20,4 +20,4 @@ pub mod library {
     };
 }
 
-pub use smalti_runtime::{Buffer, Communication, CompileOptions, Compiled, Target};
+pub use smalti_runtime::{Buffer, Communication, CompileOptions, Compiled, Pinned, Target};

@@ -14,6 +14,8 @@ pub struct Communication {
     pub collective_id: Option<u32>,
     /// Whether XLA leaves out its own barrier before the kernel.
     pub skip_device_barrier: bool,
+    /// How many SparseCores it runs on. That is 0 if it is for TensorCores.
+    pub sparse_cores: u32,
 }
 
 impl Communication {
@@ -23,6 +25,7 @@ impl Communication {
             has_communication: destinations.any(|to| to.device.is_some()),
             collective_id: kernel.collective_id,
             skip_device_barrier: kernel.no_entry_barrier,
+            sparse_cores: if kernel.is_sparse() { kernel.grid[0] } else { 0 },
         }
     }
 }
@@ -30,7 +33,7 @@ impl Communication {
 pub(crate) fn check(kernel: &Kernel, target: Target) -> Result<(), Diagnostic> {
     let Some(first) = kernel.first_remote() else { return Ok(()) };
     let (features, cores) = (target.features(), kernel.grid[0]);
-    if cores > features.cores {
+    if cores > features.cores && !kernel.is_sparse() {
         let message = format!(
             "the kernel needs {cores} cores that run at once, but a device of {target} has {}",
             features.cores

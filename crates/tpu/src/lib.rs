@@ -12,12 +12,13 @@ mod mlir;
 mod origin;
 mod shapes;
 mod signature;
+mod sparse;
 mod support;
 mod target;
 
 pub use communication::Communication;
-pub use signature::Buffer;
-pub use target::{Features, LANES, SUBLANES, Target};
+pub use signature::{Buffer, Pinned};
+pub use target::{Features, LANES, SUBLANES, SparseCore, Target};
 
 use signature::Signature;
 use smalti_diag::Result;
@@ -72,22 +73,10 @@ pub fn compile_in_stages(
     support::check_operations(kernel)?;
     communication::check(kernel, target)?;
 
-    stages.rewrite("gathers", kernel, |kernel| {
-        gather::legalize(kernel, target, &mut fallbacks);
-        simplify(kernel);
-    });
-    let originals = stages
-        .rewrite("memory", kernel, |kernel| memory::legalize(kernel, target, &mut fallbacks))?;
-    stages.rewrite("shapes-to-gathers", kernel, |kernel| {
-        shapes::expand_into_gathers(kernel, target, &mut fallbacks)
-    });
-    stages.rewrite("arithmetic", kernel, |kernel| {
-        arithmetic::legalize(kernel, target, &mut fallbacks)
-    });
-    stages.rewrite("shapes", kernel, |kernel| {
-        shapes::legalize(kernel);
-        simplify(kernel);
-    });
+    let originals = match kernel.is_sparse() {
+        true => sparse::legalize(kernel, target, &mut fallbacks, stages).map(|()| Vec::new())?,
+        false => legalize(kernel, target, &mut fallbacks, stages)?,
+    };
     if !options.allow_fallback {
         Fallback::forbid(&fallbacks, target.features().name)?;
     }
@@ -100,4 +89,28 @@ pub fn compile_in_stages(
     stages.record("mosaic", || mlir.clone());
     let communication = Communication::of(&legal);
     Ok(Output { mlir, legal, originals, operands, results, vmem_bytes, communication, fallbacks })
+}
+
+/// For a TensorCore. Gives the parameter that each new input is the first state of.
+fn legalize(
+    kernel: &mut Kernel,
+    target: Target,
+    fallbacks: &mut Vec<Fallback>,
+    stages: &mut Stages,
+) -> Result<Vec<usize>> {
+    stages.rewrite("gathers", kernel, |kernel| {
+        gather::legalize(kernel, target, fallbacks);
+        simplify(kernel);
+    });
+    let originals =
+        stages.rewrite("memory", kernel, |kernel| memory::legalize(kernel, target, fallbacks))?;
+    stages.rewrite("shapes-to-gathers", kernel, |kernel| {
+        shapes::expand_into_gathers(kernel, target, fallbacks)
+    });
+    stages.rewrite("arithmetic", kernel, |kernel| arithmetic::legalize(kernel, target, fallbacks));
+    stages.rewrite("shapes", kernel, |kernel| {
+        shapes::legalize(kernel);
+        simplify(kernel);
+    });
+    Ok(originals)
 }

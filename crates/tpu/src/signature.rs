@@ -2,11 +2,11 @@
 
 use crate::Target;
 use crate::origin::{array_of, ingredients, parameter_of};
-use crate::target::padded_bytes;
+use crate::target::{padded_bytes, sparse_tile};
 use rustc_hash::FxHashSet;
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::{View, root_of};
-use smalti_ir::{Access, Array, Inst, Kernel, Op, Space, Value};
+use smalti_ir::{Access, Array, CoreKind, IndexedDma, Inst, Kernel, Op, Space, Value};
 use smalti_tensor::DType;
 
 /// An operand or a result of the call.
@@ -16,13 +16,28 @@ pub struct Buffer {
     pub param: usize,
     pub dtype: DType,
     pub shape: Vec<usize>,
+    /// Where XLA must keep it, since a DMA or a signal may outlast the call.
+    pub pinned: Option<Pinned>,
+}
+
+/// A memory that XLA is told to keep an array in.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Pinned {
+    /// The device's main memory.
+    Hbm,
+    /// Where semaphores are.
+    Semaphores,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Memory {
     /// HBM, or wherever XLA has put an array.
     Any,
+    /// The same, for a SparseCore.
+    Hbm,
     Vector,
+    /// What a SparseCore's subcores share.
+    Core,
     Scalar,
     Semaphore,
     RegularSemaphore,
@@ -54,6 +69,9 @@ pub(crate) struct Signature {
 impl Signature {
     pub fn of(kernel: &Kernel, originals: &[usize]) -> Result<Signature, Diagnostic> {
         let own = kernel.params().len() - originals.len();
+        let in_hbm = if kernel.is_sparse() { Memory::Hbm } else { Memory::Any };
+        let passes_semaphores =
+            kernel.walk().any(|inst| matches!(kernel.op(inst), Op::PassedSemaphores { .. }));
         let passed = |view: Value, root: Value, memory: Memory| {
             let (param, shape) = (parameter_of(kernel, view), View::of(kernel, view).shape);
             let param = param.checked_sub(own).map_or(param, |extra| originals[extra]);
@@ -62,6 +80,10 @@ impl Signature {
                 param,
                 dtype: carrier(dtype),
                 shape: shape.iter().map(|&size| size as usize).collect(),
+                pinned: match memory {
+                    Memory::Semaphore | Memory::RegularSemaphore => Some(Pinned::Semaphores),
+                    _ => (passes_semaphores && memory == in_hbm).then_some(Pinned::Hbm),
+                },
             };
             let source = (root != root_of(kernel, view)).then_some(view);
             let array = source.map_or(Array { dtype, shape }, |view| kernel.array(view).clone());
@@ -74,11 +96,12 @@ impl Signature {
             .collect();
         let used: FxHashSet<_> =
             kernel.walk().flat_map(|inst| kernel.op(inst).operands()).collect();
-        let memory_of =
-            |root| if scalars.contains(&root) { Memory::Scalar } else { Memory::Vector };
+        let is_scalar =
+            |root| scalars.contains(&root) || kernel.core_kind == CoreKind::ScalarSubcore;
+        let memory_of = |root| if is_scalar(root) { Memory::Scalar } else { Memory::Vector };
         let access_of = |view| kernel.params()[parameter_of(kernel, view)].access;
 
-        let size = |&size: &Value| passed(size, size, Memory::Any).buffer;
+        let size = |&size: &Value| passed(size, size, Memory::Scalar).buffer;
         let sizes = kernel.run_time_sizes.values().filter_map(size).collect();
         let mut signature = Signature { sizes, ..Signature::default() };
         let Signature { prefetched, inputs, outputs, scratch, .. } = &mut signature;
@@ -105,23 +128,42 @@ impl Signature {
                         false => outputs.push(argument),
                     }
                 }
-                Op::Dma { source, target, .. } | Op::WaitDma { source, target, .. } => {
+                Op::PassedSemaphores { source, counts_bytes } => {
+                    let memory =
+                        if counts_bytes { Memory::Semaphore } else { Memory::RegularSemaphore };
+                    let is_input = access_of(source) == Access::In;
+                    let list = if is_input { &mut *inputs } else { &mut *outputs };
+                    list.push(Argument {
+                        root: kernel.result(inst),
+                        ..passed(source, source, memory)
+                    });
+                }
+                Op::Dma { source, target, .. }
+                | Op::WaitDma { source, target, .. }
+                | Op::IndexedDma(IndexedDma { source, target, .. })
+                | Op::WaitIndexedDma(IndexedDma { source, target, .. }) => {
                     for view in [source, target].into_iter().filter(is_global) {
                         let list = if access_of(view) == Access::In {
                             &mut *inputs
                         } else {
                             &mut *outputs
                         };
-                        add(
-                            list,
-                            passed(array_of(kernel, view), root_of(kernel, view), Memory::Any),
-                        );
+                        let argument =
+                            passed(array_of(kernel, view), root_of(kernel, view), in_hbm);
+                        if passes_semaphores {
+                            check_in_place(kernel, &argument, inst)?;
+                        }
+                        add(list, argument);
                     }
                 }
-                ref op @ (Op::Smem { .. } | Op::DmaSemaphores { .. } | Op::Semaphores { .. }) => {
+                ref op @ (Op::Smem { .. }
+                | Op::CoreSmem { .. }
+                | Op::DmaSemaphores { .. }
+                | Op::Semaphores { .. }) => {
                     let root = kernel.result(inst);
                     let memory = match op {
                         Op::Smem { .. } => memory_of(root),
+                        Op::CoreSmem { .. } => Memory::Core,
                         Op::DmaSemaphores { .. } => Memory::Semaphore,
                         _ => Memory::RegularSemaphore,
                     };
@@ -143,7 +185,7 @@ impl Signature {
         {
             let output = outputs.iter().find(|output| param_of(output) == Some(index));
             let untouched = || {
-                let mut argument = passed(param.value, param.value, Memory::Any);
+                let mut argument = passed(param.value, param.value, in_hbm);
                 if argument.array.shape.is_empty() {
                     argument.array.shape.push(1);
                     argument.buffer.iter_mut().for_each(|buffer| buffer.shape.push(1));
@@ -185,7 +227,11 @@ impl Signature {
     pub fn check_memory(&self, kernel: &Kernel, target: Target) -> Result<u64, Diagnostic> {
         let features = target.features();
         self.check(kernel, target, Memory::Scalar, features.smem_bytes)?;
-        self.check(kernel, target, Memory::Vector, features.vmem_bytes)
+        let Some(sparse) = features.sparse_core.filter(|_| kernel.is_sparse()) else {
+            return self.check(kernel, target, Memory::Vector, features.vmem_bytes);
+        };
+        self.check(kernel, target, Memory::Core, sparse.vmem_bytes * u64::from(sparse.subcores))?;
+        self.check(kernel, target, Memory::Vector, sparse.vmem_bytes)
     }
 
     fn check(
@@ -198,7 +244,7 @@ impl Signature {
         let mut users: Vec<_> = self
             .arguments()
             .filter(|argument| argument.memory == memory)
-            .map(|it| (it.bytes(), it))
+            .map(|it| (it.bytes(kernel), it))
             .collect();
         let total = users.iter().fold(0, |total: u64, (bytes, _)| total.saturating_add(*bytes));
         if total <= limit {
@@ -206,6 +252,8 @@ impl Signature {
         }
         let (name, help) = match memory {
             Memory::Scalar => ("scalar", "pass fewer scalars, or load them as tiles"),
+            Memory::Core => ("a SparseCore's shared", "keep less of it there at a time"),
+            _ if kernel.is_sparse() => ("a subcore's vector", "take less at a time, in a loop"),
             _ => (
                 "vector",
                 "take less at a time, through a `window` or by `dma`: a plain load or store holds \
@@ -230,7 +278,10 @@ impl Signature {
             .iter()
             .take(3)
             .fold(Diagnostic::error(codes::TPU_OUT_OF_MEMORY, message), label)
-            .with_note("the last two axes are padded to whole tiles of up to 8 × 128 words")
+            .with_note(match kernel.is_sparse() {
+                true => "the last axis is padded to whole tiles of 8 words",
+                false => "the last two axes are padded to whole tiles of up to 8 × 128 words",
+            })
             .with_help(help))
     }
 }
@@ -244,7 +295,14 @@ impl Argument {
         self.source.is_some() && !self.buffer.as_ref().is_some_and(is_whole)
     }
 
-    fn bytes(&self) -> u64 {
+    fn bytes(&self, kernel: &Kernel) -> u64 {
+        if kernel.is_sparse() {
+            let mut padded = self.array.clone();
+            if let Some(last) = padded.shape.last_mut() {
+                *last = last.next_multiple_of(sparse_tile(padded.dtype));
+            }
+            return padded.bytes();
+        }
         padded_bytes(&self.array).saturating_mul(1 + u64::from(self.moves()))
     }
 }
@@ -256,6 +314,20 @@ pub(crate) fn carrier(dtype: DType) -> DType {
         DType::F16 => DType::I16,
         _ => dtype,
     }
+}
+
+/// XLA may copy an array to give it another shape or type, and a DMA that is under way wouldn't follow.
+fn check_in_place(kernel: &Kernel, argument: &Argument, dma: Inst) -> Result<(), Diagnostic> {
+    let own = kernel.array(argument.root);
+    if argument.array == *own && carrier(own.dtype) == own.dtype {
+        return Ok(());
+    }
+    let message = format!("a DMA that may outlast its kernel takes {own}, which XLA would copy");
+    Err(Diagnostic::error(codes::TPU_UNSUPPORTED_ACCESS, message)
+        .at(kernel.span_of(dma).clone())
+        .with_help(
+            "take whole tiles of a matrix of integers, f32 or bf16, or wait in the same kernel",
+        ))
 }
 
 /// The scalar core computes where a window lies, ahead of the kernel.

@@ -105,6 +105,7 @@ fn alternative(kernel: &Kernel, op: &Op) -> Option<&'static str> {
         Op::Atomic { .. } | Op::Signal { .. } | Op::WaitSignal { .. } => {
             "do the work in `steps`, which run in order, and update a `window`"
         }
+        Op::Scatter { .. } if kernel.is_sparse() => "use `store_indexed` or `indexed_dma`",
         Op::Scatter { .. } => "`gather` by the inverse indices, or `store` each row at its index",
         Op::Fma { .. } => "write `mul` and `add`, which round twice",
         Op::Alias { .. } => "give each array its own `smem`",
@@ -117,6 +118,7 @@ fn alternative(kernel: &Kernel, op: &Op) -> Option<&'static str> {
         | Op::TryCancel { .. }
         | Op::Cancelled { .. } => "leave it out",
         Op::WarpMap { .. } | Op::Custom { .. } => "work on whole tiles",
+        Op::Print { .. } if kernel.is_sparse() => return None,
         Op::Print { values, .. } if values.iter().any(|&value| !kernel.ty(value).is_scalar()) => {
             "print scalars alone, or `store` the tile in an output"
         }

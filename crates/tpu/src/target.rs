@@ -33,6 +33,19 @@ pub struct Features {
     pub cores: u32,
     /// Whether a DMA can count on regular semaphores.
     pub signals_by_dma: bool,
+    pub sparse_core: Option<SparseCore>,
+}
+
+#[derive(Clone, Copy)]
+pub struct SparseCore {
+    /// In one device.
+    pub cores: u32,
+    /// Vector subcores in one core.
+    pub subcores: u32,
+    /// The words of a subcore's vector register.
+    pub lanes: u32,
+    /// Of one vector subcore.
+    pub vmem_bytes: u64,
 }
 
 impl Target {
@@ -45,19 +58,33 @@ impl Target {
             multiplies_i8: true,
             cores: 1,
             signals_by_dma: false,
+            sparse_core: None,
         };
+        const SPARSE: SparseCore =
+            SparseCore { cores: 2, subcores: 16, lanes: 8, vmem_bytes: 512 << 10 };
         match self {
             Target::V5e => &V5,
-            Target::V5p => &Features { name: "tpu_v5p", vmem_bytes: 64 << 20, cores: 2, ..V5 },
-            Target::V6e => {
-                &Features { name: "tpu_v6e", gathers_bf16: true, signals_by_dma: true, ..V5 }
-            }
+            Target::V5p => &Features {
+                name: "tpu_v5p",
+                vmem_bytes: 64 << 20,
+                cores: 2,
+                sparse_core: Some(SparseCore { cores: 4, ..SPARSE }),
+                ..V5
+            },
+            Target::V6e => &Features {
+                name: "tpu_v6e",
+                gathers_bf16: true,
+                signals_by_dma: true,
+                sparse_core: Some(SparseCore { vmem_bytes: 256 << 10, ..SPARSE }),
+                ..V5
+            },
             Target::V7x => &Features {
                 name: "tpu_7x",
                 vmem_bytes: 64 << 20,
                 gathers_bf16: true,
                 multiplies_i8: false,
                 signals_by_dma: true,
+                sparse_core: Some(SparseCore { lanes: 16, ..SPARSE }),
                 ..V5
             },
         }
@@ -108,6 +135,11 @@ pub(crate) fn registers(shape: &[u32]) -> u64 {
     let along =
         |(axis, size): (usize, &u32)| size.div_ceil(Direction::of(axis, shape.len()).extent());
     shape.iter().enumerate().map(along).map(u64::from).product()
+}
+
+/// How many elements a tile of a SparseCore's memory has. It lies along the last axis.
+pub(crate) fn sparse_tile(dtype: DType) -> u32 {
+    8 * 32 / dtype.bits()
 }
 
 /// With the last two axes rounded up to whole tiles.

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 
 from . import _internals
 from ._internals import lib, mlir, mosaic_utils, tpu_info
@@ -68,7 +69,10 @@ def lower_as(function: Traceable, ctx: Any, operands: Sequence[Any]) -> Any:
 
 
 def _on_device(avals: Sequence[Any]) -> list[Any]:
-    """Without Pallas's own memory spaces, which no other primitive takes."""
+    """Without Pallas's own memory spaces and semaphores, which no other primitive takes."""
+    avals = [
+        it.update(dtype=np.dtype(np.int32)) if _internals.is_semaphore(it) else it for it in avals
+    ]
     return [
         aval
         if isinstance(aval.memory_space, jax.memory.Space)

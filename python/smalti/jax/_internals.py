@@ -93,8 +93,8 @@ Equation = Any
 Jaxpr = Any
 
 with importing():
+    from jax._src import cloud_tpu_init, lib, source_info_util, tpu_info
     from jax._src import core as jax_core
-    from jax._src import lib, source_info_util, tpu_info
     from jax._src.core import Literal, jaxprs_in_params
     from jax._src.custom_batching import custom_vmap_p
     from jax._src.interpreters import mlir
@@ -199,6 +199,11 @@ SKIPPED_COPY_ARRIVES = _before("0.12.0")
 def bitcast_axis(equation: Equation) -> int:
     """The axis along which `pltpu.bitcast` packs."""
     return -2 if _before("0.12.0") else int(equation.params["dim"])
+
+
+def sparse_bitcast_type(equation: Equation) -> Any:
+    """That of `plsc.bitcast`, where it is a primitive of its own. It packs along the last axis."""
+    return equation.params.get("dtype")
 
 
 def reduction_order(equation: Equation) -> Any:
@@ -433,6 +438,27 @@ def used_variables(jaxpr: Jaxpr) -> set[Any]:
 
 def written_inputs(code: Jaxpr | Equation) -> set[Any]:
     return {e.input for e in code.effects if isinstance(e, WriteEffect | AccumEffect)}
+
+
+def is_semaphore(aval: Any) -> bool:
+    """Of either kind."""
+    return issubclass(aval.dtype.type, SEMAPHORE | DMA_SEMAPHORE)
+
+
+def sparse_core_settings(cores: int) -> dict[str, Any]:
+    """What a `tpu_custom_call` needs to run on so many SparseCores, as this release spells it."""
+    own: dict[str, Any] = {"tiling": "TILING_SPARSE_CORE"}
+    settings: dict[str, Any] = {"sparse_core_config": own}
+    if _before("0.12.2"):
+        settings["device_type"] = "DEVICE_TYPE_SPARSECORE"
+    has_ids = not _before("0.12.1") or (
+        not _before("0.12.0") and cloud_tpu_init.is_libtpu_at_least("0.0.50")
+    )
+    if cores == 1 and not has_ids:
+        settings["megachip_parallelism_config"] = {"cores": ["0"]}
+    elif cores == 1:
+        own["core_ids"] = ["0"]
+    return settings
 
 
 def space_name(space: Any) -> str:

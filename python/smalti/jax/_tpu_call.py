@@ -22,6 +22,8 @@ from . import _internals
 # The least that XLA gives a kernel unasked, and the most.
 _DEFAULT_VMEM_BYTES = (16 << 20, 32 << 20)
 _VMEM = 1
+_COLORS = {"hbm": 0, "semaphores": 8}
+"""XLA's numbers for memories."""
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,11 @@ def _config(compiled: Compiled, requests: Requests) -> str:
     call: dict[str, Any] = {
         "body": base64.b64encode(compiled.mlir.encode()).decode(),
         "serialization_format": 1,
-        "needs_layout_passes": True,
     }
+    # A SparseCore's text has only whole registers.
+    if not (sparse_cores := compiled._native.sparse_cores()):
+        call["needs_layout_passes"] = True
+    call |= _colors(compiled)
     has_communication, collective_id, skip_device_barrier = compiled._native.communication()
     flags = {
         "has_communication": has_communication,
@@ -114,9 +119,29 @@ def _config(compiled: Compiled, requests: Requests) -> str:
     if requests.cost_estimate is not None:
         call["cost_estimate"] = dataclasses.asdict(requests.cost_estimate)
     config: dict[str, Any] = {"custom_call_config": call}
+    if sparse_cores:
+        config |= _internals.sparse_core_settings(sparse_cores)
     if limit := requests.vmem_limit_bytes or _vmem_limit(compiled):
         config["scoped_memory_configs"] = [{"memory_space": _VMEM, "offset": 0, "size": limit}]
     return json.dumps(config)
+
+
+def _colors(compiled: Compiled) -> dict[str, Any]:
+    """Keeps XLA from moving what a DMA may be using. A semaphore's operand stays where it was made."""
+    operands, results = compiled._native.pinned()
+    colors = {
+        "input_memory_space_colors": [
+            {"operand_index": index, "color": _COLORS[memory]}
+            for index, memory in enumerate(operands)
+            if memory == "hbm"
+        ],
+        "output_memory_space_colors": [
+            {"color": _COLORS[memory], **({"shape_index": [index]} if results[1:] else {})}
+            for index, memory in enumerate(results)
+            if memory
+        ],
+    }
+    return {name: given for name, given in colors.items() if given}
 
 
 def _vmem_limit(compiled: Compiled) -> int | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import jax
 from jax.sharding import AbstractDevice, AbstractMesh, use_abstract_mesh
 from jaxlib.mlir.dialects.stablehlo import OutputOperandAlias
+from jaxlib.mlir.ir import WalkResult
 
 from . import lint, parse, run
 
@@ -43,8 +44,15 @@ def lower(function, *arrays, target="tpu_v5e"):
 
 
 def _custom_calls(module):
-    operations = (op for function in module.body for op in function.body.blocks[0])
-    return [op for op in operations if op.operation.name == "stablehlo.custom_call"]
+    found = []
+
+    def visit(operation):
+        if operation.name == "stablehlo.custom_call":
+            found.append(operation.opview)
+        return WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return found
 
 
 def _aliases(call):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from . import devices, elementwise, vectors  # noqa: F401 (they add their rules)
+from . import devices, elementwise, subcores, vectors  # noqa: F401 (they add their rules)
 from .memory import Memory
 from .module import DYNAMIC
 from .values import RULES, Fault, Value, rule

@@ -51,6 +51,9 @@ class Device:
         self.mesh, self.index = mesh, index
         self.roots = {"barrier": Reference.allocate((), np.int64)}
         """Each argument and allocation, by its name in the module."""
+        self.subcores = ()
+        """If it stands for a SparseCore's subcore, all those of its core."""
+        self.arrivals = 0
         self.counts = Counter()
         self.inbox = defaultdict(deque)
 

@@ -88,12 +88,35 @@ def run(module, operands, results, aliases=None, device=None):
             windows[position] = Window(type, array, index_map, is_output, written[id(array)])
 
     with np.errstate(all="ignore"):
-        interpreter = Interpreter(device or Mesh(1).devices[0])
-        _run_steps(interpreter, module, grid, arrays, windows, len(prefetched), scratch_types)
+        if module.is_sparse:
+            _run_subcores(module, arrays, scratch_types)
+        else:
+            interpreter = Interpreter(device or Mesh(1).devices[0])
+            _run_steps(interpreter, module, grid, arrays, windows, len(prefetched), scratch_types)
     return [
         np.ma.array(array.data.view(result.dtype), mask=array.poison)
         for array, result in zip(arrays[len(operands) :], results, strict=True)
     ]
+
+
+def _run_subcores(module, arrays, scratch_types):
+    places, body = list(np.ndindex(*module.grid)), module.main.regions[0]
+    mesh, each = Mesh(len(places)), len(places) // module.grid[0]
+    for subcore in mesh.devices:
+        subcore.subcores = mesh.devices[subcore.index // each * each :][:each]
+        scratch = map(Reference.scratch, scratch_types)
+        for name, memory in zip(body.arguments[len(module.grid) :], [*arrays, *scratch]):
+            owner = subcore.subcores[0] if name.type.space == "vmem_shared" else subcore
+            subcore.roots[name] = owner.roots.get(name, memory)
+
+    def program(subcore):
+        interpreter, place = Interpreter(subcore), places[subcore.index]
+        references = [subcore.roots[name] for name in body.arguments[len(place) :]]
+        with np.errstate(all="ignore"):
+            interpreter.run(body, [*(Value.of(np.int32(it)) for it in place), *references])
+        interpreter.memory.check_idle()
+
+    mesh.run(program)
 
 
 def _run_steps(interpreter, module, grid, arrays, windows, prefetch_count, scratch_types):

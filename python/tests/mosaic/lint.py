@@ -16,6 +16,7 @@ from .vectors import REDUCTIONS, reduction_kind
 GENERATIONS = {"tpu_v5e": 5, "tpu_v5p": 5, "tpu_v6e": 6, "tpu_7x": 7}
 VMEM_MIB = {"tpu_v5e": 128, "tpu_v5p": 64, "tpu_v6e": 128, "tpu_7x": 64}
 SUBLANES, LANES = 8, 128
+SPARSE_LANES = {"tpu_v5p": 8, "tpu_v6e": 8, "tpu_7x": 16}
 
 # The narrowest integer vectors on which JAX's own tests do each of these. Scalars have 32 bits.
 NARROWEST = {
@@ -30,6 +31,8 @@ def lint(module, target, arrays):
     problems = [*_signature(module, arrays), *_capacity(module, target)]
     for operation in module.walk():
         found = _operation(operation, GENERATIONS[target])
+        if module.is_sparse:
+            found = _on_subcore(operation, module, SPARSE_LANES[target])
         problems += [f"{operation.name}: {problem}" for problem in found]
     if problems:
         raise Rejected("\n".join(dict.fromkeys(problems)))
@@ -48,7 +51,7 @@ def _signature(module, arrays):
         yield "the grid and its semantics differ in rank"
     if any(type.space != "smem" for type in prefetched):
         yield "scalar prefetch must be in SMEM"
-    windows = [{}] * len(prefetched) + module.windows()
+    windows = [{}] * len(prefetched) + [{} if module.is_sparse else it for it in module.windows()]
     for type, array, window in zip(prefetched + windowed, arrays, windows, strict=True):
         if not _is_same_element(type, np.dtype(array.dtype)):
             yield f"an array of {array.dtype} is passed as {type.element}"
@@ -140,6 +143,21 @@ def _operation(operation, generation):
             yield "it needs two axes"
         case "math.ctpop" if operation.type.kind == "scalar":
             yield "it needs a vector"
+
+
+def _on_subcore(operation, module, lanes):
+    """With no layout passes, a vector is one register. One element of it is on its way to a scalar."""
+    name, spaces = operation.name, {it.type.space for it in operation.operands} - {None}
+    if name not in OPERATIONS:
+        yield "the interpreter doesn't know it; add it if stock Pallas emits it"
+    for type in (it.type for it in operation.results if it.type.kind == "vector"):
+        size = 1 if name == "vector.extract_strided_slice" else lanes
+        if "scalar" in module.main.attributes["tpu.core_type"]:
+            yield "a scalar subcore has no vectors"
+        if type.shape != (size,) or type.bits not in (1, 32):
+            yield f"{type.shape} of {type.element} is not a register"
+    if ("load" in name or "store" in name) and spaces != {"smem" if "memref" in name else "vmem"}:
+        yield "scalars are in SMEM, and vectors in VMEM"
 
 
 def _gather(operation, source, indices, generation):

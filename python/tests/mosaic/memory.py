@@ -142,7 +142,7 @@ def tile_of(type):
 
 
 @rule("tpu.memref_slice")
-def slice_reference(_, operation, source, *scalars):
+def slice_reference(interpreter, operation, source, *scalars):
     type, rank, scalars = operation.operands[0].type, source.data.ndim, list(map(int, scalars))
     starts, counts = scalars[:rank], iter(scalars[rank:])
     sizes = [next(counts) if size == DYNAMIC else size for size in operation.type.shape]
@@ -150,6 +150,11 @@ def slice_reference(_, operation, source, *scalars):
         raise Fault(f"a slice of {sizes}")
     if 0 in sizes:
         return Reference.allocate(sizes, source.data.dtype)
+    if interpreter.device.subcores:
+        # A SparseCore's tiles are of 8 words, along the last axis.
+        part = source.part(starts, sizes)
+        part.is_whole_tiles &= type.space == "semaphore_mem" or starts[-1] * type.bits % 256 == 0
+        return part
     axes = zip(starts, sizes, source.data.shape, tile_of(type), strict=True)
     inside = [
         max(n - at, 1) if n < at + size == n + -n % tile and at % tile == 0 else size
@@ -185,7 +190,7 @@ def accessed(operation, reference, starts, shape):
     return reference.part(starts, sizes, operation.attributes.get("strides")).reshape(shape)
 
 
-@rule("vector.load", "memref.load", "tpu.strided_load")
+@rule("vector.load", "memref.load", "tpu.strided_load", "tpu.vector_load")
 def load(interpreter, operation, reference, *starts):
     return interpreter.memory.read(accessed(operation, reference, starts, operation.type.shape))
 
@@ -199,3 +204,13 @@ def store(interpreter, operation, value, reference, *rest):
     target = accessed(operation, reference, starts, value.data.shape)
     value = Value(value.data, value.poison | mask.poison)
     interpreter.memory.write(target, value, mask.data | mask.poison)
+
+
+@rule("tpu.load", "tpu.store")
+def access_register(interpreter, operation, *operands):
+    """Stock Pallas gives each a mask of all the sublanes, as an attribute or, later, an operand."""
+    if (mask := operation.attributes.get("sublane_mask")) is None:
+        mask, operands = operands[-1].data, operands[:-1]
+    if np.asarray(mask).dtype != bool or not np.all(mask):
+        raise NotImplementedError("a mask of sublanes")
+    return (load if operation.results else store)(interpreter, operation, *operands)

@@ -94,6 +94,10 @@ class Module:
         return kernels[0]
 
     @property
+    def is_sparse(self):
+        return "sc_" in self.main.attributes["tpu.core_type"]
+
+    @property
     def grid(self):
         return self.main.attributes.get("iteration_bounds", [])
 
@@ -195,7 +199,7 @@ def _attribute(mlir):
             return mlir.value
         case ir.FlatSymbolRefAttr():
             return mlir.value
-        case ir.DenseI32ArrayAttr() | ir.DenseI64ArrayAttr():
+        case ir.DenseBoolArrayAttr() | ir.DenseI32ArrayAttr() | ir.DenseI64ArrayAttr():
             return list(mlir)
         case ir.DenseElementsAttr():
             return _attribute(mlir.get_splat_value()) if mlir.is_splat else np.array(mlir)

@@ -25,7 +25,7 @@ fn is_origin(kernel: &Kernel, facts: &Facts, view_of: &impl Fn(Value) -> View, i
         Op::Binary { op: BinaryOp::Div | BinaryOp::Rem, y, .. } => {
             kernel.array(y).dtype.is_int() && facts.get(kernel, y).min <= 0
         }
-        Op::LoadMasked { .. } => true,
+        Op::LoadMasked { .. } | Op::LoadIndexed { .. } => true,
         ref op => op.accessed().is_some_and(|(memory, _)| {
             let mut view = view_of(memory);
             if let Some(&Op::Window { source }) = kernel.defining_op(view.root) {

@@ -4,8 +4,8 @@ use super::cursor::Parsed;
 use super::lexer::Kind;
 use super::parser::{I32, Parser};
 use crate::{
-    AtomicOp, Completion, Destination, DmaRange, DmaSide, Form, NamedLayout, Op, OutOfRange,
-    Remote, Sharing, Step, TmemLayout, Type,
+    AtomicOp, Completion, Destination, DmaRange, DmaSide, Form, IndexedDma, NamedLayout, Op,
+    OutOfRange, Remote, Sharing, Step, TmemLayout, Type,
 };
 
 impl Parser<'_> {
@@ -58,17 +58,35 @@ impl Parser<'_> {
     }
 
     pub(super) fn dma_ranges(&mut self) -> Parsed<Vec<DmaRange>> {
-        let mut ranges = Vec::new();
-        while self.cursor.eat("along") {
-            ranges.push(DmaRange {
-                axis: self.cursor.count("an axis")?,
-                from: self.after("from")?.value(I32)?,
-                to: self.after("to")?.value(I32)?,
-                count: self.after("count")?.value(I32)?,
-                is_padded: self.cursor.eat("padded"),
-            });
+        std::iter::from_fn(|| self.clause("along", Parser::dma_range).transpose()).collect()
+    }
+
+    fn dma_range(&mut self) -> Parsed<DmaRange> {
+        Ok(DmaRange {
+            axis: self.cursor.count("an axis")?,
+            from: self.after("from")?.value(I32)?,
+            to: self.after("to")?.value(I32)?,
+            count: self.after("count")?.value(I32)?,
+            is_padded: self.cursor.eat("padded"),
+        })
+    }
+
+    pub(super) fn indexed_dma(&mut self) -> Parsed<IndexedDma> {
+        let (source, target) = (self.reference()?, self.comma()?.reference()?);
+        let (semaphore, scatters) = (self.comma()?.reference()?, self.cursor.eat("scatter"));
+        if !scatters && !self.cursor.eat("gather") {
+            return Err(self.cursor.unexpected("`gather` or `scatter`", &["gather", "scatter"]));
         }
-        Ok(ranges)
+        Ok(IndexedDma {
+            source,
+            target,
+            semaphore,
+            scatters,
+            indices: self.reference()?,
+            range: self.clause("along", Parser::dma_range)?,
+            ignored: self.clause("ignoring", |p| p.value(I32))?,
+            adds: self.cursor.eat("add"),
+        })
     }
 
     pub(super) fn destination(&mut self) -> Parsed<Option<Destination>> {

@@ -4,7 +4,7 @@ use super::VERSION;
 use super::cursor::Parsed;
 use super::lexer::Kind;
 use super::parser::Parser;
-use crate::{Access, Kernel, LaunchAxis, Shape, limits};
+use crate::{Access, CoreKind, Kernel, LaunchAxis, Shape, limits};
 use smalti_diag::{Diagnostic, codes};
 
 pub(super) fn access_keyword(access: Access) -> &'static str {
@@ -82,6 +82,8 @@ impl Parser<'_> {
             "devices",
             "collective_id",
             "no_entry_barrier",
+            "scalar_subcores",
+            "vector_subcores",
         ];
         loop {
             self.cursor.skip_newlines();
@@ -100,6 +102,14 @@ impl Parser<'_> {
                     self.kernel.collective_id = Some(self.cursor.count("the barrier's number")?)
                 }
                 "no_entry_barrier" => self.kernel.no_entry_barrier = true,
+                "scalar_subcores" => {
+                    left.retain(|&other| other != "vector_subcores");
+                    self.kernel.core_kind = CoreKind::ScalarSubcore
+                }
+                "vector_subcores" => {
+                    left.retain(|&other| other != "scalar_subcores");
+                    self.kernel.core_kind = CoreKind::VectorSubcore
+                }
                 _ => self.kernel.undefined_edges = true,
             }
         }

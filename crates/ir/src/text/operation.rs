@@ -202,6 +202,31 @@ const OPERATIONS: &[(&str, Syntax)] = &[
         let semaphore = p.comma()?.reference()?;
         Ok(Op::WaitDma { source, target, semaphore, ranges: p.dma_ranges()?, side: p.dma_side()? })
     }),
+    ("passed_semaphores", |p| {
+        Ok(Op::PassedSemaphores { source: p.reference()?, counts_bytes: false })
+    }),
+    ("passed_dma_semaphores", |p| {
+        Ok(Op::PassedSemaphores { source: p.reference()?, counts_bytes: true })
+    }),
+    ("core_smem", |p| Ok(Op::CoreSmem { array: p.cursor.array()? })),
+    ("indexed_dma", |p| p.indexed_dma().map(Op::IndexedDma)),
+    ("wait_indexed_dma", |p| p.indexed_dma().map(Op::WaitIndexedDma)),
+    ("subcore_barrier", |_| Ok(Op::SubcoreBarrier)),
+    ("load_indexed", |p| {
+        let (source, indices) = (p.reference()?, p.after("at")?.list(|p| p.value(I32))?);
+        Ok(Op::LoadIndexed { source, indices, mask: p.clause("if", |p| p.value(None))? })
+    }),
+    ("store_indexed", |p| {
+        let target = p.reference()?;
+        let value = p.comma()?.value_like(target)?;
+        let indices = p.after("at")?.list(|p| p.value(I32))?;
+        let mask = p.clause("if", |p| p.value(None))?;
+        Ok(Op::StoreIndexed { target, indices, value, mask, adds: p.cursor.eat("add") })
+    }),
+    ("fetch_add", |p| {
+        let (target, value) = (p.reference()?, p.comma()?.value(I32)?);
+        Ok(Op::FetchAdd { target, value, subcore: p.after("on")?.after("subcore")?.value(I32)? })
+    }),
     ("commit_copies", |_| Ok(Op::CommitCopies)),
     ("wait_copy_out", |p| Ok(Op::WaitCopyOut { pending: p.pending()?, reads_only: false })),
     ("wait_copy_out_reads", |p| Ok(Op::WaitCopyOut { pending: p.pending()?, reads_only: true })),

@@ -78,7 +78,9 @@ fn reference_operands(op: &Op) -> usize {
         Op::Signal { .. } | Op::WaitSignal { .. } | Op::CommitMma { .. } | Op::Cancelled { .. } => {
             1
         }
-        Op::ReadSemaphore { .. } => 1,
+        Op::ReadSemaphore { .. } | Op::FetchAdd { .. } => 1,
+        Op::LoadIndexed { .. } | Op::StoreIndexed { .. } => 1,
+        Op::IndexedDma(_) | Op::WaitIndexedDma(_) => 3,
         Op::Transpose { .. } | Op::Load { .. } | Op::Store { .. } | Op::Wait { .. } => 1,
         Op::Arrive { .. } | Op::ArriveExpectTx { .. } | Op::CompleteTx { .. } | Op::Poll { .. } => {
             1
@@ -118,6 +120,7 @@ impl Printer<'_> {
         if kernel.no_entry_barrier {
             settings += " no_entry_barrier";
         }
+        settings.extend(kernel.core_kind.word().map(|word| format!(" {word}")));
         let rank =
             |blocks: [u32; 3]| blocks.iter().rposition(|&size| size != 1).map(|last| last + 1);
         if let Some(rank) = rank(kernel.grid) {

@@ -54,12 +54,7 @@ impl Printer<'_> {
                 format!("{} {}", self.value(*x), show_shape(list))
             }
             Op::Dma { ranges, .. } | Op::WaitDma { ranges, .. } => {
-                let mut text = self.values(&op.operands()[..3]);
-                for &DmaRange { axis, from, to, count, is_padded } in ranges {
-                    let [from, to, count] = [from, to, count].map(|value| self.value(value));
-                    text += &format!(" along {axis} from {from} to {to} count {count}");
-                    text += &flag(is_padded, "padded");
-                }
+                let text = self.values(&op.operands()[..3]) + &self.ranges(ranges);
                 text + &match *op {
                     Op::Dma { remote: Some(Remote { to, sent }), .. } => {
                         self.destination(to) + &self.clause("sent", Some(sent))
@@ -68,6 +63,25 @@ impl Printer<'_> {
                     Op::WaitDma { side: DmaSide::Sender, .. } => " sent".to_owned(),
                     _ => String::new(),
                 }
+            }
+            Op::IndexedDma(dma) | Op::WaitIndexedDma(dma) => {
+                self.values(&op.operands()[..3])
+                    + &self
+                        .clause(if dma.scatters { "scatter" } else { "gather" }, Some(dma.indices))
+                    + &self.ranges(dma.range.as_slice())
+                    + &self.clause("ignoring", dma.ignored)
+                    + &flag(dma.adds, "add")
+            }
+            &Op::LoadIndexed { source, ref indices, mask } => {
+                let (source, indices) = (self.value(source), self.values(indices));
+                format!("{source} at ({indices}){}", self.clause("if", mask))
+            }
+            &Op::StoreIndexed { target, ref indices, value, mask, adds } => {
+                let (operands, indices) = (self.values(&[target, value]), self.values(indices));
+                format!("{operands} at ({indices}){}{}", self.clause("if", mask), flag(adds, "add"))
+            }
+            &Op::FetchAdd { target, value, subcore } => {
+                self.values(&[target, value]) + &self.clause("on subcore", Some(subcore))
             }
             &Op::Signal { semaphore, amount, to } => {
                 let operands = self.values(&[semaphore, amount]);
@@ -78,7 +92,7 @@ impl Printer<'_> {
             Op::Alias { source, offset, array, layout } => {
                 format!("{} at {offset} as {array}{}", self.value(*source), steps(layout.as_ref()))
             }
-            Op::Accumulator { array } => array.to_string(),
+            Op::Accumulator { array } | Op::CoreSmem { array } => array.to_string(),
             Op::Tmem { array, layout } => in_tensor_memory(array, *layout),
             Op::TmemAlias { source, column, array, layout } => {
                 format!(
@@ -245,6 +259,8 @@ impl Printer<'_> {
             | Op::Poll { .. }
             | Op::DeviceIndex
             | Op::BarrierSemaphore
+            | Op::PassedSemaphores { .. }
+            | Op::SubcoreBarrier
             | Op::ReadSemaphore { .. }
             | Op::TryCancel { .. }
             | Op::Cancelled { .. }
@@ -253,6 +269,14 @@ impl Printer<'_> {
             | Op::Return { .. }
             | Op::Yield { .. } => self.values(&op.operands()),
         }
+    }
+
+    fn ranges(&mut self, ranges: &[DmaRange]) -> String {
+        let range = |&DmaRange { axis, from, to, count, is_padded }: &DmaRange| {
+            let [from, to, count] = [from, to, count].map(|value| self.value(value));
+            format!(" along {axis} from {from} to {to} count {count}{}", flag(is_padded, "padded"))
+        };
+        ranges.iter().map(range).collect()
     }
 
     fn destination(&mut self, Destination { device, core }: Destination) -> String {

@@ -79,7 +79,7 @@ impl Rule<'_> {
         self.common_shape(&[indices, value]).map(drop)
     }
 
-    fn indices(&self, indices: Value) -> Checked<&Array> {
+    pub(super) fn indices(&self, indices: Value) -> Checked<&Array> {
         match self.tile(indices)? {
             array if array.dtype == DType::I32 => Ok(array),
             _ => Err(self.wrong_operand(
@@ -120,21 +120,25 @@ impl Rule<'_> {
     }
 
     pub(super) fn dma(&self, source: Value, target: Value, ranges: &[DmaRange]) -> Checked {
-        self.reference(source, "the source", &[Space::Global, Space::Shared])?;
-        self.reference(target, "the target", &[Space::Global, Space::Shared])?;
+        let spaces = [Space::Global, Space::Shared, Space::Core];
+        self.reference(source, "the source", &spaces)?;
+        self.reference(target, "the target", &spaces)?;
         self.same_dtype(source, target)?;
         let [from, to] = [source, target].map(|view| self.kernel.ty(view).shape());
         let is_ranged = |axis: usize| ranges.iter().any(|range| range.axis as usize == axis);
         if from.len() != to.len() || (0..to.len()).any(|at| from[at] != to[at] && !is_ranged(at)) {
             self.same_shape(source, target)?;
         }
+        self.dma_ranges(ranges, to.len())
+    }
+
+    pub(super) fn dma_ranges(&self, ranges: &[DmaRange], rank: usize) -> Checked {
         let mut least = 0;
         for range in ranges {
-            if !(least..to.len() as u32).contains(&range.axis) {
+            if !(least..rank as u32).contains(&range.axis) {
                 let message = format!("`{}` has a range along axis {}", self.name, range.axis);
                 return Err(Diagnostic::error(codes::OUT_OF_RANGE, message).with_help(format!(
-                    "name each of the views' {} axes at most once, in rising order",
-                    to.len()
+                    "name each of the views' {rank} axes at most once, in rising order"
                 )));
             }
             least = range.axis + 1;

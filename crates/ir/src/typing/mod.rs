@@ -6,6 +6,7 @@ mod infer;
 mod mma;
 mod rearrange;
 mod semaphores;
+mod sparse_core;
 mod tensor_memory;
 mod views;
 
@@ -36,6 +37,10 @@ pub(crate) fn result_count(kernel: &Kernel, op: &Op) -> usize {
         | Op::DmaSemaphores { .. }
         | Op::Semaphores { .. }
         | Op::ReadSemaphore { .. }
+        | Op::PassedSemaphores { .. }
+        | Op::CoreSmem { .. }
+        | Op::LoadIndexed { .. }
+        | Op::FetchAdd { .. }
         | Op::Accumulator { .. }
         | Op::Load { .. }
         | Op::LoadOverlapped { .. }
@@ -128,6 +133,19 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
         Op::DmaSemaphores { shape } => one(rule.semaphores(Space::Semaphore, shape)),
         Op::Semaphores { shape } => one(rule.semaphores(Space::RegularSemaphore, shape)),
         Op::BarrierSemaphore => one(rule.barrier_semaphore()),
+        Op::PassedSemaphores { source, counts_bytes } => {
+            one(rule.passed_semaphores(*source, *counts_bytes))
+        }
+        Op::CoreSmem { array } => {
+            one(rule.sized(array).map(|()| Type::Ref(Space::Core, array.clone())))
+        }
+        Op::LoadIndexed { source, indices, mask } => one(rule.indexed(*source, indices, *mask)),
+        Op::StoreIndexed { target, indices, value, mask, adds } => {
+            rule.indexed(*target, indices, *mask)?;
+            none(rule.stores_indexed(*target, indices[0], *value, *adds))
+        }
+        Op::FetchAdd { target, value, subcore } => one(rule.fetch_add(*target, *value, *subcore)),
+        Op::IndexedDma(dma) | Op::WaitIndexedDma(dma) => none(rule.indexed_dma(dma)),
         Op::Dma { source, target, semaphore, ranges, remote } => {
             rule.dma(*source, *target, ranges)?;
             none(rule.counts_dma(*semaphore, *remote))
@@ -176,7 +194,7 @@ pub(crate) fn result_types(kernel: &Kernel, op: &Op) -> Checked<Types> {
         Op::WaitCopyOut { pending, .. } | Op::WaitMma { pending } => {
             none(rule.in_range("the number left pending", *pending, 0..=limits::PENDING))
         }
-        Op::CommitCopies | Op::CommitSmem => none(Ok(())),
+        Op::CommitCopies | Op::CommitSmem | Op::SubcoreBarrier => none(Ok(())),
         Op::Arrive { barrier, block } => {
             block.map_or(Ok(()), |block| rule.rank_in_cluster(block))?;
             none(rule.barrier(*barrier))
@@ -340,6 +358,7 @@ impl<'a> Rule<'a> {
             Type::Ref(Space::RegularSemaphore, _) => {
                 "use `signal`, `wait_signal` or `read_semaphore`"
             }
+            Type::Ref(Space::Core, _) => "`dma` it to or from the block's own `smem`",
             Type::Ref(Space::Accumulator, _) => {
                 "`load` the whole accumulator, and `store` the tile"
             }
@@ -365,8 +384,9 @@ impl<'a> Rule<'a> {
             _ => "pass a parameter, an `smem` allocation, or a view of one",
         };
         // The rarer spaces would only lengthen the message.
-        let is_named =
-            |space: &&Space| spaces.len() == 1 || !matches!(space, Space::Peer | Space::Tensor);
+        let is_named = |space: &&Space| {
+            spaces.len() == 1 || !matches!(space, Space::Peer | Space::Tensor | Space::Core)
+        };
         let names: Vec<_> = spaces.iter().filter(is_named).map(|space| space.name()).collect();
         let wanted = format!("a reference to {} memory", names.join(" or "));
         Err(self.wrong_operand(value, role, &wanted, help))

@@ -1,7 +1,7 @@
 //! Semaphores, and the other blocks that DMAs and signals go to.
 
 use super::{Checked, Rule};
-use crate::{Array, Destination, DmaSide, Remote, Space, Type, Value, limits};
+use crate::{Access, Array, Definition, Destination, DmaSide, Remote, Space, Type, Value, limits};
 use smalti_diag::{Diagnostic, codes};
 use smalti_tensor::DType;
 
@@ -12,6 +12,18 @@ impl Rule<'_> {
 
     pub(super) fn barrier_semaphore(&self) -> Checked<Type> {
         self.semaphores(Space::RegularSemaphore, &[])
+    }
+
+    pub(super) fn passed_semaphores(&self, source: Value, counts_bytes: bool) -> Checked<Type> {
+        let array = self.reference(source, "the source", &[Space::Global])?;
+        let is_passed = matches!(self.kernel.definition(source), Definition::Param(index)
+            if self.kernel.params()[index].access != Access::Zeroed);
+        if !is_passed || array.dtype != DType::I32 {
+            let help = "declare it `out` where the semaphores are made, and later `inout` or `in`";
+            return Err(self.wrong_operand(source, "the source", "a whole parameter of i32", help));
+        }
+        let space = if counts_bytes { Space::Semaphore } else { Space::RegularSemaphore };
+        self.semaphores(space, &array.shape)
     }
 
     pub(super) fn signal(
@@ -44,7 +56,7 @@ impl Rule<'_> {
         Err(self.wrong_operand(semaphore, "the semaphore", "a single regular semaphore", help))
     }
 
-    fn dma_semaphore(&self, semaphore: Value) -> Checked {
+    pub(super) fn dma_semaphore(&self, semaphore: Value) -> Checked {
         let help = match self.kernel.ty(semaphore) {
             Type::Ref(Space::Semaphore, array) if array.shape.is_empty() => return Ok(()),
             Type::Ref(Space::Semaphore, _) => "pick one by its index",

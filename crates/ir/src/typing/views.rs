@@ -12,7 +12,8 @@ impl Rule<'_> {
             self.whole_columns(ty.shape()[0], indices)?;
         } else if !matches!(
             ty,
-            Type::Barrier(_) | Type::Ref(Space::Semaphore | Space::RegularSemaphore, _)
+            Type::Barrier(_)
+                | Type::Ref(Space::Core | Space::Semaphore | Space::RegularSemaphore, _)
         ) {
             self.reference(source, "the source", MEMORY)?;
         }

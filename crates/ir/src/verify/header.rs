@@ -29,7 +29,7 @@ pub(super) fn check(kernel: &Kernel) -> Vec<Diagnostic> {
         errors.extend(check_param(param).err().map(|error| error.at(param.span.clone())));
     }
     errors.extend(check_workspace(kernel).err());
-    errors.extend(check_communication(kernel).err());
+    errors.extend(super::cores::check(kernel).err());
     errors
 }
 
@@ -76,28 +76,6 @@ fn check_devices(devices: u32) -> Result<(), Diagnostic> {
     }
     Err(Diagnostic::error(codes::OUT_OF_RANGE, format!("the kernel is for {devices} devices"))
         .with_help(format!("use from 1 to {} devices", limits::DEVICES)))
-}
-
-fn check_communication(kernel: &Kernel) -> Result<(), Diagnostic> {
-    if kernel.collective_id.is_none()
-        && let Some(inst) = kernel.first_barrier_semaphore()
-    {
-        let message = "`barrier_semaphore` is in a kernel with no `collective_id`";
-        return Err(Diagnostic::error(codes::MISPLACED_OPERATION, message)
-            .at(kernel.span_of(inst).clone())
-            .with_help("give it one that no kernel with other neighbours has"));
-    }
-    let is_a_row = kernel.grid[1..] == [1, 1] && !kernel.is_run_time(LaunchAxis::Grid(0));
-    if !is_a_row && let Some(inst) = kernel.first_remote() {
-        let message = format!(
-            "`{}` goes to another block, but the grid is not a fixed number of cores",
-            kernel.op(inst).name()
-        );
-        return Err(Diagnostic::error(codes::MISPLACED_OPERATION, message)
-            .at(kernel.span_of(inst).clone())
-            .with_help("give the `grid` one axis, with a block for each core, and use `steps`"));
-    }
-    Ok(())
 }
 
 fn check_grid(grid: [u32; 3]) -> Result<(), Diagnostic> {

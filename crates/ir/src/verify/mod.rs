@@ -12,6 +12,7 @@
 //!    pool can meet every request.
 
 mod bounds;
+mod cores;
 mod header;
 mod regions;
 mod registers;

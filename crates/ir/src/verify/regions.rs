@@ -26,6 +26,13 @@ pub(super) fn check_level(
         | Op::Semaphores { .. }
         | Op::BarrierSemaphore
         | Op::ReadSemaphore { .. }
+        | Op::CoreSmem { .. }
+        | Op::LoadIndexed { .. }
+        | Op::StoreIndexed { .. }
+        | Op::FetchAdd { .. }
+        | Op::IndexedDma(_)
+        | Op::WaitIndexedDma(_)
+        | Op::SubcoreBarrier
         | Op::Dma { .. }
         | Op::WaitDma { .. }
         | Op::Accumulator { .. }

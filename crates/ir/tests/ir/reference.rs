@@ -5,7 +5,7 @@ use smalti_ir::text::operation_names;
 
 fn reference() -> String {
     let page = |name| format!("{}/../../docs/{name}.md", env!("CARGO_MANIFEST_DIR"));
-    ["language", "views", "advanced", "tpu", "devices"]
+    ["language", "views", "advanced", "tpu", "devices", "sparsecore"]
         .map(|name| std::fs::read_to_string(page(name)).unwrap())
         .concat()
 }

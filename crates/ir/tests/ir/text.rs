@@ -11,6 +11,8 @@ fn each_name_reads_as_the_operation_that_has_it() {
         EVERY_OPERATION,
         include_str!("printed/devices.smalti"),
         include_str!("printed/more_operations.smalti"),
+        include_str!("printed/sparse_core.smalti"),
+        include_str!("printed/passed_semaphores.smalti"),
         include_str!("printed/tensor_memory.smalti"),
         include_str!("printed/tpu_operations.smalti"),
     ]

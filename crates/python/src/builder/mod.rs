@@ -19,8 +19,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 use smallvec::SmallVec;
 use smalti::internal::ir::{
-    self, Access, AtomicOp, Completion, Definition, Destination, DmaRange, DmaSide, LaunchAxis, Op,
-    OutOfRange, Remote, Sharing, Space, TmemLayout, Type,
+    self, Access, AtomicOp, Completion, CoreKind, Definition, Destination, DmaRange, DmaSide,
+    IndexedDma, LaunchAxis, Op, OutOfRange, Remote, Sharing, Space, TmemLayout, Type,
 };
 use smalti_runtime::kernel_of;
 use smalti_tensor::DType;
@@ -94,6 +94,12 @@ impl Builder {
         let kernel = &mut self.0.kernel;
         (kernel.devices, kernel.collective_id) = (count.0, collective_id.map(|it| it.0));
         kernel.no_entry_barrier = no_entry_barrier;
+    }
+
+    /// Makes the kernel one for a SparseCore.
+    fn set_subcores(&mut self, have_vectors: bool) {
+        self.0.kernel.core_kind =
+            if have_vectors { CoreKind::VectorSubcore } else { CoreKind::ScalarSubcore };
     }
 
     /// Makes a parameter the size of an axis that `set_grid` has given the grid, or else the steps.
@@ -435,6 +441,88 @@ impl Builder {
 
     fn semaphores(&mut self, shape: Counts) -> PyResult<Handle> {
         self.make(|_| Ok(Op::Semaphores { shape: shape.0 }))
+    }
+
+    fn passed_semaphores(&mut self, source: Operand, counts_bytes: bool) -> PyResult<Handle> {
+        self.make(|d| Ok(Op::PassedSemaphores { source: d.value(source)?, counts_bytes }))
+    }
+
+    fn core_smem(&mut self, dtype: ElementType, shape: Counts) -> PyResult<Handle> {
+        self.make(|_| Ok(Op::CoreSmem { array: array(dtype, shape) }))
+    }
+
+    fn subcore_barrier(&mut self) -> PyResult<()> {
+        self.act(|_| Ok(Op::SubcoreBarrier))
+    }
+
+    fn load_indexed(
+        &mut self,
+        source: Operand,
+        indices: Vec<Operand>,
+        mask: Option<Operand>,
+    ) -> PyResult<Handle> {
+        self.make(|d| {
+            Ok(Op::LoadIndexed {
+                source: d.value(source)?,
+                indices: indices.into_iter().map(|it| d.value(it)).collect::<PyResult<_>>()?,
+                mask: mask.map(|it| d.value(it)).transpose()?,
+            })
+        })
+    }
+
+    fn store_indexed(
+        &mut self,
+        target: Operand,
+        indices: Vec<Operand>,
+        value: Operand,
+        mask: Option<Operand>,
+        adds: bool,
+    ) -> PyResult<()> {
+        self.act(|d| {
+            Ok(Op::StoreIndexed {
+                target: d.value(target)?,
+                indices: indices.into_iter().map(|it| d.value(it)).collect::<PyResult<_>>()?,
+                value: d.value(value)?,
+                mask: mask.map(|it| d.value(it)).transpose()?,
+                adds,
+            })
+        })
+    }
+
+    fn fetch_add(&mut self, target: Operand, value: Operand, subcore: Operand) -> PyResult<Handle> {
+        self.make(|d| {
+            Ok(Op::FetchAdd {
+                target: d.value(target)?,
+                value: d.value(value)?,
+                subcore: d.value(subcore)?,
+            })
+        })
+    }
+
+    /// `operands` are the source, the target, the semaphore and the indices.
+    #[pyo3(signature = (operands, ranges, *, scatters, ignored, adds, waits))]
+    fn indexed_dma(
+        &mut self,
+        operands: (Operand, Operand, Operand, Operand),
+        ranges: Vec<Range>,
+        scatters: bool,
+        ignored: Option<Operand>,
+        adds: bool,
+        waits: bool,
+    ) -> PyResult<()> {
+        self.act(|d| {
+            let dma = IndexedDma {
+                source: d.value(operands.0)?,
+                target: d.value(operands.1)?,
+                semaphore: d.value(operands.2)?,
+                indices: d.value(operands.3)?,
+                scatters,
+                range: dma_ranges(d, ranges)?.pop(),
+                ignored: ignored.map(|it| d.value(it)).transpose()?,
+                adds,
+            };
+            Ok(if waits { Op::WaitIndexedDma(dma) } else { Op::IndexedDma(dma) })
+        })
     }
 
     fn barrier_semaphore(&mut self) -> PyResult<Handle> {

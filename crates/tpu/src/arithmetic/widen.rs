@@ -57,6 +57,7 @@ fn mosaic_widens(e: &Emitter, op: &Op) -> bool {
     let &Op::Binary { op: Add | Sub | Mul | Min | Max, x, y } = op else { return false };
     let is_tile = |x: Value| !e.kernel.ty(x).is_scalar();
     e.dtype(x) == BF16
+        && !e.kernel.is_sparse()
         && (is_tile(x) || is_tile(y))
         && [x, y].iter().all(|&x| is_tile(x) || e.kernel.literal(x).is_some())
 }

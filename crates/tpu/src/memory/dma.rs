@@ -63,7 +63,9 @@ pub(super) fn check(kernel: &Kernel, facts: &Facts) -> Checked<FxHashSet<Value>>
     // One that counts on a regular semaphore has `wait_signal`s.
     let counts_bytes = |semaphore| kernel.ty(semaphore).space() == Some(Space::Semaphore);
     for &(inst, (_, semaphore)) in dmas.iter().filter(|(_, (_, it))| counts_bytes(*it)) {
-        let (message, help) = match halves[&root_of(kernel, semaphore)] {
+        let root = root_of(kernel, semaphore);
+        let (message, help) = match halves[&root] {
+            _ if matches!(kernel.defining_op(root), Some(Op::PassedSemaphores { .. })) => continue,
             [false, _] => (
                 "nothing waits for this DMA",
                 "add a `wait_dma` on its semaphore, before its memory is used",
@@ -157,7 +159,7 @@ pub(super) fn remote_targets(kernel: &Kernel) -> FxHashSet<Value> {
 }
 
 /// The same semaphore, as one slice of its array.
-pub(super) fn one_semaphore(e: &mut Emitter, semaphore: Value) -> Checked<Value> {
+pub(crate) fn one_semaphore(e: &mut Emitter, semaphore: Value) -> Checked<Value> {
     let Place { root, sides, .. } = Place::of(e.kernel, semaphore)?;
     let indices = sides.iter().map(|side| Index::At(start_of(e, &side.start))).collect();
     Ok(e.value(Op::Slice { source: root, indices }))

@@ -14,19 +14,21 @@ mod outputs;
 mod place;
 mod window;
 
+pub(crate) use dma::one_semaphore;
+pub(crate) use place::{Place, Side, plain_axes, start_of};
+
 use crate::Target;
 use crate::origin::parameter_of;
 use crate::target::padded_bytes;
 use buffer::{Buffer, stored};
 use direct::Direct;
-use place::Place;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smalti_diag::{Diagnostic, codes};
 use smalti_ir::analysis::{Facts, root_of};
 use smalti_ir::passes::{Emitter, rewrite};
 use smalti_ir::{Access, Array, Fallback, Inst, Kernel, Op, Space, Value};
 
-type Checked<T = ()> = Result<T, Diagnostic>;
+pub(crate) type Checked<T = ()> = Result<T, Diagnostic>;
 
 /// The most that one array takes of scalar memory, unless a window's position needs it there.
 const MOST_SCALAR_BYTES: u64 = 128 << 10;
@@ -165,6 +167,6 @@ fn is_global(kernel: &Kernel, view: Value) -> bool {
     kernel.ty(view).space() == Some(Space::Global)
 }
 
-fn unsupported(message: impl Into<String>, help: &str) -> Diagnostic {
+pub(crate) fn unsupported(message: impl Into<String>, help: &str) -> Diagnostic {
     Diagnostic::error(codes::TPU_UNSUPPORTED_ACCESS, message).with_help(help)
 }

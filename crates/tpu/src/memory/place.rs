@@ -8,7 +8,7 @@ use smalti_ir::{BinaryOp, Kernel, Shape, Value};
 
 /// The positions that a view has along one axis of its root.
 #[derive(Clone, PartialEq, Debug)]
-pub(super) struct Side {
+pub(crate) struct Side {
     pub start: Origin,
     pub size: u32,
     pub step: u32,
@@ -26,7 +26,7 @@ impl Side {
 }
 
 #[derive(Clone, PartialEq, Debug)]
-pub(super) struct Place {
+pub(crate) struct Place {
     pub root: Value,
     /// The root's shape, which for a parameter may be one that it was reshaped to.
     pub shape: Shape,
@@ -106,7 +106,7 @@ impl Place {
 }
 
 /// For a view that only slices, the axis of the root that each of its own is.
-pub(super) fn plain_axes(kernel: &Kernel, view: Value) -> Option<Vec<usize>> {
+pub(crate) fn plain_axes(kernel: &Kernel, view: Value) -> Option<Vec<usize>> {
     let View { root, shape, axes, .. } = View::of(kernel, view);
     let is_plain = axes.iter().all(|axis| axis.scale == 1)
         && axes.is_sorted_by(|a, b| a.along < b.along)
@@ -115,7 +115,7 @@ pub(super) fn plain_axes(kernel: &Kernel, view: Value) -> Option<Vec<usize>> {
 }
 
 /// Computes it.
-pub(super) fn start_of(e: &mut Emitter, origin: &Origin) -> Value {
+pub(crate) fn start_of(e: &mut Emitter, origin: &Origin) -> Value {
     let constant = e.kernel.constant(origin.constant);
     origin.terms.iter().fold(constant, |sum, &(value, scale)| {
         let term = e.with(BinaryOp::Mul, value, scale.into());

@@ -1,6 +1,6 @@
 //! Elementwise operations.
 
-use super::writer::{Named, Writer, type_of, vector};
+use super::writer::{Named, Writer, vector};
 use crate::build::is_narrow;
 use smalti_ir::{BinaryOp, CompareOp, Inst, Op, UnaryOp, Value};
 use smalti_tensor::DType;
@@ -10,7 +10,7 @@ impl Writer<'_> {
         let (kernel, op) = (self.kernel, self.kernel.op(inst));
         let (result, dtype) =
             (kernel.array(kernel.result(inst)), kernel.array(op.operands()[0]).dtype);
-        let ty = type_of(result);
+        let ty = self.type_of(result);
         let (name, attributes) = match *op {
             Op::Cast { x, dtype } => return self.cast(x, dtype, &ty),
             Op::Bitcast { x, .. } => {

@@ -1,6 +1,6 @@
 //! Regions, and where to find each operation.
 
-use super::writer::{Named, Writer, quote, type_of};
+use super::writer::{Named, Writer, quote};
 use smalti_ir::format::{Piece, pieces};
 use smalti_ir::{Inst, Op, Region, Value};
 use smalti_tensor::DType;
@@ -21,6 +21,16 @@ impl Writer<'_> {
                 }
             }
             Op::Load { source } => self.load(source),
+            Op::LoadIndexed { source, ref indices, mask } => {
+                self.load_indexed(source, indices, mask, kernel.result(inst))
+            }
+            Op::StoreIndexed { target, ref indices, value, mask, adds } => {
+                return self.store_indexed([target, value], indices, mask, adds);
+            }
+            Op::FetchAdd { target, value, subcore } => self.fetch_add(target, value, subcore),
+            Op::IndexedDma(ref dma) => return self.indexed_dma(dma, true),
+            Op::WaitIndexedDma(ref dma) => return self.indexed_dma(dma, false),
+            Op::SubcoreBarrier => return self.subcore_barrier(),
             Op::Store { target, value } => return self.store(target, value, None),
             Op::StoreMasked { target, value, mask } => {
                 return self.store(target, value, Some(mask));
@@ -38,6 +48,8 @@ impl Writer<'_> {
             | Op::DmaSemaphores { .. }
             | Op::Semaphores { .. }
             | Op::BarrierSemaphore
+            | Op::PassedSemaphores { .. }
+            | Op::CoreSmem { .. }
             | Op::Slice { .. }
             | Op::ReshapeView { .. }
             | Op::Yield { .. } => return,
@@ -116,7 +128,7 @@ impl Writer<'_> {
     fn get_all(&mut self, values: &[Value]) -> Vec<Named> {
         let get = |&value: &Value| {
             let own = self.get(value);
-            self.recast(own, &type_of(self.kernel.array(value)))
+            self.recast(own, &self.type_of(self.kernel.array(value)))
         };
         values.iter().map(get).collect()
     }
@@ -126,8 +138,11 @@ impl Writer<'_> {
     }
 
     fn log(&mut self, format: &str, values: &[Value]) {
+        // A SparseCore logs its value after the text.
+        let is_formatted = !values.is_empty() && !self.kernel.is_sparse();
         let piece = |piece: Piece| match piece {
-            Piece::Text(text) if values.is_empty() => text.to_owned(),
+            Piece::Text(text) if !is_formatted => text.to_owned(),
+            _ if self.kernel.is_sparse() => String::new(),
             Piece::Text(text) => text.replace('$', "$$"),
             Piece::Position => "[]".to_owned(),
             Piece::Value { index, .. } => match self.kernel.array(values[index]).dtype {
@@ -138,10 +153,6 @@ impl Writer<'_> {
         };
         let tag = quote(&pieces(format, 0).into_iter().map(piece).collect::<String>());
         let operands = self.get_all(values);
-        self.statement(
-            "tpu.log",
-            &operands,
-            &format!("formatted = {}, tag = {tag}", !values.is_empty()),
-        );
+        self.statement("tpu.log", &operands, &format!("formatted = {is_formatted}, tag = {tag}"));
     }
 }

@@ -1,6 +1,6 @@
 //! Loads, stores and DMAs.
 
-use super::writer::{Named, Writer, memref, memref_of, type_of, vector};
+use super::writer::{Named, Writer, memref, memref_of, vector};
 use crate::origin::array_of;
 use crate::signature::{Argument, Memory};
 use crate::target::{Direction, LANES};
@@ -12,16 +12,22 @@ impl<'a> Writer<'a> {
     pub(super) fn load(&mut self, source: Value) -> Named {
         let (array, operands) = (self.kernel.array(source), self.address(source));
         if array.shape.is_empty() {
-            return self.emit("memref.load", &operands, "", &type_of(array));
+            return self.emit("memref.load", &operands, "", &self.type_of(array));
+        }
+        if self.kernel.is_sparse() {
+            let rank = operands.len() - 1;
+            let attributes =
+                format!("operandSegmentSizes = array<i32: 1, {rank}, 0>, strides = array<i32>");
+            return self.emit("tpu.vector_load", &operands, &attributes, &self.type_of(array));
         }
         if array.dtype != DType::Bool {
-            return self.emit("vector.load", &operands, "", &type_of(array));
+            return self.emit("vector.load", &operands, "", &self.type_of(array));
         }
         let words = vector(&array.shape, DType::I32);
         let bytes = self.emit("vector.load", &operands, "", &vector(&array.shape, DType::I8));
         let operands =
             [self.emit("arith.extui", &[bytes], "", &words), self.constant(0.into(), &words)];
-        self.emit("arith.cmpi", &operands, "predicate = 1 : i64", &type_of(array))
+        self.emit("arith.cmpi", &operands, "predicate = 1 : i64", &self.type_of(array))
     }
 
     pub(super) fn store(&mut self, target: Value, value: Value, mask: Option<Value>) {
@@ -35,9 +41,10 @@ impl<'a> Writer<'a> {
         operands.insert(0, value);
         operands.extend(mask.map(|mask| self.spread(mask, shape)));
         let masks = usize::from(mask.is_some());
+        let rank = operands.len() - masks - 2;
         match shape.len() {
             0 => self.statement("memref.store", &operands, ""),
-            rank => self.statement(
+            _ => self.statement(
                 "tpu.vector_store",
                 &operands,
                 &format!(
@@ -63,7 +70,7 @@ impl<'a> Writer<'a> {
         ];
         // Two whole arrays are padded alike.
         let is_whole = [source, target].map(|view| view == array_of(self.kernel, view));
-        if ranges.is_empty() && is_whole[0] != is_whole[1] {
+        if ranges.is_empty() && is_whole[0] != is_whole[1] && !self.kernel.is_sparse() {
             let at = usize::from(is_whole[1]);
             views[at] = self.without_padding(views[at].clone(), self.kernel.array(target));
         }
@@ -106,13 +113,13 @@ impl<'a> Writer<'a> {
     }
 
     /// An output that is updated in place is an input too, and is reached as the output.
-    fn argument(&self, array: Value, is_copied: bool) -> (&'a Argument, Named) {
+    pub(super) fn argument(&self, array: Value, is_copied: bool) -> (&'a Argument, Named) {
         let (root, is_global) =
             (root_of(self.kernel, array), self.kernel.ty(array).space() == Some(Space::Global));
         let is_it = |(argument, _): &&(&Argument, Named)| {
             argument.root == root
                 && argument.array == *self.kernel.array(array)
-                && (argument.memory == Memory::Any) == (is_global && is_copied)
+                && matches!(argument.memory, Memory::Any | Memory::Hbm) == (is_global && is_copied)
         };
         self.arguments.iter().rfind(is_it).expect("the signature has it").clone()
     }
@@ -134,7 +141,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Mosaic must be able to prove a start or a count aligned, and sees through little arithmetic.
-    fn start(&mut self, start: Option<Value>) -> Named {
+    pub(super) fn start(&mut self, start: Option<Value>) -> Named {
         let Some(start) = start else { return self.integer(0, "i32") };
         let (named, multiple) =
             (self.get(start), self.facts.get(self.kernel, start).alignment(LANES));

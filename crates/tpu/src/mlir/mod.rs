@@ -4,13 +4,14 @@ mod arithmetic;
 mod control;
 mod memory;
 mod semaphores;
+mod subcores;
 mod tiles;
 mod writer;
 
 use crate::origin::{ingredients, parameter_of};
 use crate::signature::{Argument, Signature};
 use smalti_ir::analysis::Facts;
-use smalti_ir::{BinaryOp, Kernel, LaunchAxis, Op, Value};
+use smalti_ir::{BinaryOp, CoreKind, Kernel, LaunchAxis, Op, Value};
 use std::fmt::Write;
 use writer::{Named, Writer, list, memref};
 
@@ -38,7 +39,7 @@ pub(crate) fn print(kernel: &Kernel, signature: &Signature) -> String {
     let (mut windows, mut maps) = (Vec::new(), String::new());
     for argument in signature.inputs.iter().chain(&signature.outputs) {
         let Some(source) = argument.source else {
-            windows.push("{}".to_owned());
+            windows.push(no_window(kernel, argument));
             continue;
         };
         let name = format!(
@@ -68,11 +69,20 @@ pub(crate) fn print(kernel: &Kernel, signature: &Signature) -> String {
     writer.operations(kernel.body());
     let axes = grid_axes(kernel);
     let semantics = axes.iter().map(|(op, _)| match op {
+        Some(Op::BlockIndex { axis: 0 }) if kernel.is_sparse() => {
+            "#tpu.dimension_semantics<core_parallel>"
+        }
+        _ if kernel.is_sparse() => "#tpu.dimension_semantics<subcore_parallel>",
         Some(Op::BlockIndex { .. }) => "#tpu.dimension_semantics<parallel>",
         _ => "#tpu.dimension_semantics<arbitrary>",
     });
+    let core_type = match kernel.core_kind {
+        CoreKind::Tensor => "tc",
+        CoreKind::ScalarSubcore => "sc_scalar_subcore",
+        CoreKind::VectorSubcore => "sc_vector_subcore",
+    };
     let attributes = [
-        "tpu.core_type = #tpu.core_type<tc>".to_owned(),
+        format!("tpu.core_type = #tpu.core_type<{core_type}>"),
         format!("iteration_bounds = array<i64: {}>", list(axes.iter().map(|(_, size)| size))),
         format!("dimension_semantics = [{}]", list(semantics)),
         format!("scalar_prefetch = {} : i64", signature.prefetched.len()),
@@ -88,12 +98,27 @@ pub(crate) fn print(kernel: &Kernel, signature: &Signature) -> String {
     text + &maps + "}\n"
 }
 
+/// The parameters of an argument that stays where it is.
+fn no_window(kernel: &Kernel, argument: &Argument) -> String {
+    if !kernel.is_sparse() {
+        return "{}".to_owned();
+    }
+    let axes = list((0..grid_axes(kernel).len()).map(|axis| format!("d{axis}")));
+    let zeros = list(argument.array.shape.iter().map(|_| 0));
+    format!("{{transform_indices = affine_map<({axes}) -> ({zeros})>}}")
+}
+
 /// Each axis of Mosaic's grid, with the operation that gives its position. Windows need at least one.
 fn grid_axes(kernel: &Kernel) -> Vec<(Option<Op>, i64)> {
     let bound = |axis, size: u32| if kernel.is_run_time(axis) { DYNAMIC } else { size.into() };
     let blocks = (0..)
         .zip(kernel.grid)
         .map(|(axis, size)| (Some(Op::BlockIndex { axis }), bound(LaunchAxis::Grid(axis), size)));
+    match kernel.core_kind {
+        CoreKind::Tensor => {}
+        CoreKind::ScalarSubcore => return blocks.take(1).collect(),
+        CoreKind::VectorSubcore => return blocks.take(2).collect(),
+    }
     let steps = (0..)
         .zip(&kernel.steps)
         .map(|(axis, &size)| (Some(Op::StepIndex { axis }), bound(LaunchAxis::Steps(axis), size)));

@@ -1,6 +1,6 @@
 //! Operations on whole tiles.
 
-use super::writer::{Named, Writer, list, type_of, vector};
+use super::writer::{Named, Writer, list, vector};
 use crate::shapes::spreads_both_ways;
 use smalti_ir::{BinaryOp, Inst, Literal, Op, Value};
 use smalti_tensor::DType;
@@ -10,7 +10,7 @@ impl Writer<'_> {
     /// `None` for a transpose that only products use, since they take it in their stride.
     pub(super) fn tile(&mut self, inst: Inst) -> Option<Named> {
         let (kernel, result) = (self.kernel, self.kernel.result(inst));
-        let (array, ty) = (kernel.array(result), type_of(kernel.array(result)));
+        let (array, ty) = (kernel.array(result), self.type_of(kernel.array(result)));
         let (name, operands, attributes) = match *kernel.op(inst) {
             Op::Broadcast { x, ref shape, .. } if spreads_both_ways(kernel, x, shape) => {
                 // Mosaic would join two broadcasts again, but not across a bitcast.
@@ -40,6 +40,15 @@ impl Writer<'_> {
                 vec![self.get(x)],
                 format!("permutation = array<i64: {}>", list(permutation)),
             ),
+            // From a SparseCore's register.
+            Op::TileSlice { x, ref indices } if array.shape.is_empty() => {
+                let lane = kernel.int_constant(indices[0].start()).expect("it is legal");
+                let (x, attributes) =
+                    (self.get(x), format!("offsets = [{lane}], sizes = [1], strides = [1]"));
+                let one = vector(&[1], array.dtype);
+                let one = self.emit("vector.extract_strided_slice", &[x], &attributes, &one);
+                return Some(self.recast(one, &ty));
+            }
             Op::TileSlice { x, ref indices } => {
                 let offsets = indices
                     .iter()
@@ -119,7 +128,7 @@ impl Writer<'_> {
         let attributes = format!(
             "dimension_numbers = #tpu.dot_dimension_numbers<{numbers}>, {precision}transpose_lhs_hint = false"
         );
-        let zeros = self.constant(Literal::new(array.dtype, 0), &type_of(array));
-        self.emit("tpu.matmul", &[a, b, zeros], &attributes, &type_of(array))
+        let zeros = self.constant(Literal::new(array.dtype, 0), &self.type_of(array));
+        self.emit("tpu.matmul", &[a, b, zeros], &attributes, &self.type_of(array))
     }
 }

@@ -76,21 +76,21 @@ impl<'a> Writer<'a> {
 
     /// A new name for a result or a region's parameter.
     pub fn declare(&mut self, value: Value) -> Named {
-        let named = self.fresh(type_of(self.kernel.array(value)));
+        let named = self.fresh(self.type_of(self.kernel.array(value)));
         self.bind(value, named.clone());
         named
     }
 
     pub fn get(&mut self, value: Value) -> Named {
         match self.kernel.literal(value) {
-            Some(literal) => self.constant(literal, &type_of(self.kernel.array(value))),
+            Some(literal) => self.constant(literal, &self.type_of(self.kernel.array(value))),
             None => self.values[&value].clone(),
         }
     }
 
     /// As [`Writer::get`], with a scalar repeated to fill `shape`.
     pub fn spread(&mut self, value: Value, shape: &[u32]) -> Named {
-        let ty = type_of(&Array::new(self.kernel.array(value).dtype, shape));
+        let ty = self.type_of(&Array::new(self.kernel.array(value).dtype, shape));
         if let Some(literal) = self.kernel.literal(value) {
             return self.constant(literal, &ty);
         }
@@ -191,16 +191,17 @@ impl<'a> Writer<'a> {
         );
     }
 
+    /// The scalar core has no narrow types, so such a scalar is a vector of one element.
+    pub fn type_of(&self, Array { dtype, shape }: &Array) -> String {
+        match shape.is_empty() && !is_narrow(*dtype) {
+            true => element(*dtype).to_owned(),
+            false if self.kernel.is_sparse() => vector(shape, *dtype),
+            false => vector(&at_least_matrix(shape), *dtype),
+        }
+    }
+
     fn indent(&mut self) {
         self.text.extend(std::iter::repeat_n("  ", self.shared.len() + 1));
-    }
-}
-
-/// The scalar core has no narrow types, so such a scalar is a vector of one element.
-pub(super) fn type_of(Array { dtype, shape }: &Array) -> String {
-    match shape.is_empty() && !is_narrow(*dtype) {
-        true => element(*dtype).to_owned(),
-        false => vector(&at_least_matrix(shape), *dtype),
     }
 }
 
@@ -216,8 +217,10 @@ pub(super) fn memref(Array { dtype, shape }: &Array, memory: Memory) -> String {
 pub(super) fn memref_of(shape: &[impl Display], dtype: &DType, memory: Memory) -> String {
     let (element, space) = match memory {
         Memory::Any => (element(carrier(*dtype)), "any"),
+        Memory::Hbm => (element(carrier(*dtype)), "hbm"),
+        Memory::Core => (element(carrier(*dtype)), "vmem_shared"),
         Memory::Vector => (element(carrier(*dtype)), "vmem"),
-        Memory::Scalar => (element(*dtype), "smem"),
+        Memory::Scalar => (element(carrier(*dtype)), "smem"),
         Memory::Semaphore => ("!tpu.dma_semaphore", "semaphore_mem"),
         Memory::RegularSemaphore => ("!tpu.semaphore", "semaphore_mem"),
     };

@@ -11,7 +11,18 @@ from .. import _internals
 from .._internals import Declaration, Equation
 from . import keys, memory, naming, tensor_cores, tensor_memory, views
 from .translator import Translator, rule
-from .values import Barriers, Ref, Union, Unsupported, Value, bits, constant, is_float, type_name
+from .values import (
+    Barriers,
+    Ref,
+    Shape,
+    Union,
+    Unsupported,
+    Value,
+    bits,
+    constant,
+    is_float,
+    type_name,
+)
 
 _MOST_SHARED_COPY_BYTES = 32 << 10
 
@@ -151,6 +162,8 @@ def _on_tpu(t: Translator, aval: Any, word: str) -> Ref:
     if keys.is_key(aval) and t.key_table:
         # Only a DMA can fill it, from one of the call's operands.
         return Ref(t.named(t.ir.smem("i32", aval.shape), word), "i32", aval.shape, "shared")
+    if t.subcores and space in ("vmem", "smem", "vmem_shared", "default", "None"):
+        return on_sparse_core(t, type_name(aval.dtype), aval.shape, word, space == "vmem_shared")
     if space not in ("vmem", "smem", "default", "None"):
         raise Unsupported(
             f"an allocation in {space} on a TPU", "use VMEM or SMEM, or add an output"
@@ -164,6 +177,21 @@ def _on_tpu(t: Translator, aval: Any, word: str) -> Ref:
     return ref
 
 
+def on_sparse_core(t: Translator, dtype: str, shape: Shape, word: str, is_shared: bool) -> Ref:
+    """A subcore's own memory, or what those of a core share."""
+    held, conversion = word_for(t, dtype)
+    make, space = (t.ir.core_smem, "core") if is_shared else (t.ir.smem, "shared")
+    handle = t.named(make(held or dtype, shape), word or "scratch")
+    return Ref(handle, dtype, shape, space, held, conversion, allocation=handle)
+
+
+def word_for(t: Translator, dtype: str) -> tuple[str | None, str]:
+    """What a SparseCore's memory holds the type in, if not itself, and the conversion."""
+    if not t.holds_words or bits(dtype) >= 32:
+        return None, "cast"
+    return "u32", "cast" if dtype == "bool" else "low bits"
+
+
 def _poison(dtype: str) -> float:
     """What `jax_pallas_poison_buffers` asks for: NaN, true, or an integer's highest bit alone."""
     if is_float(dtype):
@@ -171,8 +199,12 @@ def _poison(dtype: str) -> float:
     return 1 if dtype == "bool" else (-1 if dtype[0] == "i" else 1) << bits(dtype) - 1
 
 
-def is_any_semaphore(aval: Any) -> bool:
-    return _is_semaphore(aval) or _is_kind(aval, _internals.DMA_SEMAPHORE)
+def passed_semaphores(t: Translator, counts: Ref, aval: Any) -> Ref:
+    """Those that outlast the kernel, from the parameter that has their counts."""
+    counts_bytes = _is_kind(aval, _internals.DMA_SEMAPHORE)
+    handle = t.ir.passed_semaphores(counts, counts_bytes)
+    t.named(handle, counts.parameter.name if counts.parameter else "")
+    return Ref(handle, "i32", counts.shape, "semaphore" if counts_bytes else "regular semaphore")
 
 
 def _is_semaphore(aval: Any) -> bool:

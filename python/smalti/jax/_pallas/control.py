@@ -147,6 +147,8 @@ def _axis_index(t: Translator, equation: Equation) -> Value:
     name = equation.params["axis_name"]
     if name in t.grid.indices:
         return t.grid.indices[name]
+    if t.subcores:
+        mesh.require(t, "a device's index")  # A subcore can't load it from an input.
     if t.reaches_devices and name in (position := mesh.own_position(t)):
         return position[name]
     # An axis of the devices, which is known outside the kernel.

@@ -7,7 +7,7 @@ from typing import Any
 from .. import _internals
 from .._internals import Equation
 from .translator import Translator, rule
-from .values import Unsupported, Value, bits, is_float
+from .values import Ref, Unsupported, Value, bits, is_float
 
 
 @rule("multiple_of")
@@ -33,7 +33,10 @@ def _print(t: Translator, equation: Equation, *leaves: Value) -> None:
     positional, named = params["in_tree"].unflatten(flat)
     if named:
         raise Unsupported("named values in `debug_print`", "pass them in order")
-    texts, values = _fill(params["fmt"], positional)
+    if any(isinstance(it, Ref | _internals.TransformedRef) for it in positional):
+        raise Unsupported("printing a reference", "load what it holds, and print that")
+    follow = len(positional) if t.subcores and not params["has_placeholders"] else 0
+    texts, values = _fill(params["fmt"] + " {}" * follow, positional)
     if any(blank in text for text in texts for blank in ("{}", "{f}", "{@}")):
         raise Unsupported("printing `{}`, `{f}` or `{@}` itself", "use other brackets")
     blanks = ["{@}: {f}" if x.shape else "{f}" for x in values]

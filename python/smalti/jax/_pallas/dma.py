@@ -16,7 +16,7 @@ class _Part(NamedTuple):
     positions: Value
 
 
-class _End(NamedTuple):
+class End(NamedTuple):
     ref: Ref
     """It has all of each axis that has a part."""
     parts: dict[int, _Part]
@@ -51,7 +51,7 @@ def _dma(t: Translator, equation: Equation, *leaves: Any) -> None:
 
 def _branch(t: Translator, action: _Action, refs: list[Any]) -> None:
     """Each choice of `pl.select_ref` gets a DMA of its own. One out of range takes the last."""
-    chains = [_chain(ref) for ref in refs]
+    chains = [chain(ref) for ref in refs]
     at = next((i for i, (ref, _) in enumerate(chains) if not isinstance(ref, Ref)), None)
     if at is None:
         _copy(t, action, *chains)
@@ -60,7 +60,7 @@ def _branch(t: Translator, action: _Action, refs: list[Any]) -> None:
 
     def choose(first: int) -> list[Value]:
         def take() -> list[Value]:
-            ref, own = _chain(options[first])
+            ref, own = chain(options[first])
             _branch(t, action, [*chains[:at], (ref, [*own, *later]), *chains[at + 1 :]])
             return []
 
@@ -71,17 +71,17 @@ def _branch(t: Translator, action: _Action, refs: list[Any]) -> None:
     choose(0)
 
 
-def _chain(ref: Any) -> tuple[Any, Sequence[Any]]:
+def chain(ref: Any) -> tuple[Any, Sequence[Any]]:
     """A reference, or several to choose from, and their transforms."""
     if isinstance(ref, TransformedRef):
-        inner, earlier = _chain(ref.ref) if isinstance(ref.ref, TransformedRef) else (ref.ref, ())
+        inner, earlier = chain(ref.ref) if isinstance(ref.ref, TransformedRef) else (ref.ref, ())
         return inner, [*earlier, *ref.transforms]
     return ref if isinstance(ref, tuple) else (ref, ())
 
 
 def _copy(t: Translator, action: _Action, *chains: tuple[Ref, Sequence[Any]]) -> None:
     is_start = action.kind == "start"
-    source, target = (_end(t, is_start, *chain) for chain in chains[:2])
+    source, target = (end(t, is_start, *it) for it in chains[:2])
     semaphore, ranges = views.view(t, *chains[2]), []
     if (
         len({(it.held or it.dtype, it.held and it.conversion) for it in (source.ref, target.ref)})
@@ -93,7 +93,7 @@ def _copy(t: Translator, action: _Action, *chains: tuple[Ref, Sequence[Any]]) ->
         if is_start:
             differ = t.convert(t.apply("ne", own, count), "i32")
             t.promise(differ, 1, f"the two ends of a DMA differ in size along axis {axis}")
-        is_padded = any(_is_rounded_up(t, count, end.ref, axis) for end in (source, target))
+        is_padded = any(_is_rounded_up(t, count, it.ref, axis) for it in (source, target))
         ranges.append((axis, start, to, count, is_padded))
     if not is_start:
         is_sender = action.kind == "wait for sending"
@@ -117,11 +117,11 @@ def _copy(t: Translator, action: _Action, *chains: tuple[Ref, Sequence[Any]]) ->
     )
 
 
-def _end(t: Translator, is_start: bool, ref: Ref, transforms: Sequence[Any]) -> _End:
+def end(t: Translator, is_start: bool, ref: Ref, transforms: Sequence[Any]) -> End:
     first = next((i for i, it in enumerate(transforms) if _counts(it)), len(transforms))
     ref = views.view(t, ref, transforms[:first])
     if first == len(transforms):
-        return _End(ref, {})
+        return End(ref, {})
     ranges = views.ranges_of(t, ref.shape, ())
     counts: dict[int, Value] = {}
     for indexer in transforms[first:]:
@@ -150,7 +150,7 @@ def _end(t: Translator, is_start: bool, ref: Ref, transforms: Sequence[Any]) -> 
         else:
             parts[kept.index(axis)] = _Part(ranges[axis].start, count)
             ranges[axis] = views.Range(ZERO, ref.shape[axis])
-    return _End(views.sliced(t, ref, ranges), parts)
+    return End(views.sliced(t, ref, ranges), parts)
 
 
 def _counts(transform: Any) -> dict[int, Value | int]:
@@ -176,4 +176,8 @@ def _is_rounded_up(t: Translator, count: Value, ref: Ref, axis: int) -> bool:
     rows = max(min(1 << (size - 1).bit_length(), 8), packing)
     tile = {1: 128, 2: rows}.get(from_last, 1)
     factor = t.multiples.get(count.handle, 1) if count.known is None else count.known
-    return size % tile != 0 and factor % tile == 0
+    if t.subcores and count.known is not None:
+        return False
+    # On a SparseCore it may round to that one's tiles, or to a TensorCore's.
+    tiles = [tile, 8 * 32 // bits(ref.dtype)] if t.subcores and from_last == 1 else [tile]
+    return any(size % it != 0 and factor % it == 0 for it in tiles)

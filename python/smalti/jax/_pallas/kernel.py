@@ -24,6 +24,7 @@ from . import (
     naming,
     narrow_types,
     random_bits,
+    sparse_core,
     windows,
 )
 from .grid import Grid, SteppedGrid
@@ -92,6 +93,8 @@ def translate(
         choices = choices._replace(
             reaches_devices=True, reaches_cores=needs.has_cores, zeroes_memory=False
         )
+    except memory.NeedsWords:
+        choices = choices._replace(holds_words=True)
     except Refusal as refused:
         may_widen = choices.target.has_narrow_types and not choices.has_narrow_types
         if may_widen and narrow_types.are_in(params):
@@ -123,7 +126,8 @@ def _translate(
             block_specs.check_blocks(params)
         inputs, outputs = _declare(t, avals, params)
         if t.target.has_vmem:
-            _translate_for_tpu(t, primitive, params, inputs, outputs)
+            refs = _with_semaphores(t, [*inputs, *outputs], [*avals, *params["out_avals"]])
+            _translate_for_tpu(t, primitive, params, refs[: len(inputs)], refs[len(inputs) :])
             mesh.declare(t, params)
         elif primitive.name == "pallas_call":
             block_specs.translate(t, params, inputs, outputs)
@@ -150,17 +154,22 @@ def _declare(
 ) -> tuple[list[Ref], list[Ref]]:
     # The sizes of a run-time grid come first, and the kernel's function doesn't take them.
     first = params["grid_mapping"].num_dynamic_grid_bounds if "grid_mapping" in params else 0
-    if any(allocation.is_any_semaphore(aval) for aval in (*avals, *params["out_avals"])):
+    t.passes_semaphores = any(map(_internals.is_semaphore, (*avals, *params["out_avals"])))
+    if t.passes_semaphores and not t.target.has_dmas:
         raise Unsupported(
             "a semaphore as an input or an output", "start and wait for each DMA in one kernel"
+        )
+    spaces = {_internals.space_name(it.memory_space) for it in (*avals, *params["out_avals"])}
+    if t.passes_semaphores and spaces & {"vmem", "smem"}:
+        raise Unsupported(
+            "an array that stays in VMEM or SMEM between kernels that pass semaphores",
+            "keep it in HBM, or start and wait for its DMA in one kernel",
         )
     words = chain(t.words, repeat(""))
     inputs = [
         keys.parameter(t, avals, index, next(words))
         if keys.is_key(aval)
-        else t.parameter(
-            "in", type_name(aval.dtype), aval.shape, itemgetter(index), word=next(words)
-        )
+        else t.parameter("in", _type_of(aval), aval.shape, itemgetter(index), word=next(words))
         for index, aval in enumerate(avals[first:], first)
     ]
     aliased = {
@@ -169,7 +178,7 @@ def _declare(
     outputs = [
         memory.written(aliased[index])
         if index in aliased and not keys.is_key(aval)
-        else t.parameter("out", type_name(aval.dtype), aval.shape, word=word)
+        else t.parameter("out", _type_of(aval), aval.shape, word=word)
         for index, (aval, word) in enumerate(zip(params["out_avals"], words, strict=False))
     ]
     if stand_ins.get():
@@ -180,6 +189,19 @@ def _declare(
             for ref, aval in zip(refs, own, strict=True):
                 narrow_types.convert_in_xla(t, ref, aval.dtype)
     return inputs, outputs
+
+
+def _type_of(aval: Any) -> str:
+    return "i32" if _internals.is_semaphore(aval) else type_name(aval.dtype)
+
+
+def _with_semaphores(t: Translator, refs: list[Ref], avals: Sequence[Any]) -> list[Ref]:
+    """The same references, with semaphores in place of their counts. `avals` may have more in front."""
+    passed: dict[Handle, Ref] = {}
+    for ref, aval in zip(reversed(refs), reversed(avals), strict=False):
+        if _internals.is_semaphore(aval) and ref.handle not in passed:
+            passed[ref.handle] = allocation.passed_semaphores(t, ref, aval)
+    return [passed.get(ref.handle, ref) for ref in refs]
 
 
 def _translate_mesh(t: Translator, params: dict[str, Any], refs: list[Ref]) -> None:
@@ -206,6 +228,9 @@ def _translate_for_tpu(
 ) -> None:
     if not isinstance(params["compiler_params"], _internals.TpuParams | None):
         raise Unsupported("a GPU's `compiler_params` on a TPU", "choose a GPU target")
+    is_sparse = any(map(sparse_core.subcores_of, params.get("meshes", ())))
+    # Neither a semaphore nor a subcore's scalar memory can be filled.
+    t.zeroes_memory &= not (is_sparse or t.passes_semaphores)
     if t.zeroes_memory:
         for parameter in t.parameters:
             parameter.access = "zeroed" if parameter.access == "out" else parameter.access
@@ -215,8 +240,12 @@ def _translate_for_tpu(
     cores, *others = params["meshes"]
     if isinstance(cores, _internals.GpuMesh):
         raise Unsupported("a kernel over a `plgpu.Mesh` on a TPU", "choose a GPU target")
-    if others or not isinstance(cores, _internals.TensorCoreMesh):
-        raise Unsupported("a kernel for the SparseCore", "run it over one `pltpu.TensorCoreMesh`")
+    if others or not (is_sparse or isinstance(cores, _internals.TensorCoreMesh)):
+        kinds = " and ".join(type(it).__name__ for it in params["meshes"])
+        raise Unsupported(f"a kernel over {kinds}", "give each kind of core a kernel of its own")
+    if is_sparse:
+        sparse_core.translate(t, params, [*inputs, *outputs])
+        return
     t.grid, t.core_axes = SteppedGrid(t, cores.shape, parallel=1), [cores.axis_name]
     t.program = [(t.grid.indices[cores.axis_name], cores.num_cores)]
     _evaluate_mesh_body(t, params, [*inputs, *outputs])

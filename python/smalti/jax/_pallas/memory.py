@@ -14,6 +14,17 @@ from .values import Ref, Shape, Unsupported, Value, bits, constant, tile, type_n
 _MOST_COPIED_ELEMENTS = 16384
 
 
+class NeedsWords(Exception):
+    """A SparseCore's kernel loads or stores a narrow type, and must be translated to hold it in 32 bits."""
+
+
+def in_words(t: Translator, ref: Ref) -> Ref:
+    """The reference, for a load or a store."""
+    if t.subcores and not t.holds_words and bits(ref.held or ref.dtype) < 32:
+        raise NeedsWords
+    return ref
+
+
 def written(ref: Ref) -> Ref:
     """Notes that the kernel writes to the reference."""
     if ref.parameter and ref.parameter.access == "in":
@@ -47,6 +58,7 @@ def plain(ref: Ref) -> Ref:
 
 def load(t: Translator, ref: Ref, mask: Value | None = None) -> Value:
     """With a `mask`, the elements that it leaves out are undefined."""
+    in_words(t, ref)
     if mask is not None and not mask.known and ref.space == "shared":
         handle = t.ir.load_masked(ref, t.whole(mask))
     else:
@@ -55,14 +67,14 @@ def load(t: Translator, ref: Ref, mask: Value | None = None) -> Value:
     if ref.padding and not (is_inside := edges.is_inside(t, ref.padding, ref.shape)).known:
         other = load(t, ref.padding.buffer) if ref.padding.buffer else constant(0, held.dtype)
         held = t.apply("select", is_inside, held, other)
-    x = _converted(t, held, ref.dtype, ref.conversion)
+    x = converted(t, held, ref.dtype, ref.conversion)
     if ref.held and ref.conversion == "cast" and ref.space == "global":
         # A TPU's index maps compute only in 32 bits.
         return Value(x, x.dtype, x.shape, x.is_uniform, wide=held)
     return x
 
 
-def _converted(t: Translator, x: Value, dtype: str, conversion: str) -> Value:
+def converted(t: Translator, x: Value, dtype: str, conversion: str) -> Value:
     if x.dtype == dtype:
         return x
     if conversion != "low bits":
@@ -72,8 +84,8 @@ def _converted(t: Translator, x: Value, dtype: str, conversion: str) -> Value:
 
 
 def store(t: Translator, ref: Ref, x: Value) -> None:
-    held = _converted(t, x, ref.held or ref.dtype, ref.conversion)
-    t.ir.store(stored_to(t, ref), held)
+    held = converted(t, x, ref.held or ref.dtype, ref.conversion)
+    t.ir.store(stored_to(t, in_words(t, ref)), held)
     if ref.padding and ref.padding.buffer:
         store(t, ref.padding.buffer, held)
 
@@ -163,8 +175,8 @@ def _store_masked(t: Translator, ref: Ref, x: Value, mask: Value) -> None:
     elif ref.space != "shared":
         store(t, ref, t.apply("select", mask, x, load(t, ref)))
     else:
-        held = _converted(t, x, ref.held or ref.dtype, ref.conversion)
-        t.ir.store_masked(written(ref), held, t.whole(mask))
+        held = converted(t, x, ref.held or ref.dtype, ref.conversion)
+        t.ir.store_masked(written(in_words(t, ref)), held, t.whole(mask))
 
 
 def _load_points(t: Translator, points: index_arrays.Points) -> Value:
@@ -173,14 +185,14 @@ def _load_points(t: Translator, points: index_arrays.Points) -> Value:
         held = tile(
             t.ir.gather(ref, it.indices(t), it.axis, "clip"), ref.held or ref.dtype, it.shape
         )
-        return _converted(t, held, ref.dtype, ref.conversion)
+        return converted(t, held, ref.dtype, ref.conversion)
 
     return points.load(lambda ref: load(t, kept_in_view(t, ref)), gather)
 
 
 def _store_points(t: Translator, points: index_arrays.Points, x: Value) -> None:
     def scatter(it: index_arrays.Gather, x: Value) -> None:
-        held = _converted(t, x, it.view.held or it.view.dtype, it.view.conversion)
+        held = converted(t, x, it.view.held or it.view.dtype, it.view.conversion)
         t.ir.scatter(stored_to(t, it.view), it.indices(t), held, it.axis)
 
     points.store(x, partial(store, t), scatter)

@@ -51,6 +51,9 @@ def own_position(t: Translator) -> dict[Hashable, Value]:
 
 def destination(t: Translator, device_id: Any, kind: Any, core: Any = None) -> Destination:
     """`kind` is a `DeviceIdType`."""
+    if t.subcores == "vector":
+        help = "send it from a scalar subcore, or share memory and use `plsc.subcore_barrier`"
+        raise Unsupported("a remote DMA or signal on a vector subcore", help)
     require(t, "a DMA or a signal to another device", has_cores=core is not None)
     device, sizes = None, axes()
     if isinstance(device_id, Mapping):

@@ -53,9 +53,12 @@ def _position_of_extreme(t: Translator, equation: Equation, x: Value) -> Value:
 
 @rule("cumsum", "cumprod", "cummax", "cummin")
 def _running(t: Translator, equation: Equation, x: Value) -> Value:
-    """Each round doubles how many elements each position has combined."""
     operation = _OPERATIONS[equation.primitive.name.removeprefix("cum")]
-    axis, is_reversed = equation.params["axis"], equation.params["reverse"]
+    return running(t, operation, x, equation.params["axis"], equation.params["reverse"])
+
+
+def running(t: Translator, operation: str, x: Value, axis: int, is_reversed: bool = False) -> Value:
+    """Each round doubles how many elements each position has combined."""
     size, reach = x.shape[axis], 1
     total = t.convert(x, "f32") if is_float(x.dtype) else x
     while reach < size:

@@ -17,7 +17,7 @@ _MOST_SELECTED = 16
 """For a larger `k`, `top_k` sorts."""
 
 
-def _rank(t: Translator, x: Value) -> Value:
+def rank_of(t: Translator, x: Value) -> Value:
     """Floats are in IEEE 754's total order: -NaN, -∞, ..., -0, +0, ..., ∞, NaN."""
     width = bits(x.dtype)
     if x.dtype == "f8e8m0":
@@ -34,7 +34,7 @@ def _rank(t: Translator, x: Value) -> Value:
 
 def _rank_for_sort(t: Translator, x: Value) -> Value:
     """To `sort`, the zeros are equal, and so are all NaNs, which come last."""
-    rank = _rank(t, x)
+    rank = rank_of(t, x)
     if not is_float(x.dtype):
         return rank
     rank = t.apply("select", t.apply("eq", rank, -1), 0, rank)
@@ -44,7 +44,7 @@ def _rank_for_sort(t: Translator, x: Value) -> Value:
 @rule("eq_to", "lt_to", "le_to")
 def _compare(t: Translator, equation: Equation, *operands: Value) -> Value:
     """`searchsorted` uses these."""
-    ranks = [_rank(t, x) for x in aligned(t, equation, operands)]
+    ranks = [rank_of(t, x) for x in aligned(t, equation, operands)]
     return t.apply(equation.primitive.name.removesuffix("_to"), *ranks)
 
 
@@ -54,7 +54,7 @@ def _sort(t: Translator, equation: Equation, *operands: Value) -> list[Value]:
     if 0 in shape or shape[axis] == 1:
         return list(operands)
     ranks = [_rank_for_sort(t, x) for x in operands[: equation.params["num_keys"]]]
-    order = _order(t, ranks, axis)
+    order = argsort(t, ranks, axis)
 
     def moved(atom: Any, x: Value) -> Value:
         source = t.source_of(atom)
@@ -65,7 +65,7 @@ def _sort(t: Translator, equation: Equation, *operands: Value) -> list[Value]:
     return [moved(*pair) for pair in zip(equation.invars, operands, strict=True)]
 
 
-def _order(t: Translator, ranks: Sequence[Value], axis: int) -> Value:
+def argsort(t: Translator, ranks: Sequence[Value], axis: int) -> Value:
     """A stable `argsort`, by a bitonic network in a loop.
 
     Each merge first compares mirror images, so every exchange moves the lesser element down. An axis
@@ -105,11 +105,11 @@ def _top_k(t: Translator, equation: Equation, x: Value) -> list[Value]:
     shape = resized(x.shape, axis, k)
     if 0 in shape:
         return [constant(0, x.dtype, shape), constant(0, "i32", shape)]
-    rank = _rank(t, x)
+    rank = rank_of(t, x)
     if k <= _MOST_SELECTED:
         order = _greatest(t, rank, axis, k)
     else:
-        order = t.part(_order(t, [t.apply("not", rank)], axis), axis, 0, k)
+        order = t.part(argsort(t, [t.apply("not", rank)], axis), axis, 0, k)
     return [t.gather(x, order, axis, "clip"), order]
 
 

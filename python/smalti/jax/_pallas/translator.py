@@ -59,6 +59,8 @@ class Choices(NamedTuple):
     """Whether it has remote DMAs or signals, or a barrier semaphore."""
     reaches_cores: bool = False
     """Whether any of those names a core."""
+    holds_words: bool = False
+    """Whether a SparseCore's memory has 32 bits for each narrower element."""
 
 
 class Translator(Writer):
@@ -68,6 +70,11 @@ class Translator(Writer):
         super().__init__()
         self.target, self.zeroes_memory, self.sets_registers, self.has_spare_smem, *_ = choices
         self.reaches_devices, self.reaches_cores = choices.reaches_devices, choices.reaches_cores
+        self.holds_words = choices.holds_words
+        self.subcores: str | None = None
+        """`scalar` or `vector`, in a kernel for a SparseCore."""
+        self.passes_semaphores = False
+        """Whether any is among the call's operands or results."""
         self.core_axes: Sequence[Hashable] = ()
         """The name of the axis of a TPU's cores, if it has one."""
         self.barrier_tags: set[Hashable] = set()

@@ -92,7 +92,7 @@ class Ref:
     dtype: str
     shape: Shape
     space: str
-    """`global`, `shared`, `tensor`, `metadata`, `accumulator`, `semaphore` or `regular semaphore`."""
+    """`global`, `shared`, `core`, `tensor`, `metadata`, `accumulator`, or a kind of semaphore."""
     held: str | None = None
     """The type in memory, if it isn't `dtype`."""
     conversion: str = "cast"

@@ -13,7 +13,7 @@ from .grid import SteppedGrid
 from .translator import Translator
 from .values import Ref, Unsupported, Value, bits, is_float
 
-_STAYS_IN_HBM = ("any", "hbm")
+_STAYS_IN_HBM = ("any", "hbm", "semaphore_mem")
 _COPIED_IN = ("None", "default", "vmem", "smem")
 
 
@@ -24,7 +24,7 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
     # A parallel axis after a sequential one stays inside it, which keeps Pallas's order.
     parallel = next((i for i, axis in enumerate(axes) if not axis.is_parallel), len(axes))
     t.core_axes = [axis.name for axis in axes[:parallel] if axis.size > 1 or parallel == 1]
-    if t.reaches_devices and not t.reaches_cores:
+    if (t.reaches_devices or t.passes_semaphores) and not t.reaches_cores:
         # The blocks of such a kernel are cores, which run at once. One core takes these in turn.
         parallel = 0
     given = {
@@ -63,7 +63,7 @@ def translate(t: Translator, params: dict[str, Any], inputs: list[Ref], outputs:
 
 
 def _under_vmap(t: Translator, blocks: list[Block], mapped: Sequence[int]) -> list[Block]:
-    in_hbm = [it.array for it in blocks if not _has_window(it.spec.block_aval.memory_space)]
+    in_hbm = [it.array for it in blocks if not has_window(it.spec.block_aval.memory_space)]
     windowed = [it for it in blocks if all(it.array is not array for array in in_hbm)]
     replaced = mapped_blocks.rearranged(t, windowed, mapped)
     return [replaced.get(block, block) for block in blocks]
@@ -71,7 +71,7 @@ def _under_vmap(t: Translator, blocks: list[Block], mapped: Sequence[int]) -> li
 
 def whole(t: Translator, array: Ref, space: object) -> Ref:
     """An operand of a kernel that has no block specs, in the memory that its type names."""
-    return _window(t, array) if _has_window(space) else array
+    return _window(t, array) if has_window(space) and array.space == "global" else array
 
 
 def _widened(t: Translator, scalars: Ref) -> Ref:
@@ -87,7 +87,7 @@ def _widened(t: Translator, scalars: Ref) -> Ref:
     return replace(scalars, held=parameter.dtype)
 
 
-def _has_window(space: object) -> bool:
+def has_window(space: object) -> bool:
     name = _internals.space_name(space)
     if name not in _STAYS_IN_HBM + _COPIED_IN:
         raise Unsupported(f"an operand in {name} memory on a TPU", "use VMEM, SMEM, HBM or ANY")
@@ -102,7 +102,8 @@ def _window(t: Translator, part: Ref) -> Ref:
 class _Operand:
     def __init__(self, t: Translator, grid: SteppedGrid, block: Block, *, is_used: bool) -> None:
         self._t, self._grid, self._block = t, grid, block
-        self._has_window = _has_window(block.spec.block_aval.memory_space) and is_used
+        self._has_window = has_window(block.spec.block_aval.memory_space) and is_used
+        self._has_window &= block.array.space == "global"
         self._ref: Ref | None = None
         revisit = getattr(block.spec.pipeline_mode, "revisit", None)
         self._may_return = self._has_window and getattr(revisit, "name", None) == "ANY"
