@@ -1,25 +1,28 @@
 """Times Triton's kernels on the simulator, with all checks, and under `TRITON_INTERPRET=1`.
 
-The two take turns in one process, on the same inputs. Compiling is left out, and each result is
+The two take turns, in a process each, on the same inputs. Compiling is left out, and each result is
 compared with PyTorch's. The kernels have the forms and the blocks that are usual on an H100.
 """
 
+import functools
+import multiprocessing
+import os
 import statistics
 import time
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import torch
 import triton
 import triton.language as tl
-from triton.runtime.interpreter import InterpretedFunction
 
 import smalti.torch
 
 ROUNDS = 5
 
 type Launch = Callable[[Any], Any]
-"""It takes the kernel, compiled or interpreted, and gives its result."""
+"""It takes the kernel, and gives its result."""
 
 
 def matmul(
@@ -91,76 +94,78 @@ def add(x: tl.tensor, y: tl.tensor, out: tl.tensor, n: int, block: tl.constexpr)
 
 
 def random(*shape: int) -> Any:
-    return torch.randn(shape).half()
+    return torch.randn(shape, device="cuda" if torch.cuda.is_available() else "cpu").half()
 
 
 def launching(grid: tuple[int, ...], inputs: list[Any], *rest: int, **options: int) -> Launch:
     """The result has the first input's shape, and comes after the inputs."""
 
     def launch(kernel: Any) -> Any:
-        result = torch.empty_like(inputs[0], device="cuda" if torch.cuda.is_available() else "cpu")
+        result = torch.empty_like(inputs[0])
         kernel[grid](*inputs, result, *rest, **options)
-        return result.cpu()
+        return result
 
     return launch
 
 
+@functools.cache
 def cases() -> dict[str, tuple[Any, Launch, Any]]:
     """Each kernel, its launch and its right result."""
+    torch.manual_seed(0)
     a, b, x = random(3, 1024, 1024)
     scale, shift = random(2, 1024)
     q, k, v = random(3, 4, 1024, 64)
     functional = torch.nn.functional
     return {
         "Matmul, 1024³ in f16": (
-            matmul,
+            triton.jit(matmul),
             launching((8, 8), [a, b], 1024, 1024, 1024, 128, 128, 64, num_warps=8),
             a.float() @ b.float(),
         ),
         "Layer norm, 1024 × 1024 in f16": (
-            layer_norm,
+            triton.jit(layer_norm),
             launching((1024,), [x, scale, shift], 1024, 1024),
             functional.layer_norm(x.float(), [1024], scale.float(), shift.float()),
         ),
         "Attention, 4 heads of 1024 × 64 in f16": (
-            attention,
+            triton.jit(attention),
             launching((8, 4), [q, k, v], 1024, 128, 64, 64, num_warps=8),
             functional.scaled_dot_product_attention(q.float(), k.float(), v.float()),
         ),
         "A small launch: adding 1,000 numbers": (
-            add,
+            triton.jit(add),
             launching((1,), [a[0, :1000], b[0, :1000]], 1000, 1024),
             a[0, :1000].float() + b[0, :1000],
         ),
     }
 
 
-def timed(launch: Launch, kernel: Any, expected: Any) -> tuple[float, float]:
-    """Seconds on the clock and of CPU time, after a launch that warms it up if it is short."""
+def timed(name: str) -> tuple[float, float]:
+    """Seconds on the clock and of CPU time, after launches that warm it up if it is short."""
+    kernel, launch, expected = cases()[name]
     for _ in range(20):
         clock, cpu = time.perf_counter(), time.process_time()
         result = launch(kernel)
         times = time.perf_counter() - clock, time.process_time() - cpu
         if times[0] > 0.01:
             break
-    torch.testing.assert_close(result.float(), expected, atol=2e-3, rtol=2e-3)
+    torch.testing.assert_close(result.float().cpu(), expected.cpu(), atol=2e-3, rtol=2e-3)
     return times
 
 
 def main() -> None:
-    torch.manual_seed(0)
+    # Triton reads it when it is imported, and when a kernel is defined.
+    with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
+        interpreter = multiprocessing.get_context("spawn").Pool(1)
+    smalti.torch.install("sm_90a")
     print("| Kernel | Simulator | Interpreter | Ratio | Ratio of CPU time |\n|---|---|---|---|---|")
-    for name, (function, launch, expected) in cases().items():
-        compiled, interpreted, rounds = triton.jit(function), InterpretedFunction(function), []
-        for _ in range(ROUNDS + 1):
-            with smalti.torch.use("sm_90a"):
-                ours = timed(launch, compiled, expected)
-            rounds.append((*ours, *timed(launch, interpreted, expected)))
-        clock, cpu, their_clock, their_cpu = map(statistics.median, zip(*rounds[1:], strict=True))
-        times = f"{1e3 * clock:,.2f} ms | {1e3 * their_clock:,.2f} ms"
-        print(
-            f"| {name} | {times} | {their_clock / clock:.1f} | {their_cpu / cpu:.1f} |", flush=True
-        )
+    with interpreter:
+        for name in cases():
+            rounds = [(*timed(name), *interpreter.apply(timed, [name])) for _ in range(ROUNDS + 1)]
+            clock, cpu, their_clock, their_cpu = map(statistics.median, zip(*rounds[1:]))
+            times = f"{1e3 * clock:,.2f} ms | {1e3 * their_clock:,.2f} ms"
+            ratios = f"{their_clock / clock:.1f} | {their_cpu / cpu:.1f}"
+            print(f"| {name} | {times} | {ratios} |", flush=True)
 
 
 if __name__ == "__main__":

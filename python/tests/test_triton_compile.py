@@ -84,3 +84,16 @@ def test_a_graph_takes_the_path_for_cuda_and_checks_its_kernels(launched):
     assert function(x.cuda()).is_cuda
     with pytest.raises(smalti.Fault, match=r"element \[20\] of `x`"):
         function(x[:20].cuda())
+
+
+def test_graph_breaks_queries_and_autocast(launched):
+    @torch.compile
+    def function(x):
+        with torch.autocast("cuda", torch.bfloat16):
+            y = (x @ x).relu() + torch.cuda.get_device_capability(x.device)[0]
+        torch._dynamo.graph_break()
+        return y + torch.tensor(y.tolist()[0][0] // 13, device="cuda")
+
+    y = function(torch.ones(4, 4, device="cuda"))
+    assert y.is_cuda and y.dtype == torch.bfloat16 and y[0].tolist() == [14] * 4
+    assert launched

@@ -89,6 +89,7 @@ def test_backward_passes_and_optimizers(simulated_gpu, reentrant):
     layer = torch.nn.Linear(4, 4).to("cuda")
     x = torch.ones(2, 4, device="cuda", requires_grad=True)
     y = torch.utils.checkpoint.checkpoint(Double.apply, layer(x), use_reentrant=reentrant)
+    y.register_hook(lambda gradient: doubled(gradient) / 2)
     y.square().sum().backward()
     torch.testing.assert_close(x.grad, 8 * layer(x) @ layer.weight)
     assert x.grad.is_cuda
@@ -141,7 +142,10 @@ def test_use_undoes_everything(tmp_path, monkeypatch):
     assert kept() == torch.cuda.memory_stats()
 
 
-def test_options_that_make_no_sense():
+def test_options_that_make_no_sense(monkeypatch):
     for options in [{"target": "tpu_v5e"}, {"autotune": "best"}, {"allow": "E0701"}]:
         with pytest.raises(smalti.UsageError):
             smalti.torch.install(**options)
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    with pytest.raises(smalti.UsageError, match="TRITON_INTERPRET"):
+        smalti.torch.install()

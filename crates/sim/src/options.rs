@@ -104,7 +104,8 @@ pub struct Undefined {
     /// Registers, local memory and quotients then count too. If not, judging is left to the caller.
     pub is_followed: bool,
     /// Whether only unwritten shared, tensor and global memory calls for that second run. Other compilers
-    /// leave a register unassigned in the lanes whose results they drop.
+    /// leave a register unassigned in the lanes whose results they drop. Their maths functions branch on
+    /// whatever those lanes hold, so a branch around mere arithmetic then counts as a `selp`.
     pub trusts_registers: bool,
     /// Whether a global load may race with a store of its own block, if its value is dropped or a shuffle comes
     /// between the two in one warp. Triton does both. Finding that out takes more runs, and `is_followed`.

@@ -513,7 +513,9 @@ fn spare_warp(ending: &str) -> Kernel {
 }
 
 fn excusing_loads(kernel: Kernel) -> Kernel {
-    let undefined = Undefined { is_followed: true, excuses_loads: true, ..Undefined::default() };
+    let (is_followed, trusts_registers, excuses_loads) = (true, true, true);
+    let undefined =
+        Undefined { is_followed, trusts_registers, excuses_loads, ..Undefined::default() };
     kernel.with(|options| options.undefined = Some(Arc::new(undefined)))
 }
 
@@ -554,6 +556,20 @@ fn a_spare_warp_beside_one_that_shifts_in_place() {
     );
     assert_eq!(excusing_loads(kernel(64, &body)).result()[..3], [1, 2, 3]);
     excusing_loads(kernel(64, &body)).without(shuffle).fails(DATA_RACE);
+}
+
+#[test]
+fn a_dropped_load_may_choose_how_a_value_is_computed() {
+    let test = "setp.eq.u32 %p1, %r0, 99; mov.u32 %r3, 1;";
+    for detour in [
+        "@%p1 bra met; mov.u32 %r3, 2; met:",
+        "@!%p1 bra met; mov.u32 %r3, 2; met:",
+        "bra ask; met: bra past; ask: @%p1 bra met; mov.u32 %r3, 2; bra met; past:",
+    ] {
+        spare_warp(&format!("{test} {detour} @%warp0 st.global.u32 [%xt], %r3;")).result();
+        spare_warp(&format!("{test} {detour} st.global.u32 [%xt], %r3;")).fails(DATA_RACE);
+    }
+    spare_warp(&format!("{test} @!%p1 bra met; st.global.u32 [%xt], 0; met:")).fails(DATA_RACE);
 }
 
 #[test]

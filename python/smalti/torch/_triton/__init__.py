@@ -20,6 +20,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from smalti._errors import error
+
 from .. import _options
 from .._options import Options
 from . import autotuning, compiler, cuda, driver, inductor, mode, reentry
@@ -34,6 +36,9 @@ _hooks = ExitStack()
 @contextmanager
 def in_force(chosen: Options) -> Iterator[None]:
     """The hooks are in place while any options are in force."""
+    if internals.is_interpreting():
+        message = "with `TRITON_INTERPRET` set, Triton's kernels would never reach the simulator"
+        raise error("bad-arguments", message, "unset it")
     with _lock:
         if not _options.stack:
             with Patches() as patches:

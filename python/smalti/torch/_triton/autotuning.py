@@ -29,6 +29,7 @@ def _prune(prune: Any, tuner: Any, *args: Any, **kwargs: Any) -> Any:
     return prune(tuner, *args, **kwargs)
 
 
+@internals.hide_from_dynamo
 def _bench(bench: Any, tuner: Any, *args: Any, config: Any, **kwargs: Any) -> list[float]:
     checks_all = _options.current().autotune == "all"
     if getattr(tuner, "_smalti_has_choice", False) and not checks_all:
@@ -36,19 +37,19 @@ def _bench(bench: Any, tuner: Any, *args: Any, config: Any, **kwargs: Any) -> li
     settings = {**kwargs, **config.all_kwargs()}
     named = {**tuner.nargs, **settings}
 
-    def start(**overrides: Any) -> Any:
-        if config.pre_hook:
-            config.pre_hook(named)
-        if not overrides:
-            tuner.pre_hook(named, reset_only=True)
-        return tuner.fn.run(*args, **{**settings, **overrides})
+    def run() -> None:
+        tuner.pre_hook(named)
+        tuner.fn.run(*args, **settings)
+        tuner.post_hook(named, exception=None)
 
     try:
-        if checks_all:
-            check(config, named.values(), start)
-        else:
-            with storages.restoring(named.values() if config.pre_hook else ()):
-                internals.load(start(warmup=True))
+        # The hook may set a descriptor's block, on which the code depends.
+        with storages.restoring(named.values() if config.pre_hook else ()):
+            if config.pre_hook:
+                config.pre_hook(named)
+            internals.load(tuner.fn.run(*args, **{**settings, "warmup": True}))
+            if checks_all:
+                check(config, named.values(), run)
     except internals.MISFITS:
         return _MISFIT
     tuner._smalti_has_choice = True

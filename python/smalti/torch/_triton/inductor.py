@@ -93,6 +93,11 @@ def _run_graph(run: Any, graph: Any, inputs: Any) -> Any:
         _is_graph_on_gpu.reset(token)
 
 
+def _trace_patterns(trace: Any, input_device: torch.device | None = None) -> Any:
+    """For a graph whose first input has no device, it would make real CUDA tensors."""
+    return trace(input_device or torch.device("cpu"))
+
+
 def _has_other_mode(state: Any) -> bool:
     """Under a mode, Dynamo traces PyTorch's own Python, and can't trace all of it."""
     return any(not isinstance(it, mode.Mode) for it in internals.traced_modes(state))
@@ -130,8 +135,7 @@ def hook(patches: Patches) -> None:
     patches.wrap(*internals.ALLOCATE_IN_GRAPH, _allocate)
     patches.wrap(internals.CompiledFxGraph, "__call__", _run_graph)
     patches.set(*internals.CHECK_FOR_TRITON_CPU, staticmethod(lambda device=None: None))
-    # Its patterns are traced on fake CUDA tensors.
-    patches.replace(*internals.WAKE_GPU, lambda device: None)
+    patches.wrap(*internals.TRACE_PATTERNS, _trace_patterns)
     patches.replace(*internals.SET_DRIVER_TO_CPU, lambda: None)
     patches.replace(*internals.IS_TRACING_A_MODE, _has_other_mode)
     patches.wrap(*internals.ADD_TO_GRAPH, _add_to_graph)

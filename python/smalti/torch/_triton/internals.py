@@ -14,6 +14,7 @@ import torch._dynamo
 import torch._functorch.config
 import torch._inductor.async_compile
 import torch._inductor.config
+import torch._inductor.fx_passes.joint_graph
 import torch._inductor.output_code
 import torch._inductor.runtime.triton_heuristics
 import torch.utils._device
@@ -56,7 +57,7 @@ IS_TRACING_A_MODE = (
 ADD_TO_GRAPH = dynamo.output_graph.SubgraphTracer, "create_proxy"
 ALLOCATE_IN_GRAPH = native._dynamo.guards, "_empty_strided_cpu"
 CHECK_FOR_TRITON_CPU = dynamo.device_interface.CpuInterface, "raise_if_triton_unavailable"
-WAKE_GPU = torch._subclasses.fake_tensor, "init_gpu_context"
+TRACE_PATTERNS = inductor.fx_passes.joint_graph, "lazy_init"
 SET_DRIVER_TO_CPU = inductor.runtime.triton_helpers, "set_driver_to_cpu"
 MOVE_STORAGE = torch.storage, "_to"
 CudaInterface: Any = dynamo.device_interface.CudaInterface
@@ -150,6 +151,14 @@ def override_for_cpu(overload: Any, kernel: Callable[..., Any]) -> Callable[[], 
     return undo
 
 
+def hide_from_dynamo[F: Callable[..., Any]](function: F) -> F:
+    """After a graph break, Dynamo would compile each function that is called, and those that it calls."""
+    skip = dynamo.types.FrameAction.SKIP
+    strategy = dynamo.types.FrameExecStrategy(skip, skip)
+    native._dynamo.eval_frame.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
 def forget_inductors_kernels() -> None:
     inductor.codecache.PyCodeCache.cache_clear()
     inductor.async_compile.CompiledTritonKernels.cache_clear()
@@ -181,6 +190,10 @@ MISFITS: tuple[type[Exception], ...] = (
 """An autotuner passes over a configuration that raises one of these."""
 
 _IS_AFTER_3_6 = _releases.numbers(triton.__version__) >= [3, 7]
+
+
+def is_interpreting() -> bool:
+    return bool(triton.knobs.runtime.interpret)
 
 
 def load(kernel: Any) -> None:

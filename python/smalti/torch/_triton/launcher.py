@@ -65,6 +65,7 @@ class Launcher:
         self._metadata = metadata
         self._kernel: _native.TritonKernel | None = None
 
+    @internals.hide_from_dynamo
     def __call__(
         self,
         x: int,
@@ -117,7 +118,7 @@ class Launcher:
             for (name, kind), value in zip(self._signature, values, strict=True)
             for parameter in arguments.flatten(name, kind, value, forms)
         ]
-        tabled = tables.reachable(named) if metadata.makes_pointers else []
+        tabled = tables.reachable(named) if getattr(metadata, "makes_pointers", True) else []
         parameters = [parameter for _, parameter in named]
         # The last is for Triton's profiler.
         parameters += [arguments.pointer("global scratch", scratch), _NULL]

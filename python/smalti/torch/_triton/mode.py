@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .. import _options
 from . import cuda, internals, storages
 from .patches import Patches
 
@@ -35,11 +36,12 @@ _OPERATORS = (internals.OpOverload, internals.OpOverloadPacket)
 
 
 class Mode(TorchFunctionMode):  # type: ignore[misc]
+    @internals.hide_from_dynamo
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if torch.compiler.is_dynamo_compiling():
-            # `inductor.py` deals with the devices in a graph.
+        # `inductor.py` deals with the devices in a graph. A thread may outlive `use`.
+        if torch.compiler.is_dynamo_compiling() or not _options.stack:
             return func(*args, **(kwargs or {}))
         kind = internals.OpOverload if isinstance(func, _OPERATORS) else func
         return handlers.get(kind, call)(func, args, kwargs or {})
@@ -141,9 +143,20 @@ def _type_as(func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     return _moved(args[0], func(*args, **kwargs), storages.is_on_gpu(other), None)
 
 
-def _data_ptr(func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _expose(func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     storages.expose(args[0])
     return func(*args)
+
+
+def _register_hook(func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    tensor, hook = *args, *kwargs.values()
+
+    def hook_on_gpu(gradient: Any) -> Any:
+        with internals.without_torch_functions():
+            storages.put_on_gpu([gradient])
+        return hook(gradient)
+
+    return func(tensor, hook_on_gpu if storages.is_on_gpu(tensor) else hook)
 
 
 def _answering(answer: object) -> Handler:
@@ -173,7 +186,9 @@ def hook(patches: Patches) -> None:
             Tensor.cuda: _cuda,
             Tensor.cpu: _cpu,
             Tensor.type_as: _type_as,
-            Tensor.data_ptr: _data_ptr,
+            Tensor.data_ptr: _expose,
+            Tensor.untyped_storage: _expose,
+            Tensor.register_hook: _register_hook,
             Tensor.pin_memory: lambda func, args, kwargs: args[0].clone(),
             Tensor.record_stream: _answering(None),
             Tensor.get_device: _answering(0),

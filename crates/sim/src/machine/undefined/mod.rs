@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod collectives;
+mod detours;
 mod memory;
 mod products;
 mod reuse;

@@ -1,5 +1,6 @@
 //! The marks of one cluster, and the first reads of undefined bytes.
 
+use super::detours::Detours;
 use super::reuse::Reuse;
 use crate::address::{LOCAL_START, SHARED_START};
 use crate::lanes::{self, Reg};
@@ -45,7 +46,8 @@ impl<'s> Following<'s> {
 pub struct Follower<'s> {
     pub(super) cx: Context<'s>,
     /// By warp, and then by row.
-    registers: Vec<Vec<MarkRow>>,
+    pub(super) registers: Vec<Vec<MarkRow>>,
+    pub(super) detours: Detours,
     /// By warp, and then lane by lane.
     local: Vec<Vec<Mark>>,
     /// By block.
@@ -91,6 +93,7 @@ impl<'s> Follower<'s> {
             local: vec![vec![Mark::UNWRITTEN; local as usize]; setup.warps_per_cluster()],
             shared: vec![shared; setup.blocks_per_cluster],
             tensor: vec![Vec::new(); setup.blocks_per_cluster],
+            detours: Detours::default(),
             picked: [Mark::DEFINED; 32],
             swaps: Vec::new(),
             reuse: Reuse::new(setup.warps_per_cluster(), setup.blocks_per_cluster),

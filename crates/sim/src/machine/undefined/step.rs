@@ -77,6 +77,7 @@ impl Follower<'_> {
     /// Before an instruction, which the path's lanes `all` have come to and those of `at` run. It is
     /// called again if the instruction has to wait. Gives the lanes in which a promise is to be checked.
     pub fn step(&mut self, instr: &Instr, at: At, all: Mask, registers: &Registers) -> Ran<Mask> {
+        self.end_detours(At { lanes: all, ..at });
         let is_picking =
             matches!(instr.op, Op::Load(_)) && self.cx.setup.program.picking.contains(&at.pc);
         let guard = instr.guard.filter(|it| !self.is_defined(at.warp, it.0));
@@ -86,7 +87,10 @@ impl Follower<'_> {
         let only_sets = is_picking || matches!(instr.op, Op::Compute(_) | Op::Move | Op::Nop);
         if unsure != 0 && !only_sets && !instr.is_promise() {
             let lane = lanes::first(unsure);
-            return self.decides(at.lane(lane), guard(lane), BRANCH);
+            let is_branch = matches!(instr.op, Op::Branch(_));
+            if !(is_branch && self.start_detour(At { lanes: unsure, ..at }, guard(lane))) {
+                return self.decides(at.lane(lane), guard(lane), BRANCH);
+            }
         }
         self.picked = [Mark::DEFINED; 32];
         if is_picking {
