@@ -75,6 +75,8 @@ def test_streams_generators_autocast_and_files(simulated_gpu):
     with torch.autocast("cuda", torch.bfloat16):
         assert (draws[0] @ draws[1]).dtype == torch.bfloat16
     assert (draws[0] @ draws[1]).dtype == torch.float32
+    large = torch.full((1, 1), 300.0, dtype=torch.half, device="cuda")
+    assert torch.mm(large, large, out_dtype=torch.float32).item() == 90000
     torch.save(draws[0], file := io.BytesIO())
     file.seek(0)
     assert torch.load(file, map_location="cuda").is_cuda

@@ -43,6 +43,7 @@ DeviceProperties: Any = inductor.runtime.hints.DeviceProperties
 CompiledFxGraph: Any = inductor.output_code.CompiledFxGraph
 
 without_torch_functions: Any = native.DisableTorchFunction
+is_functional: Any = torch._is_functional_tensor
 parse_to: Any = native._nn._parse_to
 DEVICE_CONSTRUCTORS = frozenset(torch.utils._device._device_constructors())
 

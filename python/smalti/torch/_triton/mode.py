@@ -159,6 +159,17 @@ def _register_hook(func: Function, args: Sequence[Any], kwargs: dict[str, Any]) 
     return func(tensor, hook_on_gpu if storages.is_on_gpu(tensor) else hook)
 
 
+def _product(func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Only CUDA's take an `out_dtype`. Widening the factors first is exact."""
+    if "out_dtype" not in kwargs:
+        return call(func, args, kwargs)
+
+    def widened(*args: Any, out_dtype: torch.dtype, **kwargs: Any) -> Any:
+        return func(*(tensor.to(out_dtype) for tensor in args), **kwargs)
+
+    return call(func, args, kwargs, widened)
+
+
 def _answering(answer: object) -> Handler:
     return lambda func, args, kwargs: (
         answer if storages.is_on_gpu(args[0]) else func(*args, **kwargs)
@@ -205,5 +216,6 @@ def hook(patches: Patches) -> None:
         getattr(Tensor, name).__get__ for name in ("shape", "dtype", "ndim", "requires_grad")
     ]
     handlers.update(dict.fromkeys(queries, _plainly))
+    handlers.update(dict.fromkeys([torch.mm, torch.bmm, torch.addmm, torch.baddbmm], _product))
     patches.callback(handlers.clear)
     patches.wrap(*internals.MOVE_STORAGE, _move_storage)

@@ -19,7 +19,11 @@ _is_call_on_gpu = ContextVar("is_call_on_gpu", default=False)
 def _run_backward(run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
     """For the CPU's tensors, the engine works in the caller's thread."""
     with internals.without_torch_functions():
-        is_on_gpu = any(map(storages.is_on_gpu, storages.tensors_in(outputs)))
+        tensors = storages.tensors_in(outputs)
+        is_on_gpu = any(map(storages.is_on_gpu, tensors))
+        is_traced = any(storages.of(tensor) is None for tensor in tensors)
+    if is_traced and torch.compiler.is_compiling():
+        return run(outputs, *args, **kwargs)
     token = _is_backward_on_gpu.set(is_on_gpu or _is_backward_on_gpu.get())
     try:
         with mode.entered():

@@ -27,7 +27,8 @@ def of(tensor: Any) -> Any:
         return None
     try:
         is_real = type(tensor) in _PLAIN or not torch._C._dispatch_keys(tensor).has(_PYTHON)
-        return tensor.untyped_storage() if is_real and tensor.is_cpu else None
+        is_real = is_real and tensor.is_cpu and not internals.is_functional(tensor)
+        return tensor.untyped_storage() if is_real else None
     except (NotImplementedError, RuntimeError):
         inner = internals.under_transform(tensor)
         return None if inner is None else of(inner)
