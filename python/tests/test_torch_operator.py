@@ -275,3 +275,8 @@ def test_faults_and_the_simulators_options():
 def test_mistakes_are_explained(arguments, keywords, message):
     with pytest.raises(smalti.UsageError, match=message):
         run(*arguments, **keywords)
+
+
+def test_an_empty_batch_keeps_its_shape():
+    softmax = torch.vmap(lambda row: smalti.torch.call("softmax", row))
+    assert softmax(torch.zeros(0, 4)).shape == (0, 4)

@@ -78,11 +78,18 @@ def _trace(text: str, tensors: list[Tensor]) -> list[Tensor]:
 def _map(info: Any, axes: Any, text: str, tensors: list[Tensor]) -> tuple[list[Tensor], list[int]]:
     """Under `vmap`, it runs once for each element."""
     pairs = list(zip(tensors, axes[1], strict=True))
+
+    def element(tensor: Tensor, axis: int, index: int) -> Tensor:
+        # An empty batch still needs its results' shapes, which a run on zeros gives.
+        return (
+            tensor.select(axis, index) if info.batch_size else tensor.sum(axis, dtype=tensor.dtype)
+        )
+
     runs = [
-        CALL(text, [it if axis is None else it.select(axis, index) for it, axis in pairs])
-        for index in range(info.batch_size)
+        CALL(text, [it if axis is None else element(it, axis, index) for it, axis in pairs])
+        for index in range(max(info.batch_size, 1))
     ]
-    outputs = [torch.stack(parts) for parts in zip(*runs, strict=True)]
+    outputs = [torch.stack(parts)[: info.batch_size] for parts in zip(*runs, strict=True)]
     return outputs, [0] * len(outputs)
 
 

@@ -4,12 +4,13 @@
 |---|---|
 | `internals` | PyTorch's and Triton's private names, and the differences between their releases |
 | `patches` | How each hook is undone |
-| `cuda` | `torch.cuda`'s queries, streams and events |
+| `cuda`, `autocast` | `torch.cuda`'s queries, streams and events, and each device's mixed precision |
 | `storages`, `mode` | Which tensors count as on the GPU, and the `TorchFunctionMode` that keeps track |
 | `reentry` | Enters that mode again in autograd, custom operators and new threads |
 | `driver`, `compiler` | A Triton driver with no GPU, and compiling as far as PTX |
 | `launcher`, `arguments`, `tables` | One launch, its parameters, and the tensors that it reaches through pointers |
-| `autotuning`, `inductor` | Triton's autotuner, and `torch.compile` |
+| `autotuning` | Triton's autotuner |
+| `graphs`, `inductor` | `torch.compile`: the devices in what Dynamo traces, and the kernels that Inductor writes |
 """
 
 from . import internals  # First: it explains a missing or unsupported Triton.
@@ -24,10 +25,12 @@ from smalti._errors import error
 
 from .. import _options
 from .._options import Options
-from . import autotuning, compiler, cuda, driver, inductor, mode, reentry
+from . import autocast, autotuning, compiler, cuda, driver, graphs, inductor, mode, reentry
 from .patches import Patches
 
 __all__ = ["Options", "in_force", "internals"]
+
+_PARTS = cuda, autocast, mode, reentry, driver, compiler, autotuning, graphs, inductor
 
 _lock = threading.Lock()
 _hooks = ExitStack()
@@ -42,7 +45,7 @@ def in_force(chosen: Options) -> Iterator[None]:
     with _lock:
         if not _options.stack:
             with Patches() as patches:
-                for part in (cuda, mode, reentry, driver, compiler, autotuning, inductor):
+                for part in _PARTS:
                     part.hook(patches)
                 _hooks.push(patches.pop_all())
         _options.stack.append(chosen)

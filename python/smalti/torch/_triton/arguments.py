@@ -40,6 +40,10 @@ class Descriptor(NamedTuple):
     corners: tuple[Sequence[int], Sequence[int]] | None
 
 
+class Address(bytes):
+    """A pointer that was given as a number."""
+
+
 type Parameter = bytes | Tensor | Descriptor
 
 
@@ -59,11 +63,11 @@ def scalar(kind: str, value: Any) -> bytes:
 
 def pointer(name: str, value: Any) -> bytes | Tensor:
     if value is None or isinstance(value, int):
-        return scalar("u64", value or 0)
+        return Address(scalar("u64", value)) if value else scalar("u64", 0)
     # `triton.reinterpret` wraps a tensor.
     tensor = value if isinstance(value, torch.Tensor) else getattr(value, "base", None)
     if not isinstance(tensor, torch.Tensor) and hasattr(value, "data_ptr"):
-        return scalar("u64", value.data_ptr())
+        return Address(scalar("u64", value.data_ptr()))
     storage = storages.of(tensor)
     if tensor is None or storage is None:
         raise error(

@@ -159,24 +159,6 @@ def _nothing(*args: Any, **kwargs: Any) -> None:
     pass
 
 
-def _enter_autocast(enter: Any, region: Any) -> Any:
-    """PyTorch's operators look at the CPU's setting, and libraries at CUDA's."""
-    entered = enter(region)
-    if region.device == "cuda":
-        dtype = torch.get_autocast_dtype("cuda")
-        is_on = torch.is_autocast_enabled("cuda") and dtype in (torch.float16, torch.bfloat16)
-        twin = torch.autocast("cpu", dtype if is_on else None, is_on)
-        vars(region).setdefault("_smalti_twins", []).append(twin)
-        enter(twin)
-    return entered
-
-
-def _exit_autocast(exit: Any, region: Any, *failure: Any) -> Any:
-    if twins := vars(region).get("_smalti_twins"):
-        exit(twins.pop(), *failure)
-    return exit(region, *failure)
-
-
 def hook(patches: Patches) -> None:
     stream, generator = Stream(), torch.default_generator
     # Where PyTorch's own functions can stay, they do: Dynamo knows them by identity.
@@ -232,5 +214,3 @@ def hook(patches: Patches) -> None:
     patches.set(torch.cuda, "default_generators", (generator,))
     patches.set(torch.cuda, "_cached_device_count", 1)
     patches.set(torch, "Generator", Generator)
-    patches.wrap(torch.autocast, "__enter__", _enter_autocast)
-    patches.wrap(torch.autocast, "__exit__", _exit_autocast)

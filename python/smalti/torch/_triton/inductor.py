@@ -103,31 +103,6 @@ def _has_other_mode(state: Any) -> bool:
     return any(not isinstance(it, mode.Mode) for it in internals.traced_modes(state))
 
 
-def _add_to_graph(
-    add: Any, tracer: Any, kind: str, target: Any, args: Any, kwargs: Any, *rest: Any, **more: Any
-) -> Any:
-    """A graph is for the CPU throughout."""
-    if (kind, target) == ("call_method", "cuda"):
-        target, args, kwargs = "cpu", args[:1], {}
-    elif (kind, target) == ("call_method", "to") and len(args) > 1 and mode.names_gpu(args[1]):
-        args = (args[0], "cpu", *args[2:])
-    elif kwargs and mode.names_gpu(kwargs.get("device")):
-        kwargs = {**kwargs, "device": "cpu"}
-    return add(tracer, kind, target, args, kwargs, *rest, **more)
-
-
-def _tracing_as_gpu(answer: object) -> Any:
-    """Dynamo's tensors have no storage to tell their side by, so all say that they are on the GPU."""
-
-    def attribute(original: Any, variable: Any, translator: Any) -> Any:
-        is_cpu = variable.device is not None and variable.device.type == "cpu"
-        return (
-            internals.ConstantVariable.create(answer) if is_cpu else original(variable, translator)
-        )
-
-    return attribute
-
-
 def hook(patches: Patches) -> None:
     patches.set(internals.DeviceProperties, "create", staticmethod(_properties))
     patches.wrap(internals.CachingAutotuner, "_precompile_worker", _compile_configurations)
@@ -138,9 +113,6 @@ def hook(patches: Patches) -> None:
     patches.wrap(*internals.TRACE_PATTERNS, _trace_patterns)
     patches.replace(*internals.SET_DRIVER_TO_CPU, lambda: None)
     patches.replace(*internals.IS_TRACING_A_MODE, _has_other_mode)
-    patches.wrap(*internals.ADD_TO_GRAPH, _add_to_graph)
-    patches.wrap(internals.TensorVariable, "method_attr_device", _tracing_as_gpu(cuda.DEVICE))
-    patches.wrap(internals.TensorVariable, "method_attr_is_cuda", _tracing_as_gpu(True))
     # It took these from `torch.cuda` when it was imported.
     for name, function in {
         "exchange_device": cuda.check_index,

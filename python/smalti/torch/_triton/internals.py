@@ -56,6 +56,7 @@ IS_TRACING_A_MODE = (
     "in_torch_function_mode",
 )
 ADD_TO_GRAPH = dynamo.output_graph.SubgraphTracer, "create_proxy"
+COMPILE_GRAPH = dynamo.output_graph.OutputGraph, "call_user_compiler"
 ALLOCATE_IN_GRAPH = native._dynamo.guards, "_empty_strided_cpu"
 CHECK_FOR_TRITON_CPU = dynamo.device_interface.CpuInterface, "raise_if_triton_unavailable"
 TRACE_PATTERNS = inductor.fx_passes.joint_graph, "lazy_init"
@@ -160,6 +161,16 @@ def hide_from_dynamo[F: Callable[..., Any]](function: F) -> F:
     return function
 
 
+def guard(source: Any, holds: Callable[[Any], bool]) -> None:
+    """The code that Dynamo is compiling is used again only if this holds of the value at `source`."""
+
+    def same_device(builder: Any, guard: Any) -> None:
+        text = [f"{guard.name} is on the same device"]
+        builder.get_guard_manager(guard).add_lambda_guard(holds, text, guard.user_stack)
+
+    dynamo.guards.install_guard(source.make_guard(same_device))
+
+
 def forget_inductors_kernels() -> None:
     inductor.codecache.PyCodeCache.cache_clear()
     inductor.async_compile.CompiledTritonKernels.cache_clear()
@@ -169,6 +180,7 @@ def forget_what_torch_knows_of_triton() -> None:
     """It caches whether there is a GPU for Triton, and of which kind."""
     for function in vars(torch.utils._triton).values():
         getattr(function, "cache_clear", lambda: None)()
+    dynamo.device_interface.caching_worker_device_properties.pop("cuda", None)
 
 
 # Triton

@@ -12,12 +12,15 @@ from typing import Any
 import torch
 
 from smalti import _native
+from smalti._errors import error
 
 from .. import _options
 from . import arguments, internals, storages, tables
 from .arguments import Descriptor, Parameter, Tensor
 
 _NULL = bytes(8)
+_INDUCTORS = re.compile(r"triton_(poi|red|per|spl|for|tem)_")
+"""The names of the kernels that Inductor writes."""
 
 _stream = threading.Lock()
 """Launches from several threads take turns, since each has its tensors' memory to itself."""
@@ -81,6 +84,8 @@ class Launcher:
     ) -> None:
         if enter_hook is not None:
             enter_hook(about)
+        if min(x, y, z) < 0:
+            raise error("bad-arguments", f"the grid is {x, y, z}", "give it no negative size")
         if x and y and z:
             scratch = self._scratch(x * y * z)
             with internals.without_torch_functions():
@@ -118,7 +123,13 @@ class Launcher:
             for (name, kind), value in zip(self._signature, values, strict=True)
             for parameter in arguments.flatten(name, kind, value, forms)
         ]
-        tabled = tables.reachable(named) if getattr(metadata, "makes_pointers", True) else []
+        if _INDUCTORS.match(metadata.name):
+            named = [(name, _widened(parameter)) for name, parameter in named]
+        has_addresses = getattr(metadata, "makes_pointers", True) or any(
+            isinstance(parameter, arguments.Address) for _, parameter in named
+        )
+        tabled = tables.reachable(named) if has_addresses else []
+        storages.save(tensor.storage for tensor in tabled)
         parameters = [parameter for _, parameter in named]
         # The last is for Triton's profiler.
         parameters += [arguments.pointer("global scratch", scratch), _NULL]
@@ -133,6 +144,16 @@ class Launcher:
                 storages.declare_written(tensor.storage)
 
 
+def _widened(parameter: Parameter) -> Parameter:
+    """The rest of a view's storage, which a graph may reach through `as_strided`."""
+    if not isinstance(parameter, Tensor) or not parameter.address:
+        return parameter
+    room = parameter.storage.data_ptr() + parameter.storage.nbytes() - parameter.address
+    return parameter._replace(shape=[room // parameter.element_bytes], strides=[1])
+
+
 def _is_whole(tensor: Tensor) -> bool:
     steps = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.strides))
-    return bool(tensor.element_bytes * (steps + 1) == tensor.storage.nbytes())
+    # A view of a wider type has looked only for longer runs of poison.
+    has_seen_all = tensor.poison_bytes == storages.poison_bytes(tensor.storage)
+    return has_seen_all and bool(tensor.element_bytes * (steps + 1) == tensor.storage.nbytes())

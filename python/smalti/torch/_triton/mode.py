@@ -12,7 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .. import _options
-from . import cuda, internals, storages
+from . import autocast, cuda, internals, storages
 from .patches import Patches
 
 type Function = Callable[..., Any]
@@ -27,6 +27,16 @@ _ALLOCATORS = {
     torch.empty_permuted,
     Tensor.new_empty,
     Tensor.new_empty_strided,
+    *(getattr(torch.ops.aten, name) for name in ("empty", "empty_like", "empty_strided")),
+}
+_COPIERS = {torch.clone, Tensor.clone, Tensor.contiguous}
+_OVERWRITERS = {
+    Tensor.fill_,
+    Tensor.zero_,
+    Tensor.copy_,
+    Tensor.random_,
+    Tensor.normal_,
+    Tensor.uniform_,
 }
 _MAY_NOT_COPY = {torch.as_tensor, torch.asarray}
 
@@ -92,14 +102,26 @@ def call(
         kwargs = {**kwargs, "device": _CPU}
     if kwargs.get("pin_memory"):
         kwargs = {**kwargs, "pin_memory": False}
-    result = (run or func)(*args, **kwargs)
+    # A function with no tensors may be one that sets autocast.
+    run = run or func
+    result = autocast.run(run, is_on_gpu, args, kwargs) if inputs else run(*args, **kwargs)
+    _follow_poison(func, inputs, kwargs.get("out"), result)
     if func in _MAY_NOT_COPY and storages.is_on_gpu(result) != is_on_gpu:
         result = result.clone()
     if is_on_gpu:
         storages.put_on_gpu([result], except_for=on_host)
-        if func in _ALLOCATORS and "out" not in kwargs:
+        if getattr(func, "overloadpacket", func) in _ALLOCATORS and "out" not in kwargs:
             storages.poison(result)
     return result
+
+
+def _follow_poison(func: Any, inputs: list[Any], out: Any, result: Any) -> None:
+    if func in _COPIERS:
+        storages.carry_poison(inputs[0], result)
+    elif func is Tensor.copy_ and storages.poison_bytes(storages.of(inputs[-1])):
+        storages.carry_poison(inputs[-1], result)
+    elif func in _OVERWRITERS or (out is result and func not in _ALLOCATORS):
+        storages.declare_overwritten(result)
 
 
 def _moved(tensor: Any, result: Any, to_gpu: bool, memory_format: Any) -> Any:
@@ -111,6 +133,7 @@ def _moved(tensor: Any, result: Any, to_gpu: bool, memory_format: Any) -> Any:
         and storages.is_on_gpu(tensor) != to_gpu
     ):
         result = result.clone(memory_format=memory_format or torch.preserve_format)
+    storages.carry_poison(tensor, result)
     if to_gpu:
         storages.put_on_gpu([result])
     return result

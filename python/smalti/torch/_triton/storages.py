@@ -6,6 +6,7 @@ It is kept in attributes of the storage's Python object, which lives as long as 
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -47,6 +48,15 @@ def put_on_gpu(values: Iterable[Any], except_for: Iterable[Any] = ()) -> None:
     for storage in map(of, tensors_in(values)):
         if storage is not None and id(storage) not in kept:
             put_storage_on_gpu(storage)
+
+
+def place(tensor: Any, on_gpu: bool, except_for: Iterable[Any]) -> None:
+    """On either side, unless it is a view of one in `except_for`."""
+    storage = of(tensor)
+    if storage is None or is_on_gpu(tensor) == on_gpu:
+        return
+    if not any(storage is of(other) for other in except_for):
+        put_storage_on_gpu(storage) if on_gpu else delattr(storage, "_smalti_on_gpu")
 
 
 def put_storage_on_gpu(storage: Any) -> None:
@@ -98,18 +108,46 @@ def declare_written(storage: Any) -> None:
     storage._smalti_poison = 0
 
 
+def carry_poison(source: Any, copy: Any) -> None:
+    """A copy of the same type has the same bits."""
+    size = poison_bytes(of(source))
+    if size and copy.dtype == source.dtype and (storage := of(copy)) is not None:
+        storage._smalti_poison = size
+
+
+def declare_overwritten(tensor: Any) -> None:
+    """What PyTorch has written all over is data, even if it looks like poison."""
+    storage = of(tensor)
+    if poison_bytes(storage) and tensor.nbytes == storage.nbytes() and 0 not in tensor.stride():
+        declare_written(storage)
+
+
+type _Saved = dict[int, tuple[Any, Any, int]]
+"""By `id`: a storage, a copy of it, and its bytes of poison."""
+_saved: ContextVar[tuple[_Saved, ...]] = ContextVar("saved", default=())
+
+
+def save(found: Iterable[Any]) -> None:
+    """Has each open `restoring` put these storages back too."""
+    for storage in found:
+        for saved in _saved.get():
+            if storage is not None and id(storage) not in saved:
+                saved[id(storage)] = storage, storage.clone(), poison_bytes(storage)
+
+
 @contextmanager
 def restoring(values: Iterable[Any]) -> Iterator[None]:
     """Puts back what the tensors among `values`, or their descriptors, hold now."""
-    with internals.without_torch_functions():
-        flat = [it for value in values for it in (value if isinstance(value, tuple) else [value])]
-        tensors = tensors_in(getattr(value, "base", value) for value in flat)
-        found = {id(it): it for it in map(of, tensors) if it is not None}
-        saved = [(it, it.clone(), poison_bytes(it)) for it in found.values()]
+    saved: _Saved = {}
+    token = _saved.set((*_saved.get(), saved))
     try:
+        with internals.without_torch_functions():
+            flat = [it for each in values for it in (each if isinstance(each, tuple) else [each])]
+            save(map(of, tensors_in(getattr(value, "base", value) for value in flat)))
         yield
     finally:
+        _saved.reset(token)
         with internals.without_torch_functions():
-            for storage, copy, poisoned in saved:
+            for storage, copy, poisoned in saved.values():
                 storage.copy_(copy)
                 storage._smalti_poison = poisoned
