@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import types
 from pathlib import Path
 
 import jax
@@ -56,7 +57,10 @@ def test_a_name_that_an_untested_release_lacks_is_refused_at_the_line(monkeypatc
         pl.debug_check(x[0, 0] == 0, "it starts at zero")
         return x
 
-    monkeypatch.setattr(_internals, "pallas_core", object())
+    lacking = types.ModuleType("core")
+    vars(lacking).update(vars(_internals.pallas_core))
+    del lacking.debug_checks_enabled
+    monkeypatch.setattr(_internals, "pallas_core", lacking)
     with pytest.raises(AttributeError, match="debug_checks_enabled"):
         inside(checked, X)  # On a tested release it is a fault of ours, and isn't disguised.
     monkeypatch.setattr(_internals, "VERSION", "0.12.9")
